@@ -47,6 +47,8 @@ from nove.errors import CorruptFileError as CorruptFileError
 from nove.errors import MismatchError as MismatchError
 from nove.errors import StoreError as StoreError
 
+__version__ = "0.2.0.dev0"
+
 _PACKAGES = (
     "amp",
     "cuda",

@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from nove import __version__
 from nove.cli import convert, diff, doctor, generate, inspect, plot, verify
 from nove.cli.output import ERROR, Run, complain
 from nove.errors import NoveError
@@ -33,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Work with nove's files, runs and models.",
         epilog="Exit codes: 0 success, 1 a check found damage or a difference, 2 an error.",
     )
+    parser.add_argument("--version", action="version", version=f"nove {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, run: Run) -> argparse.ArgumentParser:

@@ -18,6 +18,11 @@ def test_an_error_is_one_line_and_exit_code_2(arguments):
     assert result.stderr.count("\n") == 1
 
 
+def test_the_version_is_the_packages():
+    printed = subprocess.check_output([*NOVE, "--version"], text=True)
+    assert printed == f"nove {nove.__version__}\n"
+
+
 def test_a_closed_pipe_is_no_error(tmp_path):
     nove.save({f"tensor{n}": nove.ones(1) for n in range(9000)}, tmp_path / "many.safetensors")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
