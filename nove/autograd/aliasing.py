@@ -120,11 +120,12 @@ def as_view(result: Tensor, source: Tensor) -> Tensor:
 
 def as_twin(copy: Tensor, source: Tensor) -> Tensor:
     """Mark a copy that stands in for a view. While both live, neither can be written to."""
-    original = source._memory.lender or source._memory
-    for one, other in (copy._memory, original), (original, copy._memory):
-        if one.twins is None:
-            one.twins = weakref.WeakSet()
-        one.twins.add(other)
+    base = source if source._origin is None else source._origin.base
+    for one, other in (copy, base), (base, copy):
+        memory = one._memory.lender or one._memory
+        if memory.twins is None:
+            memory.twins = weakref.WeakValueDictionary()
+        memory.twins[id(other)] = other._memory.lender or other
     return copy
 
 
@@ -140,8 +141,9 @@ def check_writable(name: str, target: Tensor, *sources: object) -> None:
     """Refuse a write whose effect on other tensors or on gradients could not be right."""
     if (target._memory.lender or target._memory).twins:
         raise NoveError(
-            f"{name}: view() had to copy this tensor, or the one it came from, because it was not "
-            "row-major in memory, so a write would not reach both. Call contiguous() before view()."
+            f"{name}: view, reshape or flatten had to copy this tensor, or the one it came from, "
+            "because it was not row-major in memory, so a write would not reach both. "
+            "Call contiguous() before changing the shape, or write to a clone()."
         )
     if overlaps_itself(target._array):
         raise NoveError(f"{name}: elements of this tensor share memory. Write to a clone.")

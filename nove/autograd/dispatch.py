@@ -23,7 +23,7 @@ from nove.backend.dtypes import (
     is_floating,
     result_type,
 )
-from nove.errors import DeviceError, DTypeError, NoveError, ShapeError
+from nove.errors import AutogradError, DeviceError, DTypeError, NoveError, ShapeError
 
 F = TypeVar("F", bound=Callable[..., Any])
 Scalar: TypeAlias = bool | int | float
@@ -89,6 +89,16 @@ def as_operand(value: object) -> Operand:
     if isinstance(value, np.ndarray):
         return wrap(np.array(value, from_numpy_dtype(value.dtype)._numpy))
     raise DTypeError(f"Expected a Tensor or a number, not {type(value).__name__}.")
+
+
+def as_number(name: str, value: object) -> Scalar:
+    """An argument that is one number, which may come as a tensor that needs no gradient."""
+    operand = as_operand(value)
+    if not isinstance(operand, Tensor):
+        return operand
+    if mode.grad and operand.requires_grad:
+        raise AutogradError(f"{name} has no gradient. Detach it, or multiply by it instead.")
+    return operand.item()
 
 
 def operands(*values: object) -> Sequence[Any]:

@@ -55,6 +55,10 @@ def _fit(grad: Tensor, shape: tuple[int, ...], dtype: NumpyDType) -> Tensor:
     return grad if grad._array.dtype == dtype else grad.to(BY_NUMPY[dtype])
 
 
+def _kind(array: Array) -> tuple[object, ...]:
+    return type(array), array.shape, array.dtype
+
+
 def _deposit(tensor: Tensor | None, grad: Tensor, private: bool) -> None:
     """Add to `tensor.grad`, which never shares memory with anything else."""
     if tensor is None or tensor._node is None:
@@ -63,6 +67,8 @@ def _deposit(tensor: Tensor | None, grad: Tensor, private: bool) -> None:
     if grad._array.shape != array.shape or grad._array.dtype is not array.dtype:
         grad = _fit(grad, array.shape, array.dtype)
     total = tensor._grad
+    if total is not None and _kind(total._array) != _kind(grad._array):
+        total = tensor._grad = _refitted(total, tensor)
     if mode.grad:
         tensor._grad = grad.clone() if total is None else total + grad
     elif total is not None:
@@ -74,6 +80,16 @@ def _deposit(tensor: Tensor | None, grad: Tensor, private: bool) -> None:
         own = namespace(array).empty_like(array)
         own[...] = grad._array
         tensor._grad = wrap(own)
+
+
+def _refitted(total: Tensor, tensor: Tensor) -> Tensor:
+    """A gradient from before `tensor.data` was replaced, in the tensor's present dtype."""
+    if total.shape != tensor.shape:
+        raise ShapeError(
+            f"A tensor of shape {tensor._array.shape} still has a gradient of shape "
+            f"{total._array.shape}, from before it was resized. Set its grad to None."
+        )
+    return total.to(tensor)
 
 
 def _announce(leaf: Leaf) -> None:

@@ -60,8 +60,8 @@ class Memory:
     """How often `data` has handed it out, to writers who leave `version` alone."""
     doomed = False
     """Whether an in-place op is about to overwrite it, so that saving it needs a copy."""
-    twins: weakref.WeakSet[Memory] | None = None
-    """Copies that `view` had to make of it, and what it is such a copy of."""
+    twins: weakref.WeakValueDictionary[int, Tensor | Memory] | None = None
+    """Copies that `view` or `reshape` had to make of it, and what it is such a copy of."""
     lender: Memory | None = None
     """The same bytes as their owner knows them, if `data` handed them out."""
 

@@ -85,7 +85,7 @@ class Kernel(Generic[P, R]):
         narrow = [type(arg) is type(first) and arg.dtype in NARROW for arg in args]
         result = call(*(cast(x, FLOAT32) if n else x for x, n in zip(args, narrow, strict=True)))
         main, *others = result if isinstance(result, tuple) else (result,)
-        main = None if main is None else cast(main, first.dtype)
+        main = None if main is None else cast(main[...], first.dtype)
         return (main, *others) if others else main
 
 

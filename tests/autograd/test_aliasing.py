@@ -69,3 +69,21 @@ def test_a_view_made_under_no_grad_is_not_changed_with_gradients_on():
 def test_writes_that_cannot_be_right(write, message):
     with pytest.raises(RuntimeError, match=message):
         write()
+
+
+@pytest.mark.parametrize("merge", ["y.flatten(1)", "y.reshape(2, -1)", "y[:, :2].view(2, -1)"])
+def test_a_write_is_refused_where_pytorch_would_have_given_a_view(merge):
+    y = nove.nn.Conv2d(1, 3, 1)(nove.randn(2, 1, 2, 2))
+    flat = eval(merge)
+    for write in flat.zero_, y.relu_, flat.data.zero_:
+        with pytest.raises(RuntimeError, match="would not reach both"):
+            write()
+
+
+def test_a_flattened_convolution_can_be_written_to_once_nothing_else_could_tell():
+    nn = nove.nn
+    model = nn.Sequential(nn.Conv2d(1, 3, 1), nn.Tanh(), nn.Flatten(), nn.ReLU(inplace=True))
+    result = model(nove.randn(2, 1, 2, 2))
+    result.sum().backward()
+    assert (result >= 0).all()
+    assert model[0].weight.grad.any()

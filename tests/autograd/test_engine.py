@@ -172,3 +172,19 @@ def test_bad_calls():
         nove.ones(1).backward()
     with pytest.raises(ShapeError, match=r"\(3,\).*\(2,\)"):
         (leaf(1, 2) * 2).backward(nove.ones(3))
+
+
+def test_a_gradient_from_before_a_resize_is_refused():
+    weight = nove.ones(3000, requires_grad=True)
+    weight.sum().backward()
+    weight.data = weight.data[:10].clone()
+    with pytest.raises(RuntimeError, match=r"shape \(10,\) still has a gradient of shape \(3000,"):
+        weight.sum().backward()
+
+
+def test_a_gradient_follows_a_change_of_dtype_through_data():
+    weight = nove.ones(2, requires_grad=True)
+    weight.sum().backward()
+    weight.data = weight.data.double()
+    weight.sum().backward()
+    assert (weight.grad.dtype, weight.grad.tolist()) == (nove.float64, [2, 2])

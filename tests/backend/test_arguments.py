@@ -6,7 +6,11 @@ from nove.errors import ArgumentError
 
 
 def test_numpy_values_come_back_as_python_values():
-    given = whole_number("n", np.int64(4), 1), real_number("x", np.float32(0.5)), flag("f", np.True_)
+    given = (
+        whole_number("n", np.int64(4), 1),
+        real_number("x", np.float32(0.5)),
+        flag("f", np.True_),
+    )
     assert [(type(value), value) for value in given] == [(int, 4), (float, 0.5), (bool, True)]
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from nove.autograd.aliasing import in_place
-from nove.autograd.dispatch import Operand, Scalar, common_type, compute, op, operands
+from nove.autograd.dispatch import Operand, Scalar, as_number, common_type, compute, op, operands
 from nove.autograd.graph import OUT, record
 from nove.autograd.ops.masking import where
 from nove.autograd.tensor import Tensor, methods
-from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, Array, is_floating
+from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, Array, compute_type, is_floating
 from nove.backend.tape import recorder
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels import elementwise
@@ -50,7 +51,7 @@ def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
     """`input + alpha * other`."""
     if type(alpha) is int and alpha == 1 and (pair := _plain(input, other)):
         return record("add", pair[0] + pair[1], (input, _same), (other, _same))
-    a, b, alpha = operands(input, other, alpha)
+    (a, b), alpha = operands(input, other), as_number("add: alpha", alpha)
     if alpha != 1:
         value = _scaled_sum("add", a, b, alpha)
         return record("add", value, (a, _same), (b, lambda g: g * alpha))
@@ -67,7 +68,7 @@ def _scaled_sum(name: str, a: Operand, b: Operand, alpha: Scalar) -> Array:
 @op
 def sub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
     """`input - alpha * other`."""
-    a, b, alpha = operands(input, other, alpha)
+    (a, b), alpha = operands(input, other), as_number("sub: alpha", alpha)
     if common_type(a, b) == BOOL:
         raise DTypeError("sub cannot subtract booleans; use ^, or ~ to invert a mask.")
     value = compute("subtract", a, b) if alpha == 1 else _scaled_sum("sub", a, b, -alpha)
@@ -171,9 +172,15 @@ def atan2(input: Tensor, other: Tensor) -> Tensor:
     return record(
         "atan2",
         compute("arctan2", y, x, floating=True),
-        (y, lambda g, y, x: g * x / (x * x + y * y), y, x),
-        (x, lambda g, y, x: -g * y / (x * x + y * y), y, x),
+        (y, lambda g, y, x: g * x / _squared_radius(y, x), y, x),
+        (x, lambda g, y, x: -g * y / _squared_radius(y, x), y, x),
     )
+
+
+def _squared_radius(y: Tensor, x: Tensor) -> Tensor:
+    """Infinite at the origin, so that the gradient there is 0."""
+    squared = x * x + y * y
+    return squared.masked_fill(squared == 0, inf)
 
 
 def _blend(xp: Any, start: Array, end: Array, weight: Array) -> Array:
@@ -198,11 +205,11 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 
 
 def _accumulate(input: Tensor, term: Callable[[Tensor], Tensor], *factors: Tensor) -> Tensor:
-    """`input + term(first factor)`, rounded once when the operands are narrow floats."""
-    dtype = BY_NUMPY[common_type(input, *factors)]
-    narrow = dtype.is_floating_point and dtype.itemsize < 4
-    result = input + term(factors[0].float() if narrow else factors[0])
-    return result.to(dtype) if narrow else result
+    """`input + term(first factor)`, computed in float32 or wider and rounded once."""
+    dtype = common_type(input, *factors)
+    first = factors[0].to(BY_NUMPY[compute_type(dtype)])
+    result = input + term(first)
+    return result.to(BY_NUMPY[dtype]) if is_floating(dtype) else result
 
 
 @op

@@ -189,7 +189,11 @@ def arange(
 ) -> Tensor:
     """The numbers from `start` up to but not including `end`. `arange(n)` counts from 0."""
     first, last, gap = map(_number, (0, start, step) if end is None else (start, end, step))
-    if not gap or not math.isfinite(last - first) or (last - first) * gap < 0:
+    if not math.isfinite(last - first) or math.isnan(gap):
+        raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {gap}.")
+    if options.get("dtype") in (dtypes.int64, int):  # as in PyTorch, which drops fractions first
+        first, last, gap = int(first), int(last), int(gap)
+    if not gap or (last - first) * gap < 0:
         raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {gap}.")
     whole = all(isinstance(number, int) for number in (first, last, gap))
     count = -((first - last) // gap) if whole else math.ceil((last - first) / gap)

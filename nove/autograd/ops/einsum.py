@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from nove.autograd.dispatch import op
 from nove.autograd.tensor import Tensor
+from nove.backend.dtypes import int64
 from nove.errors import ArgumentError, ShapeError
 
 __all__ = ["einsum"]
@@ -50,7 +51,7 @@ def _reduced(term: Term, needed: set[Label]) -> Term:
         x = x.diagonal(0, a, b)
         labels = [label for axis, label in enumerate(labels) if axis not in (a, b)] + repeated[:1]
     spare = [axis for axis, label in enumerate(labels) if label not in needed]
-    x = x.sum(spare, dtype=x.dtype) if spare else x
+    x = x.sum(spare) if spare else x
     return x, [label for label in labels if label in needed]
 
 
@@ -72,6 +73,8 @@ def _contract(a: Term, b: Term, needed: set[Label], sizes: dict[Label, int]) -> 
         _grouped(a, (batch, rows, inner), sizes),
         _grouped(b, (batch, inner, columns), sizes),
     )
+    if not left.is_floating_point() and int64 in (left.dtype, right.dtype):
+        left, right = (x if x.is_floating_point() else x.long() for x in (left, right))
     labels = batch + rows + columns
     return (left @ right if inner else left * right).reshape([sizes[k] for k in labels]), labels
 

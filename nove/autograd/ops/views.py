@@ -15,6 +15,7 @@ from nove.backend.devices import backend_of, namespace
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.elementwise import contiguous
+from nove.kernels.windows import channels_last
 
 __all__ = [
     "atleast_2d", "broadcast_to", "diagonal", "flatten", "movedim", "permute", "reshape", "squeeze",
@@ -63,7 +64,11 @@ def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] | None = None) ->
     before, after = x.shape, _resolved("reshape", x, integers(sizes if shape is None else shape))
     if _viewable(x, after):
         return record_view("reshape", input, x.reshape(after), lambda g: reshape(g, before))
-    return record("reshape", contiguous(x).reshape(after), (input, lambda g: reshape(g, before)))
+    copy = record("reshape", contiguous(x).reshape(after), (input, lambda g: reshape(g, before)))
+    base = (input if input._origin is None else input._origin.base)._array
+    # Convolutions and pools give channels-last results where PyTorch's are row-major.
+    relaid = base.ndim > 2 and channels_last(base).flags.c_contiguous
+    return as_twin(copy, input) if relaid and not base.flags.c_contiguous else copy
 
 
 @op

@@ -108,7 +108,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
-    return where(x > 0, x, alpha * x.clamp_max(0).expm1())
+    return where(x > 0, x, alpha * where(x > 0, 0, x).expm1())
 
 
 @op
