@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test parity lint bench gpu
+.PHONY: train test portable parity fingerprints lint bench gpu
 
 train: $(VENV)/train.installed
 	$(BIN)/python examples/digits.py
@@ -15,8 +15,16 @@ PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 
 test: $(VENV)/test.installed
 	$(PYTEST) --maxprocesses 4
 
+# The ops, layers and optimizers as an install without `fast` computes them.
+portable: $(VENV)/test.installed
+	NOVE_KERNELS=portable $(PYTEST) --maxprocesses 4 tests/autograd tests/nn tests/optim
+
 parity: $(VENV)/parity.installed
 	$(PYTEST) --maxprocesses 2 -m parity
+
+# Records PyTorch's results for the cases in the tests' tables, which `make test` compares with.
+fingerprints: $(VENV)/parity.installed
+	$(BIN)/python -m tests.make_fingerprints
 
 lint: $(VENV)/test.installed
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ import pytest
 import nove
 from tests.devices import ACCELERATORS
 
-pytest.register_assert_rewrite("tests.op_table")
+pytest.register_assert_rewrite("tests.op_table", "tests.fingerprints")
 
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

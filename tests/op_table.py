@@ -8,7 +8,8 @@ followed by a description of each input: a shape for standard normal values, or 
 
 Each case is checked against finite differences, to the first and second order; for the same result
 on the strict device, on a GPU if there is one, and for non-contiguous inputs; and against PyTorch
-in four float dtypes.
+in four float dtypes: in full by `make parity`, and by its fingerprint without PyTorch. A new case
+needs `make fingerprints`.
 """
 
 import string
@@ -21,6 +22,7 @@ import pytest
 import nove
 from nove.autograd import gradcheck, gradgradcheck
 from tests.devices import ACCELERATORS
+from tests.fingerprints import fingerprint_test
 
 TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 """The largest error, as a share of 1 plus the largest reference value."""
@@ -78,11 +80,21 @@ def case(expression, *inputs, order=2, dtypes=FLOATS):
     return Case(expression, described, order, dtypes)
 
 
-def make_inputs(lib, case, dtype, device="cpu", strided=False):
+def input_arrays(case):
     rng = np.random.default_rng(zlib.crc32(case.expression.encode()))
+    return [np.asarray(item.make(rng)) for item in case.inputs]
+
+
+def identity(case):
+    """What tells a case from others with its expression. The first values stand for all."""
+    arrays = [(x.shape, [f"{value:.3g}" for value in x.flat[:16]]) for x in input_arrays(case)]
+    return case.expression, case.dtypes, [item[1:] for item in case.inputs], arrays
+
+
+def make_inputs(lib, case, dtype, device="cpu", strided=False):
     tensors = []
-    for item in case.inputs:
-        x = lib.tensor(np.asarray(item.make(rng)), device=device)
+    for item, array in zip(case.inputs, input_arrays(case), strict=True):
+        x = lib.tensor(array, device=device)
         x = x.to(getattr(lib, item.dtype or dtype))
         if strided and x.ndim:
             backwards = list(range(x.ndim))[::-1]
@@ -134,6 +146,22 @@ def assert_same(found, expected, dtype):
         np.testing.assert_allclose(got, wanted, 0, tolerance, err_msg=f"result {position}")
 
 
+def with_precision(results, dtype):
+    """An outcome in `dtype`, as a fingerprint takes it. Integers and bools are exact."""
+    return [
+        (max(kind, dtype, key=TOLERANCE.get) if kind in TOLERANCE else "float64", kind, values)
+        for kind, values in results
+    ]
+
+
+def outcomes(lib, case):
+    return [
+        result
+        for dtype in case.dtypes
+        for result in with_precision(outcome(lib, case, make_inputs(lib, case, dtype)), dtype)
+    ]
+
+
 def suite(*cases):
     """The test class for a table of cases."""
 
@@ -141,6 +169,8 @@ def suite(*cases):
         return pytest.mark.parametrize("case", list(chosen), ids=str)
 
     class Suite:
+        test_fingerprint = staticmethod(fingerprint_test(outcomes, cases, identity))
+
         @each(cases)
         def test_devices_and_layouts_agree(self, case):
             for dtype in case.dtypes:

@@ -12,7 +12,8 @@ import pytest
 
 import nove
 from tests.devices import ACCELERATORS
-from tests.op_table import assert_same, case, flatten, make_inputs
+from tests.fingerprints import fingerprint_test
+from tests.op_table import WIDE, assert_same, case, flatten, identity, make_inputs, with_precision
 
 
 def layer(making, calling, *inputs):
@@ -54,9 +55,26 @@ def assert_same_signature(ours, theirs):
     assert described(ours) == described(theirs)
 
 
+def outcomes(lib, row):
+    making, case = row.values
+    return [
+        result
+        for dtype in WIDE
+        for result in with_precision(outcome(lib, build(lib, making, dtype), case, dtype), dtype)
+    ]
+
+
 def suite(*layers):
-    @pytest.mark.parametrize(("making", "case"), layers)
+    each = pytest.mark.parametrize(("making", "case"), layers)
+
     class Suite:
+        test_fingerprint = staticmethod(
+            fingerprint_test(
+                outcomes, layers, lambda row: (row.id, identity(row.values[1])), lambda row: row.id
+            )
+        )
+
+        @each
         def test_devices_and_layouts_agree(self, making, case):
             for dtype in "float32", "bfloat16":
                 expected = outcome(nove, build(nove, making, dtype), case, dtype)
@@ -66,6 +84,7 @@ def suite(*layers):
                     found = outcome(nove, module, case, dtype, device=device, strided=True)
                     assert_same(found, expected, dtype)
 
+        @each
         def test_two_derivatives_match_finite_differences(self, making, case):
             """Along one random direction through the inputs and the parameters together."""
             module, inputs = build(nove, making, "float64"), make_inputs(nove, case, "float64")
@@ -87,7 +106,8 @@ def suite(*layers):
             np.testing.assert_allclose(exact, np.subtract(*ends) / 2e-6, 1e-5, 1e-6)
 
         @pytest.mark.parity
-        @pytest.mark.parametrize("dtype", ["float64", "float32"])
+        @pytest.mark.parametrize("dtype", WIDE)
+        @each
         def test_matches_pytorch_from_its_weights(self, making, case, dtype):
             import torch
 

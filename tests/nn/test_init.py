@@ -8,6 +8,7 @@ import nove
 from nove import nn
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.nn import init
+from tests.fingerprints import fingerprint_test
 
 RANDOM = [
     ("uniform_", (-2, 3)),
@@ -38,6 +39,14 @@ def test_distributions_match_pytorch(name, args, device):
     np.testing.assert_allclose(
         np.quantile(found, levels), np.quantile(expected, levels), 0, 0.07 * expected.std()
     )
+
+
+def gain(lib, arguments):
+    return [("float64", "float64", lib.nn.init.calculate_gain(*arguments))]
+
+
+GAINS = [(name,) for name in ("linear", "conv2d", "sigmoid", "tanh", "relu", "selu", "leaky_relu")]
+test_fingerprint = fingerprint_test(gain, [*GAINS, ("leaky_relu", 0.2)])
 
 
 @pytest.mark.parity

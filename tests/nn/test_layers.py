@@ -10,7 +10,8 @@ import nove
 from nove import nn
 from nove.errors import ArgumentError, DeviceError, ShapeError
 from tests.devices import ACCELERATORS
-from tests.op_table import assert_same, between, case, ints, make_inputs
+from tests.fingerprints import fingerprint_test
+from tests.op_table import assert_same, between, case, identity, ints, make_inputs, with_precision
 
 IMAGES, CHANCES = (3, 4, 5, 6), between((3, 4), 0.1, 0.9)
 PLAIN = "ReLU ReLU6 SiLU Mish SELU Hardsigmoid Hardswish Sigmoid LogSigmoid Tanh LeakyReLU ELU GELU"
@@ -117,6 +118,16 @@ def history(lib, layer, row, device="cpu"):
         for x in y, *grads, *layer.state_dict().values():
             seen.append((str(x.dtype).split(".")[1], x.detach().cpu().double().numpy()))
     return seen
+
+
+def history_from_seeded_weights(lib, row):
+    layer, rng = build(lib, row), np.random.default_rng(0)
+    for param in layer.parameters():
+        param.detach().copy_(lib.tensor(rng.uniform(-0.7, 0.7, param.shape)))
+    return with_precision(history(lib, layer, row), "float32")
+
+
+test_fingerprint = fingerprint_test(history_from_seeded_weights, LAYERS, identity)
 
 
 @each_layer

@@ -8,6 +8,7 @@ import pytest
 import nove
 from nove.errors import ArgumentError, MismatchError
 from nove.optim import lr_scheduler
+from tests.fingerprints import fingerprint_test
 
 SCHEDULES = [
     "StepLR(o, 7, 0.8)",
@@ -65,6 +66,14 @@ def run(schedule, steps, *others):
         for other in others:
             other.step()
     return seen
+
+
+def rates_and_momenta(lib, making):
+    schedules = (attach(making, make_optimizer(lib, name), lib) for name in ("Adam", "SGD"))
+    return [("float64", "float64", np.array(run(each, range(100)))) for each in schedules]
+
+
+test_fingerprint = fingerprint_test(rates_and_momenta, SCHEDULES)
 
 
 @pytest.mark.parity

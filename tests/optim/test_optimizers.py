@@ -10,6 +10,7 @@ import pytest
 import nove
 from nove import optim
 from nove.errors import ArgumentError, AutogradError, ShapeError
+from tests.fingerprints import fingerprint_test
 
 SETTINGS = [
     ("SGD", {}),
@@ -60,6 +61,24 @@ def run(optimizer, steps):
                 param.grad = noise + 0.25 * param.detach()
         optimizer.step()
     return np.concatenate([p.detach().cpu().double().numpy().ravel() for p in params_of(optimizer)])
+
+
+def weights_and_state(lib, setting):
+    results = []
+    for dtype in "float64", "float32":
+        optimizer = make(lib, *setting, dtype)
+        start = run(optimizer, [])
+        moved = run(optimizer, range(20)) - start
+        if setting[0] == "Muon":  # it rounds its steps to bfloat16, so these are in units of lr
+            results.append(("bfloat16", dtype, moved / 0.02))
+        else:
+            results.append((dtype, dtype, moved))
+            for _, state in sorted(optimizer.state_dict()["state"].items()):
+                results += [(dtype, key, state[key].double().numpy()) for key in sorted(state)]
+    return results
+
+
+test_fingerprint = fingerprint_test(weights_and_state, SETTINGS)
 
 
 @pytest.mark.parity
