@@ -15,6 +15,7 @@ from nove.errors import ArgumentError, StoreError
 from nove.store import reader, shards, writer
 from nove.store.format import DTYPES, Notes
 from nove.store.matching import Misfit, fit
+from nove.store.nested import nesting
 from nove.store.patterns import join
 from nove.store.renaming import below
 from nove.store.sources import store_file
@@ -80,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _renamed_notes(saved: reader.Saved) -> Notes:
     """With other keys the file has no root, and loads as another writer's does."""
-    if saved.notes.structure is not None:
+    if nesting(saved) is not None:
         raise ArgumentError(f"{saved.label} holds nested values, so its keys cannot be changed.")
     return Notes()
 

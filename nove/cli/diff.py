@@ -14,7 +14,7 @@ from nove.cli import targets
 from nove.cli.output import FOUND, OK, Add, add_json_flag, print_json, print_table
 from nove.errors import ArgumentError
 from nove.store import reader
-from nove.store.format import Notes
+from nove.store.nested import nesting
 from nove.store.renaming import below
 
 _PIECE = 1 << 20  # elements compared at a time, so that memory stays small
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
             n: [a.dtype.name, b.dtype.name] for n, (a, b) in shared.items() if a.dtype != b.dtype
         },
         "values": sorted((each for each in found if each.differing), key=lambda d: -d.largest),
-        "other": _other_differences(files[0].notes, files[1].notes),
+        "other": _other_differences(files[0], files[1]),
     }
     equal = len(found) - len(report["values"])
     if options.json:
@@ -75,11 +75,11 @@ def _tensors(saved: reader.Saved) -> dict[str, reader.Stored]:
     return {name: saved.tensors[key] for name, key in names.items()}
 
 
-def _other_differences(first: Notes, second: Notes) -> list[str]:
+def _other_differences(first: reader.Saved, second: reader.Saved) -> list[str]:
     """What two files hold beside their tensors."""
     differs = {
-        "the nesting or the plain values": first.structure != second.structure,
-        "the frozen tensors that were left out": first.omitted != second.omitted,
+        "the nesting or the plain values": nesting(first) != nesting(second),
+        "the frozen tensors that were left out": first.notes.omitted != second.notes.omitted,
     }
     return [what for what, found in differs.items() if found]
 

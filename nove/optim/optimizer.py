@@ -117,7 +117,7 @@ class Optimizer:
         for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             kept = {key: group[key] for key in (*_LATER_OPTIONS, "param_names") if key in group}
             absent = {key: value for key, value in kept.items() if key not in saved}
-            groups.append({**copied(saved), **absent, "params": group["params"]})
+            groups.append({**copied(dict(saved)), **absent, "params": group["params"]})
             for number, param in zip(saved["params"], group["params"], strict=True):
                 owners[number] = param, groups[-1]
         state: defaultdict[Any, State] = defaultdict(dict)

@@ -23,7 +23,7 @@ def gather_part(state: State, save: str) -> Contents:
         if Team().is_sharded(value):
             shards[key] = by_name(key, value, names)["state"]
         elif kind in ("dict", "object"):
-            own[key] = value if kind == "dict" else value.state_dict()
+            own[key] = dict(value) if kind == "dict" else value.state_dict()
     arrays, notes = pack({"random": read_streams(), "values": own, "shards": shards})
     return Contents(arrays, notes._replace(extra={"save": save}))
 

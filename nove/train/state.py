@@ -61,7 +61,9 @@ class State:
             elif kind == "optimizer":
                 files[key] = _packed(key, by_name(key, value, names), save)
             else:
-                files[key] = _packed(key, value if kind == "dict" else value.state_dict(), save)
+                files[key] = _packed(
+                    key, dict(value) if kind == "dict" else value.state_dict(), save
+                )
         return files
 
     def _contents(self, key: str, store: ParamStore, extra: dict[str, Any]) -> Contents:

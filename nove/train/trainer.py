@@ -229,12 +229,20 @@ class Trainer:
         with evaluating(self.model), team.unpadded(loader):
             outputs = [self._objective.predict(batch) for batch in loader]
         if team.is_split(loader):
-            outputs = [each for part in team.gather("the end of predict", outputs) for each in part]
+            parts = team.gather("the end of predict", _untyped(outputs))
+            outputs = [each for part in parts for each in part]
         if not outputs:
             raise ArgumentError("The loader gave no batches to predict from.")
         if team.is_split(loader):
             return map_tensors(_joined(outputs), lambda rows: _interleaved(rows, team.size))
         return _joined(outputs)
+
+
+def _untyped(value: Any) -> Any:
+    """`value` in plain dicts and tuples, since ranks cannot send each other a user's classes."""
+    if isinstance(value, Mapping):
+        return {key: _untyped(item) for key, item in value.items()}
+    return tuple(map(_untyped, value)) if isinstance(value, tuple | list) else value
 
 
 def _interleaved(rows: Tensor, ranks: int) -> Tensor:
