@@ -27,7 +27,9 @@ class Stream:
         """Start again from `seed`. A negative seed counts from 2**64."""
         self.seed = seed % 2**64
         self.seeded = True
-        self._branches = 0
+        self.rewound_to = ""
+        """The state, in hex, that the script has last set. A checkpoint's restore leaves it."""
+        self.branches = 0
         self._numpy: np.random.Generator | None = None
 
     @property
@@ -43,7 +45,7 @@ class Stream:
 
     def branch(self) -> int:
         """63 bits that are new at each call, as from `key`, but later draws stay as they were."""
-        self._branches += 1
+        self.branches += 1
         return int(np.random.SeedSequence(self.get_state()).generate_state(1, np.uint64)[0]) >> 1
 
     def get_state(self) -> Array:
@@ -56,7 +58,7 @@ class Stream:
             position["inc"],
             state["has_uint32"],
             state["uinteger"],
-            self._branches,
+            self.branches,
         )
         return np.frombuffer(b"".join(w.to_bytes(_WORD, "little") for w in words), np.uint8).copy()
 
@@ -76,7 +78,7 @@ class Stream:
             "has_uint32": has_half,
             "uinteger": half,
         }
-        self.seed, self.seeded, self._branches = seed, True, branches
+        self.seed, self.seeded, self.branches = seed, True, branches
 
 
 class _Current(threading.local):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
@@ -22,7 +22,7 @@ from nove.data.samplers import (
     count_batches,
     draws_only_at_start,
 )
-from nove.data.seeding import derive_seed, seeded_streams
+from nove.data.seeding import SeedSource, Streams, derive_seed, seeded_streams
 from nove.data.workers import Workers, process_context
 from nove.errors import ArgumentError, DTypeError, MismatchError, NoveError
 
@@ -42,9 +42,9 @@ def _refuse(reason: str, **given: object) -> None:
 class DataLoader(Generic[T_co]):
     """Batches of a dataset's samples. The arguments are PyTorch's.
 
-    The shuffle and each batch are made under random streams (nove's, NumPy's and Python's) that
-    depend only on the loader's seed, the epoch and the batch's number, and the loop's own streams
-    are left alone. The seed comes from `generator`, or else nove's stream, when the loader is made.
+    Shuffling and loading run under random streams of their own (nove's, NumPy's and Python's),
+    seeded from the loader's seed and the iteration's number. The seed comes from `generator`, or
+    else nove's stream, as it was last seeded or set before the loader's first epoch.
     """
 
     def __init__(
@@ -103,11 +103,10 @@ class DataLoader(Generic[T_co]):
         if not isinstance(generator, Generator | None):
             raise DTypeError(f"generator must be a nove.Generator, not {type(generator)}.")
         self.generator = generator
-        # Scripts often seed after they build their loaders, so an unseeded stream can wait.
-        self._stream = stream_of(generator)
-        self._chosen_seed = self._stream.branch() if self._stream.seeded else None
-        self._position = Position(0, [Shard()] * self._copies)
-        self._last_epoch = 0
+        self._source = SeedSource(stream_of(generator))
+        self._position = Position(self._source.seed(), 0, [Shard()] * self._copies)
+        self._last_epoch = self._epochs = 0
+        self._seed_is_fixed = self._seeds_each_batch = False
         self._resuming = True  # a new loader goes on from the start of epoch 0
         self._restores = 0
 
@@ -159,13 +158,16 @@ class DataLoader(Generic[T_co]):
     @property
     def epoch(self) -> int:
         """The epoch, from 0, of the latest iteration, or the one that a restore goes on with."""
-        return self._position.epoch
+        return self._position.epoch - self._position.peeks
 
-    @property
-    def _seed(self) -> int:
-        if self._chosen_seed is None:
-            self._chosen_seed = self._stream.branch()
-        return self._chosen_seed
+    def _next_seed(self) -> int:
+        """The seed follows its stream until there has been an epoch."""
+        return self._position.seed if self._seed_is_fixed else self._source.seed()
+
+    def _count(self, position: Position) -> None:
+        """Make this iteration an epoch: it is saved, or the loop wants more than one batch."""
+        self._seed_is_fixed = True
+        self._epochs = max(self._epochs, position.epoch - position.peeks + 1)
 
     @property
     def _copies(self) -> int:
@@ -196,7 +198,10 @@ class DataLoader(Generic[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The seed, the epoch and how many of its batches the loop has been given."""
-        saved = Saved(self._seed, self._last_epoch, self._position)
+        if self._resuming:
+            self._position.seed = self._next_seed()
+        self._count(self._position)
+        saved = Saved(self._position, self._last_epoch, self._epochs, self._seeds_each_batch)
         return encode(saved, self._settings(), OrderKeepers(self._index_sampler))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -206,8 +211,8 @@ class DataLoader(Generic[T_co]):
         nothing.
         """
         saved = decode(state_dict, self._settings(), OrderKeepers(self._index_sampler))
-        self._chosen_seed, self._last_epoch, self._position = saved
-        self._resuming = True
+        self._position, self._last_epoch, self._epochs, self._seeds_each_batch = saved
+        self._resuming = self._seed_is_fixed = True
         self._restores += 1
 
     def _bookmark(self) -> Callable[[], None]:
@@ -215,14 +220,26 @@ class DataLoader(Generic[T_co]):
         place = replace(self._position, shards=list(self._position.shards))
         return lambda: setattr(self, "_position", place)
 
+    def _begin_run(self) -> None:
+        """A Checkpointer found nothing to restore, so the iterations so far were all peeks."""
+        if not self._resuming:
+            self._epochs, self._resuming = 0, True
+            self._advance()
+
+    def _advance(self) -> None:
+        """Move to the start of the next iteration."""
+        self._last_epoch += 1
+        live_on = self.persistent_workers or not self.num_workers
+        shards = [s.in_next_epoch() if live_on else Shard() for s in self._position.shards]
+        peeks = self._last_epoch - self._epochs
+        self._position = Position(self._position.seed, self._last_epoch, shards, peeks=peeks)
+
     def __iter__(self) -> Iterator[Any]:
         """Start a new epoch, or, the first time after a restore, go on with the saved one."""
         if not self._resuming:
-            self._last_epoch += 1
-            live_on = self.persistent_workers or not self.num_workers
-            shards = [s.in_next_epoch() if live_on else Shard() for s in self._position.shards]
-            self._position = Position(self._last_epoch, shards)
+            self._advance()
         position = self._position
+        position.seed = self._next_seed()
         if self._iterable:
             requests = self._turns(position, self._resuming)
         else:
@@ -240,10 +257,12 @@ class DataLoader(Generic[T_co]):
                 position.batches = request.number + 1
                 self._position = position
                 if self._iterable:
-                    position.shards[request.number % self._copies] = Shard(reply.ended, reply.state)
+                    position.shards[request.number % self._copies] = reply.shard
                 for batch in reply.batches if self._iterable else [reply]:
                     yield batch
                     self._check_not_restored_since(restores)
+                    self._count(position)
+        self._count(position)
 
     def _check_not_restored_since(self, restores: int) -> None:
         if restores != self._restores:
@@ -254,20 +273,25 @@ class DataLoader(Generic[T_co]):
 
     def _lookups(self, position: Position) -> Iterator[Request]:
         """Start the sampler as it started this epoch, and pass over the batches already given."""
-        sampler, seed, epoch = self._index_sampler, self._seed, position.epoch
+        sampler, seed, epoch = self._index_sampler, position.seed, position.epoch
         keepers = OrderKeepers(sampler)
         if position.order is None:
             position.order = keepers.save()
         else:
             keepers.restore(position.order)
         own_seed = seed if (share := self._share) is None else share._begin(seed, epoch)
-        with seeded_streams(seed, epoch, "shuffle"):
+        with (streams := Streams.seeded(seed, epoch, "shuffle")).active():
             batches = iter(sampler)
         quiet = draws_only_at_start(sampler)
 
+        def drawing(number: int) -> AbstractContextManager[None]:
+            if self._seeds_each_batch:
+                return seeded_streams(seed, epoch, "shuffle", number)
+            return streams.active()
+
         def requests(first: int) -> Iterator[Request]:
             for number in itertools.count():
-                with nullcontext() if quiet else seeded_streams(seed, epoch, "shuffle", number):
+                with nullcontext() if quiet else drawing(number):
                     indices = next(batches, _END)
                     # A sampler may go on to reuse its list, or give a generator.
                     if self._batched and isinstance(indices, Iterable):
@@ -288,12 +312,13 @@ class DataLoader(Generic[T_co]):
         first, shards = position.batches, position.shards
         for number in itertools.count(first):
             shard = shards[number % len(shards)]
+            request = Request(
+                position.seed, position.epoch, number, seeds_each_batch=self._seeds_each_batch
+            )
             if number < first + len(shards):
-                yield Request(
-                    self._seed, position.epoch, number, start=shard if resuming else Shard()
-                )
+                yield request._replace(start=shard if resuming else Shard())
             elif not shard.ended:
-                yield Request(self._seed, position.epoch, number)
+                yield request
             elif all(other.ended for other in shards):
                 return
 
@@ -315,7 +340,7 @@ class DataLoader(Generic[T_co]):
             return
         workers, self._idle_workers = self._idle_workers, None
         # Workers that persist have one seed for all epochs, whichever a run resumes in.
-        seed = derive_seed(self._seed, "workers" if self.persistent_workers else position.epoch)
+        seed = derive_seed(position.seed, "workers" if self.persistent_workers else position.epoch)
         if workers is None or workers.seed != seed:
             context = process_context(self.multiprocessing_context)
             workers = Workers(self._reader(), self.num_workers, seed, self.worker_init_fn, context)

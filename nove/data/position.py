@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nove.autograd.ops.random import Generator
+from nove.autograd.ops.random import Generator, stream_of
+from nove.backend.devices import to_host
 from nove.data.samplers import SharedSampler
+from nove.data.seeding import Streams
 from nove.errors import MismatchError, StoreError
 
-_VERSION = 1
-_COUNTS = ("seed", "epoch", "batches", "last_epoch")
-_FIELDS = ("version", "loader", *_COUNTS, "samplers", "generators", "shards")
+_VERSION = 2
+_COUNTS = ("seed", "epoch", "batches", "last_epoch", "peeks", "epochs")
+_FIELDS = ("version", "loader", *_COUNTS, "seeds_each_batch", "samplers", "generators", "shards")
 
 
 def keeps_state(value: object) -> bool:
@@ -28,6 +30,8 @@ class Shard(NamedTuple):
     state: Any = None
     carried: bool = False
     """Whether `state` is from the end of an earlier epoch, as it has given nothing in this one."""
+    streams: Streams | None = None
+    """The random streams that go with `state`. A copy without a state is read again instead."""
 
     def in_next_epoch(self) -> Shard:
         """What is known of the same copy when a new epoch begins."""
@@ -66,27 +70,35 @@ class OrderKeepers:
         for sampler, state in zip(self.samplers, order.samplers, strict=True):
             sampler.load_state_dict(copy.deepcopy(state))
         for generator, state in zip(self.generators, order.generators, strict=True):
-            generator.set_state(state)
+            stream_of(generator).set_state(to_host(state._array))
 
 
 @dataclass
 class Position:
-    """How far the loop has come in one epoch."""
+    """How far the loop has come in one iteration."""
 
+    seed: int
     epoch: int
+    """The iteration's number, which seeds its draws. `DataLoader.epoch` is this less `peeks`."""
     shards: list[Shard]
     batches: int = 0
     """The next batch's number. An IterableDataset's copies use up numbers after they end, too."""
     order: Order | None = None
     """The samplers as they were when the epoch began, if it has."""
+    peeks: int = 0
+    """How many earlier iterations did not count as epochs."""
 
 
 class Saved(NamedTuple):
-    """All that a loader restores. `last_epoch` is the highest that any iteration has begun."""
+    """All that a loader restores."""
 
-    seed: int
-    last_epoch: int
     position: Position
+    last_epoch: int
+    """The highest number that any iteration has had."""
+    epochs: int
+    """How many iterations have counted as epochs."""
+    seeds_each_batch: bool
+    """Whether samplers and IterableDatasets are seeded anew for each batch, as in version 1."""
 
 
 def encode(saved: Saved, settings: dict[str, Any], keepers: OrderKeepers) -> dict[str, Any]:
@@ -95,39 +107,62 @@ def encode(saved: Saved, settings: dict[str, Any], keepers: OrderKeepers) -> dic
     state = {
         "version": _VERSION,
         "loader": settings,
-        "seed": saved.seed,
+        "seed": position.seed,
         "epoch": position.epoch,
         "batches": position.batches,
         "last_epoch": saved.last_epoch,
+        "peeks": position.peeks,
+        "epochs": saved.epochs,
+        "seeds_each_batch": saved.seeds_each_batch,
         **(position.order or keepers.save())._asdict(),
-        "shards": [shard._asdict() for shard in position.shards],
+        "shards": [
+            shard._asdict() | {"streams": shard.streams and shard.streams.to_json()}
+            for shard in position.shards
+        ],
     }
     return copy.deepcopy(state)
 
 
 def decode(state: Any, settings: dict[str, Any], keepers: OrderKeepers) -> Saved:
     """What `encode` was given, once `state` has been checked against this loader."""
+    state = _migrated(state)
     _check_fields(state)
     if [isinstance(sampler, SharedSampler) for sampler in keepers.samplers] == [True]:
         state = keepers.samplers[0]._refit(state, settings)
     _check_settings(state["loader"], settings)
     try:
         order = Order(list(state["samplers"]), list(state["generators"]))
-        shards = [Shard(**shard) for shard in state["shards"]]
+        shards = [_shard(**shard) for shard in state["shards"]]
         for generator_state in order.generators:
             Generator().set_state(generator_state)
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
         raise StoreError(f"The loader's state is damaged: {error}") from None
     _check_settings(
         _parts(order, len(shards)), _parts(keepers, settings.get("dataset_copies") or 0)
     )
-    position = Position(state["epoch"], shards, state["batches"], order)
+    position = Position(
+        state["seed"], state["epoch"], shards, state["batches"], order, state["peeks"]
+    )
     if settings["length"] is not None and position.batches > settings["length"]:
         raise StoreError(
             f"The loader's state is damaged: it is at batch {position.batches} "
             f"of {settings['length']}."
         )
-    return Saved(state["seed"], state["last_epoch"], copy.deepcopy(position))
+    return Saved(
+        copy.deepcopy(position), state["last_epoch"], state["epochs"], state["seeds_each_batch"]
+    )
+
+
+def _migrated(state: Any) -> Any:
+    if not isinstance(state, Mapping) or state.get("version") != 1:
+        return state
+    last = state.get("last_epoch")
+    epochs = last + 1 if type(last) is int else last
+    return {**state, "version": 2, "peeks": 0, "epochs": epochs, "seeds_each_batch": True}
+
+
+def _shard(streams: str | None = None, **fields: Any) -> Shard:
+    return Shard(**fields, streams=None if streams is None else Streams.from_json(streams))
 
 
 def _parts(order: Order | OrderKeepers, shards: int) -> dict[str, Any]:
@@ -140,7 +175,7 @@ def _check_fields(state: Any) -> None:
     if state.get("version", _VERSION) != _VERSION:
         raise StoreError(
             f"The loader's state has format version {state['version']}, and this nove reads "
-            f"version {_VERSION}. Upgrade nove."
+            f"up to version {_VERSION}. Upgrade nove."
         )
     missing = [name for name in _FIELDS if name not in state]
     if missing:
@@ -150,6 +185,10 @@ def _check_fields(state: Any) -> None:
     damaged = [name for name in _COUNTS if type(state[name]) is not int or state[name] < 0]
     if not isinstance(state["loader"], Mapping):
         damaged.append("loader")
+    if type(state["seeds_each_batch"]) is not bool:
+        damaged.append("seeds_each_batch")
+    if not damaged and state["peeks"] > state["epoch"]:
+        damaged.append("peeks")
     if damaged:
         raise StoreError(f"The loader's state is damaged: {damaged[0]} is {state[damaged[0]]!r}.")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from nove.backend.dtypes import INT64
 from nove.data.collate import default_collate
 from nove.data.datasets import TensorDataset, reads_as, under_subsets
 from nove.data.position import Shard, keeps_state
-from nove.data.seeding import seeded_streams
+from nove.data.seeding import Streams, seeded_streams
 from nove.errors import MismatchError
 
 Collate: TypeAlias = Callable[[Any], Any]
@@ -29,14 +30,14 @@ class Request(NamedTuple):
     indices: Any = None
     start: Shard | None = None
     """Where to open an IterableDataset, in an iteration's first request to each reader."""
+    seeds_each_batch: bool = False
 
 
 class Part(NamedTuple):
     """An IterableDataset's next batch, if there is one, and its state after that."""
 
     batches: list[Any]
-    ended: bool
-    state: Any
+    shard: Shard
 
 
 class IndexReader:
@@ -89,19 +90,33 @@ class IterableReader:
         self._samples: Iterator[Any] | None = None
         self._ended = False
         self._may_be_spent = False
+        self._streams: Streams | None = None
+        self.worker_seeds: dict[str, int] = {}
+        """For the streams that `worker_init_fn` seeded: copies seeded alike must draw alike."""
 
     def read(self, request: Request) -> Part:
         """The next batch."""
         if request.start is not None:
             self._open(request, request.start)
-        with seeded_streams(request.seed, request.epoch, "load", request.number):
+        with self._drawing(request, request.number):
             samples = self._take()
             batches = [self._batch(samples)] if samples else []
-        state = copy.deepcopy(self.dataset.state_dict()) if keeps_state(self.dataset) else None
-        return Part(batches, self._ended, state)
+        if not keeps_state(self.dataset):
+            return Part(batches, Shard(self._ended))
+        state = copy.deepcopy(self.dataset.state_dict())
+        return Part(batches, Shard(self._ended, state, streams=copy.copy(self._streams)))
+
+    def _drawing(self, request: Request, number: int) -> AbstractContextManager[None]:
+        if request.seeds_each_batch:
+            return seeded_streams(request.seed, request.epoch, "load", number)
+        if self._streams is None:
+            self._streams = Streams.seeded(request.seed, request.epoch, "load", number)
+            self._streams.reseed(self.worker_seeds, request.epoch)
+        return self._streams.active()
 
     def _open(self, request: Request, start: Shard) -> None:
         self._samples, self._ended, self._may_be_spent = None, False, False
+        self._streams = copy.copy(start.streams)
         if not keeps_state(self.dataset):
             self._replay(request, start)
         elif start.state is not None:
@@ -115,8 +130,9 @@ class IterableReader:
         if start.ended:
             return
         for number in range(request.number % self._shards, request.number, self._shards):
-            with seeded_streams(request.seed, request.epoch, "load", number):
-                self._take()
+            with self._drawing(request, number):
+                if samples := self._take():
+                    self._batch(samples)  # collating may draw too
             if self._ended:
                 raise MismatchError(
                     f"The dataset ended at batch {number}, before the loader's saved position. "

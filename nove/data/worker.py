@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 from nove.autograd.ops.random import manual_seed
 from nove.backend.threads import set_num_threads
-from nove.data.reading import Reader, Request
-from nove.data.seeding import seeded_streams
+from nove.data.reading import IterableReader, Reader, Request
+from nove.data.seeding import Streams
 from nove.errors import NoveError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -71,9 +71,11 @@ def serve(
     link = _Link(connection)
     failure = None
     try:
-        with seeded_streams(info.seed):
-            if init is not None:
+        if init is not None:
+            with (streams := Streams.seeded(info.seed)).active():
                 init(info.id)
+            if isinstance(reader, IterableReader):
+                reader.worker_seeds = streams.reseeded_since(Streams.seeded(info.seed))
     except Exception as error:
         failure = _report(error)
     while (request := link.receive()) is not None:

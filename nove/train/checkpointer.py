@@ -12,6 +12,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, SupportsFloat
 
+from nove.data import DataLoader
 from nove.distributed.team import Team
 from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
 from nove.store.atomic import Staging, folder_lock, make_folder
@@ -84,6 +85,9 @@ class Checkpointer:
             if not found:
                 _refuse_one_checkpoint(self._run)
             if not found and step is None:
+                for value in self._state.values.values():
+                    if isinstance(value, DataLoader):
+                        value._begin_run()
                 return 0
             candidates = self._candidates(found, step)
             staged = restoring.stage_first(candidates, self._state, self._damaged, self._run)

@@ -151,8 +151,8 @@ def _refill(target: MutableMapping[Any, Any], values: dict[Any, Any]) -> None:
 
 
 def _backup(value: Any) -> tuple[Any, dict[str, Any]]:
-    state = copy.deepcopy(plain(Team().own_state_dict(value), Tensor.detach))
-    return state, dict(getattr(value, "__dict__", {}))
+    attributes = dict(getattr(value, "__dict__", {}))  # first, as `state_dict` may change them
+    return copy.deepcopy(plain(Team().own_state_dict(value), Tensor.detach)), attributes
 
 
 def _put_back(

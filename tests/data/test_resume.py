@@ -212,7 +212,9 @@ def test_an_iterable_dataset_needs_the_same_number_of_workers_and_enough_samples
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
+        ({"peeks": 1}, "peeks is 1"),
+        ({"shards": [{"streams": "{}"}]}, "damaged"),
         ({"epoch": -1}, "epoch is -1"),
         ({"batches": 4}, "batch 4 of 3"),
         ({"seed": "7"}, "seed is '7'"),
@@ -261,3 +263,58 @@ def test_a_version_1_state_gives_the_batches_that_it_always_gave():
     loader = numbers(10, shuffle=True)
     loader.load_state_dict(golden["state"])
     assert plain([list(loader), list(loader)]) == golden["epochs"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("kind", ["lazy sampler", *ITERABLE])
+def test_a_stored_state_gives_the_draws_that_it_always_gave(kind, version):
+    golden = json.loads(Path(__file__).with_name(f"loader-draws-{version}.json").read_text())[kind]
+    loader, twin = (DataLoader(batch_size=2, **(INDEXED | ITERABLE)[kind](5)) for _ in range(2))
+    loader.load_state_dict(golden["state"])
+    twin.load_state_dict(loader.state_dict())
+    for each in loader, twin:
+        assert each.epoch == 1
+        assert plain([list(each), list(each)]) == golden["epochs"]
+
+
+LOOKS = {
+    "one batch": lambda loader: next(iter(loader)),
+    "twice": lambda loader: (next(iter(loader)), next(iter(loader))),
+    "a whole pass": list,
+}
+
+
+@pytest.mark.parametrize("look", LOOKS)
+@pytest.mark.parametrize("kind", ["shuffled", "sampler with state", "replayed"])
+def test_a_look_before_the_restore_loses_no_epoch(kind, look, tmp_path):
+    def script(folder, stop=None):
+        seed_all(0)
+        loader, log = DataLoader(batch_size=2, **(INDEXED | ITERABLE)[kind](6)), []
+        LOOKS[look](loader)
+        with nove.Checkpointer(tmp_path / folder, {"loader": loader}) as checkpoints:
+            step = checkpoints.restore()
+            if step == stop:
+                checkpoints.save(step)
+                return log
+            for epoch in range(loader.epoch, 3):
+                for batch in loader:
+                    log.append((epoch, loader.epoch, plain(batch)))
+                    if len(log) == stop:
+                        checkpoints.save(stop)
+                        return log
+        return log
+
+    whole = script("whole")
+    assert [row[:2] for row in whole] == [(step // 3, step // 3) for step in range(9)]
+    for stop in 0, 1, 4, 6:
+        assert script(str(stop), stop) + script(str(stop)) == whole
+
+
+def test_peeks_have_orders_of_their_own_and_are_not_epochs():
+    loader, orders = numbers(40, 20, shuffle=True), []
+    for epoch in range(3):
+        held = iter(loader)
+        orders += [next(held), next(iter(loader)), list(loader)[0]]  # noqa: RUF015
+        assert loader.epoch == restored(loader, length=40, batch_size=20, shuffle=True).epoch
+        assert loader.epoch == epoch
+    assert len({tuple(order.tolist()) for order in orders}) == 9

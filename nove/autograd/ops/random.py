@@ -62,6 +62,7 @@ class Generator:
     def set_state(self, new_state: Tensor) -> Self:
         """Go back to a position from `get_state`."""
         self._stream.set_state(to_host(new_state._array))
+        self._stream.rewound_to = self._stream.get_state().tobytes().hex()
         return self
 
 
