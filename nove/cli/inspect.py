@@ -46,7 +46,7 @@ def _shown(path: Path, checkpoints: list[layout.Checkpoint]) -> list[Path]:
         return targets.files_in(path)
     for folder, _, manifest, _ in reversed(checkpoints):
         if manifest is not None:
-            stores = [key for key, kind in manifest.kinds.items() if kind == "store"]
+            stores = [key for key, kind in manifest.kinds.items() if kind in ("store", "module")]
             return [folder / layout.file_name(key) for key in stores]
     return []
 

@@ -104,6 +104,10 @@ class DistributedDataParallel(Module):
         self.module.apply(fn)
         return self
 
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The module's state, with no prefix of the wrapper's."""
+        return self.module.state_dict(*args, **kwargs)
+
     @property
     def _modules(self) -> _Submodules:
         return self.module._modules

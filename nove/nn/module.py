@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -15,8 +16,16 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, DTypeError
 from nove.nn.calling import ForwardHook, ForwardHooks
 from nove.nn.members import Members
+from nove.nn.overrides import (
+    custom_loaders,
+    load_by_module,
+    load_own_tensors,
+    overrides,
+    own_tensors,
+    rollback,
+)
 from nove.store.interrupts import uninterrupted
-from nove.store.loading import Request, run
+from nove.store.loading import Request, run, run_hooks
 from nove.store.lock import exclusive
 from nove.store.moving import Conversion, Move
 from nove.store.report import IncompatibleKeys
@@ -30,6 +39,7 @@ class Module(Members):
     """
 
     training = True
+    _version = 1  # for `_load_from_state_dict`, as `local_metadata["version"]`
     _hooks_of_forward: ForwardHooks | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -109,17 +119,41 @@ class Module(Members):
                 param.grad.detach_().zero_()
 
     def state_dict(
-        self,
-        *,
-        destination: dict[str, Any] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
-        """The saved tensors by dotted name: the live memory, detached unless `keep_vars`."""
+        """The saved tensors by dotted name: the live memory, detached unless `keep_vars`.
+
+        Each submodule's `state_dict` is called in turn, and may add entries to `destination`.
+        """
         state = OrderedDict() if destination is None else destination
-        for name, tensor in self.store.state_dict().items():
-            state[prefix + name] = tensor if keep_vars else tensor.detach()
+        if isinstance(state, OrderedDict) and overrides(self, "_load_from_state_dict"):
+            vars(state).setdefault("_metadata", {})[prefix[:-1]] = {"version": self._version}
+        for name, tensor in own_tensors(self, prefix).items():
+            state[name] = tensor if keep_vars else tensor.detach()
+        for name, child in self._modules.items():
+            path = f"{prefix}{name}."
+            result = child.state_dict(destination=state, prefix=path, keep_vars=keep_vars)
+            if result is not state and (lost := [key for key in result or () if key not in state]):
+                warnings.warn(
+                    f"{type(child).__name__}.state_dict returned {lost[0]!r} without adding it to "
+                    "`destination`, so the parent's state_dict lacks it, as in PyTorch.",
+                    stacklevel=2,
+                )
         return state
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own tensors. An override may take or change entries under `prefix`."""
+        keys = IncompatibleKeys(missing_keys, unexpected_keys)
+        load_own_tensors(self, state_dict, prefix, strict, keys)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -132,7 +166,13 @@ class Module(Members):
             )
         if assign:
             raise ArgumentError("assign=True is not supported; use to() for another dtype.")
-        report = run(Request(self.store, Source("The state_dict", state_dict), strict=strict))
+        request = Request(self.store, Source("The state_dict", state_dict), strict=strict)
+        if custom_loaders(self):
+            with rollback(self):
+                keys = load_by_module(self, state_dict, strict)
+            run_hooks(request)
+            return keys
+        report = run(request)
         return IncompatibleKeys(report.missing, report.unexpected)
 
     def _convert(self, conversion: Conversion) -> Self:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.optim.guard import guarded
+from nove.optim.order import WRAPPED, is_optimizer_state, match_names, reordered
 from nove.optim.plain import copied, plain
+from nove.store.interrupts import uninterrupted
 from nove.store.lock import updating
+from nove.store.patterns import join
 
 Group: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Any]
@@ -94,7 +97,8 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """`{"state": {number: {...}}, "param_groups": [...]}`, with parameters numbered in order.
 
-        The tensors are the optimizer's own, so later steps change them.
+        The tensors are the optimizer's own, so later steps change them. Optimizers that this one
+        keeps in its attributes, as SAM and Lookahead do, are under "wrapped_optimizers".
         """
         numbers: dict[Tensor, int] = {}
         for number, param in enumerate(self._parameters()):
@@ -108,11 +112,20 @@ class Optimizer:
             others = {
                 key: value for key, value in self.state.items() if not isinstance(key, Tensor)
             }
-            return plain({"state": {**state, **others}, "param_groups": groups})
+            saved = plain({"state": {**state, **others}, "param_groups": groups})
+            for name, inner in wrapped_optimizers(self).items():
+                params = [[numbers.get(p) for p in group["params"]] for group in inner.param_groups]
+                entry = {"params": params, "state_dict": inner.state_dict()}
+                saved.setdefault(WRAPPED, {})[name] = entry
+            return saved
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Copy in the result of `state_dict`. If it does not fit, raise and change nothing."""
+        """Copy in the result of `state_dict`. If it does not fit, raise and change nothing.
+
+        State is matched by name if both optimizers were given names, and otherwise by position.
+        """
         self._check_fit(state_dict)
+        state_dict = match_names(state_dict, self.param_groups)
         groups, owners = [], {}
         for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             kept = {key: group[key] for key in (*_LATER_OPTIONS, "param_names") if key in group}
@@ -129,19 +142,49 @@ class Optimizer:
                 state[key] = copied(saved)
             else:
                 raise self._misfit(f"it has state for parameter {key!r}, which is in no group")
-        with updating(self._parameters()):
-            # In place, since wrappers and schedules may hold the same dicts.
-            for group, loaded in zip(self.param_groups, groups, strict=True):
-                group.clear()
-                group.update(loaded)
-            self.__setstate__({"state": state, "param_groups": self.param_groups})
+        inner_states = self._inner_states(state_dict, {n: id(p) for n, (p, _) in owners.items()})
+        with updating(self._parameters()), uninterrupted():
+            undo = backup(self)
+            try:
+                # In place, since wrappers and schedules may hold the same dicts.
+                _refill(self.state, state)
+                for group, loaded in zip(self.param_groups, groups, strict=True):
+                    _refill(group, loaded)
+                self.__setstate__({"state": self.state, "param_groups": self.param_groups})
+                for inner, saved in inner_states:
+                    inner.load_state_dict(saved)
+            except BaseException:
+                undo()
+                raise
+
+    def _inner_states(
+        self, state_dict: Mapping[str, Any], ids: Mapping[Any, int]
+    ) -> list[tuple[Optimizer, Any]]:
+        """Each wrapped optimizer, with its saved state in the order of its own parameters."""
+        inners, saved = wrapped_optimizers(self), state_dict.get(WRAPPED, {})
+        if unknown := saved.keys() - inners.keys():
+            raise self._misfit(f"it has state for a wrapped optimizer {min(unknown)!r}")
+        if (absent := inners.keys() - saved.keys()) and not saves_itself(self):
+            message = f"The state has nothing for the wrapped optimizer {min(absent)!r}"
+            warnings.warn(f"{message}, which stays as it is.", stacklevel=3)
+        states = []
+        for name, entry in saved.items():
+            inner, state = inners[name], entry["state_dict"]
+            theirs = [[ids.get(number) for number in group] for group in entry["params"]]
+            ours = [list(map(id, group["params"])) for group in inner.param_groups]
+            if not any(None in group for group in theirs):  # else it steps tensors of its own
+                if list(map(set, theirs)) != list(map(set, ours)):
+                    raise self._misfit(f"the wrapped optimizer {name!r} had other parameters")
+                state = reordered(state, theirs, ours)
+            states.append((inner, state))
+        return states
 
     def _misfit(self, why: str) -> MismatchError:
         name = type(self).__name__
         return MismatchError(f"The state does not fit this {name}: {why}. Nothing was loaded.")
 
     def _check_fit(self, state_dict: Mapping[str, Any]) -> None:
-        if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= set(state_dict):
+        if not is_optimizer_state(state_dict):
             raise self._misfit('it must be a dict with the keys "state" and "param_groups"')
         saved_groups = state_dict["param_groups"]
         theirs = [len(group.get("params", ())) for group in saved_groups]
@@ -178,6 +221,62 @@ class Optimizer:
             lines.append(f"Parameter Group {number}")
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
+
+
+def saves_itself(optimizer: Optimizer) -> bool:
+    """Whether its class has a `state_dict` of its own."""
+    return type(optimizer).state_dict is not Optimizer.state_dict
+
+
+def _held_optimizers(optimizer: Optimizer) -> Iterator[tuple[str, Optimizer]]:
+    """The others in its attributes, or in a list or dict there, by dotted name."""
+    for name, value in vars(optimizer).items():
+        items: Iterable[tuple[Any, object]] = [("", value)]
+        if name != "state" and isinstance(value, dict | list | tuple):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in items:
+            if isinstance(item, Optimizer) and item is not optimizer:
+                yield join(name, str(key)), item
+
+
+def wrapped_optimizers(optimizer: Optimizer) -> dict[str, Optimizer]:
+    """The optimizers that it holds, but for one whose state and groups are its own."""
+    return {
+        name: inner
+        for name, inner in _held_optimizers(optimizer)
+        if inner.state is not optimizer.state
+        or inner.param_groups is not optimizer.param_groups
+        or wrapped_optimizers(inner)
+    }
+
+
+def with_wrapped(optimizer: Optimizer) -> list[Optimizer]:
+    """The optimizer, and all that it wraps at any depth."""
+    return [
+        optimizer,
+        *(o for _, inner in _held_optimizers(optimizer) for o in with_wrapped(inner)),
+    ]
+
+
+def backup(optimizer: Optimizer) -> Callable[[], None]:
+    """A function that undoes a load into the optimizer and those it wraps, and any new groups."""
+    optimizers = with_wrapped(optimizer)
+    dicts = [d for o in optimizers for d in (vars(o), getattr(o, "state", {}), *o.param_groups)]
+    contents = [(each, dict(each)) for each in dicts]
+    groups = [(each.param_groups, list(each.param_groups)) for each in optimizers]
+
+    def undo() -> None:
+        for target, content in contents:
+            _refill(target, content)
+        for held, before in groups:
+            held[:] = before
+
+    return undo
+
+
+def _refill(target: dict[Any, Any], content: Mapping[Any, Any]) -> None:
+    target.clear()
+    target.update(content)
 
 
 def _in_order(params: Iterable[Any]) -> list[Any]:

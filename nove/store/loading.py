@@ -6,7 +6,7 @@ all that can fail and changes nothing; `commit` takes any number of prepared loa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -205,7 +205,16 @@ def commit(plans: Sequence[Plan]) -> list[Plan]:
                         tensor._memory.version += 1
                     target[...] = devices.move(value, devices.device_of(target))
                 plan.move.commit()
+                mark_loaded(plan.request.store, plan.report.loaded)
     return current
+
+
+def mark_loaded(root: ParamStore, names: Iterable[str]) -> None:
+    """Note which stores hold loaded values, and not those that they were initialised with."""
+    paths = {name.rpartition(".")[0] for name in names}
+    for path, store in root._walk():
+        if path in paths:
+            store._loaded = True
 
 
 def _is_current(plan: Plan) -> bool:

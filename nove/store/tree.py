@@ -58,6 +58,8 @@ class Tree:
 
     _attributes: dict[str, Any] | None = None
     """The `__dict__` of the owner, if any, kept up to date so that reading it costs nothing."""
+    _loaded = False
+    """Whether a load has filled any of the direct tensors."""
 
     def __init__(self, name: str | None = None) -> None:
         self._name = None if name is None else check_name(name)

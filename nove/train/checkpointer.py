@@ -208,7 +208,7 @@ class Checkpointer:
             metrics=metrics,
             best=self._best,
             mode=self._mode,
-            kinds=self._state.kinds(),
+            kinds=self._state.recorded_kinds(),
             random=read_streams(),
             ranks=team.size,
         )

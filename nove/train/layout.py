@@ -24,6 +24,8 @@ REPLACED = ".replaced"
 """Ends a checkpoint's name while a new one of the same step takes its place."""
 PRUNED = ".nove-pruned"
 """Marks a folder where pruning has left only someone else's files."""
+BASE_KINDS = {"module": "store", "wrapper": "optimizer"}
+"""Kinds whose files hold more than those of their base kind. Older readers refuse them."""
 
 _NAME = re.compile(rf"step-([0-9]{{8}}|[1-9][0-9]{{8,}})({re.escape(REPLACED)})?")
 
@@ -41,7 +43,7 @@ class Manifest(NamedTuple):
     best: str | None
     mode: str
     kinds: dict[str, str]
-    """For each key, "store", "optimizer", "dict" or "object"."""
+    """For each key, "store", "optimizer", "dict", "object", or one of `BASE_KINDS`."""
     random: dict[str, Any]
     ranks: int = 1
     """How many processes saved it. Each but the first has added a file."""

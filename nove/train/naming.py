@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nove.distributed.team import Team
 from nove.errors import MismatchError, StoreError
-from nove.optim.optimizer import Group, Optimizer
+from nove.optim.optimizer import Group, Optimizer, saves_itself, wrapped_optimizers
+from nove.optim.order import WRAPPED, is_optimizer_state, reordered
 from nove.store import ParamStore
 
 
@@ -43,33 +44,56 @@ class Names:
 def by_name(key: str, optimizer: Optimizer, names: Names) -> dict[str, Any]:
     """`optimizer.state_dict()`, with names for the parameters' numbers."""
     saved, named = Team().own_state_dict(optimizer), names.of_groups(key, optimizer)
-    pairs = list(zip(saved["param_groups"], named, strict=True))
+    if not is_optimizer_state(saved):
+        raise StoreError(
+            f'Cannot name the state of {key!r}: its state_dict() lacks "state" or "param_groups". '
+            "Return super().state_dict(), with any entries of your own added to it."
+        )
+    if not saves_itself(optimizer):
+        for name, inner in wrapped_optimizers(optimizer).items():
+            names.of_groups(f"{key}.{name}", inner)  # or it steps tensors that nothing saves
+    pairs = zip(saved["param_groups"], named, strict=True)
     name_of = {n: name for g, own in pairs for n, name in zip(g["params"], own, strict=True)}
-    return {
-        **saved,
-        "state": {name_of.get(number, number): value for number, value in saved["state"].items()},
-        "param_groups": [{**group, "params": own} for group, own in pairs],
-    }
+    return _renumbered(saved, name_of)
 
 
 def by_number(
     saved: dict[str, Any], present: list[list[str]], names: Names, label: str
 ) -> tuple[dict[str, Any], list[Group]]:
     """Undo `by_name` for an optimizer whose groups hold `present`; also the groups it lacks."""
-    theirs = [[names.usual(name) for name in group["params"]] for group in saved["param_groups"]]
+    usual = {name: names.usual(name) for group in saved["param_groups"] for name in group["params"]}
+    saved = _renumbered(saved, usual)
+    theirs = [group["params"] for group in saved["param_groups"]]
     _check_groups(theirs, present, names, label)
-    numbers: dict[str, int] = {}
-    groups, added = [], []
-    for place, group in enumerate(saved["param_groups"]):
-        if place < len(present):
-            own = present[place]
-            group = {option: value for option, value in group.items() if option != "param_names"}
-        else:
-            own = theirs[place]
-            added.append({**group, "params": [names.tensors[name] for name in own]})
-        groups.append({**group, "params": [numbers.setdefault(n, len(numbers)) for n in own]})
-    state = {numbers.get(names.usual(name), name): value for name, value in saved["state"].items()}
-    return {**saved, "state": state, "param_groups": groups}, added
+    added = [
+        {**group, "params": [names.tensors[name] for name in group["params"]]}
+        for group in saved["param_groups"][len(present) :]
+    ]
+    ours = [*present, *theirs[len(present) :]]
+    saved = reordered(saved, theirs, ours)
+    for group in saved["param_groups"][: len(present)]:
+        group.pop("param_names", None)
+    order = dict.fromkeys(name for group in ours for name in group)
+    return _renumbered(saved, {name: number for number, name in enumerate(order)}), added
+
+
+def _renumbered(saved: Mapping[str, Any], new: Mapping[Any, Any]) -> dict[str, Any]:
+    """A state_dict in which each parameter has its `new` key."""
+
+    def keys(old: Iterable[Any]) -> list[Any]:
+        return [new.get(key, key) for key in old]
+
+    result = {
+        **saved,
+        "state": dict(zip(keys(saved["state"]), saved["state"].values(), strict=True)),
+        "param_groups": [{**g, "params": keys(g["params"])} for g in saved["param_groups"]],
+    }
+    if WRAPPED in saved:
+        result[WRAPPED] = {
+            name: {**entry, "params": [keys(group) for group in entry["params"]]}
+            for name, entry in saved[WRAPPED].items()
+        }
+    return result
 
 
 def _check_groups(theirs: list[list[str]], ours: list[list[str]], names: Names, label: str) -> None:

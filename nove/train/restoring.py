@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import MutableMapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, MutableMapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nove.autograd.tensor import Tensor
 from nove.distributed.team import Team
 from nove.errors import CorruptFileError, MismatchError
+from nove.nn import Module
+from nove.nn.overrides import backup
+from nove.optim import optimizer as optimizers
 from nove.optim.optimizer import Optimizer
 from nove.optim.plain import plain
 from nove.store import loading, reader
@@ -20,7 +23,8 @@ from nove.store.interrupts import uninterrupted
 from nove.store.lock import exclusive
 from nove.store.nested import unpack
 from nove.store.sources import FileSource
-from nove.train.layout import Checkpoint, Manifest, file_name, part_key
+from nove.train.entries import changes_state_dict, has_loader, load_state, read_state
+from nove.train.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
 from nove.train.naming import Names, by_number
 from nove.train.parts import merge_parts
 from nove.train.state import State
@@ -36,6 +40,8 @@ class Staged(NamedTuple):
     flags: dict[str, Flags]
     values: dict[str, Any]
     """What each value that is no store will be given."""
+    modules: dict[str, tuple[loading.Request, dict[str, Any]]]
+    """The state_dicts for Modules' own loaders. They may resize tensors, so have no plan yet."""
 
 
 def stage_first(candidates: list[Checkpoint], state: State, damaged: set[str], run: Path) -> Staged:
@@ -62,18 +68,26 @@ def stage(checkpoint: Checkpoint, state: State) -> Staged:
     path, _, manifest, damage = checkpoint
     if manifest is None:
         raise CorruptFileError(damage)
-    _check_keys(path, manifest.kinds, state.kinds())
+    kinds = {key: BASE_KINDS.get(kind, kind) for key, kind in manifest.kinds.items()}
+    _check_keys(path, kinds, state.kinds())
     files = {key: open_file(path / file_name(key), manifest) for key in state.values}
-    plans, flags = {}, {}
+    plans, flags, modules = {}, {}, {}
     for key, store in state.stores().items():
         saved = files.pop(key)
         request = loading.Request(store, FileSource(saved), saved.notes.root or "")
-        plans[key], flags[key] = loading.prepare(request), saved.notes.extra["flags"]
+        value, flags[key] = state.values[key], saved.notes.extra["flags"]
+        if isinstance(value, Module) and "entries" in saved.notes.extra:
+            modules[key] = request, read_state(saved, value)
+            continue
+        plans[key] = loading.prepare(request)
+        if has_loader(value) and changes_state_dict(value):
+            message = f"{saved.label} holds only tensors, not what state_dict() adds to them."
+            warnings.warn(f"{message} Those values are not restored.", stacklevel=4)
     values = {key: unpack(file) for key, file in files.items()}
     names = [file_name(part_key(rank)) for rank in range(1, manifest.ranks)]
     parts = [unpack(open_file(path / name, manifest)) for name in names]
-    manifest = manifest._replace(random=merge_parts(values, manifest.random, parts))
-    return Staged(path, manifest, plans, flags, values)
+    manifest = manifest._replace(kinds=kinds, random=merge_parts(values, manifest.random, parts))
+    return Staged(path, manifest, plans, flags, values, modules)
 
 
 def _check_keys(path: Path, saved: dict[str, str], ours: dict[str, str]) -> None:
@@ -104,9 +118,15 @@ def open_file(path: Path, manifest: Manifest) -> reader.Saved:
 
 def commit(staged: Staged, state: State) -> None:
     """Change everything, as one moment. What can refuse goes first, and is undone if any does."""
-    kinds, names = staged.manifest.kinds, Names(state.stores())
+    kinds = staged.manifest.kinds
     with exclusive(), uninterrupted(), ExitStack() as undo:
         undo.callback(write_streams, read_streams())
+        for key, (request, saved) in staged.modules.items():
+            undo.callback(backup(state.values[key]))
+            with _noting(request.source.label):
+                load_state(state.values[key], saved)
+            staged.plans[key] = loading.prepare(request)
+        names = Names(state.stores())
         # Optimizers lead, since a schedule expects to find the groups that it was saved with.
         for key in sorted(staged.values, key=lambda key: kinds[key] != "optimizer"):
             value, saved = state.values[key], staged.values[key]
@@ -118,8 +138,10 @@ def commit(staged: Staged, state: State) -> None:
                 present = names.of_groups(key, value)
                 kept = max(len(saved["param_groups"]), state.first_groups.get(key, len(present)))
                 saved, added = by_number(saved, present[:kept], names, label)
-                undo.callback(_put_back, value, *_backup(value), list(value.param_groups))
-                del value.param_groups[kept:]
+                undo.callback(optimizers.backup(value))
+                if optimizers.saves_itself(value):
+                    undo.callback(_put_back, value, *_backup(value), list(value.param_groups))
+                _drop_groups(value, kept)
                 for group in added:
                     value.add_param_group(group)
                 _load(value, saved, label)
@@ -137,9 +159,23 @@ def commit(staged: Staged, state: State) -> None:
         undo.pop_all()
 
 
+def _drop_groups(optimizer: Optimizer, kept: int) -> None:
+    """Remove the groups after the first `kept`, also from the optimizers that it wraps."""
+    dropped = [set(group["params"]) for group in optimizer.param_groups[kept:]]
+    del optimizer.param_groups[kept:]
+    for inner in optimizers.with_wrapped(optimizer)[1:]:
+        inner.param_groups[:] = [g for g in inner.param_groups if set(g["params"]) not in dropped]
+
+
 def _load(value: Any, saved: Any, label: str) -> None:
-    try:
+    with _noting(label):
         value.load_state_dict(saved)
+
+
+@contextmanager
+def _noting(label: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         error.add_note(f"While restoring {label}. Nothing was restored.")
         raise

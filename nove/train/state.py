@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
 from typing import Any
 
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError, DTypeError
 from nove.nn import Module
-from nove.optim.optimizer import Optimizer
+from nove.optim.optimizer import Optimizer, saves_itself, with_wrapped, wrapped_optimizers
+from nove.optim.order import leaves
 from nove.store import ParamStore
 from nove.store.freezing import frozen_names, read_flags
 from nove.store.nested import pack
 from nove.store.saving import contents_of
 from nove.store.writer import Contents
+from nove.train.entries import has_loader, own_entries, with_entries
 from nove.train.naming import Names, by_name
 
 
@@ -41,6 +45,16 @@ class State:
         """For each key, how its value is saved."""
         return {key: _kind(key, value) for key, value in self.values.items()}
 
+    def recorded_kinds(self) -> dict[str, str]:
+        """`kinds`, as a manifest has them: see `layout.BASE_KINDS`."""
+        kinds = self.kinds()
+        for key, value in self.values.items():
+            if has_loader(value):
+                kinds[key] = "module"
+            elif isinstance(value, Optimizer) and _wraps(value):
+                kinds[key] = "wrapper"
+        return kinds
+
     def stores(self) -> dict[str, ParamStore]:
         """The stores, and those of the Modules."""
         keys = [key for key, kind in self.kinds().items() if kind == "store"]
@@ -58,7 +72,12 @@ class State:
             if kind == "store":
                 extra = {"save": save, "flags": read_flags(stores[key])}
                 files[key] = self._contents(key, stores[key], extra)
+                entries = own_entries(key, value) if isinstance(value, Module) else {}
+                if has_loader(value):
+                    with _naming(key):
+                        files[key] = with_entries(files[key], entries)
             elif kind == "optimizer":
+                _warn_of_loose_tensors(key, value, names)
                 files[key] = _packed(key, by_name(key, value, names), save)
             else:
                 files[key] = _packed(
@@ -82,7 +101,9 @@ class State:
         if not self._trainable_only:
             return set()
         frozen = frozen_names(store)
-        stepped = {id(p) for own in self._optimizers().values() for p in own.state if own.state[p]}
+        optimizers = [each for own in self._optimizers().values() for each in with_wrapped(own)]
+        states = [getattr(each, "state", {}) for each in optimizers]
+        stepped = {id(param) for state in states for param in state if state[param]}
         for name, tensor in store.state_dict().items():
             if name not in frozen or id(tensor) in stepped:
                 self.trained.add(f"{key}.{name}")
@@ -116,11 +137,28 @@ def _refuse_if_lossy(key: str, kind: str, value: Any) -> None:
             "their owner unchanged. Give the Module or the optimizer itself. To keep a copy of "
             'some weights, nest it: {"weights": copy}.'
         )
-    if isinstance(value, Module) and len(value.state_dict()) > len(value.store.state_dict()):
-        raise DTypeError(
-            f"state[{key!r}] adds entries of its own in state_dict(), and only its store would be "
-            "saved. Keep them in buffers."
-        )
+    if isinstance(value, Module) and not has_loader(value):
+        own_entries(key, value)
+
+
+def _wraps(optimizer: Optimizer) -> bool:
+    return not saves_itself(optimizer) and bool(wrapped_optimizers(optimizer))
+
+
+def _warn_of_loose_tensors(key: str, optimizer: Optimizer, names: Names) -> None:
+    """Tensors in an optimizer's attributes, such as Lookahead's slow weights, are in no state."""
+    if any(map(saves_itself, optimizers := with_wrapped(optimizer))):
+        return
+    for each in optimizers:
+        held = {id(leaf) for leaf in leaves([each.state, each.param_groups, each.defaults])}
+        held.update(map(id, names.tensors.values()))
+        for name, value in vars(each).items():
+            if any(isinstance(leaf, Tensor) and id(leaf) not in held for leaf in leaves(value)):
+                warnings.warn(
+                    f"state[{key!r}] has tensors in {type(each).__name__}.{name}, which are not "
+                    "saved. Keep them in self.state, or add them in state_dict().",
+                    stacklevel=1,
+                )
 
 
 def _stands_for_its_owner(value: Mapping[Any, Any]) -> bool:
@@ -131,9 +169,16 @@ def _stands_for_its_owner(value: Mapping[Any, Any]) -> bool:
     return any(isinstance(item, Parameter) for item in value.values())
 
 
-def _packed(key: str, value: object, save: str) -> Contents:
+@contextmanager
+def _naming(key: str) -> Iterator[None]:
+    """A block whose refusals say which value of the state they are about."""
     try:
-        arrays, notes = pack(value)
+        yield
     except DTypeError as error:
         raise DTypeError(f"In state[{key!r}], {error}") from None
+
+
+def _packed(key: str, value: object, save: str) -> Contents:
+    with _naming(key):
+        arrays, notes = pack(value)
     return Contents(arrays, notes._replace(extra={"save": save}))

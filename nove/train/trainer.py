@@ -195,7 +195,7 @@ class Trainer:
         if self._options.scaler.is_enabled():
             state["scaler"] = self._options.scaler
         loss = self._objective.loss
-        if isinstance(loss, Module) and loss.store.state_dict():
+        if isinstance(loss, Module) and loss.state_dict():
             state["loss"] = loss
         for phase, loader in loaders.items():
             if isinstance(loader, DataLoader):

@@ -1,0 +1,155 @@
+"""Models in which a module overrides `state_dict` or `_load_from_state_dict`.
+
+An override may read its weights as soon as `super()._load_from_state_dict` returns, so such a load
+cannot be staged whole. It goes module by module, as in PyTorch, and is rolled back if it fails.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from nove.autograd.tensor import Tensor, wrap
+from nove.errors import MismatchError
+from nove.nn.members import Members
+from nove.store.advice import mismatch_error
+from nove.store.interrupts import uninterrupted
+from nove.store.loading import Request, commit, mark_loaded, prepare
+from nove.store.lock import exclusive
+from nove.store.matching import Match, Misfit, same_values, tie_groups
+from nove.store.mirror import mirror
+from nove.store.report import IncompatibleKeys
+from nove.store.sources import Source
+
+if TYPE_CHECKING:
+    from nove.nn.module import Module
+
+
+def overrides(module: Module, method: str) -> bool:
+    """Whether the module's class, or the module itself, replaces one of `Module`'s methods."""
+    defining = [kind for kind in type(module).__mro__ if method in vars(kind)]
+    return len(defining) > 1 or method in vars(module)
+
+
+def custom_loaders(model: Module) -> list[str]:
+    """The paths of the modules that override `_load_from_state_dict`."""
+    modules = model.named_modules(remove_duplicate=False)
+    return [path for path, module in modules if overrides(module, "_load_from_state_dict")]
+
+
+def own_tensors(module: Module, prefix: str) -> dict[str, Tensor]:
+    """The saved tensors that belong to no submodule: the direct ones, and those of bare stores."""
+    own = module.store._direct()
+    for name, child in module.store.children.items():
+        if child is not None and not isinstance(getattr(module, name, None), Members):
+            own |= {f"{name}.{key}": tensor for key, tensor in child.state_dict().items()}
+    return {prefix + name: tensor for name, tensor in own.items()}
+
+
+def load_own_tensors(
+    module: Module, state: Mapping[str, Any], prefix: str, strict: bool, keys: IncompatibleKeys
+) -> None:
+    """What `Module._load_from_state_dict` does."""
+    own = own_tensors(module, prefix)
+    if found := {key: tensor for key, tensor in own.items() if key in state}:
+        source = Source("The state_dict", {key: state[key] for key in found})
+        commit([prepare(Request(mirror(found), source))])
+    if strict:
+        children = tuple(f"{prefix}{name}." for name in module._modules)
+        others = (key for key in state if key.startswith(prefix) and key not in own)
+        keys.missing_keys.extend(key for key in own if key not in state)
+        keys.unexpected_keys.extend(key for key in others if not key.startswith(children))
+
+
+def load_by_module(model: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+    """Call each module's `_load_from_state_dict`, parents first. It undoes nothing."""
+    source, metadata = Source("The state_dict", state), getattr(state, "_metadata", {})
+    missing: list[str] = []
+    unexpected: list[str] = []
+    errors: list[str] = []
+
+    def visit(module: Module, part: dict[str, Any], prefix: str) -> None:
+        local = dict(metadata.get(prefix[:-1], {}))
+        module = next(module.modules())  # what a wrapper such as DistributedDataParallel wraps
+        module._load_from_state_dict(part, prefix, local, True, missing, unexpected, errors)
+        for name, child in module._modules.items():
+            below = f"{prefix}{name}."
+            visit(child, {key: item for key, item in part.items() if key.startswith(below)}, below)
+
+    visit(model, OrderedDict(state), "")
+    if errors:
+        raise MismatchError(
+            "\n  ".join(["The state_dict was refused. Nothing was loaded.", *errors])
+        )
+    tensors, absent = model.store.state_dict(), set(missing)
+    filled = [group for group in tie_groups(tensors) if not absent.issuperset(group)]
+    loaded = {name for group in filled for name in group}
+    missing = [name for name in missing if name not in loaded]
+    misfits = [misfit for group in filled for misfit in _split_ties(group, source)]
+    loads_nothing = tensors and not filled and len(unexpected) >= len(state)
+    if misfits or loads_nothing or (strict and (missing or unexpected)):
+        match = Match(filled, [], missing, unexpected)
+        raise mismatch_error(source, "", (len(state), len(tensors)), match, misfits)
+    mark_loaded(model.store, loaded)
+    return IncompatibleKeys(missing, unexpected)
+
+
+def _split_ties(group: list[str], source: Source) -> Iterator[Misfit]:
+    names = [name for name in group if name in source.keys] if len(group) > 1 else []
+    for name in names[1:]:
+        first, other = source.read(names[0]), source.read(name)
+        if first.dtype == other.dtype and not same_values(first, other):
+            yield Misfit(name, "tied", f"to {names[0]} in the store, but has other values")
+
+
+@contextmanager
+def rollback(model: Module) -> Iterator[None]:
+    """A block that leaves the model as it was if it raises. It holds a copy of every tensor."""
+    with exclusive():
+        undo = backup(model)
+        try:
+            yield
+        except BaseException:
+            with uninterrupted():
+                undo()
+            raise
+
+
+def backup(model: Module) -> Callable[[], None]:
+    """A function that puts back the model's present tensors, members and attributes."""
+    containers: list[Any] = [vars(module) for module in model.modules()]
+    for _, store in model.store._walk(once=True):
+        containers += [*store._kinds(), store._transient]
+    contents = [container.copy() for container in containers]
+    tensors = model.store._tensors(transient=True)
+    arrays = {tensor: (tensor._array, tensor._array.copy()) for tensor in tensors.values()}
+    copies = {id(array): wrap(values) for array, values in arrays.values()}
+    state: dict[str, Any] = {}
+    with suppress(Exception):  # a module may have nothing to save until its first load
+        state = model.state_dict()
+        state.update({key: _copy(value, copies) for key, value in state.items()})
+
+    def undo() -> None:
+        # Only the overrides know what they changed inside their attributes. They may refuse again.
+        with suppress(Exception):
+            load_by_module(model, state, strict=False)
+        for container, content in zip(containers, contents, strict=True):
+            container.clear()
+            container.update(content)
+        for tensor, (array, values) in arrays.items():
+            if not same_values(array, values):
+                tensor._memory.version += 1
+                array[...] = values
+            if tensor._array is not array:
+                tensor.data = wrap(array)
+
+    return undo
+
+
+def _copy(value: Any, copies: Mapping[int, Tensor]) -> Any:
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    return copies[id(value._array)] if id(value._array) in copies else value.detach().clone()
