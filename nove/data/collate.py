@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from nove.autograd.ops.creation import as_tensor, tensor
 from nove.autograd.ops.joining import stack
 from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import float64
+from nove.backend.trees import like, map_leaves
 from nove.errors import ArgumentError, DTypeError, ShapeError
 
 
@@ -32,10 +32,10 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return tensor(list(batch), dtype=float64 if isinstance(first, float) else None)
     if isinstance(first, Mapping):
         columns = {key: default_collate([sample[key] for sample in batch]) for key in first}
-        return _mapping_like(first, columns)
+        return _rebuilt(first, columns)
     if isinstance(first, Sequence):
         _check_alike("length", [len(sample) for sample in batch])
-        return _sequence_like(first, [default_collate(c) for c in zip(*batch, strict=True)])
+        return _rebuilt(first, [default_collate(c) for c in zip(*batch, strict=True)])
     hint = "transforms.ToTensor()" if type(first).__module__.startswith("PIL.") else "a collate_fn"
     raise DTypeError(
         "default_collate takes tensors, arrays, numbers, strings, and dicts and sequences of "
@@ -45,13 +45,15 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def default_convert(data: Any) -> Any:
     """One sample with tensors in place of its arrays, for a loader that does not batch."""
-    if isinstance(data, (np.ndarray, np.generic)):
-        return data if data.dtype.kind in "OSU" else as_tensor(data)
-    if isinstance(data, Mapping):
-        return _mapping_like(data, {key: default_convert(value) for key, value in data.items()})
-    if isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
-        return _sequence_like(data, [default_convert(value) for value in data])
-    return data
+    return map_leaves(_converted, data, _rebuilt)
+
+
+def _converted(leaf: Any) -> Any:
+    if isinstance(leaf, (np.ndarray, np.generic)):
+        return leaf if leaf.dtype.kind in "OSU" else as_tensor(leaf)
+    if isinstance(leaf, Sequence) and not isinstance(leaf, (str, bytes)):
+        return default_convert(list(leaf))
+    return leaf
 
 
 def _stacked(batch: Sequence[Any]) -> Tensor:
@@ -72,13 +74,7 @@ def _check_alike(what: str, values: list[Any]) -> None:
             )
 
 
-def _mapping_like(model: Mapping[Any, Any], values: dict[Any, Any]) -> Mapping[Any, Any]:
-    if not isinstance(model, MutableMapping):
-        return values
-    result = copy.copy(model)  # keeps what a subclass holds beside its items
-    result.update(values)
-    return result
-
-
-def _sequence_like(model: Any, values: list[Any]) -> Sequence[Any]:
-    return model._make(values) if hasattr(model, "_fields") else values
+def _rebuilt(sample: Any, items: Any) -> Any:
+    """As in PyTorch, a plain tuple becomes a list."""
+    keeps_type = isinstance(sample, MutableMapping) or hasattr(sample, "_fields")
+    return like(sample, items) if keeps_type else items

@@ -11,6 +11,7 @@ from nove.autograd.mode import is_grad_enabled
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike, as_device, device
 from nove.backend.random import Stream, current_stream, using_stream
+from nove.backend.trees import map_leaves
 from nove.data.seeding import derive_seed
 from nove.distributed.replica import Replica
 from nove.distributed.world import current, joined
@@ -173,11 +174,5 @@ def _one_device(
     return found.pop()
 
 
-def _moved(value: Any, where: device) -> Any:
-    if isinstance(value, Tensor):
-        return value.to(where)
-    if type(value) is dict:
-        return {key: _moved(item, where) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_moved(item, where) for item in value)
-    return value
+def _moved(tree: Any, where: device) -> Any:
+    return map_leaves(lambda leaf: leaf.to(where) if isinstance(leaf, Tensor) else leaf, tree)
