@@ -21,6 +21,7 @@ from nove.errors import DistributedError
 from nove.store.nested import load, save
 
 _LABEL_BYTES = 192
+_MESSAGE_BYTES = 2**30  # before MPI 4, and in Open MPI 5, counts and offsets are 32-bit
 _EAGER_SECONDS = 0.05
 _NAP_SECONDS = 0.0005
 _offer_core: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
@@ -42,17 +43,17 @@ _under_way: set[_Request] = set()
 
 class _Request:
     def __init__(
-        self, request: Any, timeout: float, what: str, then: Callable[[], None] | None = None
+        self, parts: list[Any], timeout: float, what: str, then: Callable[[], None] | None = None
     ) -> None:
-        self._request, self._timeout, self._what, self._then = request, timeout, what, then
+        self._parts, self._timeout, self._what, self._then = parts, timeout, what, then
         _under_way.add(self)
 
     def poll(self) -> bool:
-        return self._request.Test()
+        return all(part.Test() for part in self._parts)
 
     def wait(self) -> None:
         start = time.monotonic()
-        while not self._request.Test():
+        while not self.poll():
             waited = time.monotonic() - start
             if waited > self._timeout:
                 raise DistributedError(
@@ -82,7 +83,7 @@ class Channel:
     def duplicate(self) -> Channel:
         """Another channel among the same ranks, whose calls never mix with this one's."""
         comm, request = self._comm.Idup()
-        _Request(request, self.timeout, "opening a channel").wait()
+        _Request([request], self.timeout, "opening a channel").wait()
         return Channel(self._mpi, comm, self.timeout, self._use_nccl)
 
     def close(self) -> None:
@@ -97,7 +98,7 @@ class Channel:
         label = np.frombuffer(what.encode()[:_LABEL_BYTES].ljust(_LABEL_BYTES), np.uint8)
         labels = np.empty((self.size, _LABEL_BYTES), np.uint8)
         request = self._comm.Iallgather(label, labels)
-        return _Request(request, self.timeout, what, lambda: _check_alike(labels))
+        return _Request([request], self.timeout, what, lambda: _check_alike(labels))
 
     def agree(self, what: str) -> None:
         """Wait until all ranks have announced `what`."""
@@ -108,16 +109,17 @@ class Channel:
         if self._on_gpu(array):
             return self._nccl.all_reduce(array, op)
         host = widen(to_host(array))
-        request = self._comm.Iallreduce(self._mpi.IN_PLACE, host, getattr(self._mpi, op))
-        return _Request(request, self.timeout, "a reduction", lambda: _put(array, host))
+        in_place, operation = self._mpi.IN_PLACE, getattr(self._mpi, op)
+        parts = [self._comm.Iallreduce(in_place, piece, operation) for piece in _pieces(host)]
+        return _Request(parts, self.timeout, "a reduction", lambda: _put(array, host))
 
     def broadcast(self, data: Array, source: int) -> Pending:
         """Replace `data`, an array of bytes, by that of rank `source`."""
         if self._on_gpu(data):
             return self._nccl.broadcast(data, source)
         host = to_host(data)
-        request = self._comm.Ibcast(host, source)
-        return _Request(request, self.timeout, "a broadcast", lambda: _put(data, host))
+        parts = [self._comm.Ibcast(piece, source) for piece in _pieces(host)]
+        return _Request(parts, self.timeout, "a broadcast", lambda: _put(data, host))
 
     def all_gather(self, data: Array) -> Array:
         """A row for each rank's `data`, an array of bytes of the same length on all."""
@@ -125,9 +127,11 @@ class Channel:
             rows = namespace(data).empty((self.size, len(data)), np.uint8)
             self._nccl.all_gather(data, rows).wait()
             return rows
-        rows = np.empty((self.size, len(data)), np.uint8)
-        _Request(self._comm.Iallgather(to_host(data), rows), self.timeout, "a gather").wait()
-        return move(rows, device_of(data))
+        blocks = []
+        for piece in _pieces(to_host(data), self.size):
+            blocks.append(np.empty((self.size, len(piece)), np.uint8))
+            _Request([self._comm.Iallgather(piece, blocks[-1])], self.timeout, "a gather").wait()
+        return move(np.concatenate(blocks, axis=1) if blocks[1:] else blocks[0], device_of(data))
 
     def gather_values(self, value: object, to: int | None = None) -> list[Any]:
         """Each rank's value, of the kinds that `nove.save` takes; for rank `to` alone if given."""
@@ -135,16 +139,20 @@ class Channel:
         save(value, file)
         data = np.frombuffer(file.getbuffer(), np.uint8)
         lengths = self.all_gather(np.array([len(data)], np.int64).view(np.uint8))
-        counts = lengths.view(np.int64).ravel().tolist()
+        sizes, step = lengths.view(np.int64).ravel(), _MESSAGE_BYTES // self.size
         receives = to in (None, self.rank)
-        joined = np.empty(sum(counts) if receives else 0, np.uint8)
-        if to is None:
-            request = self._comm.Iallgatherv(data, (joined, counts))
-        else:
-            request = self._comm.Igatherv(data, (joined, counts) if receives else None, to)
-        _Request(request, self.timeout, "a gather").wait()
-        parts = np.split(joined, np.cumsum(counts[:-1])) if receives else []
-        return [load(io.BytesIO(part.tobytes())) for part in parts]
+        files = [io.BytesIO() for _ in range(self.size if receives else 0)]
+        for start in range(0, sizes.max(), step):
+            piece, counts = data[start : start + step], np.clip(sizes - start, 0, step).tolist()
+            joined = np.empty(sum(counts) if receives else 0, np.uint8)
+            if to is None:
+                request = self._comm.Iallgatherv(piece, (joined, counts))
+            else:
+                request = self._comm.Igatherv(piece, (joined, counts) if receives else None, to)
+            _Request([request], self.timeout, "a gather").wait()
+            for theirs, part in zip(files, np.split(joined, np.cumsum(counts[:-1])), strict=False):
+                theirs.write(part.data)
+        return [load(io.BytesIO(theirs.getvalue())) for theirs in files]
 
     def _on_gpu(self, array: Array) -> bool:
         """Whether NCCL is to carry `array`. It is started by the first that it carries."""
@@ -156,6 +164,12 @@ class Channel:
                 namespace(array), self.rank, self.size, self.gather_values
             )
         return True
+
+
+def _pieces(array: Array, senders: int = 1) -> list[Array]:
+    """Views of a flat array, so short that one from each sender fits in a message."""
+    step = _MESSAGE_BYTES // senders // array.itemsize
+    return [array[start : start + step] for start in range(0, len(array) or 1, step)]
 
 
 def _put(array: Array, host: Array) -> None:

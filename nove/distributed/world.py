@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from datetime import timedelta
+from importlib.util import find_spec
 from types import TracebackType
 from typing import Any
 
@@ -117,7 +118,10 @@ def _launched_size() -> int:
 def _join(timeout: float, use_nccl: bool) -> World | None:
     global _has_loaded_mpi
     expected = _launched_size()
-    if expected == 1 and not any(name in os.environ for name in _RANK_VARIABLES):
+    ranks = {os.environ[name] for name in _RANK_VARIABLES if name in os.environ}
+    # A launcher may give a rank and no size. Without MPI to ask, rank 0 takes itself to be
+    # alone; if it is not, the others raise below.
+    if expected == 1 and (not ranks or (ranks == {"0"} and find_spec("mpi4py") is None)):
         if "TORCHELASTIC_RUN_ID" in os.environ:
             raise DistributedError("Start nove's ranks with mpiexec or srun, not with torchrun.")
         return None

@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ import nove
 import tests.strict_device  # noqa: F401
 from nove import distributed as dist
 from nove import nn, optim
+from nove.distributed import channel, world
 from nove.errors import DistributedError
 from nove.train import Callback, ConfusionMatrix, restoring
 
@@ -200,6 +202,34 @@ def damage_that_one_rank_sees_counts_for_all():
             assert checkpoints.restore() == 1
 
 
+def large_messages_are_split():
+    def limited(method):
+        def call(*arguments):
+            arrays = [each[0] if isinstance(each, tuple) else each for each in arguments]
+            assert max(getattr(each, "nbytes", 0) for each in arrays) <= 1024
+            return method(*arguments)
+
+        return call
+
+    calls = world.joined().calls
+    names = "Iallreduce", "Ibcast", "Iallgather", "Iallgatherv", "Igatherv"
+    comm = SimpleNamespace(**{name: limited(getattr(calls._comm, name)) for name in names})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(channel, "_MESSAGE_BYTES", 1024)
+        patch.setattr(calls, "_comm", comm)
+        collectives()
+        x, rows = nove.arange(1001) * (RANK + 1), [nove.arange(1001) for _ in range(SIZE)]
+        dist.all_gather(rows, x)
+        assert nove.equal(nove.stack(rows), nove.arange(1001) * nove.arange(1, SIZE + 1)[:, None])
+        dist.broadcast(rows[RANK], 1)
+        assert nove.equal(rows[RANK], nove.arange(1001) * 2)
+        dist.all_reduce(x)
+        assert nove.equal(x, nove.arange(1001) * (SIZE * (SIZE + 1) // 2))
+        texts = [str(list(range(500 * rank))) for rank in range(SIZE)]
+        assert gathered(texts[RANK]) == texts
+        assert calls.gather_values(texts[RANK], to=1) == (texts if RANK == 1 else [])
+
+
 def refusals():
     with pytest.raises(nove.MismatchError, match=r"1\.weight  rank 0: float32 \(3, 2\)"):
         DDP(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 4 if RANK == 1 else 3)))
@@ -212,6 +242,7 @@ def refusals():
 
 
 collectives()
+large_messages_are_split()
 matches_one_process(sharded=False)
 matches_one_process(sharded=True)
 buffers_and_dropout()
