@@ -15,6 +15,7 @@ import nove.nn.functional as F
 from nove import nn, optim
 
 LABEL_COLUMNS = "label", "category", "class", "intent"
+STRAY_QUOTE = 'has a quote that takes in the rows after it; remove it, or write "a ""quoted"" text"'
 
 
 def find_header(content, text_column, label_columns):
@@ -33,10 +34,36 @@ def find_header(content, text_column, label_columns):
     )
 
 
+def records(reader, lines):
+    """Each row, with its first line's number and the lines that it was read from."""
+    start = reader.line_num
+    try:
+        for row in reader:
+            yield start + 1, row, lines[start : reader.line_num]
+            start = reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"line {start + 1} {STRAY_QUOTE} ({error})") from None
+
+
+def swallows_rows(source, dialect, width, label_at, labels):
+    """Whether a row of several lines is really several rows, joined by a stray quote."""
+    try:
+        list(csv.reader(source, dialect, strict=True))
+    except csv.Error:  # the quote is closed in the middle of a cell, or never
+        return True
+    rows = list(csv.reader(source, delimiter=dialect.delimiter, quoting=csv.QUOTE_NONE))
+    found = [row[label_at and label_at - width] for row in rows if len(row) >= width]
+    if sum(label.rstrip(' "') in labels for label in found) > 1:
+        return True
+    # In prose, a space or the line's end comes after a comma.
+    return all(len(row) == width and row[-1][:1].strip() for row in rows)
+
+
 def parse(content, text_column, label_columns):
+    lines = io.StringIO(content).readlines()
     reader, width, text_at, label_at = find_header(content, text_column, label_columns)
-    rows, spellings, line = [], {}, reader.line_num + 1
-    for row in reader:
+    rows, spellings, long_rows = [], {}, {}
+    for line, row, source in records(reader, lines):
         cells = [cell.strip() for cell in row] + [""] * width
         text, label = " ".join(cells[text_at].split()), cells[label_at]
         if any(cells[width:]):
@@ -47,9 +74,17 @@ def parse(content, text_column, label_columns):
             raise ValueError(f"line {line} spells {spellings[label.lower()]!r} as {label!r}")
         if text and (text.lower() != text_column or label.lower() not in label_columns):
             rows.append((text, label))
-        line = reader.line_num + 1
+        if len(source) > 1:
+            long_rows[line] = source
     if not rows:
         raise ValueError("there are no rows under the header")
+    labels = {label for _, label in rows}
+    for line, source in long_rows.items():
+        if swallows_rows(source, reader.dialect, width, label_at, labels):
+            raise ValueError(
+                f"line {line} {STRAY_QUOTE}. If lines {line} to {line + len(source) - 1} are "
+                "one text, put it on one line"
+            )
     return rows
 
 

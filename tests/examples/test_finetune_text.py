@@ -38,11 +38,23 @@ def test_a_csv_as_spreadsheets_save_it(content, tmp_path):
         ('text,label\nno,b\n"yes,a\nno,b\n', "line 3 has no label"),
         ("text,label\nyes,a\nno,A\n", "line 3 spells 'a' as 'A'"),
         ("text,label\n", "no rows"),
+        ('text,label\nok,a\n"one,a\ntwo,b\nthree,a\na 12" record,b\n', "line 3 has a quote"),
+        ('text,label\nok,a\n"one, two,a\ntwo,b\nthree,a\nfour",b\n', "line 3 has a quote"),
+        ('text,label\n"one,a\ntwo,b\nthree,c\nfour",d\n', "line 2 has a quote"),
+        ('label\ttext\nb\tok\na\t"one\nb\ttwo\n', "line 3 has a quote"),
+        ('label,text\nb,ok\na,"one\nb,two, three"\n', "line 3 has a quote"),
+        pytest.param('text,label\n"one,a\n' + "two,b\n" * 30000, "line 2 has a quote", id="long"),
     ],
 )
 def test_an_unclear_csv_gets_its_reason(content, message, tmp_path):
     with pytest.raises(SystemExit, match=message):
         read(tmp_path, content)
+
+
+def test_a_text_may_have_quotes_and_line_breaks(tmp_path):
+    content = 'text,label\n"Hi, Bob\nsay ""yes"", a\nor no",b\n"Dear Al,\nno",a\na 12" record,b\n'
+    texts = ['Hi, Bob say "yes", a or no', "Dear Al, no", 'a 12" record']
+    assert read(tmp_path, content) == list(zip(texts, "bab", strict=True))
 
 
 def test_the_head_and_the_encoder_are_trained(tmp_path, capsys):
