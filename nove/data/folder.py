@@ -6,17 +6,13 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from nove.backend.extras import require
+from nove.backend.arguments import flag
 from nove.data.datasets import Dataset
+from nove.data.images import load_image
 from nove.data.labelled import Transform
-from nove.errors import CorruptFileError
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from nove.errors import ArgumentError
 
 _EXTENSIONS = (
     ".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm",
@@ -25,38 +21,6 @@ _EXTENSIONS = (
 _UNREADABLE = (".heic", ".heif")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 _SPLITS = {"train", "val", "valid", "validation", "test"}
-
-
-def load_image(path: str | os.PathLike[str]) -> Image:
-    """An image file as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
-    pillow, operations = require("PIL.Image", "vision"), require("PIL.ImageOps", "vision")
-    with open(path, "rb") as file:
-        try:
-            image = pillow.open(file)
-            image.load()
-            operations.exif_transpose(image, in_place=True)
-            return _as_rgb(image, pillow)
-        except MemoryError:
-            raise
-        except Exception as error:  # Pillow's decoders raise many types
-            known = not isinstance(error, pillow.UnidentifiedImageError)
-            cause = str(error).rstrip(".") if known else "it is in no format that Pillow knows"
-            raise CorruptFileError(
-                f"{path} cannot be read as an image: {cause}. Replace or remove it."
-            ) from error
-
-
-def _as_rgb(image: Image, pillow: Any) -> Image:
-    if image.mode == "F" or image.mode.startswith("I"):
-        # Pillow's own conversion clips at 255, which leaves a 16-bit image almost white.
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-            raise ValueError("its 32-bit pixels have no known range, so it needs your own loader=")
-        image = pillow.fromarray((values >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        white = pillow.new("RGBA", image.size, "white")
-        image = pillow.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -78,8 +42,13 @@ def _files(folder: str, above: tuple[str, ...]) -> Iterator[str]:
             yield from _files(entry.path, (*above, real))
 
 
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(_EXTENSIONS)
+def _warn_of_unreadable(paths: list[str]) -> None:
+    if paths:
+        warnings.warn(
+            f"Pillow cannot read HEIC photos, so {len(paths)} are left out, such as {paths[0]}. "
+            "Convert them to JPEG.",
+            stacklevel=4,
+        )
 
 
 class ImageFolder(Dataset[tuple[Any, Any]]):
@@ -102,47 +71,62 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
         self.transform = transform
         self.target_transform = target_transform
         self.loader = loader
-        self.classes = self._class_names()
-        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self.samples: list[tuple[str, int]] = []
-        for label, name in enumerate(self.classes):
-            paths = self._images(name, is_valid_file or _is_image)
-            if not paths and not allow_empty:
-                raise FileNotFoundError(
-                    f"The class folder {self.root / name} has no images ({' '.join(_EXTENSIONS)})."
-                    " Remove it, or pass allow_empty=True."
-                )
-            self.samples += [(path, label) for path in paths]
+        directory = os.path.expanduser(root) if isinstance(root, str) else self.root
+        self.classes, self.class_to_idx = self.find_classes(directory)
+        self.samples = self.make_dataset(
+            directory,
+            class_to_idx=self.class_to_idx,
+            extensions=_EXTENSIONS if is_valid_file is None else None,
+            is_valid_file=is_valid_file,
+            allow_empty=flag("allow_empty", allow_empty),
+        )
         self.imgs = self.samples
         self.targets = [label for _, label in self.samples]
 
-    def _class_names(self) -> list[str]:
-        names = [entry.name for entry in _entries(str(self.root)) if entry.is_dir()]
+    def find_classes(self, directory: str | Path) -> tuple[list[str], dict[str, int]]:
+        """The class folders' names, and each one's label. Override it to choose or order them."""
+        names = [entry.name for entry in _entries(str(directory)) if entry.is_dir()]
         if not names:
             raise FileNotFoundError(
-                f"{self.root} has no class folders. Put images at {self.root / 'CLASS' / 'x.jpg'}."
+                f"{directory} has no class folders. Put images at "
+                f"{Path(directory, 'CLASS', 'x.jpg')}."
             )
         if len(names) > 1 and {name.lower() for name in names} <= _SPLITS:
             warnings.warn(
-                f"The classes of {self.root} are {names}. If those are splits, pass one as root.",
+                f"The classes of {directory} are {names}. If those are splits, pass one as root.",
                 stacklevel=3,
             )
-        return names
+        return names, {name: label for label, name in enumerate(names)}
 
-    def _images(self, name: str, is_valid: Callable[[str], bool]) -> list[str]:
-        images, unreadable = [], []
-        for path in _files(str(self.root / name), (os.path.realpath(self.root),)):
-            if is_valid(path):
-                images.append(path)
-            elif is_valid is _is_image and path.lower().endswith(_UNREADABLE):
-                unreadable.append(path)
-        if unreadable:
-            warnings.warn(
-                f"Pillow cannot read HEIC photos, so {len(unreadable)} are left out, such as "
-                f"{unreadable[0]}. Convert them to JPEG.",
-                stacklevel=3,
-            )
-        return images
+    @staticmethod
+    def make_dataset(
+        directory: str | Path,
+        class_to_idx: dict[str, int],
+        extensions: tuple[str, ...] | None = None,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+    ) -> list[tuple[str, int]]:
+        """The `(path, label)` of each file in these classes' folders, by the folders' names."""
+        if not class_to_idx:
+            raise ArgumentError(f"find_classes gave no classes for {directory}.")
+        samples, unreadable, endings = [], [], extensions or _EXTENSIONS
+        for name, label in sorted(class_to_idx.items()):
+            folder, paths = Path(directory, name), []
+            if folder.is_dir():
+                paths = list(_files(str(folder), (os.path.realpath(directory),)))
+            if is_valid_file is None:
+                others = [path for path in paths if not path.lower().endswith(endings)]
+                unreadable += [path for path in others if path.lower().endswith(_UNREADABLE)]
+            paths = list(filter(is_valid_file or (lambda p: p.lower().endswith(endings)), paths))
+            if not paths and not allow_empty:
+                _warn_of_unreadable(unreadable)
+                raise FileNotFoundError(
+                    f"The class folder {folder} has no images ({' '.join(endings)}). Remove it, "
+                    "or pass allow_empty=True."
+                )
+            samples += [(path, label) for path in paths]
+        _warn_of_unreadable(unreadable)
+        return samples
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         path, target = self.samples[index]

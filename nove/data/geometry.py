@@ -20,11 +20,15 @@ class InterpolationMode(Enum):
     """The filter that a resize uses."""
 
     NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"
     BICUBIC = "bicubic"
     BOX = "box"
     HAMMING = "hamming"
     LANCZOS = "lanczos"
+
+
+NEAREST_MODES = InterpolationMode.NEAREST, InterpolationMode.NEAREST_EXACT
 
 
 def pillow() -> Any:
@@ -98,11 +102,20 @@ def _padded(planes: Any, sides: Sequence[int], fill: Any, mode: Any) -> Any:
     return result
 
 
+def _nearest(old: int, new: int, mode: InterpolationMode) -> Tensor:
+    """PyTorch's source for each pixel: by its left edge, or with NEAREST_EXACT by its centre."""
+    places = np.arange(new, dtype=np.float32) + (0 if mode is InterpolationMode.NEAREST else 0.5)
+    return from_numpy(np.minimum((places * np.float32(old / new)).astype(np.int64), old - 1))
+
+
 def resize(image: Any, height: int, width: int, mode: InterpolationMode) -> Any:
-    """Resample with Pillow, which always antialiases. A tensor goes a plane at a time."""
+    """Resample. Pillow applies the filters, to a tensor a plane at a time, and antialiases."""
     if size_of(image) == (height, width):
         return image
-    method = pillow().Resampling[mode.name]
+    if isinstance(image, Tensor) and mode in NEAREST_MODES:
+        rows, columns = map(_nearest, size_of(image), (height, width), (mode, mode))
+        return image[..., rows[:, None], columns]
+    method = pillow().Resampling["NEAREST" if mode in NEAREST_MODES else mode.name]
     if not isinstance(image, Tensor):
         return image.resize((width, height), method)
     planes = image.float().reshape(-1, *size_of(image)).numpy()

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from nove.autograd.ops.random import Generator, stream_of
+from nove.backend.arguments import flag, real_number, whole_number
 from nove.data.collate import default_collate, default_convert
 from nove.data.datasets import IterableDataset
 from nove.data.position import OrderKeepers, Position, Saved, Shard, decode, encode, keeps_state
@@ -18,11 +19,11 @@ from nove.data.samplers import (
     RandomSampler,
     SequentialSampler,
     SharedSampler,
-    checked_count,
     count_batches,
     draws_only_at_start,
 )
 from nove.data.seeding import SeedSource, Streams, derive_seed, seeded_streams
+from nove.data.streaming import is_streaming
 from nove.data.workers import Workers, process_context
 from nove.errors import ArgumentError, DTypeError, MismatchError, NoveError
 
@@ -69,18 +70,19 @@ class DataLoader(Generic[T_co]):
         in_order: bool = True,
     ) -> None:
         self.dataset = dataset
-        self._iterable = isinstance(dataset, IterableDataset)
+        self._iterable = isinstance(dataset, IterableDataset) or is_streaming(dataset)
+        shuffle, drop_last = flag("shuffle", shuffle), flag("drop_last", drop_last)
         self._check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         if sampler is None and not self._iterable:
             sampler = RandomSampler(dataset) if shuffle else SequentialSampler(dataset)
         if batch_sampler is not None:
             batch_size = None
         elif batch_size is not None:
-            batch_size = checked_count("batch_size", batch_size)
+            batch_size = whole_number("batch_size", batch_size, least=1)
             if sampler is not None:
                 batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         self.batch_size = batch_size
-        self.drop_last = bool(drop_last)
+        self.drop_last = drop_last
         self.sampler = sampler
         self.batch_sampler = batch_sampler
         self._index_sampler: Any = sampler if batch_sampler is None else batch_sampler
@@ -89,10 +91,10 @@ class DataLoader(Generic[T_co]):
         self.pin_memory = pin_memory
         self.pin_memory_device = pin_memory_device
 
-        self.num_workers = checked_count("num_workers", num_workers, least=0)
+        self.num_workers = whole_number("num_workers", num_workers, least=0)
         self.prefetch_factor = prefetch_factor
-        self.persistent_workers = persistent_workers
-        self.timeout = timeout
+        self.persistent_workers = flag("persistent_workers", persistent_workers)
+        self.timeout = real_number("timeout", timeout, least=0)
         self.worker_init_fn = worker_init_fn
         self.multiprocessing_context = multiprocessing_context
         self._check_workers(in_order)
@@ -113,7 +115,7 @@ class DataLoader(Generic[T_co]):
     def _check_order(
         self, batch_size: Any, shuffle: Any, sampler: Any, batch_sampler: Any, drop_last: Any
     ) -> None:
-        if not hasattr(self.dataset, "__getitem__"):
+        if not self._iterable and not hasattr(self.dataset, "__getitem__"):
             raise DTypeError(
                 "A dataset has __getitem__ or is an IterableDataset; "
                 f"a {type(self.dataset).__name__} is neither."
@@ -130,9 +132,8 @@ class DataLoader(Generic[T_co]):
 
     def _check_workers(self, in_order: bool) -> None:
         _refuse("as False: batches always come in order, to resume exactly", in_order=not in_order)
-        _refuse(f"as {self.timeout}: it must not be negative", timeout=self.timeout < 0)
         if self.prefetch_factor is not None:
-            checked_count("prefetch_factor", self.prefetch_factor)
+            whole_number("prefetch_factor", self.prefetch_factor, least=1)
         if self.num_workers:
             process_context(self.multiprocessing_context)
         else:
@@ -341,6 +342,8 @@ class DataLoader(Generic[T_co]):
         workers, self._idle_workers = self._idle_workers, None
         # Workers that persist have one seed for all epochs, whichever a run resumes in.
         seed = derive_seed(position.seed, "workers" if self.persistent_workers else position.epoch)
+        if is_streaming(self.dataset):  # its `set_epoch` would not reach the old workers' copies
+            seed = derive_seed(seed, self.dataset.epoch)
         if workers is None or workers.seed != seed:
             context = process_context(self.multiprocessing_context)
             workers = Workers(self._reader(), self.num_workers, seed, self.worker_init_fn, context)

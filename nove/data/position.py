@@ -11,6 +11,7 @@ from nove.autograd.ops.random import Generator, stream_of
 from nove.backend.devices import to_host
 from nove.data.samplers import SharedSampler
 from nove.data.seeding import Streams
+from nove.data.streaming import is_streaming
 from nove.errors import MismatchError, StoreError
 
 _VERSION = 2
@@ -20,6 +21,8 @@ _FIELDS = ("version", "loader", *_COUNTS, "seeds_each_batch", "samplers", "gener
 
 def keeps_state(value: object) -> bool:
     """Whether a dataset or a sampler can save and restore itself."""
+    if is_streaming(value):  # its own state leaves out the samples in a shuffle buffer
+        return False
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 

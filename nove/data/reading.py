@@ -16,6 +16,7 @@ from nove.data.collate import default_collate
 from nove.data.datasets import TensorDataset, reads_as, under_subsets
 from nove.data.position import Shard, keeps_state
 from nove.data.seeding import Streams, seeded_streams
+from nove.data.streaming import is_streaming, share_of
 from nove.errors import MismatchError
 
 Collate: TypeAlias = Callable[[Any], Any]
@@ -86,7 +87,7 @@ class IterableReader:
         self._collate = collate
         self._batch_size = batch_size
         self._drop_last = drop_last
-        self._shards = shards
+        self._shard, self._shards = 0, shards
         self._samples: Iterator[Any] | None = None
         self._ended = False
         self._may_be_spent = False
@@ -116,6 +117,7 @@ class IterableReader:
 
     def _open(self, request: Request, start: Shard) -> None:
         self._samples, self._ended, self._may_be_spent = None, False, False
+        self._shard = request.number % self._shards
         self._streams = copy.copy(start.streams)
         if not keeps_state(self.dataset):
             self._replay(request, start)
@@ -129,7 +131,7 @@ class IterableReader:
         """Read the earlier batches again, under the streams that they had the first time."""
         if start.ended:
             return
-        for number in range(request.number % self._shards, request.number, self._shards):
+        for number in range(self._shard, request.number, self._shards):
             with self._drawing(request, number):
                 if samples := self._take():
                     self._batch(samples)  # collating may draw too
@@ -150,6 +152,8 @@ class IterableReader:
         return [] if self._ended and self._drop_last else samples
 
     def _iterate(self) -> Iterator[Any]:
+        if is_streaming(self.dataset):
+            return share_of(self.dataset, self._shard, self._shards)
         samples = iter(self.dataset)
         if not self._may_be_spent:
             return samples

@@ -7,22 +7,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 from nove.autograd.ops.creation import as_tensor
 from nove.autograd.ops.random import Generator, multinomial, randint, randperm
+from nove.backend.arguments import flag, whole_number
 from nove.backend.dtypes import float64
 from nove.errors import ArgumentError, ShapeError
 
 T_co = TypeVar("T_co", covariant=True)
-
-
-def checked_count(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int, or an error that names the argument."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ArgumentError(f"{name} must be an integer of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def count_batches(samples: int, batch_size: int, drop_last: bool) -> int:
@@ -75,9 +68,11 @@ class RandomSampler(Sampler[int]):
         if len(data_source) == 0:
             raise ArgumentError("An empty dataset cannot be shuffled.")
         self.data_source = data_source
-        self.replacement = replacement
+        self.replacement = flag("replacement", replacement)
         self.generator = generator
-        self._count = None if num_samples is None else checked_count("num_samples", num_samples)
+        self._count = (
+            None if num_samples is None else whole_number("num_samples", num_samples, least=1)
+        )
 
     @property
     def num_samples(self) -> int:
@@ -129,8 +124,8 @@ class WeightedRandomSampler(Sampler[int]):
         self.weights = as_tensor(weights, dtype=float64)
         if self.weights.ndim != 1:
             raise ShapeError(f"weights must be a vector, not shape {tuple(self.weights.shape)}.")
-        self.num_samples = checked_count("num_samples", num_samples)
-        self.replacement = replacement
+        self.num_samples = whole_number("num_samples", num_samples, least=1)
+        self.replacement = flag("replacement", replacement)
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
@@ -148,8 +143,8 @@ class BatchSampler(Sampler[list[int]]):
 
     def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
         self.sampler: Any = sampler
-        self.batch_size = checked_count("batch_size", batch_size)
-        self.drop_last = drop_last
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.drop_last = flag("drop_last", drop_last)
 
     def __iter__(self) -> Iterator[list[int]]:
         return self._batches(iter(self.sampler))

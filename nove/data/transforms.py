@@ -14,10 +14,10 @@ import numpy as np
 
 from nove.autograd.ops.exchange import from_numpy
 from nove.autograd.tensor import Tensor
+from nove.backend.arguments import flag, is_real, whole_number
 from nove.backend.random import current_stream
 from nove.data import geometry
 from nove.data.geometry import InterpolationMode
-from nove.data.samplers import checked_count
 from nove.errors import ArgumentError, DTypeError, ShapeError
 
 __all__ = [
@@ -32,7 +32,7 @@ def _integers(name: str, value: Any, lengths: tuple[int, ...], least: int = 1) -
     values = tuple(value) if isinstance(value, Iterable) else (value,)
     if len(values) not in lengths:
         raise ArgumentError(f"{name} takes {' or '.join(map(str, lengths))} numbers, not {value}.")
-    return tuple(checked_count(name, number, least) for number in values)
+    return tuple(whole_number(name, number, least) for number in values)
 
 
 def _pair(size: int | Sequence[int]) -> tuple[int, int]:
@@ -46,9 +46,11 @@ def _range(name: str, value: Sequence[float]) -> tuple[float, float]:
     return value[0], value[1]
 
 
-def _check_antialias(antialias: bool | None) -> None:
-    if not antialias:
+def _interpolation(choice: InterpolationMode | int, antialias: bool | None) -> InterpolationMode:
+    mode = geometry.interpolation_mode(choice)
+    if not flag("antialias", antialias) and mode not in geometry.NEAREST_MODES:
         raise ArgumentError(f"antialias={antialias} is not supported: Pillow always antialiases.")
+    return mode
 
 
 class _Transform:
@@ -110,7 +112,7 @@ class Normalize(_Transform):
             raise ArgumentError(f"Normalize cannot divide by a std of zero: {std}.")
         self.mean = mean
         self.std = std
-        self.inplace = inplace
+        self.inplace = flag("inplace", inplace)
 
     def __call__(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor) or not tensor.dtype.is_floating_point:
@@ -135,11 +137,10 @@ class Resize(_Transform):
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
-        _check_antialias(antialias)
         self.size = _integers("size", size, (1, 2))
         if max_size is not None and (len(self.size) == 2 or max_size <= self.size[0]):
             raise ArgumentError(f"max_size={max_size} needs one number below it, not size={size}.")
-        self.interpolation = geometry.interpolation_mode(interpolation)
+        self.interpolation = _interpolation(interpolation, antialias)
         self.max_size = max_size
 
     def __call__(self, img: Any) -> Any:
@@ -198,7 +199,7 @@ class RandomCrop(_Transform):
             )
         self.size = _pair(size)
         self.padding = (_integers("padding", padding or 0, (1, 2, 4), least=0) * 4)[:4]
-        self.pad_if_needed = pad_if_needed
+        self.pad_if_needed = flag("pad_if_needed", pad_if_needed)
         self.fill = fill
         self.padding_mode = padding_mode
 
@@ -225,13 +226,12 @@ class RandomResizedCrop(_Transform):
         interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
         antialias: bool | None = True,
     ) -> None:
-        _check_antialias(antialias)
         self.size = _pair(size)
         self.scale = _range("scale", scale)
         self.ratio = _range("ratio", ratio)
         if self.ratio[0] == 0:
             raise ArgumentError(f"ratio must be positive, not {ratio}.")
-        self.interpolation = geometry.interpolation_mode(interpolation)
+        self.interpolation = _interpolation(interpolation, antialias)
 
     def __call__(self, img: Any) -> Any:
         return geometry.resize(self._crop(img), *self.size, self.interpolation)
@@ -256,8 +256,8 @@ class _RandomFlip(_Transform):
     _vertically: bool
 
     def __init__(self, p: float = 0.5) -> None:
-        if not 0 <= p <= 1:
-            raise ArgumentError(f"p must be between 0 and 1, not {p}.")
+        if not is_real(p, 0, 1):
+            raise ArgumentError(f"p must be between 0 and 1, not {p!r}.")
         self.p = p
 
     def __call__(self, img: Any) -> Any:

@@ -8,22 +8,24 @@ import multiprocessing
 import os
 import queue
 import signal
+import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 from nove.autograd.ops.random import manual_seed
 from nove.backend.threads import set_num_threads
+from nove.data import link
 from nove.data.reading import IterableReader, Reader, Request
 from nove.data.seeding import Streams
 from nove.errors import NoveError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_WATCH_SECONDS = 0.2
 _PR_SET_PDEATHSIG = 1
 
 
@@ -52,7 +54,7 @@ def get_worker_info() -> WorkerInfo | None:
 
 
 def serve(
-    connection: Connection,
+    connection: socket.socket,
     reader: Reader,
     info: WorkerInfo,
     init: Callable[[int], object] | None,
@@ -68,7 +70,7 @@ def serve(
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     set_num_threads(1)
     manual_seed(info.seed)
-    link = _Link(connection)
+    mailbox = _Mailbox(connection)
     failure = None
     try:
         if init is not None:
@@ -78,14 +80,21 @@ def serve(
                 reader.worker_seeds = streams.reseeded_since(Streams.seeded(info.seed))
     except Exception as error:
         failure = _report(error)
-    while (request := link.receive()) is not None:
-        link.send(failure or _answer(reader, request))
+    while (request := mailbox.receive()) is not None:
+        mailbox.send(failure or _answer(reader, request))
 
 
 def _ignore_stop_signals() -> None:
-    """Ctrl-C reaches the whole process group, and the loop may want to finish its step."""
+    """Ctrl-C reaches the whole process group, and the loop may want to finish its step.
+
+    This takes a handler, since programs that the dataset starts would inherit SIG_IGN.
+    """
+    signal.set_wakeup_fd(-1)  # or the loop's process would hear of our signals
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)
+        if sys.platform != "win32":
+            signal.siginterrupt(number, False)
+            os.register_at_fork(after_in_child=partial(signal.signal, number, signal.SIG_DFL))
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
@@ -94,7 +103,7 @@ def _packed(reply: object) -> memoryview:
     return ForkingPickler.dumps(reply, protocol=5)  # earlier protocols copy each array twice more
 
 
-def _answer(reader: Reader, message: bytes) -> memoryview:
+def _answer(reader: Reader, message: bytearray) -> memoryview:
     try:
         request: Request = ForkingPickler.loads(message)
         return _packed(reader.read(request))
@@ -113,18 +122,21 @@ def _report(error: Exception) -> memoryview:
     return message
 
 
-class _Link:
-    """The connection, with a thread for each direction, so that a full pipe stalls nobody."""
+class _Mailbox:
+    """The link, with a thread for each direction, so that a full buffer stalls nobody."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: socket.socket) -> None:
+        # Sending then takes the interpreter from the dataset once a reply, not once a buffer.
+        connection.setblocking(True)
         self._connection = connection
-        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._parent_id = os.getppid()
+        self._requests: queue.SimpleQueue[bytearray | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[memoryview] = queue.SimpleQueue()
         self._stopped = False
         for task in (self._listen, self._reply):
             threading.Thread(target=task, daemon=True).start()
 
-    def receive(self) -> bytes | None:
+    def receive(self) -> bytearray | None:
         """The next request. None once told to stop, even if some are waiting."""
         request = self._requests.get()
         return None if self._stopped else request
@@ -133,18 +145,22 @@ class _Link:
         """Queue a reply."""
         self._replies.put(reply)
 
+    def _exit_if_orphaned(self) -> None:
+        parent = multiprocessing.parent_process()
+        if parent is None or not parent.is_alive() or os.getppid() != self._parent_id:
+            os._exit(1)
+
     def _listen(self) -> None:
-        parent, parent_id = multiprocessing.parent_process(), os.getppid()
-        assert parent is not None
         with contextlib.suppress(EOFError, OSError):
-            while parent.is_alive() and os.getppid() == parent_id:
-                if self._connection.poll(_WATCH_SECONDS):
-                    request = self._connection.recv_bytes()
-                    self._stopped = not request
-                    self._requests.put(request)
-        os._exit(1)
+            while True:
+                self._requests.put(link.receive(self._connection, self._exit_if_orphaned))
+        self._stopped = True
+        self._requests.put(None)
+        while True:  # the batch in hand may never finish
+            self._exit_if_orphaned()
+            time.sleep(link.CHECK_SECONDS)
 
     def _reply(self) -> None:
         with contextlib.suppress(OSError):  # the listener ends the process
             while True:
-                self._connection.send_bytes(self._replies.get())
+                link.send(self._connection, self._replies.get(), self._exit_if_orphaned)

@@ -7,26 +7,28 @@ import contextlib
 import itertools
 import multiprocessing
 import signal
+import socket
 import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from multiprocessing import connection, util
+from multiprocessing import util
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
+from nove.data import link
 from nove.data.reading import Reader, Request
 from nove.data.seeding import derive_seed
 from nove.data.worker import STOP_SIGNALS, Failure, WorkerInfo, serve
 from nove.errors import ArgumentError, NoveError
 
 _GRACE_SECONDS = 2.0
-_CHECK_SECONDS = 1.0
 
 
 class _Worker(NamedTuple):
     process: multiprocessing.Process
-    connection: connection.Connection
+    connection: socket.socket
 
 
 def process_context(choice: Any) -> Any:
@@ -59,7 +61,8 @@ class Workers:
         from_main_thread = threading.current_thread() is threading.main_thread()
         for number in range(count):
             info = WorkerInfo(number, count, derive_seed(seed, number), reader.dataset)
-            ours, theirs = context.Pipe()
+            ours, theirs = socket.socketpair()
+            ours.settimeout(link.CHECK_SECONDS)
             arguments = theirs, reader, info, init, from_main_thread
             process = context.Process(target=serve, args=arguments, daemon=True)
             with theirs, _safe_to_start():
@@ -73,7 +76,7 @@ class Workers:
         while self._pending:  # left by an iteration that stopped early
             self._receive(self._pending.popleft(), timeout)
         for request in itertools.islice(requests, ahead * len(self._workers)):
-            self._send(request)
+            self._send(request, timeout)
         while self._pending:
             request = self._pending.popleft()
             reply = self._receive(request, timeout)
@@ -82,35 +85,43 @@ class Workers:
                 reply.error.add_note(f"Raised in {where}:\n{reply.traceback}")
                 raise reply.error
             if (following := next(requests, None)) is not None:
-                self._send(following)
+                self._send(following, timeout)
             yield request, reply
 
     def _number(self, request: Request) -> int:
         return request.number % len(self._workers)
 
-    def _send(self, request: Request) -> None:
+    def _send(self, request: Request, timeout: float) -> None:
         self._pending.append(request)
+        worker, message = self._workers[self._number(request)], ForkingPickler.dumps(request)
         with contextlib.suppress(ConnectionError):  # a death is reported when its batch is due
-            self._workers[self._number(request)].connection.send(request)
+            link.send(worker.connection, message, self._watch(request, timeout))
 
     def _receive(self, request: Request, timeout: float) -> Any:
         number = self._number(request)
-        process, link = self._workers[number]
-        deadline = time.monotonic() + timeout
-        # A dead worker's pipe stays open if a process that it started is still alive.
-        while not link.poll(min(timeout or _CHECK_SECONDS, _CHECK_SECONDS)):
-            if not process.is_alive():
-                raise _death(number, process)
+        process, connection = self._workers[number]
+        try:
+            message = link.receive(connection, self._watch(request, timeout))
+        except (EOFError, ConnectionError):
+            raise _death(number, process) from None
+        return ForkingPickler.loads(message)
+
+    def _watch(self, request: Request, timeout: float) -> Callable[[], None]:
+        """What to check while the link to this request's worker is stalled."""
+        number, deadline = self._number(request), time.monotonic() + timeout
+        process = self._workers[number].process
+
+        def check() -> None:
+            if not process.is_alive():  # its end stays open in any process that it has forked
+                raise BrokenPipeError
             if timeout and time.monotonic() >= deadline:
                 process.kill()
                 raise NoveError(
-                    f"DataLoader timed out after {timeout} seconds, waiting for worker {number} "
+                    f"DataLoader timed out after {timeout:g} seconds, waiting for worker {number} "
                     f"to read batch {request.number}."
                 )
-        try:
-            return link.recv()
-        except (EOFError, OSError):
-            raise _death(number, process) from None
+
+        return check
 
 
 def _death(number: int, process: multiprocessing.Process) -> NoveError:
@@ -141,11 +152,11 @@ def _safe_to_start() -> Iterator[None]:
 def _stop(workers: list[_Worker]) -> None:
     """Give workers a moment to finish the batch in hand, and kill those that do not."""
     deadline = time.monotonic() + _GRACE_SECONDS
-    for _, link in workers:
+    for _, connection in workers:
         with contextlib.suppress(OSError):
-            link.send_bytes(b"")
-    for process, link in workers:
+            connection.shutdown(socket.SHUT_WR)
+    for process, connection in workers:
         process.join(max(deadline - time.monotonic(), 0))
         process.kill()
         process.join()
-        link.close()
+        connection.close()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import enum
 import io
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from nove.autograd.mode import no_grad
 from nove.autograd.tensor import Tensor, wrap
+from nove.backend.arguments import is_whole
 from nove.backend.dtypes import Array, widen
 from nove.distributed.flat import describe, flat_copy, from_bytes
 from nove.distributed.world import current, get_world_size
@@ -50,7 +50,7 @@ def _checked(caller: str, tensor: object) -> Tensor:
 
 def checked_rank(name: str, rank: Any, size: int) -> int:
     """`rank` as an int, or an error that names the argument."""
-    if not isinstance(rank, Integral) or not 0 <= int(rank) < size:
+    if not is_whole(rank, 0, size - 1):
         raise ArgumentError(f"{name} must be a rank from 0 to {size - 1}, not {rank!r}.")
     return int(rank)
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nove.data.samplers import SharedSampler, checked_count, count_batches
+from nove.backend.arguments import flag, whole_number
+from nove.data.samplers import SharedSampler, count_batches
 from nove.data.seeding import derive_seed
 from nove.distributed.collectives import checked_rank
 from nove.distributed.world import get_rank, get_world_size
@@ -38,10 +39,11 @@ class DistributedSampler(SharedSampler):
     ) -> None:
         size = get_world_size() if num_replicas is None else num_replicas
         self.dataset = dataset
-        self.num_replicas = checked_count("num_replicas", size)
+        self.num_replicas = whole_number("num_replicas", size, least=1)
         self.rank = checked_rank("rank", get_rank() if rank is None else rank, self.num_replicas)
-        self.shuffle, self.drop_last, self.pad = bool(shuffle), bool(drop_last), bool(pad)
-        self.seed = checked_count("seed", seed, least=0)
+        self.shuffle, self.drop_last = flag("shuffle", shuffle), flag("drop_last", drop_last)
+        self.pad = flag("pad", pad)
+        self.seed = whole_number("seed", seed, least=0)
         self.epoch = 0
         self._follows_loader = True
         self._loader_epoch = 0
@@ -51,7 +53,7 @@ class DistributedSampler(SharedSampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the iterations from now on."""
-        self.epoch, self._follows_loader = checked_count("epoch", epoch, least=0), False
+        self.epoch, self._follows_loader = whole_number("epoch", epoch, least=0), False
 
     def _evened(self, count: int) -> int:
         """How many indices all ranks together are given, out of `count`."""

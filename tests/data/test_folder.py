@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import nove
 from nove.data import DataLoader, ImageFolder, transforms
@@ -50,6 +52,11 @@ def palette():
         ("deep.png", Image.new("I;16", (4, 4), 70 * 257), {}, (70,) * 3),
         ("deep.tif", Image.new("I;16B", (4, 4), 70 * 257), {}, (70,) * 3),
         ("deep.pgm", Image.new("I", (4, 4), 70 * 257), {}, (70,) * 3),
+        ("float.tif", Image.new("F", (4, 4), 0.2), {}, (51,) * 3),
+        ("clear16.png", Image.new("I;16", (4, 4), 700), {"transparency": 700}, (255,) * 3),
+        ("luma.tif", Image.new("YCbCr", (4, 4), (70, 128, 128)), {}, (70,) * 3),
+        ("lab.tif", Image.new("LAB", (4, 4), (255, 128, 128)), {}, (255,) * 3),
+        ("veiled.tif", palette().convert("PA"), {}, ORANGE),
         ("palette.gif", palette(), {}, ORANGE),
         ("clear.png", palette(), {"transparency": b"\x80\x00"}, (255,) * 3),
         ("opaque.png", Image.new("RGBA", (4, 4), (*ORANGE, 255)), {}, ORANGE),
@@ -61,7 +68,9 @@ def test_every_kind_of_image_becomes_rgb(tmp_path, name, image, options, colour)
     put(tmp_path, f"a/{name}", image, **options)
     loaded, _ = ImageFolder(tmp_path)[0]
     assert loaded.mode == "RGB"
-    assert loaded.getpixel((1, 1)) == pytest.approx(colour, abs=2 * name.endswith("jpg"))
+    assert loaded.getpixel((1, 1)) == pytest.approx(
+        colour, abs=2 * (name in ("print.jpg", "lab.tif"))
+    )
 
 
 @pytest.mark.parametrize("extension", ["jpg", "png", "tif"])
@@ -83,10 +92,57 @@ def test_a_broken_images_error_names_the_file(tmp_path, kept, workers):
         list(DataLoader(ImageFolder(tmp_path, transforms.ToTensor()), num_workers=workers))
 
 
-def test_pixels_of_unknown_range_are_refused(tmp_path):
-    put(tmp_path, "a/depth.tif", Image.new("F", (4, 4), 0.5))
-    with pytest.raises(nove.CorruptFileError, match=r"depth\.tif.*loader="):
-        ImageFolder(tmp_path)[0]
+@pytest.mark.parametrize(
+    ("values", "dtype", "levels"),
+    [
+        ([0, 70, 200], "i4", [0, 70, 200]),
+        ([0, 70, 200], "f4", [0, 70, 200]),
+        ([0, 70 * 257, 65535], "i4", [0, 70, 255]),
+        ([-1000, 0, 4000], "i4", [0, 51, 255]),
+        ([np.nan, 0.3, 1.5], "f4", [0, 51, 255]),
+    ],
+)
+def test_pixels_of_unknown_range_are_shown_with_a_warning(tmp_path, values, dtype, levels):
+    put(tmp_path, "a/depth.tif", Image.fromarray(np.array([values], dtype)))
+    with pytest.warns(UserWarning, match="no stated range.*loader="):
+        image, _ = ImageFolder(tmp_path)[0]
+    assert np.asarray(image)[0, :, 0].tolist() == levels
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_an_oddly_typed_tag_does_not_keep_a_photo_from_being_turned(tmp_path, orientation):
+    tags = [struct.pack("<HHII", 274, 3, 1, orientation), struct.pack("<HHI4s", 282, 2, 3, b"72")]
+    noise = Image.effect_noise((8, 4), 50).convert("RGB")
+    for count in 1, 2:
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, count) + b"".join(tags[:count]) + bytes(4)
+        put(tmp_path, f"a/{count}.jpg", noise, exif=exif)
+    with Image.open(tmp_path / "a/1.jpg") as clean:
+        expected = ImageOps.exif_transpose(clean)
+    image, _ = ImageFolder(tmp_path)[1]
+    assert np.array_equal(image, expected)
+    assert orientation not in range(2, 9) or 274 not in image.getexif()
+
+
+def test_unreadable_exif_is_passed_over(tmp_path):
+    put(tmp_path, "a/x.png", exif=b"Exif\0\0no tiff header")
+    assert ImageFolder(tmp_path)[0][0].getpixel((0, 0)) == ORANGE
+
+
+def test_a_subclass_may_choose_the_classes_and_the_samples(tmp_path):
+    class Pets(ImageFolder):
+        def find_classes(self, directory):
+            return ["dog", "cat"], {"dog": 0, "cat": 1}
+
+    class Fewer(Pets):
+        def make_dataset(self, directory, class_to_idx, **options):
+            return super().make_dataset(directory, class_to_idx, **options)[1:]
+
+    cat, dog, _ = (str(put(tmp_path, f"{name}/x.png")) for name in ("cat", "dog", "unsorted"))
+    assert Pets(tmp_path).classes == ["dog", "cat"]
+    assert Pets(tmp_path).samples == [(cat, 1), (dog, 0)]
+    assert Fewer(tmp_path).targets == [0]
+    with pytest.raises(FileNotFoundError, match="cat has no images"):
+        Pets(tmp_path / "unsorted")
 
 
 def test_likely_mistakes_are_explained(tmp_path):

@@ -91,3 +91,15 @@ def test_tensor_datasets_and_split_sizes():
         return outline([sizes, dataset[3], *data.DataLoader(data.Subset(dataset, [5, -1, 2]), 2)])
 
     assert results(nove) == results(torch)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_picks_the_pixels_that_pytorch_picks(mode):
+    import torch
+
+    sizes = np.random.default_rng(0).integers(1, 120, (150, 4)).tolist()
+    for height, width, *size in sizes:
+        pixels = np.arange(height * width, dtype="f").reshape(1, 1, height, width)
+        expected = torch.nn.functional.interpolate(torch.from_numpy(pixels), size, mode=mode)
+        resized = nove.data.transforms.Resize(size, mode)(nove.from_numpy(pixels))
+        assert resized.tolist() == expected.tolist()

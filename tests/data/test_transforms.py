@@ -33,7 +33,8 @@ def test_normalize(inplace, device):
         (T.Resize([6]), (6, 10)),
         (T.Resize((5, 4)), (5, 4)),
         (T.Resize(9, max_size=10), (6, 10)),
-        (T.Resize(30, Image.NEAREST), (30, 50)),
+        (T.Resize(24, Image.NEAREST), (24, 40)),
+        (T.Resize(30, T.InterpolationMode.NEAREST_EXACT), (30, 50)),
         (T.CenterCrop(5), (5, 5)),
         (T.CenterCrop((15, 4)), (15, 4)),
         (T.RandomCrop((12, 7)), (12, 7)),
@@ -120,3 +121,9 @@ def test_random_transforms_cover_their_range():
 def test_bad_input(call, kind, text):
     with pytest.raises(kind, match=text):
         call()
+
+
+@pytest.mark.parametrize(("mode", "picked"), [("nearest", [0, 2]), ("nearest-exact", [1, 3])])
+def test_nearest_copies_a_tensors_labels_exactly(mode, picked):
+    labels = 2**40 + nove.arange(5)[None]
+    assert nove.equal(T.Resize((1, 2), mode, antialias=False)(labels), labels[:, picked])

@@ -5,13 +5,14 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import nove
-from nove.data import DataLoader, TensorDataset, get_worker_info
+from nove.data import DataLoader, TensorDataset, get_worker_info, link
 from nove.errors import NoveError
 from tests.data.samples import Calling, Counting, plain
 
@@ -194,3 +195,44 @@ def test_workers_do_not_outlive_a_killed_parent(start_loop, where):
     loop = start_loop(where)
     loop.kill()
     assert loop.communicate(timeout=30) == ("", "")
+
+
+def test_programs_that_a_dataset_starts_can_be_terminated():
+    def statuses(index):
+        with subprocess.Popen(["sleep", "30"]) as program:
+            program.terminate()
+        if (child := os.fork()) == 0:
+            signal.raise_signal(signal.SIGTERM)
+            os._exit(0)
+        return program.returncode, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    options = {"num_workers": 1, "worker_init_fn": lambda _: warnings.simplefilter("ignore")}
+    assert list(DataLoader(Calling(1, statuses), None, **options)) == [[-signal.SIGTERM] * 2]
+
+
+@pytest.mark.parametrize(
+    ("number", "timeout", "text"),
+    [(signal.SIGSTOP, 0.3, "timed out"), (signal.SIGKILL, 0, "killed by signal 9")],
+)
+def test_a_worker_that_stops_in_the_middle_of_a_reply(number, timeout, text):
+    def stop_in_mid_send(worker):
+        def send(connection, message, stalled):
+            if number == signal.SIGKILL and os.fork() == 0:  # a helper keeps the socket open
+                with suppress(OSError):
+                    while connection.recv(1024):
+                        pass
+                os._exit(0)
+            connection.sendall(len(message).to_bytes(8) + message[:3])
+            os.kill(os.getpid(), number)
+
+        warnings.simplefilter("ignore")
+        link.send = send
+
+    with pytest.raises(NoveError, match=text):
+        list(DataLoader(range(3), num_workers=1, timeout=timeout, worker_init_fn=stop_in_mid_send))
+
+
+def test_a_worker_that_takes_no_more_requests_times_out():
+    options = {"worker_init_fn": lambda _: os.kill(os.getpid(), signal.SIGSTOP), "timeout": 0.3}
+    with pytest.raises(NoveError, match="timed out"):
+        list(DataLoader(range(2_000_000), 200_000, num_workers=1, prefetch_factor=10, **options))
