@@ -34,7 +34,7 @@ def test_normalize(inplace, device):
         (T.Resize((5, 4)), (5, 4)),
         (T.Resize(9, max_size=10), (6, 10)),
         (T.Resize(24, Image.NEAREST), (24, 40)),
-        (T.Resize(30, T.InterpolationMode.NEAREST_EXACT), (30, 50)),
+        (T.Resize((32, 48), T.InterpolationMode.NEAREST_EXACT), (32, 48)),
         (T.CenterCrop(5), (5, 5)),
         (T.CenterCrop((15, 4)), (15, 4)),
         (T.RandomCrop((12, 7)), (12, 7)),
