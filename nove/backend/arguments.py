@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -47,3 +47,8 @@ def flag(name: str, value: Any) -> bool:
     if value is not None and not isinstance(value, bool | np.bool_) and not is_whole(value, 0, 1):
         raise ArgumentError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def scalar(value: Any) -> Any:
+    """The Python number in a NumPy scalar or in a one-element array or tensor; else `value`."""
+    return value.item() if hasattr(value, "item") and prod(value.shape) == 1 else value

@@ -10,6 +10,7 @@ from nove.backend.devices import DeviceLike
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.module import Module
+from nove.nn.options import in_place_switch, number, size
 from nove.nn.weights import DTypeLike, blank
 
 
@@ -32,7 +33,7 @@ class _InPlace(_Activation):
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
-        self.inplace = inplace
+        self.inplace = in_place_switch(inplace)
 
 
 class _Hard(_InPlace):
@@ -127,7 +128,7 @@ class LeakyReLU(_InPlace):
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
-        self.negative_slope = negative_slope
+        self.negative_slope = number("negative_slope", negative_slope)
 
 
 class ELU(_InPlace):
@@ -137,7 +138,7 @@ class ELU(_InPlace):
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
-        self.alpha = alpha
+        self.alpha = number("alpha", alpha)
 
 
 class Hardtanh(_InPlace):
@@ -147,7 +148,7 @@ class Hardtanh(_InPlace):
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
-        self.min_val, self.max_val = min_val, max_val
+        self.min_val, self.max_val = number("min_val", min_val), number("max_val", max_val)
 
 
 class GELU(_Activation):
@@ -167,7 +168,7 @@ class Softplus(_Activation):
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
-        self.beta, self.threshold = beta, threshold
+        self.beta, self.threshold = number("beta", beta), number("threshold", threshold)
 
 
 class GLU(_Activation):
@@ -191,8 +192,11 @@ class PReLU(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        self.num_parameters, self.init = num_parameters, init
-        self.weight = blank((num_parameters,), device, dtype)
+        self.num_parameters, self.init = (
+            size("num_parameters", num_parameters),
+            number("init", init),
+        )
+        self.weight = blank((self.num_parameters,), device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

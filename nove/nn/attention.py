@@ -16,6 +16,7 @@ from nove.nn import init
 from nove.nn.functional import dropout
 from nove.nn.linear import Linear
 from nove.nn.module import Module
+from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike, blank
 
 
@@ -41,15 +42,19 @@ class MultiheadAttention(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
+        embed_dim, num_heads = size("embed_dim", embed_dim), size("num_heads", num_heads)
         if embed_dim < 1 or num_heads < 1 or embed_dim % num_heads:
             raise ArgumentError(
                 f"embed_dim must be a positive multiple of num_heads, not {embed_dim} and "
                 f"{num_heads}."
             )
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
-        self.kdim = embed_dim if kdim is None else kdim
-        self.vdim = embed_dim if vdim is None else vdim
-        self.dropout, self.batch_first, self.add_zero_attn = dropout, batch_first, add_zero_attn
+        self.kdim = embed_dim if kdim is None else size("kdim", kdim)
+        self.vdim = embed_dim if vdim is None else size("vdim", vdim)
+        self.dropout = number("dropout", dropout, 0, 1)
+        self.batch_first = switch("batch_first", batch_first)
+        self.add_zero_attn = switch("add_zero_attn", add_zero_attn)
+        bias, add_bias_kv = switch("bias", bias), switch("add_bias_kv", add_bias_kv)
 
         def parameter(wanted: bool, *shape: int) -> Parameter | None:
             return blank(shape, device, dtype) if wanted else None

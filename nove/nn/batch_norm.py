@@ -14,6 +14,7 @@ from nove.errors import ShapeError
 from nove.nn import init
 from nove.nn.functional.norm import Running, batch_normalization, instance_normalization
 from nove.nn.module import Module
+from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike, blank, reset_affine
 from nove.store.lock import updating
 
@@ -39,14 +40,19 @@ class _ChannelNorm(Module):
         bias: bool = True,
     ) -> None:
         super().__init__()
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        affine, bias = switch("affine", affine), switch("bias", bias)
+        track_running_stats = switch("track_running_stats", track_running_stats)
+        if affine or track_running_stats:  # otherwise it is never used
+            num_features = size("num_features", num_features)
+        self.num_features, self.eps = num_features, number("eps", eps, 0)
+        self.momentum = None if momentum is None else number("momentum", momentum, 0, 1)
         self.affine, self.track_running_stats = affine, track_running_stats
         shape = (num_features,)
         for name, wanted in ("weight", affine), ("bias", affine and bias):
             self.register_parameter(name, blank(shape, device, dtype) if wanted else None)
         buffers = {"running_mean": (shape, dtype), "running_var": (shape, dtype)}
-        for name, (size, kind) in {**buffers, "num_batches_tracked": ((), int64)}.items():
-            buffer = empty(size, device=device, dtype=kind) if track_running_stats else None
+        for name, (sizes, kind) in {**buffers, "num_batches_tracked": ((), int64)}.items():
+            buffer = empty(sizes, device=device, dtype=kind) if track_running_stats else None
             self.register_buffer(name, buffer)
         self.reset_parameters()
 

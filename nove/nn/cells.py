@@ -13,6 +13,7 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.nn import init
 from nove.nn.module import Module
+from nove.nn.options import size, switch
 from nove.nn.weights import DTypeLike, blank
 
 States: TypeAlias = Sequence[Tensor]
@@ -35,12 +36,9 @@ class Recurrent(Module):
         super().__init__()
         if mode not in _GATES:
             raise ArgumentError(f"mode must be one of {', '.join(_GATES)}, not {mode!r}.")
-        if input_size < 1 or hidden_size < 1:
-            raise ArgumentError(
-                f"input_size and hidden_size must be positive, not {input_size} and {hidden_size}."
-            )
-        self.mode, self.input_size, self.hidden_size = mode, input_size, hidden_size
-        self.bias = bias
+        self.mode, self.bias = mode, switch("bias", bias)
+        self.input_size = size("input_size", input_size, 1)
+        self.hidden_size = size("hidden_size", hidden_size, 1)
 
     def _add_weights(self, suffix: str, width: int, device: DeviceLike, dtype: DTypeLike) -> None:
         rows = _GATES[self.mode] * self.hidden_size
@@ -126,7 +124,7 @@ class _Cell(Recurrent):
         dtype: DTypeLike,
     ) -> None:
         super().__init__(mode, input_size, hidden_size, bias)
-        self._add_weights("", input_size, device, dtype)
+        self._add_weights("", self.input_size, device, dtype)
         if not bias:
             self.register_parameter("bias_ih", None)
             self.register_parameter("bias_hh", None)

@@ -13,6 +13,7 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, ShapeError
 from nove.nn import functional as F
 from nove.nn.module import Module
+from nove.nn.options import size, switch
 from nove.nn.weights import DTypeLike, blank, reset_projection
 
 
@@ -39,6 +40,9 @@ class _ConvBase(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
+        in_channels = size("in_channels", in_channels)
+        out_channels = size("out_channels", out_channels)
+        groups, bias = size("groups", groups), switch("bias", bias)
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ArgumentError(
                 f"{name}: groups={groups} must be positive and divide both in_channels="

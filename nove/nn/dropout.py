@@ -9,6 +9,7 @@ from nove.autograd.ops.dropout import check_probability
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
 from nove.nn.module import Module
+from nove.nn.options import in_place_switch, number
 
 
 class _Dropout(Module):
@@ -16,8 +17,8 @@ class _Dropout(Module):
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        check_probability(type(self).__name__, p)
-        self.p, self.inplace = p, inplace
+        self.p, self.inplace = number("p", p), in_place_switch(inplace)
+        check_probability(type(self).__name__, self.p)
 
     def forward(self, input: Tensor) -> Tensor:
         return type(self)._function(input, self.p, self.training, self.inplace)

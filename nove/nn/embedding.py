@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Self
 
 from nove.autograd.ops.creation import empty
@@ -13,6 +14,7 @@ from nove.errors import ShapeError
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.module import Module
+from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike
 
 
@@ -38,14 +40,18 @@ class Embedding(Module):
     ) -> None:
         super().__init__()
         check_dense("Embedding", scale_grad_by_freq, sparse)
-        self.num_embeddings, self.embedding_dim = shape = num_embeddings, embedding_dim
-        self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
-        self.max_norm, self.norm_type = max_norm, norm_type
+        shape = size("num_embeddings", num_embeddings), size("embedding_dim", embedding_dim)
+        self.num_embeddings, self.embedding_dim = shape
+        if padding_idx is not None:
+            padding_idx = size("padding_idx", padding_idx, -inf)
+        self.padding_idx = padding_row("Embedding", padding_idx, self.num_embeddings)
+        self.max_norm = None if max_norm is None else number("max_norm", max_norm, 0)
+        self.norm_type = number("norm_type", norm_type)
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
         if table.shape != shape:
             raise ShapeError(f"Embedding needs a table of shape {shape}, not {table._array.shape}.")
-        self.weight = Parameter(table, requires_grad=not _freeze)
+        self.weight = Parameter(table, requires_grad=not switch("freeze", _freeze))
         if _weight is None:
             self.reset_parameters()
 

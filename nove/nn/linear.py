@@ -7,6 +7,7 @@ from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
 from nove.nn import functional as F
 from nove.nn.module import Module
+from nove.nn.options import size, switch
 from nove.nn.weights import DTypeLike, blank, reset_projection
 
 
@@ -34,7 +35,9 @@ class Linear(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        self.in_features, self.out_features = in_features, out_features
+        self.in_features = in_features = size("in_features", in_features)
+        self.out_features = out_features = size("out_features", out_features)
+        bias = switch("bias", bias)
         self.weight = blank((out_features, in_features), device, dtype)
         self.register_parameter("bias", blank((out_features,), device, dtype) if bias else None)
         self.reset_parameters()

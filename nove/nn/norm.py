@@ -10,6 +10,7 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError
 from nove.nn import functional as F
 from nove.nn.module import Module
+from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike, blank, reset_affine
 
 
@@ -30,7 +31,8 @@ class LayerNorm(Module):
     ) -> None:
         super().__init__()
         self.normalized_shape = shape = integers([normalized_shape])
-        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.eps, bias = number("eps", eps, 0), switch("bias", bias)
+        self.elementwise_affine = switch("elementwise_affine", elementwise_affine)
         for name, wanted in ("weight", elementwise_affine), ("bias", elementwise_affine and bias):
             self.register_parameter(name, blank(shape, device, dtype) if wanted else None)
         self.reset_parameters()
@@ -62,7 +64,8 @@ class RMSNorm(Module):
     ) -> None:
         super().__init__()
         self.normalized_shape = shape = integers([normalized_shape])
-        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.eps = None if eps is None else number("eps", eps, 0)
+        self.elementwise_affine = switch("elementwise_affine", elementwise_affine)
         weight = blank(shape, device, dtype) if elementwise_affine else None
         self.register_parameter("weight", weight)
         self.reset_parameters()
@@ -97,12 +100,15 @@ class GroupNorm(Module):
         bias: bool = True,
     ) -> None:
         super().__init__()
+        num_groups = size("num_groups", num_groups)
+        num_channels = size("num_channels", num_channels)
+        affine, bias = switch("affine", affine), switch("bias", bias)
         if num_groups < 1 or num_channels % num_groups:
             raise ArgumentError(
                 f"GroupNorm cannot split {num_channels} channels into {num_groups} equal groups."
             )
         self.num_groups, self.num_channels = num_groups, num_channels
-        self.eps, self.affine = eps, affine
+        self.eps, self.affine = number("eps", eps, 0), affine
         for name, wanted in ("weight", affine), ("bias", affine and bias):
             self.register_parameter(name, blank((num_channels,), device, dtype) if wanted else None)
         self.reset_parameters()

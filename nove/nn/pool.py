@@ -10,6 +10,7 @@ from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
 from nove.nn.functional.resize import OutputSize
 from nove.nn.module import Module
+from nove.nn.options import switch
 
 
 class _Pool(Module):
@@ -20,7 +21,7 @@ class _Pool(Module):
     ) -> None:
         super().__init__()
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.ceil_mode = padding, ceil_mode
+        self.padding, self.ceil_mode = padding, switch("ceil_mode", ceil_mode)
 
     def _pool(self, input: Tensor, *options: object) -> Any:
         return type(self)._function(input, self.kernel_size, self.stride, self.padding, *options)
@@ -40,7 +41,7 @@ class _MaxPool(_Pool):
         ceil_mode: bool = False,
     ) -> None:
         super().__init__(kernel_size, stride, padding, ceil_mode)
-        self.dilation, self.return_indices = dilation, return_indices
+        self.dilation, self.return_indices = dilation, switch("return_indices", return_indices)
 
     def forward(self, input: Tensor) -> Any:
         return self._pool(input, self.dilation, self.ceil_mode, self.return_indices)
@@ -60,7 +61,8 @@ class _AvgPool(_Pool):
         divisor_override: int | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, padding, ceil_mode)
-        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
+        self.count_include_pad = switch("count_include_pad", count_include_pad)
+        self.divisor_override = divisor_override
 
     def forward(self, input: Tensor) -> Tensor:
         return self._pool(input, self.ceil_mode, self.count_include_pad, self.divisor_override)
@@ -98,7 +100,7 @@ class AvgPool1d(_Pool):
             (size,) if isinstance(size, int) else size
             for size in (kernel_size, self.stride, padding)
         )
-        self.count_include_pad = count_include_pad
+        self.count_include_pad = switch("count_include_pad", count_include_pad)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._pool(input, self.ceil_mode, self.count_include_pad)

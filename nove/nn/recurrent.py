@@ -12,10 +12,12 @@ import numpy as np
 from nove.autograd.ops.creation import tensor
 from nove.autograd.ops.joining import cat, stack
 from nove.autograd.tensor import Tensor
+from nove.backend.arguments import real_number, scalar
 from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, ShapeError
 from nove.nn.cells import Recurrent, States, mode_of
 from nove.nn.functional import dropout
+from nove.nn.options import size, switch
 from nove.nn.utils.rnn import PackedSequence, layout, restoring_order
 from nove.nn.weights import DTypeLike
 
@@ -46,16 +48,15 @@ class RNNBase(Recurrent):
         super().__init__(mode, input_size, hidden_size, bias)
         if proj_size:
             raise ArgumentError(f"{type(self).__name__} does not support proj_size.")
-        if num_layers < 1:
-            raise ArgumentError(f"num_layers must be at least 1, not {num_layers}.")
-        if isinstance(dropout, bool) or not 0 <= dropout <= 1:
-            raise ArgumentError(f"dropout must be a number between 0 and 1, not {dropout}.")
+        num_layers = size("num_layers", num_layers, 1)
+        dropout = real_number("dropout", scalar(dropout), 0, 1)
         if dropout and num_layers == 1:
             warnings.warn("dropout applies between layers, and num_layers is 1.", stacklevel=3)
-        self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, float(dropout)
-        self.bidirectional, self.proj_size = bidirectional, proj_size
+        self.num_layers, self.dropout, self.proj_size = num_layers, dropout, proj_size
+        self.batch_first = switch("batch_first", batch_first)
+        self.bidirectional = switch("bidirectional", bidirectional)
         for layer in range(num_layers):
-            width = hidden_size * len(self._suffixes(layer)) if layer else input_size
+            width = self.hidden_size * len(self._suffixes(layer)) if layer else self.input_size
             for suffix in self._suffixes(layer):
                 self._add_weights(suffix, width, device, dtype)
         self.reset_parameters()
@@ -129,10 +130,10 @@ class RNNBase(Recurrent):
         pieces = projected.split([steps * size for steps, size in packing.runs])
         outputs: list[Tensor] = []
         ended: list[Sequence[Tensor]] = []
-        for piece, (steps, size) in zip(pieces, packing.runs, strict=True):
-            ended.append([state[size:] for state in states])
-            going = [state[:size] for state in states]
-            output, states = self._scan(piece.unflatten(0, (steps, size)), going, suffix)
+        for piece, (steps, batch) in zip(pieces, packing.runs, strict=True):
+            ended.append([state[batch:] for state in states])
+            going = [state[:batch] for state in states]
+            output, states = self._scan(piece.unflatten(0, (steps, batch)), going, suffix)
             outputs.append(output.flatten(0, 1))
         return cat(outputs), [cat(parts) for parts in zip(states, *ended[::-1], strict=True)]
 

@@ -9,6 +9,7 @@ from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
 from nove.nn.functional.resize import Scales
 from nove.nn.module import Module
+from nove.nn.options import switch
 
 
 class Flatten(Module):
@@ -85,8 +86,14 @@ class Upsample(Module):
             self.scale_factor = tuple(map(float, scale_factor))
         else:
             self.scale_factor = None if scale_factor is None else float(scale_factor)
-        self.size, self.mode, self.align_corners = size, mode, align_corners
-        self.recompute_scale_factor = recompute_scale_factor
+        self.size, self.mode = size, mode
+        self.align_corners, self.recompute_scale_factor = (
+            None if value is None else switch(name, value)
+            for name, value in (
+                ("align_corners", align_corners),
+                ("recompute_scale_factor", recompute_scale_factor),
+            )
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.mode, self.align_corners, self.recompute_scale_factor

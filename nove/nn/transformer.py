@@ -14,6 +14,7 @@ from nove.nn.containers import ModuleList
 from nove.nn.functional import relu
 from nove.nn.module import Module
 from nove.nn.norm import LayerNorm
+from nove.nn.options import size
 from nove.nn.transformer_layers import Activation, TransformerDecoderLayer, TransformerEncoderLayer
 from nove.nn.weights import DTypeLike
 
@@ -21,6 +22,7 @@ from nove.nn.weights import DTypeLike
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
+        num_layers = size("num_layers", num_layers)
         self.layers = ModuleList([copy.deepcopy(layer) for _ in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 

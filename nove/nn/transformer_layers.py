@@ -15,6 +15,7 @@ from nove.nn.fusing import activated
 from nove.nn.linear import Linear
 from nove.nn.module import Module
 from nove.nn.norm import LayerNorm
+from nove.nn.options import switch
 from nove.nn.weights import DTypeLike
 
 Activation: TypeAlias = str | Callable[[Tensor], Tensor]
@@ -54,7 +55,7 @@ class _Layer(Module):
         self.linear1 = Linear(d_model, dim_feedforward, **shared)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **shared)
-        self.norm_first = norm_first
+        self.norm_first = switch("norm_first", norm_first)
         numbers = range(1, len(self._attentions) + 2)
         for number in numbers:
             self.add_module(f"norm{number}", LayerNorm(d_model, layer_norm_eps, **shared))

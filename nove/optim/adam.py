@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nove.backend.arguments import is_real, scalar
 from nove.errors import ArgumentError
 from nove.kernels import optim as kernels
 from nove.optim.batched import Batch, BatchedOptimizer
@@ -48,7 +49,7 @@ class Adam(BatchedOptimizer):
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
         betas = group["betas"]
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        if len(betas) != 2 or not all(is_real(scalar(beta), 0) and beta < 1 for beta in betas):
             raise ArgumentError(f"betas must be two numbers in [0, 1), not {betas}.")
 
     def _buffers(self, group: Group) -> tuple[str, ...]:

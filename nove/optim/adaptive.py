@@ -3,7 +3,6 @@
 import numpy as np
 
 from nove.backend.dtypes import widen
-from nove.errors import ArgumentError
 from nove.optim.batched import Batch, BatchedOptimizer
 from nove.optim.optimizer import Group, Params
 
@@ -136,11 +135,6 @@ class Adadelta(BatchedOptimizer):
             "differentiable": differentiable,
         }
         super().__init__(params, defaults)
-
-    def _check_group(self, group: Group) -> None:
-        super()._check_group(group)
-        if group["rho"] > 1:
-            raise ArgumentError(f"rho must be at most 1, not {group['rho']}.")
 
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return "square_avg", "acc_delta"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,20 @@ import numpy as np
 from nove.autograd.mode import enable_grad
 from nove.autograd.observing import observe_forward
 from nove.autograd.tensor import Tensor, wrap
+from nove.backend.arguments import flag, real_number, scalar
 from nove.backend.devices import device_of, move, namespace
 from nove.backend.dtypes import FLOAT32, Array, compute_type, widen
 from nove.errors import ArgumentError, ShapeError
 from nove.optim.optimizer import Group, Optimizer, State
 from nove.store.lock import updating
 
-_NON_NEGATIVE = (
-    "alpha", "eps", "initial_accumulator_value", "lr", "lr_decay", "momentum", "rho", "weight_decay"
-)  # fmt: skip
+_NON_NEGATIVE = "eps", "initial_accumulator_value", "lr", "lr_decay", "momentum", "weight_decay"
+_RANGES = {
+    **dict.fromkeys(_NON_NEGATIVE, (0, inf)),
+    **dict.fromkeys(("alpha", "rho"), (0, 1)),
+    "dampening": (-inf, inf),
+}
+_FLAGS = "amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"
 
 
 class Batch:
@@ -65,9 +71,12 @@ class BatchedOptimizer(Optimizer, guard=False):
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
-        for option in self.defaults.keys() & _NON_NEGATIVE:
-            if not group[option] >= 0:
-                raise ArgumentError(f"{option} must be at least 0, not {group[option]}.")
+        for option, (least, most) in _RANGES.items():
+            if option in self.defaults and group[option] is not False:  # which stands for 0
+                real_number(option, scalar(group[option]), least, most)
+        for option in _FLAGS:
+            if option in self.defaults:
+                flag(option, scalar(group[option]))
         for option in "capturable", "differentiable":
             if group.get(option):
                 raise ArgumentError(f"{type(self).__name__} does not support {option}=True.")

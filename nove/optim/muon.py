@@ -4,6 +4,7 @@ from math import sqrt
 
 import numpy as np
 
+from nove.backend.arguments import is_real, scalar, whole_number
 from nove.backend.dtypes import FLOAT32, Array, bfloat16, widen
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.linalg import matmul
@@ -51,8 +52,10 @@ class Muon(BatchedOptimizer):
                 'adjust_lr_fn must be "original" or "match_rms_adamw", '
                 f"not {group['adjust_lr_fn']!r}."
             )
-        if len(group["ns_coefficients"]) != 3 or not 0 <= group["ns_steps"] < 100:
-            raise ArgumentError("Muon needs three ns_coefficients, and ns_steps from 0 to 99.")
+        whole_number("ns_steps", scalar(group["ns_steps"]), 0, 99)
+        coefficients = group["ns_coefficients"]
+        if len(coefficients) != 3 or not all(is_real(scalar(each)) for each in coefficients):
+            raise ArgumentError(f"ns_coefficients must be three numbers, not {coefficients}.")
         for param in group["params"]:
             if param.ndim != 2:
                 raise ShapeError(
@@ -88,7 +91,7 @@ def _orthogonal(matrix: Array, group: Group) -> Array:
     """A wide matrix with its singular values brought near 1, rounded to bfloat16 as in PyTorch."""
     a, b, c = map(float, group["ns_coefficients"])
     x = _rounded(matrix)
-    x = _rounded(x / _rounded(((x * x).sum() ** 0.5).clip(group["eps"], None)))
+    x = _rounded(x / _rounded(((x * x).sum() ** 0.5).clip(float(group["eps"]), None)))
     for _ in range(group["ns_steps"]):
         gram = _rounded(matmul(x, x.T))
         polynomial = _rounded(b * gram + c * matmul(gram, gram))

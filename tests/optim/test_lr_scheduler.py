@@ -1,6 +1,7 @@
 import copy
 import inspect
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -26,6 +27,8 @@ SCHEDULES = [
     "OneCycleLR(o, 1.0, 100, cycle_momentum=False)",
     "ReduceLROnPlateau(o, patience=1, factor=0.5, cooldown=2, min_lr=[1e-3, 0])",
     "ReduceLROnPlateau(o, 'max', 0.3, 3, 0.1, 'abs', eps=1e-4)",
+    "ReduceLROnPlateau(o, 'max', 0.5, 0, 0.2)",
+    "ReduceLROnPlateau(o, 'min', 0.5, 0, 0.2)",
     "SequentialLR(o, [LinearLR(o, 0.1, 1, 10), CosineAnnealingLR(o, 90)], [10])",
     "SequentialLR(o, [ExponentialLR(o, 0.9), LinearLR(o), StepLR(o, 9)], [3, 20])",
     "SequentialLR(o, [LambdaLR(o, lambda n: n / 8), CosineAnnealingWarmRestarts(o, 9, 2)], [8])",
@@ -99,9 +102,22 @@ def test_resumes_from_pytorchs_state(making):
     np.testing.assert_allclose(run(ours, range(6, 50)), run(theirs, range(6, 50)), 1e-9, 1e-14)
 
 
+def rates_after_jumps(lib, making):
+    schedule, rates = attach(making, make_optimizer(lib), lib), []
+    with warnings.catch_warnings(action="ignore"):  # PyTorch deprecates the argument
+        for epoch in 3, 31, 9, 0:
+            schedule.step(epoch)
+            rates.append(schedule.get_last_lr())
+    return [("float64", "float64", np.array(rates))]
+
+
+JUMPING = [making for making in SCHEDULES if not making.startswith(("Red", "Seq"))]
+test_jumps = fingerprint_test(rates_after_jumps, JUMPING, lambda making: (making, "jumps"))
+
+
 @pytest.mark.parity
 @pytest.mark.filterwarnings("ignore:The epoch parameter")
-@pytest.mark.parametrize("making", [m for m in SCHEDULES if not m.startswith(("Red", "Seq"))])
+@pytest.mark.parametrize("making", JUMPING)
 def test_chaining_jumping_and_last_epoch_are_pytorchs(making):
     import torch
 

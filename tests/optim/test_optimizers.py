@@ -23,6 +23,7 @@ SETTINGS = [
     ("AdamW", {"amsgrad": True, "weight_decay": 0.3, "betas": (0.5, 0.8)}),
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adagrad", {"eps": 0.01, "maximize": True}),
     ("Adadelta", {}),
     ("Adadelta", {"rho": 0.5, "weight_decay": 0.1, "maximize": True}),
     ("RMSprop", {}),
@@ -198,6 +199,35 @@ def test_a_resized_parameter_stops_the_whole_step():
 def test_bad_options_are_refused(name, options, cause):
     with pytest.raises(ArgumentError, match=cause):
         make(nove, name, options)
+
+
+@pytest.mark.parametrize("name", dict(SETTINGS))
+def test_every_flag_and_number_is_checked(name):
+    for option, default in make(nove, name, {}).defaults.items():
+        if default is None or (name, option) == ("AdamW", "decoupled_weight_decay"):
+            continue
+        if isinstance(default, tuple):
+            wrong = [(float("nan"), *default[1:]), tuple(map(str, default))]
+        else:
+            wrong = ["False"] if isinstance(default, bool) else [float("nan"), True, "high"]
+        for value in wrong:
+            with pytest.raises(ArgumentError, match=option):
+                make(nove, name, {option: value})
+
+
+@each_setting
+def test_numpy_options_give_the_same_steps(name, options):
+    defaults = make(nove, name, options).defaults
+    accepted = inspect.signature(getattr(optim, name)).parameters
+    given = {k: np.array(v)[()] for k, v in defaults.items() if v is not None and k in accepted}
+    np.testing.assert_array_equal(
+        run(make(nove, name, given), range(3)), run(make(nove, name, options), range(3))
+    )
+
+
+def test_a_tensor_is_a_rate_and_false_is_zero():
+    found = make(nove, "SGD", {"lr": nove.tensor(0.5), "weight_decay": False})
+    np.testing.assert_array_equal(run(found, [1]), run(make(nove, "SGD", {"lr": 0.5}), [1]))
 
 
 def test_muon_refuses_vectors():

@@ -1,0 +1,35 @@
+"""Checks on a layer's options. A one-element tensor or array may stand for any number."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+from nove.autograd.tensor import Tensor
+from nove.backend.arguments import flag, is_real, real_number, scalar, whole_number
+
+
+def size(name: str, value: Any, least: float = 0) -> int:
+    """A whole number, such as a count of features, heads or layers."""
+    return whole_number(name, scalar(value), least)
+
+
+def number(name: str, value: Any, least: float = -inf, most: float = inf) -> Any:
+    """A real number. A tensor stays one, since it may be trained, and False is 0."""
+    plain = scalar(value)
+    if isinstance(plain, str):  # YAML reads 1e-5 as a string
+        with suppress(ValueError):
+            plain = float(plain)
+    real_number(name, 0 if plain is False else plain, least, most)
+    return value if isinstance(value, Tensor) else plain
+
+
+def switch(name: str, value: Any) -> bool:
+    """True or False."""
+    return flag(name, scalar(value))
+
+
+def in_place_switch(value: Any) -> bool:
+    """`inplace`. Any number passes, since `nn.ReLU(0.2)` is a common and harmless slip."""
+    return bool(value) if is_real(value) else switch("inplace", value)
