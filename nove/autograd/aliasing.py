@@ -147,6 +147,8 @@ def check_writable(name: str, target: Tensor, *sources: object) -> None:
         )
     if overlaps_itself(target._array):
         raise NoveError(f"{name}: elements of this tensor share memory. Write to a clone.")
+    for listener in mode.on_write:
+        listener(target)
     if not mode.grad:
         return
     target._history()

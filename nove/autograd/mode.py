@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack
 from functools import wraps
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from nove.autograd.graph import Saved
     from nove.autograd.node import Endings
     from nove.autograd.observing import Observer
+    from nove.autograd.tensor import Tensor
     from nove.backend.dtypes import dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,6 +25,8 @@ class _Mode(threading.local):
     autocast: Mapping[str, dtype] = MappingProxyType({})
     observers: tuple[Observer, ...] = ()
     on_save: Callable[[Saved], None] | None = None
+    on_write: tuple[Callable[[Tensor], None], ...] = ()  # called before each in-place write
+    undo: ExitStack | None = None  # in a recomputation: how to put replaced buffers back
     endings: Endings | None = None  # of the outermost `backward` under way
 
     def __init__(self) -> None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from nove.autograd.graph import Saved
 from nove.autograd.mode import GradMode, mode
 from nove.autograd.node import Node
 from nove.autograd.precision import casting
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Memory, Tensor
+from nove.backend.dtypes import Array
 from nove.backend.random import Stream, current_stream, using_stream
 from nove.errors import AutogradError
 
@@ -19,12 +21,15 @@ R = TypeVar("R")
 
 
 @contextmanager
-def _saving_to(receiver: Callable[[Saved], None]) -> Iterator[None]:
-    outer, mode.on_save = mode.on_save, receiver
+def _watching(
+    on_save: Callable[[Saved], None], on_write: Callable[[Tensor], None], undo: ExitStack | None
+) -> Iterator[None]:
+    outer = mode.on_save, mode.on_write, mode.undo
+    mode.on_save, mode.on_write, mode.undo = on_save, (*mode.on_write, on_write), undo
     try:
         yield
     finally:
-        mode.on_save = outer
+        mode.on_save, mode.on_write, mode.undo = outer
 
 
 class _Segment:
@@ -39,6 +44,16 @@ class _Segment:
         self.autocast = mode.autocast
         self.draws = current_stream().get_state() if replay_draws else None
         self.dropped: list[tuple[weakref.ref[Saved], Any]] = []
+        self.written: weakref.WeakSet[Memory] = weakref.WeakSet()
+
+    def note_write(self, target: Tensor) -> None:
+        self.written.add(target._memory.lender or target._memory)
+
+    def plan_undo(self, undo: ExitStack, target: Tensor) -> None:
+        """Memory that both runs write to is state, such as a norm's statistics: not a temporary."""
+        memory = target._memory.lender or target._memory
+        if memory in self.written:
+            undo.callback(_put_back, target._array, target._array.copy(), memory, memory.version)
 
     def drop(self, saved: Saved) -> None:
         self.dropped.append((weakref.ref(saved), _signature(saved)))
@@ -54,7 +69,13 @@ class _Segment:
         if self.draws is not None:
             (stream := Stream()).set_state(self.draws)
         again: list[Saved] = []
-        with GradMode(True), casting(self.autocast), using_stream(stream), _saving_to(again.append):
+        with (
+            ExitStack() as undo,
+            GradMode(True),
+            casting(self.autocast),
+            using_stream(stream),
+            _watching(again.append, partial(self.plan_undo, undo), undo),
+        ):
             self.function(*args, **kwargs)
         if [_signature(saved) for saved in again] != [signature for _, signature in self.dropped]:
             raise AutogradError(
@@ -64,6 +85,11 @@ class _Segment:
         for (reference, _), twin in zip(self.dropped, again, strict=True):
             if (saved := reference()) is not None:
                 saved.array = twin.array
+
+
+def _put_back(array: Array, values: Array, memory: Memory, version: int) -> None:
+    array[...] = values
+    memory.version = version
 
 
 def _kept(value: Any) -> Any:
@@ -84,9 +110,11 @@ def checkpoint(
     """`function(*args, **kwargs)`, keeping only its arguments and running it again in backward.
 
     The gradients are those of a plain call, with dropout and autocast replayed, whether or not the
-    arguments require gradients. `use_reentrant` changes nothing.
+    arguments require gradients. Buffers, such as a norm's running statistics, are updated once.
+    `use_reentrant` changes nothing.
     """
     if not mode.grad:
         return function(*args, **kwargs)
-    with _saving_to(_Segment(function, args, kwargs, preserve_rng_state).drop):
+    segment = _Segment(function, args, kwargs, preserve_rng_state)
+    with _watching(segment.drop, segment.note_write, mode.undo):
         return function(*args, **kwargs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, Self, TypeVar
 
+from nove.autograd.mode import mode
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.errors import DTypeError, StoreError
@@ -107,6 +108,9 @@ class Tree:
             raise DTypeError(
                 f"Buffer {name!r} must be a Tensor or None, not {type(tensor).__name__}."
             )
+        if mode.undo is not None and name in self._buffers:
+            old = self._buffers[name]
+            mode.undo.callback(self.set_buffer, name, old, name not in self._transient)
         with updating((self,)):
             self._put(self._buffers, name, tensor, tensor)
             if not persistent:

@@ -83,3 +83,38 @@ def test_a_function_that_changes_its_mind_is_refused():
     loss = checkpoint(lambda x: x[: sizes.pop()].exp(), nove.ones(2, requires_grad=True)).sum()
     with pytest.raises(AutogradError, match="ran other ops"):
         loss.backward()
+
+
+class Counting(nn.Module):
+    """Updates a buffer in each of the ways that users do, and a temporary in place."""
+
+    def __init__(self):
+        super().__init__()
+        for name in "added", "indexed", "through_data", "replaced":
+            self.register_buffer(name, nove.zeros(2))
+
+    def forward(self, x):
+        self.added += 1
+        self.indexed[0] += 1
+        self.through_data.data.mul_(0.5).add_(x.detach().mean())
+        self.replaced = self.replaced + 1
+        scale = nove.ones(1)
+        scale += 1
+        return (x * scale).sin() * self.added[0]
+
+
+@pytest.mark.parametrize("call", [checkpoint, nested])
+def test_buffers_are_updated_once(call, device):
+    def train(call):
+        nove.manual_seed(0)
+        norms = nn.BatchNorm1d(2, momentum=None), nn.InstanceNorm1d(2, track_running_stats=True)
+        block = nn.Sequential(nn.Conv1d(2, 2, 1), *norms, norms[0]).to(device)
+        last = Counting()
+        for _ in range(2):
+            x = nove.randn(3, 2, 4, device=device)
+            hidden = call(lambda x: block(x), call(block, x))
+            call(last, hidden.cpu()).sum().backward()
+        grads = [param.grad for param in block.parameters()]
+        return [x.tolist() for x in (*block.buffers(), *last.buffers(), *grads)]
+
+    assert train(call) == train(plainly)

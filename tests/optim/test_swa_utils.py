@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import nove
+from nove import nn
 from nove.errors import MismatchError
 from nove.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from tests.fingerprints import fingerprint_test
 
 
 def average(lib, options, updates, device="cpu"):
@@ -28,6 +30,14 @@ OPTIONS = [
 ]
 
 
+def averaged_floats(lib, options):
+    state = average(lib, options, 10).state_dict().values()
+    return [("float32", "float32", x.numpy()) for x in state if x.is_floating_point()]
+
+
+test_fingerprint = fingerprint_test(averaged_floats, OPTIONS, lambda options: ("swa", options))
+
+
 @pytest.mark.parity
 @pytest.mark.parametrize("options", OPTIONS)
 def test_follows_pytorch(options, device):
@@ -36,7 +46,8 @@ def test_follows_pytorch(options, device):
     ours = average(nove, options, 100, device).state_dict()
     theirs = average(torch, options, 100).state_dict()
     assert list(ours) == list(theirs)
-    for name, value in theirs.items():
+    copied = average(torch, "{}", 100).module[1].num_batches_tracked
+    for name, value in {**theirs, "module.1.num_batches_tracked": copied}.items():
         np.testing.assert_allclose(ours[name].cpu().numpy(), value.numpy(), 1e-5, strict=True)
 
 
@@ -54,3 +65,61 @@ def test_averages_through_a_pickle(fn, expected, device):
 def test_another_model_is_refused():
     with pytest.raises(MismatchError, match="shaped"):
         AveragedModel(nove.nn.Linear(3, 3)).update_parameters(nove.nn.Linear(3, 1))
+
+
+@pytest.mark.parametrize("options", ["{}", *OPTIONS[1:]])
+def test_integer_and_bool_buffers_are_copied(options):
+    model = nn.Linear(1, 1)
+    model.ids, model.mask = nn.Buffer(nove.arange(512)), nn.Buffer(nove.tensor([True, False]))
+    options = eval(options, {"ema": get_ema_multi_avg_fn(0.999)})
+    averaged = AveragedModel(model, **{**options, "use_buffers": True})
+    for _ in range(3):
+        model.ids += 1
+        model.mask.copy_(~model.mask)
+        averaged.update_parameters(model)
+        assert averaged.module.ids.equal(model.ids) and averaged.module.mask.equal(model.mask)
+
+
+def half_model(dtype):
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).to(dtype)
+    nn.init.ones_(model[0].weight)
+    return model, AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9999))
+
+
+def follow(model, averaged, updates):
+    for _ in range(updates):
+        averaged.update_parameters(model)
+        nn.init.constant_(model[0].weight, 2)
+    return averaged.module[0].weight[0, 0].item()
+
+
+@pytest.mark.parametrize("dtype", [nove.bfloat16, nove.float16])
+def test_an_average_of_half_precision_weights_moves_and_resumes(dtype, tmp_path):
+    (model, averaged), (_, resumed) = half_model(dtype), half_model(dtype)
+    assert follow(model, averaged, 11) == pytest.approx(2 - 0.9999**10, abs=1e-6)
+    averaged.store.save(tmp_path / "average.safetensors")
+    resumed.store.load(tmp_path / "average.safetensors")
+    twins = resumed, pickle.loads(pickle.dumps(averaged))
+    assert {follow(model, twin, 5) for twin in twins} == {follow(model, averaged, 5)}
+    model.load_state_dict(averaged.module.state_dict())
+    assert model[0].weight.dtype is dtype
+
+
+def test_a_run_that_saved_its_average_in_half_precision_resumes(tmp_path):
+    (model, old), (_, resumed) = half_model(nove.bfloat16), half_model(nove.bfloat16)
+    follow(model, old, 1)
+    nove.Checkpointer(tmp_path, {"average": old.bfloat16()}).save(1)
+    nove.Checkpointer(tmp_path, {"average": resumed}).restore()
+    assert follow(model, resumed, 10) == follow(model, old, 10) > 1
+
+
+def test_an_average_of_half_precision_weights_takes_the_models_inputs():
+    model = nn.ModuleList([nn.LSTM(2, 2), nn.Linear(2, 2)]).bfloat16()
+    x, state = nove.randn(3, 2).bfloat16(), (nove.randn(1, 2).bfloat16(),) * 2
+    expected = model[0](x, state)[0]
+    averaged = AveragedModel(model[0])
+    nested = AveragedModel(model).module[0]
+    assert averaged(x, hx=state)[0].dtype is nove.bfloat16
+    for layer in averaged, averaged.module, nested:
+        assert nove.allclose(layer(x, state)[0].float(), expected.float(), atol=0.03)
+    assert averaged.bfloat16()(x, state)[0].equal(expected)

@@ -32,7 +32,7 @@ def _window(
     check_floating(name, x)
     dims = x._array.ndim - 2
     size = per_dimension(name, "kernel_size", kernel_size, dims)
-    stride = size if stride is None or stride in ((), []) else stride
+    stride = size if stride is None or (isinstance(stride, tuple | list) and not stride) else stride
     padding = per_dimension(name, "padding", padding, dims, 0)
     if any(2 * p > k for p, k in zip(padding, size, strict=True)):
         raise ArgumentError(f"{name}: padding {padding} is over half of kernel_size {size}.")
@@ -125,7 +125,7 @@ def _avg_pool(
     if divisor == 0:
         raise ArgumentError(f"{name}: divisor_override must not be 0.")
     if divisor or not (ceil_mode or (any(window.padding) and not count_include_pad)):
-        return batched_as(sum_pool(x, window, 1 / (divisor or math.prod(window.size))), input)
+        return batched_as(sum_pool(x, window, 1 / float(divisor or math.prod(window.size))), input)
     counts = reduce(np.multiply.outer, map(np.array, _counts(window, count_include_pad)))
     total = sum_pool(widened(x), window, 1.0)
     return batched_as((total / total.new_tensor(counts)).to(x.dtype), input)

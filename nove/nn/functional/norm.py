@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nove.autograd.dispatch import op
+from nove.autograd.mode import mode
 from nove.autograd.ops.conversion import ROW_MAJOR, channels_last
 from nove.autograd.ops.norm import check_companions, layer_norm, normalize_channels
 from nove.autograd.ops.reduction import widened
@@ -39,6 +40,8 @@ class Running(NamedTuple):
             ]
             values += [] if self.batches is None else [self.batches._array + 1]
             for tensor, value in zip(tensors, values, strict=True):
+                for listener in mode.on_write:
+                    listener(tensor)
                 tensor._memory.version += 1
                 tensor._array[...] = value
 
