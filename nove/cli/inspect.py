@@ -10,7 +10,6 @@ from typing import Any
 from nove.cli import targets
 from nove.cli.output import OK, Add, add_json_flag, one_line, print_json, print_table, size_text
 from nove.store import reader
-from nove.store.atomic import folder_lock
 from nove.store.format import DTYPES
 from nove.store.printing import Leaf, render
 from nove.store.renaming import below
@@ -26,9 +25,10 @@ def add_commands(add: Add) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Show the tree of a file, a shard set or a run, from headers alone."""
-    with folder_lock(options.path, shared=True):
-        checkpoints = targets.checkpoints_in(options.path)
-        files = [reader.open_path(path) for path in _shown(options.path, checkpoints)]
+    checkpoints, files = targets.read_live(
+        options.path,
+        lambda found: (found, list(map(reader.open_path, _shown(options.path, found)))),
+    )
     if options.json:
         listed = [_checkpoint_data(checkpoint) for checkpoint in checkpoints]
         print_json({"checkpoints": listed, "files": [_file_data(saved) for saved in files]})

@@ -15,6 +15,7 @@ from nove.backend.extras import require
 from nove.cli.output import OK, Add, one_line
 from nove.errors import ArgumentError
 from nove.store.atomic import write_bytes
+from nove.store.sources import as_path
 from nove.train import layout
 from nove.train.log import LOG, PLACE, Row, read_log
 
@@ -48,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
             f"{options.path} has {len(curves)} curves in its {LOG} or its checkpoints; "
             f"plot draws from 1 to {_MOST_PANELS}."
         )
-    write_bytes(output, _draw(curves))
+    write_bytes(as_path(output), _draw(curves))
     print(one_line(str(output)))
     return OK
 

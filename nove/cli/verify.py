@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from nove.cli import targets
 from nove.cli.output import FOUND, OK, Add, add_json_flag, one_line, print_json
 from nove.errors import CorruptFileError
 from nove.store import reader
-from nove.store.atomic import folder_lock
 from nove.train import layout, restoring
 
 
@@ -31,19 +31,29 @@ def run(options: argparse.Namespace) -> int:
     """Check every tensor against its checksum. Exits with 1 if anything is damaged."""
     verdicts: list[_Verdict] = []
     for path in options.paths:
-        with folder_lock(path, shared=True):  # keeps a live run from pruning meanwhile
-            checkpoints = targets.checkpoints_in(path)
-            verdicts += map(_check_checkpoint, checkpoints)
-        if not checkpoints:
-            verdicts += map(_check_file, targets.files_in(path))
-        elif checkpoints[0].path != path:  # a run, which may hold a final model too
-            verdicts += map(_check_file, targets.weight_files(path))
+        verdicts += targets.read_live(path, partial(_check, path))
     if options.json:
         print_json([verdict._asdict() for verdict in verdicts])
     else:
         for path, status, detail in verdicts:
             print(f"{status:9}  {one_line(detail if status == 'damaged' else f'{path}: {detail}')}")
     return FOUND if any(verdict.status == "damaged" for verdict in verdicts) else OK
+
+
+def _check(path: Path, checkpoints: list[layout.Checkpoint]) -> list[_Verdict]:
+    if not checkpoints:
+        return list(map(_check_file, targets.files_in(path)))
+    verdicts = [
+        verdict
+        for checkpoint in checkpoints
+        if (verdict := _check_checkpoint(checkpoint)).status == "ok"
+        or not layout.has_moved(checkpoint)
+    ]
+    if not verdicts:
+        raise layout.MovedError(f"The checkpoints of {path} were pruned while they were read.")
+    if checkpoints[0].path != path:  # a run, which may hold a final model too
+        verdicts += map(_check_file, targets.weight_files(path))
+    return verdicts
 
 
 def _check_file(path: Path) -> _Verdict:

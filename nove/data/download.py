@@ -1,11 +1,12 @@
 """Downloads that are checked, and that appear whole or not at all."""
 
 import hashlib
-import os
 from pathlib import Path
 from typing import BinaryIO
 
 from nove.errors import CorruptFileError
+from nove.store.atomic import staging, through_links
+from nove.store.sources import as_path
 
 _TIMEOUT_SECONDS = 60
 _MAX_BYTES = 1 << 30
@@ -13,24 +14,24 @@ _MAX_BYTES = 1 << 30
 
 def download_file(url: str, path: Path, md5: str) -> Path:
     """Fetch `url` to `path`, with a progress bar. A failure leaves `path` as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
-    try:
-        with partial.open("xb") as file:
-            found = _copy(url, file, path.name)
-            file.flush()
-            os.fsync(file.fileno())
+
+    def fetch(hidden: Path) -> None:
+        with hidden.open("wb") as file:
+            found = _copy(url, file, path)
         if found != md5:
             raise CorruptFileError(
                 f"The download of {url} is cut short or is not the published file: its MD5 is "
                 f"{found}, not {md5}. Nothing was kept. Try again, or put the file at {path}."
             )
-        return partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+    target = through_links(as_path(path))
+    with staging(target, interruptible=True) as stage:
+        stage.add(target.name, fetch)
+        stage.commit()
+    return path
 
 
-def _copy(url: str, file: BinaryIO, title: str) -> str:
+def _copy(url: str, file: BinaryIO, path: Path) -> str:
     """Write what `url` holds to `file`, and return its MD5."""
     from http.client import HTTPException
     from urllib.request import urlopen
@@ -41,7 +42,7 @@ def _copy(url: str, file: BinaryIO, title: str) -> str:
     try:
         with (
             urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-            tqdm(desc=title, total=response.length, unit="B", unit_scale=True) as bar,
+            tqdm(desc=path.name, total=response.length, unit="B", unit_scale=True) as bar,
         ):
             while chunk := response.read(1 << 16):
                 if file.tell() > _MAX_BYTES:
@@ -50,5 +51,5 @@ def _copy(url: str, file: BinaryIO, title: str) -> str:
                 digest.update(chunk)
                 bar.update(len(chunk))
     except (OSError, HTTPException) as error:
-        raise OSError(f"Could not download {url} to {Path(file.name).parent}: {error}") from error
+        raise OSError(f"Could not download {url} to {path.parent}: {error}") from error
     return digest.hexdigest()

@@ -6,10 +6,10 @@ import json
 import os
 import shlex
 from contextlib import suppress
-from mmap import mmap
 
 from nove.errors import CorruptFileError
 from nove.store.format import MAX_HEADER_BYTES, SUFFIX
+from nove.store.mapping import Bytes
 
 _CONVERTER = (
     "import sys, torch, safetensors.torch as s; "
@@ -29,7 +29,12 @@ def pickle_advice(file: str) -> str:
     )
 
 
-def diagnose(file: str, data: bytes | mmap, complaint: str) -> CorruptFileError:
+def has_header(start: bytes) -> bool:
+    """Whether a file's first nine bytes are those of a safetensors file."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def diagnose(file: str, data: Bytes, complaint: str) -> CorruptFileError:
     """The error for `data`, which the safetensors library refused with `complaint`."""
     cause = _other_kind(file, data[:512]) or _damage(data) or f"is damaged ({complaint}). {_AGAIN}"
     return CorruptFileError(f"{file} {cause}")
@@ -39,7 +44,7 @@ def _other_kind(file: str, start: bytes) -> str | None:
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start:
         return f"is empty: its download or copy never began. {_AGAIN}"
-    if start[4:9] == b"\0\0\0\0{":
+    if has_header(start):
         return None
     if text.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository."
@@ -58,7 +63,7 @@ def _other_kind(file: str, start: bytes) -> str | None:
     return None
 
 
-def _damage(data: bytes | mmap) -> str | None:
+def _damage(data: Bytes) -> str | None:
     if len(data) < 9:
         return f"is cut short: {len(data)} bytes cannot hold a header. {_AGAIN}"
     if data[8:9] != b"{":

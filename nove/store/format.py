@@ -111,13 +111,13 @@ def from_metadata(metadata: dict[str, str], file: str) -> Entry | None:
         return None
     try:
         fields = json.loads(metadata["nove"])
+        if fields.pop("digest") != digest(fields):  # first, as the damage may be in the version
+            raise damaged
         if fields["version"] > VERSION:
             raise StoreError(
                 f"{file} is in version {fields['version']} of nove's format, and this nove reads "
                 f"up to version {VERSION}. Upgrade nove."
             )
-        if fields.pop("digest") != digest(fields):
-            raise damaged
         notes = Notes(*(fields[name] for name in Notes._fields))
         return Entry(dict(fields["checksums"]), notes, fields["shard"] and tuple(fields["shard"]))
     except (ValueError, KeyError, TypeError, RecursionError):

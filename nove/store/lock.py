@@ -6,6 +6,16 @@ that already holds a claim goes to the head of the queue, since those in it may 
 
 When threads that hold claims come to wait for each other, the last of them goes on while the others
 stay paused. Only then can a claim see half of an update, and the alternative is a deadlock.
+
+The order of all locks, outermost first:
+
+1. A run's writer lock, and a staging folder's. Whoever finds one held gives up and never waits.
+2. This lock.
+3. The commit lock of a file (`Staging.commit`). Its holder waits for nothing but the disk.
+
+Readers take no file lock: if a writer removes what they were opening, they begin again. A save in
+the background never takes 2, so a holder of 2 may wait for one. No signal handler runs while its
+thread holds 3.
 """
 
 from __future__ import annotations

@@ -20,7 +20,7 @@ from nove.store.patterns import Patterns, as_list, select
 from nove.store.printing import render_store
 from nove.store.renaming import Renaming, prefix_for_load, prefix_for_transfer
 from nove.store.report import LoadReport
-from nove.store.saving import contents_of
+from nove.store.saving import contents_of, note_file, warn_if_renamed
 from nove.store.sources import FileSource, PathLike, SourceLike, open_saved, open_source, store_file
 from nove.store.tree import Tree
 from nove.store.writer import write_live
@@ -83,7 +83,10 @@ class ParamStore(Tree):
         The save is atomic and durable. With `max_shard_size`, such as "2GB", it writes shards and
         an index. Returns the file or the index.
         """
-        return write_live(store_file(path, self.name), lambda: contents_of(self), max_shard_size)
+        file = write_live(store_file(path, self.name), lambda: contents_of(self), max_shard_size)
+        note_file(self, path)
+        warn_if_renamed(self, path)
+        return file
 
     def load(
         self, path: PathLike, device: DeviceLike = None, hook: LoadHook | None = None
@@ -95,6 +98,7 @@ class ParamStore(Tree):
         for every store in the tree, parents first.
         """
         source = FileSource(open_saved(path, self.name))
+        note_file(self, path)
         prefix = prefix_for_load(source, self.name, self._tensors())
         return run(Request(self, source, prefix, device=device, hook=hook))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import mmap
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -14,9 +13,10 @@ import numpy as np
 from nove.backend.dtypes import Array
 from nove.errors import CorruptFileError, StoreError
 from nove.store import shards
-from nove.store.atomic import folder_lock
-from nove.store.diagnosis import diagnose
+from nove.store.atomic import refuse_special, version_of
+from nove.store.diagnosis import diagnose, has_header
 from nove.store.format import DTYPES, Entry, Notes, checksum, from_metadata
+from nove.store.mapping import Bytes, map_file
 from nove.store.sharing import shared_map
 
 
@@ -28,7 +28,7 @@ class Stored(NamedTuple):
     code: str
     """Its dtype as the file spells it, such as "F32"."""
     shape: tuple[int, ...]
-    data: bytes | mmap.mmap
+    data: Bytes
     start: int
     nbytes: int
     checksum: str | None
@@ -38,7 +38,8 @@ class Stored(NamedTuple):
         if self.code not in DTYPES:
             raise StoreError(f"{self.file}: nove has no dtype for {self.key!r}, a {self.code}.")
         try:
-            return np.ndarray(self.shape, DTYPES[self.code], self.data, self.start)
+            data = np.frombuffer(memoryview(self.data).toreadonly(), np.uint8)
+            return np.ndarray(self.shape, DTYPES[self.code], data, self.start)
         except (ValueError, TypeError) as error:
             raise CorruptFileError(f"{self.file} has an impossible {self.key!r}: {error}") from None
 
@@ -58,10 +59,23 @@ class Saved(NamedTuple):
 
 def open_path(path: Path) -> Saved:
     """Open a file or an index. A file that was saved in shards is found through its index."""
-    with folder_lock(path.parent, shared=True):  # or a save could remove shards meanwhile
-        if not os.path.lexists(path) and os.path.exists(shards.index_path(path)):
-            path = shards.index_path(path)
-        return _open_index(path) if path.suffix == ".json" else _open_file(path)
+    refuse_special(path)
+    index = shards.index_path(path)
+    while True:
+        before = version_of(path), version_of(index)
+        try:
+            return _open_either(index if before[1] and not os.path.lexists(path) else path)
+        except (FileNotFoundError, CorruptFileError):
+            if (version_of(path), version_of(index)) == before:  # or a save has come between
+                raise
+
+
+def _open_either(path: Path) -> Saved:
+    if path.suffix == ".json":
+        with open(path, "rb") as file:
+            if not has_header(file.read(9)):
+                return _open_index(path)
+    return _open_file(path)
 
 
 def open_bytes(data: bytes, label: str) -> Saved:
@@ -75,13 +89,10 @@ def open_bytes(data: bytes, label: str) -> Saved:
 def _open_file(path: Path) -> Saved:
     import safetensors
 
-    with open(path, "rb") as file:
-        empty = os.fstat(file.fileno()).st_size == 0
-        data = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return _parse(str(path), data, lambda: safetensors.safe_open(path, "numpy"))
+    return _parse(str(path), map_file(path), lambda: safetensors.safe_open(path, "numpy"))
 
 
-def _parse(file: str, data: bytes | mmap.mmap, validate: Callable[[], object]) -> Saved:
+def _parse(file: str, data: Bytes, validate: Callable[[], object]) -> Saved:
     import safetensors
 
     try:

@@ -1,14 +1,22 @@
-"""What a store puts in its file."""
+"""What a store puts in its file, and which file that is."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from nove.store.format import Notes, checksum
 from nove.store.matching import tie_groups
+from nove.store.shards import index_path
+from nove.store.sources import PathLike, store_file
 from nove.store.tree import Tree
 from nove.store.writer import Contents
+
+_unnamed_files: WeakKeyDictionary[Tree, set[Path]] = WeakKeyDictionary()
+"""The files that each store was saved to or loaded from while it had no name of its own."""
 
 
 def contents_of(store: Tree, leave_out: Collection[str] = (), extra: Any = None) -> Contents:
@@ -26,3 +34,22 @@ def contents_of(store: Tree, leave_out: Collection[str] = (), extra: Any = None)
             arrays[keys[0]] = array
             tied.update(dict.fromkeys(keys[1:], keys[0]))
     return Contents(arrays, Notes(root, tied, omitted, extra=extra))
+
+
+def note_file(store: Tree, path: PathLike) -> None:
+    """Remember a save or a load, since becoming an attribute may yet give the store a name."""
+    if store._name is None:
+        _unnamed_files.setdefault(store, set()).add(store_file(path, store.name).resolve())
+
+
+def warn_if_renamed(store: Tree, path: PathLike) -> None:
+    """After a save to a folder, warn if the store's earlier file there has been left behind."""
+    old, new = store_file(path, "model"), store_file(path, store.name)
+    used = old != new and old.resolve() in _unnamed_files.get(store, ())
+    if used and (old.exists() or index_path(old).exists()):
+        warnings.warn(
+            f"This store was saved to {new}, and {old} still has its earlier values, which a new "
+            f"model would load. It has been named {store.name!r} since, as happens when a Module "
+            'becomes an attribute. Set store.name = "model", or give the path of the file.',
+            stacklevel=3,
+        )

@@ -45,7 +45,7 @@ def partition(arrays: Mapping[str, Array], limit: int) -> list[dict[str, Array]]
 
 def index_path(path: Path) -> Path:
     """The index that stands for the file `path` when it is saved in shards."""
-    return path.with_name(path.name + INDEX_SUFFIX)
+    return path.parent / (path.name + INDEX_SUFFIX)
 
 
 def shard_name(path: Path, save: str, number: int, count: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,13 +15,14 @@ from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import BY_NUMPY, Array
 from nove.errors import ArgumentError, DTypeError, StoreError
 from nove.store import reader, shards
-from nove.store.atomic import folder_lock
 from nove.store.diagnosis import pickle_advice
 from nove.store.format import INDEX_SUFFIX, SUFFIX
 from nove.store.tree import Tree
 
 PathLike: TypeAlias = str | os.PathLike[str]
 SourceLike: TypeAlias = PathLike | Iterable[PathLike] | Tree | Mapping[str, Any]
+
+_URL = re.compile(r"([A-Za-z][\w+.:-]+:)/(/?)")  # a Path has kept only one of the two slashes
 
 
 class Source:
@@ -75,9 +77,14 @@ class FileSource(Source):
 
 
 def as_path(path: PathLike) -> Path:
-    """A user's path, with any `~` expanded."""
+    """A user's path, with any `~` expanded. A URL is refused."""
     if not isinstance(path, (str, os.PathLike)) or not os.fspath(path):
         raise ArgumentError(f"Expected the path of a file or a folder, not {path!r:.80}.")
+    if (url := _URL.match(os.fspath(path))) and (url[2] or not os.path.isdir(url[1])):
+        raise ArgumentError(
+            f"{path} is a URL, and nove reads and writes only local paths. Mount the storage or "
+            f"copy the files. For a local folder called {url[1]!r}, give its absolute path."
+        )
     return Path(os.path.expanduser(path))
 
 
@@ -97,8 +104,7 @@ def open_saved(path: PathLike, name: str, any_name: bool = False) -> reader.Save
     path = as_path(path)
     if not path.is_dir():
         return reader.open_path(path)
-    with folder_lock(path, shared=True):
-        listed = sorted(file for file in os.listdir(path) if not file.startswith("."))
+    listed = sorted(file for file in os.listdir(path) if not file.startswith("."))
     stems = dict.fromkeys(file.removesuffix(INDEX_SUFFIX) for file in listed)
     whole = [file for file in stems if file.endswith(SUFFIX) and not shards.is_shard(file)]
     wanted = [name + SUFFIX]

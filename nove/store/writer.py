@@ -16,7 +16,7 @@ from nove.backend.devices import to_host
 from nove.backend.dtypes import Array
 from nove.errors import StoreError
 from nove.store import shards
-from nove.store.atomic import Staging, staging
+from nove.store.atomic import Staging, staging, through_links
 from nove.store.format import (
     DTYPES,
     MAX_HEADER_BYTES,
@@ -88,14 +88,15 @@ def _write(
 ) -> Path:
     limit = None if max_shard_size is None else shards.parse_size(max_shard_size)
     index = shards.index_path(path)
-    with staging(path) as stage:
+    file = through_links(path) if limit is None else path  # an index needs its shards beside it
+    with staging(file) as stage:
         with lock:
             contents = gather()
             if limit is not None and contents.arrays:
                 _stage_shards(stage, path, contents, limit)
                 written, other_form = index, path
             else:
-                stage_file(stage, path.name, contents)
+                stage.add(file.name, partial(_serialize_file, contents, None), like=[index])
                 written, other_form = path, index
 
         def superseded() -> list[Path]:
@@ -115,17 +116,17 @@ def stage_file(stage: Staging, name: str, contents: Contents) -> None:
 def _stage_shards(stage: Staging, path: Path, contents: Contents, limit: int) -> None:
     groups, save = shards.partition(contents.arrays, limit), os.urandom(4).hex()
     weight_map: dict[str, str] = {}
+    earlier = path, shards.index_path(path)
     for number, arrays in enumerate(groups, 1):
         shard = save, number, len(groups)
         name = shards.shard_name(path, *shard)
         tied = {alias: key for alias, key in contents.notes.tied.items() if key in arrays}
         notes = contents.notes if number == 1 else Notes(contents.notes.root)
-        stage.add(
-            name, partial(_serialize_file, Contents(arrays, notes._replace(tied=tied)), shard)
-        )
+        part = Contents(arrays, notes._replace(tied=tied))
+        stage.add(name, partial(_serialize_file, part, shard), like=earlier)
         weight_map.update(dict.fromkeys(arrays, name))
     text = shards.index_text(weight_map, sum(array.nbytes for array in contents.arrays.values()))
-    stage.add(shards.index_path(path).name, lambda file: file.write_text(text))
+    stage.add(shards.index_path(path).name, lambda file: file.write_text(text), like=earlier)
 
 
 def to_bytes(contents: Contents) -> bytes:

@@ -7,29 +7,29 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack
-from numbers import Integral
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, SupportsFloat
+from typing import Any, Literal, Self, SupportsFloat
 
+from nove.backend.arguments import is_whole, whole_number
+from nove.backend.threads import get_num_threads
 from nove.data import DataLoader
 from nove.distributed.team import Team
 from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
-from nove.store.atomic import Staging, folder_lock, make_folder
+from nove.store.atomic import Staging, clear_leftovers, make_folder
+from nove.store.interrupts import deferring_signals, uninterrupted
 from nove.store.loading import run_hooks
 from nove.store.lock import exclusive
+from nove.store.lockfile import LockFile
 from nove.store.sources import PathLike, as_path
 from nove.store.writer import Contents, Scratch
 from nove.train import layout, restoring, writing
 from nove.train.background import Job
 from nove.train.layout import Checkpoint, Manifest
-from nove.train.options import checked_mode, checked_whole
+from nove.train.options import checked_mode
 from nove.train.parts import gather_part
 from nove.train.state import State
 from nove.train.streams import read_streams
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 _LOCK = ".nove-writer.lock"
 
@@ -44,7 +44,8 @@ class Checkpointer:
     trainable_only: leave frozen tensors out. A restore checks that the model already holds them.
 
     Use it from one thread at a time, in a `with` block or with `close` at the end. In a job
-    of several ranks, all make the same calls.
+    of several ranks, all make the same calls. Signal handlers wait for the end of a call, so one
+    may itself save; a second Ctrl-C abandons the call.
     """
 
     def __init__(
@@ -61,9 +62,10 @@ class Checkpointer:
             raise ArgumentError(f'best is the name of a metric, such as "loss", not {best!r}.')
         self._run = as_path(folder).absolute()
         self._state = State(state, trainable_only)
-        self._keep = None if keep is None else checked_whole("keep", keep, least=1)
+        self._keep = None if keep is None else whole_number("keep", keep, least=1)
         self._best, self._mode = best, checked_mode(mode)
-        self._lock: BaseFileLock | None = None
+        self._lock: LockFile | None = None
+        self._listing = layout.Listing(self._run)
         self._job: Job | None = None
         self._background: Team | None = None
         self._scratch: defaultdict[str, Scratch] = defaultdict(Scratch)
@@ -78,34 +80,63 @@ class Checkpointer:
         (`CorruptFileError`), or a value does not fit (`MismatchError`) or refuses its state,
         nothing changes. A state with only some of the saved keys leaves the random streams alone.
         """
-        self.wait()
-        with folder_lock(self._run, shared=True):
-            found = layout.list_checkpoints(self._run)
-            Team().gather(f"restoring from a folder of {len(found)} checkpoints", None)
-            if not found:
-                _refuse_one_checkpoint(self._run)
-            if not found and step is None:
+        with deferring_signals():
+            self.wait()
+            found, staged = self._stage(step)
+            if staged is None:
                 for value in self._state.values.values():
                     if isinstance(value, DataLoader):
                         value._begin_run()
                 return 0
-            candidates = self._candidates(found, step)
-            staged = restoring.stage_first(candidates, self._state, self._damaged, self._run)
-        with Team().together("applying a checkpoint"):
-            restoring.commit(staged, self._state)
-        self._sequence = max(self._sequence if self._lock else 0, _last_sequence(found))
-        for plan in staged.plans.values():
-            run_hooks(plan.request)
-        return staged.manifest.step
+            self._warn_of_threads(staged.manifest)
+            with Team().together("applying a checkpoint"):
+                restoring.commit(staged, self._state)
+            self._sequence = max(self._sequence if self._lock else 0, _last_sequence(found))
+            for plan in staged.plans.values():
+                run_hooks(plan.request)
+            return staged.manifest.step
+
+    def _stage(self, step: object) -> tuple[list[Checkpoint], restoring.Staged | None]:
+        """The run's checkpoints, and the one to restore. A live writer may make it begin again."""
+        while True:
+            found = self._agreed_listing()
+            if not found:
+                _refuse_one_checkpoint(self._run)
+            if not found and step is None:
+                return found, None
+            chosen = self._candidates(found, step)
+            with suppress(layout.MovedError):
+                return found, restoring.stage_first(chosen, self._state, self._damaged, self._run)
+
+    def _agreed_listing(self) -> list[Checkpoint]:
+        """What all ranks see. If they differ while nothing changes, the last `gather` raises."""
+        team, views = Team(), None
+        while True:
+            found, earlier = layout.list_checkpoints(self._run), views
+            views = team.gather("restoring", [len(found), _last_sequence(found)])
+            if views == earlier or all(view == views[0] for view in views):
+                team.gather(f"restoring from a folder of {len(found)} checkpoints", None)
+                return found
+
+    def _warn_of_threads(self, manifest: Manifest) -> None:
+        kinds, threads = self._state.kinds(), get_num_threads()
+        resumes = kinds.keys() == manifest.kinds.keys() or "optimizer" in kinds.values()
+        if resumes and Team().leads and manifest.threads not in (None, threads):
+            warnings.warn(
+                f"Step {manifest.step} of {self._run} was saved with {manifest.threads} CPU "
+                f"thread(s), and this process has {threads}. The run goes on, but its last bits "
+                f"may differ. To repeat them, call nove.set_num_threads({manifest.threads}).",
+                stacklevel=3,
+            )
 
     def _candidates(self, found: list[Checkpoint], step: object) -> list[Checkpoint]:
         if step is None:
             return found[::-1]
         if step == "best":
             return self._by_merit(found)
-        if not isinstance(step, Integral) or isinstance(step, bool):
+        if not is_whole(step):
             raise ArgumentError(f'restore takes a step, "best" or nothing, not {step!r}.')
-        if chosen := [checkpoint for checkpoint in found if checkpoint.step == int(step)]:
+        if chosen := [checkpoint for checkpoint in found if checkpoint.step == step]:
             return chosen
         steps = ", ".join(str(checkpoint.step) for checkpoint in found[-10:]) or "none"
         raise StoreError(f"{self._run} has no checkpoint of step {step}. The last saved: {steps}.")
@@ -129,25 +160,21 @@ class Checkpointer:
 
         Raises `StoreError` if it has another, or has checkpoints and has not been restored.
         """
-        with (team := Team()).together("claiming a run's folder"):
+        with deferring_signals(), (team := Team()).together("claiming a run's folder"):
             if team.leads:
                 self._claim()
 
     def _claim(self) -> None:
-        import filelock  # it closes a forked child's copy, so no worker keeps the lock alive
-
         if self._lock is not None:
             return
         make_folder(self._run)
-        lock = filelock.FileLock(self._run / _LOCK, thread_local=False)
+        lock = LockFile(self._run / _LOCK)
         with ExitStack() as on_failure:
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
+            if not lock.acquire():
                 raise StoreError(
                     f"Another Checkpointer is writing to {self._run}. Stop or close it, or choose "
-                    "another folder."
-                ) from None
+                    f"another folder. {lock.advice()}"
+                )
             on_failure.callback(lock.release)
             found = layout.list_checkpoints(self._run)
             if found and not 0 < self._sequence >= _last_sequence(found):
@@ -156,6 +183,7 @@ class Checkpointer:
                     "restore() to go on from them, or choose another folder to start afresh."
                 )
             writing.settle_replacements(self._run)
+            clear_leftovers(self._run)
             on_failure.pop_all()
         self._lock = lock
 
@@ -167,7 +195,11 @@ class Checkpointer:
         With `wait=False` the state is copied, and written while training goes on. A failure is
         then raised by the next call, or at exit.
         """
-        step, values = checked_whole("step", step, least=0), _numbers(metrics)
+        step, values = whole_number("step", step, least=0), _numbers(metrics)
+        with deferring_signals():
+            return self._save(step, values, wait)
+
+    def _save(self, step: int, values: dict[str, float], wait: bool) -> Path:
         self.wait()
         self.claim()
         target = layout.checkpoint_path(self._run, step)
@@ -189,7 +221,8 @@ class Checkpointer:
             with team.together("copying the state"), exclusive():
                 files, manifest = self._gather(step, values, mark)
                 copies = {key: self._scratch[key].copy(file) for key, file in files.items()}
-            self._job = Job(lambda: self._save_copies(aside, copies, manifest, target))
+            with uninterrupted():  # a save that nobody waits for would have its buffers refilled
+                self._job = Job(lambda: self._save_copies(aside, copies, manifest, target))
         return target
 
     def _gather(
@@ -211,6 +244,7 @@ class Checkpointer:
             kinds=self._state.recorded_kinds(),
             random=read_streams(),
             ranks=team.size,
+            threads=get_num_threads(),
         )
 
     def _save_copies(
@@ -231,7 +265,8 @@ class Checkpointer:
     def _remove_surplus(self, last: Manifest) -> None:
         if self._keep is None:
             return
-        found = layout.list_checkpoints(self._run)
+        clear_leftovers(self._run)
+        found = self._listing.checkpoints()
         surplus = writing.surplus(found, self._keep, last, self._damaged)
         if self._unranked and surplus and last.metrics:
             self._unranked = False
@@ -239,27 +274,29 @@ class Checkpointer:
                 warnings.warn(
                     f"Pruning with no best to keep: no save has had the metric {self._best!r}, "
                     f"only {', '.join(last.metrics)}.",
-                    stacklevel=4,
+                    stacklevel=5,
                 )
         for checkpoint in surplus:
             writing.prune(checkpoint)
 
     def wait(self) -> None:
         """Wait until a background save is on disk, and raise its failure if it had one."""
-        if self._job is not None:
-            error, self._job = self._job.wait(), None
-            if error is not None:
-                raise error
+        with deferring_signals():
+            if self._job is not None:
+                error, self._job = self._job.wait(), None
+                if error is not None:
+                    raise error
 
     def close(self) -> None:
         """`wait`, free the background saves' buffers, and let another writer have the run."""
-        try:
-            self.wait()
-        finally:
-            if self._job is None and self._lock is not None:  # Ctrl-C may have cut the wait short
-                self._lock.release()
-                self._lock = None
-                self._scratch.clear()
+        with deferring_signals():
+            try:
+                self.wait()
+            finally:
+                if self._job is None and self._lock is not None:  # the wait may have been abandoned
+                    self._lock.release()
+                    self._lock = None
+                    self._scratch.clear()
 
     def __enter__(self) -> Self:
         return self

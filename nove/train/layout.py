@@ -1,7 +1,7 @@
 """A run's folder: what its checkpoints are called, and their manifests. Reads no tensors.
 
-A caller that goes on to open files of a live run holds `folder_lock(run, shared=True)` from the
-listing until they are open, or the writer may prune them meanwhile.
+Readers take no lock, so a live run's writer may prune or replace a checkpoint that they have
+listed. One that finds damage asks `has_moved` before it believes it.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nove.errors import CorruptFileError, StoreError
+from nove.store.atomic import version_of
 from nove.store.format import SUFFIX, digest
 
 VERSION = 1
@@ -28,6 +29,7 @@ BASE_KINDS = {"module": "store", "wrapper": "optimizer"}
 """Kinds whose files hold more than those of their base kind. Older readers refuse them."""
 
 _NAME = re.compile(rf"step-([0-9]{{8}}|[1-9][0-9]{{8,}})({re.escape(REPLACED)})?")
+_MOST_SCANS = 100
 
 
 class Manifest(NamedTuple):
@@ -47,6 +49,8 @@ class Manifest(NamedTuple):
     random: dict[str, Any]
     ranks: int = 1
     """How many processes saved it. Each but the first has added a file."""
+    threads: int | None = None
+    """How many threads the CPU kernels had, if that was recorded."""
 
     def file_names(self) -> list[str]:
         """The files that the checkpoint is made of, beside the manifest."""
@@ -101,15 +105,15 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         with open(path, "rb") as file:
             fields = json.loads(file.read(MAX_MANIFEST_BYTES))
+        if fields.pop("digest") != digest(fields):  # first, as the damage may be in the version
+            raise ValueError("wrong digest")
         if fields["version"] > VERSION:
             raise StoreError(
                 f"{path} is in version {fields['version']} of nove's checkpoint format, and this "
                 f"nove reads up to version {VERSION}. Upgrade nove."
             )
-        if fields.pop("digest") != digest(fields):
-            raise ValueError("wrong digest")
         fields["metrics"] = {name: float(value) for name, value in fields["metrics"].items()}
-        fields.setdefault("ranks", 1)
+        fields = Manifest._field_defaults | fields
         return Manifest(*(fields[name] for name in Manifest._fields))
     except FileNotFoundError:
         raise CorruptFileError(f"{path} is missing.") from None
@@ -125,28 +129,66 @@ def read_checkpoint(folder: Path, step: int) -> Checkpoint:
         return Checkpoint(folder, step, None, str(error))
     if manifest.step != step:
         return Checkpoint(folder, step, None, f"{folder} holds step {manifest.step}.")
-    return Checkpoint(folder, step, manifest)
+    pruning = (folder / PRUNED).exists()
+    return Checkpoint(folder, step, manifest, f"{folder} is being pruned." if pruning else "")
+
+
+def has_moved(checkpoint: Checkpoint) -> bool:
+    """Whether a writer has pruned or replaced it since it was listed."""
+    now = read_checkpoint(checkpoint.path, checkpoint.step)
+    marks = [each.manifest and each.manifest.save for each in (checkpoint, now)]
+    return marks[0] != marks[1] or now.damage != checkpoint.damage
+
+
+class MovedError(StoreError):
+    """A checkpoint was pruned or replaced while it was being read. List the run again."""
+
+
+class Listing:
+    """A run's checkpoints. Asked again, it reads only the manifests that have changed."""
+
+    def __init__(self, run: Path) -> None:
+        self._run = run
+        self._known: dict[tuple[Any, ...], Checkpoint | None] = {}
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The last saved last; none if there is no such folder.
+
+        Those with no readable manifest have lost their place in the order, and come at the end.
+        """
+        for _ in range(_MOST_SCANS):  # until a scan finds just what has been read
+            known, versions = self._known, self._scan()
+            self._known = {v: known[v] if v in known else self._read(v[0]) for v in versions}
+            if all(version in known and version[1] for version in versions):
+                break
+        found: dict[int, Checkpoint] = {}
+        for each in filter(None, self._known.values()):
+            found.setdefault(each.step, each)  # a replaced one counts until the new one is there
+        return sorted(
+            found.values(), key=lambda c: (c.manifest.sequence if c.manifest else math.inf, c.step)
+        )
+
+    def _scan(self) -> list[tuple[Any, ...]]:
+        run = os.fspath(self._run)
+        names = sorted(filter(_NAME.fullmatch, os.listdir(run))) if os.path.lexists(run) else ()
+        return [(n, version_of(f"{run}/{n}"), version_of(f"{run}/{n}/{MANIFEST}")) for n in names]
+
+    def _read(self, name: str) -> Checkpoint | None:
+        folder = self._run / name
+        return read_checkpoint(folder, step_of(name) or 0) if _holds_checkpoint(folder) else None
 
 
 def list_checkpoints(run: Path) -> list[Checkpoint]:
-    """A run's checkpoints, the last saved last; none if there is no such folder.
-
-    Those with no readable manifest have lost their place in the order, and come at the end.
-    """
-    folders: dict[int, Path] = {}
-    for name in sorted(os.listdir(run)) if os.path.lexists(run) else ():
-        step = step_of(name)
-        if step is not None and _holds_checkpoint(run / name):
-            folders.setdefault(step, run / name)  # a replaced one counts until the new one is there
-    found = [read_checkpoint(folder, step) for step, folder in folders.items()]
-    return sorted(found, key=lambda c: (c.manifest.sequence if c.manifest else math.inf, c.step))
+    """`Listing.checkpoints`, for a caller that asks once."""
+    return Listing(run).checkpoints()
 
 
 def _holds_checkpoint(folder: Path) -> bool:
     """False for a file, and for a folder where pruning has left only someone else's files."""
-    if not folder.is_dir():
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
         return False
-    names = os.listdir(folder)
     if PRUNED in names:
         return MANIFEST in names
     return not names or any(name == MANIFEST or name.endswith(SUFFIX) for name in names)

@@ -10,7 +10,9 @@ from __future__ import annotations
 import json
 import math
 import os
+import warnings
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,21 +27,34 @@ Row: TypeAlias = dict[str, Any]
 
 
 def read_log(path: Path) -> Iterator[Row]:
-    """The rows of a log file, but for a last line that is still being written."""
+    """The rows of a log file, but for one still being written. Damaged lines give a warning."""
+    damaged = []
+    for number, line in enumerate(_lines(path), 1):
+        if (row := _parse(line)) is not None:
+            yield row
+        elif line.strip():
+            damaged.append(number)
+    _warn_of(damaged, path)
+
+
+def _lines(path: Path) -> Iterator[bytes]:
     with open(path, "rb") as file:
-        for number, line in enumerate(file, 1):
-            if line.endswith(b"\n") and line.strip():
-                yield _parse(line, path, number)
+        yield from (line for line in file if line.endswith(b"\n"))
 
 
-def _parse(line: bytes, path: Path, number: int) -> Row:
+def _parse(line: bytes) -> Row | None:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError):
-        row = None
-    if not isinstance(row, dict) or not row.keys() >= set(PLACE) or type(row["step"]) is not int:
-        raise CorruptFileError(f"Line {number} of {path} is not a row of a Trainer's log.")
-    return row
+        return None
+    is_row = isinstance(row, dict) and row.keys() >= set(PLACE) and type(row["step"]) is int
+    return row if is_row else None
+
+
+def _warn_of(damaged: list[int], path: Path) -> None:
+    if damaged:
+        more = f", and {len(damaged) - 1} more" if damaged[1:] else ""
+        warnings.warn(f"Passing over damaged line {damaged[0]} of {path}{more}.", stacklevel=1)
 
 
 class Log:
@@ -48,16 +63,17 @@ class Log:
     def __init__(self, path: Path, rows: int) -> None:
         self._path, self.rows = path, 0
         path.touch()
-        size = 0
-        with open(path, "rb") as file:
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
-                    break
-                if number == 1:
-                    _parse(line, path, number)  # so that someone else's file is not cut
-                if number > rows:
-                    break
-                self.rows, size = number, size + len(line)
+        if not rows and any(_lines(path)) and not any(map(_parse, _lines(path))):
+            raise CorruptFileError(
+                f"Line 1 of {path} is not a row of a Trainer's log. Move that file away, or choose "
+                "another folder."
+            )
+        size, damaged = 0, []
+        for line in islice(_lines(path), rows):
+            self.rows, size = self.rows + 1, size + len(line)
+            if _parse(line) is None:
+                damaged.append(self.rows)
+        _warn_of(damaged, path)
         os.truncate(path, size)
 
     def write(self, row: Row) -> None:

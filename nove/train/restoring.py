@@ -23,6 +23,7 @@ from nove.store.interrupts import uninterrupted
 from nove.store.lock import exclusive
 from nove.store.nested import unpack
 from nove.store.sources import FileSource
+from nove.train import layout
 from nove.train.entries import changes_state_dict, has_loader, load_state, read_state
 from nove.train.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
 from nove.train.naming import Names, by_number
@@ -52,12 +53,14 @@ def stage_first(candidates: list[Checkpoint], state: State, damaged: set[str], r
             with Team().together(f"restoring step {checkpoint.step}"):
                 staged = stage(checkpoint, state)
         except CorruptFileError as error:
+            if any(Team().gather("looking for a live writer", layout.has_moved(checkpoint))):
+                raise layout.MovedError(str(error)) from None
             faults.append(str(error))
             damaged.update([checkpoint.manifest.save] if checkpoint.manifest else [])
             continue
         for fault in faults:
             message = f"Passing over a damaged checkpoint, for step {checkpoint.step}: {fault}"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
         return staged
     listed = "".join(f"  {fault}\n" for fault in faults)
     raise CorruptFileError(f"No good checkpoint to restore in {run}.\n{listed}Nothing was loaded.")
@@ -82,7 +85,7 @@ def stage(checkpoint: Checkpoint, state: State) -> Staged:
         plans[key] = loading.prepare(request)
         if has_loader(value) and changes_state_dict(value):
             message = f"{saved.label} holds only tensors, not what state_dict() adds to them."
-            warnings.warn(f"{message} Those values are not restored.", stacklevel=4)
+            warnings.warn(f"{message} Those values are not restored.", stacklevel=5)
     values = {key: unpack(file) for key, file in files.items()}
     names = [file_name(part_key(rank)) for rank in range(1, manifest.ranks)]
     parts = [unpack(open_file(path / name, manifest)) for name in names]

@@ -4,41 +4,27 @@ from __future__ import annotations
 
 import signal
 import threading
-from types import FrameType
-from typing import Any, Self
+from typing import Any
+
+from nove.store.interrupts import STOP_SIGNALS, Arrival, Deferral, replace_waiting
 
 
-class StopSignals:
+class StopSignals(Deferral):
     """A block in which the first such signal is only noted, and takes effect at the end.
 
     A second Ctrl-C takes effect at once. A second SIGTERM does not, as launchers often pass on one
-    that the whole process group has had.
+    that the whole process group has had. Setting `received` stands for that signal's arrival.
     """
 
-    def __init__(self) -> None:
-        self.received: int | None = None
-        self._handlers: dict[int, Any] = {}
+    signals = STOP_SIGNALS
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._handlers[number] = signal.signal(number, self._note)
-        return self
+    def takes(self, handler: Any) -> bool:
+        return handler not in (signal.SIG_IGN, None)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        if self.received is None:
-            self.received = number
-        elif number == signal.SIGINT:
-            self._deliver(number)
-
-    def _deliver(self, number: int) -> None:
-        if not callable(self._handlers[number]):
-            raise SystemExit(128 + number)
-        self._handlers[number](number, None)
+    def holds(self, arrival: Arrival) -> bool:
+        return arrival.number in STOP_SIGNALS and not arrival.second_ctrl_c
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-        if self.received is not None and kind is None:
-            self._deliver(self.received)
+        if threading.current_thread() is threading.main_thread():
+            replace_waiting(STOP_SIGNALS, self.received if kind is None else None)
+        super().__exit__(kind, *rest)

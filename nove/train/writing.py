@@ -1,18 +1,18 @@
 """A checkpoint's way to disk and off it, in stages: write, commit, prune.
 
-Each change that readers can see is one rename, made under the lock of the run's folder.
+Each change that readers can see is one rename, made by the holder of the run's writer lock.
 """
 
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from nove.distributed.team import Team
-from nove.store.atomic import Staging, folder_lock, hidden_path, staging, sync
+from nove.store.atomic import Staging, hidden_path, staging, sync
+from nove.store.interrupts import uninterrupted
 from nove.store.writer import Contents, stage_file
 from nove.train import layout
 from nove.train.layout import MANIFEST, PRUNED, REPLACED, Checkpoint, Manifest, file_name
@@ -23,7 +23,7 @@ def shared_staging(team: Team, target: Path) -> Iterator[Staging]:
     """One place for all ranks to write `target`'s files. The first rank makes and removes it."""
     with ExitStack() as stack:
         with team.together("beginning a save"):
-            stage = stack.enter_context(staging(target)) if team.leads else None
+            stage = stack.enter_context(staging(target, tidy=False)) if team.leads else None
         name = team.gather("beginning a save", stage._hidden.name if stage else None)[0]
         yield stage or Staging(target.parent, target.parent / name)
 
@@ -39,7 +39,7 @@ def commit(stage: Staging, manifest: Manifest, target: Path) -> None:
     data = layout.encode_manifest(manifest)
     stage.add(MANIFEST, lambda path: path.write_bytes(data))
     hidden, aside = stage.seal(), target.with_name(target.name + REPLACED)
-    with folder_lock(target.parent):
+    with uninterrupted():
         _settle(aside)
         if target.is_dir():  # a rename cannot replace a folder that has files
             os.replace(target, aside)
@@ -55,10 +55,9 @@ def commit(stage: Staging, manifest: Manifest, target: Path) -> None:
 
 def settle_replacements(run: Path) -> None:
     """Finish or undo what a killed save did to an earlier checkpoint of its step."""
-    with folder_lock(run):
-        for name in os.listdir(run):
-            if name.endswith(REPLACED) and layout.step_of(name) is not None:
-                _settle(run / name)
+    for name in os.listdir(run):
+        if name.endswith(REPLACED) and layout.step_of(name) is not None:
+            _settle(run / name)
 
 
 def _settle(aside: Path) -> None:
@@ -83,12 +82,9 @@ def _strangers(checkpoint: Checkpoint) -> set[str]:
 
 def _remove(folder: Path) -> None:
     """Hide a folder before emptying it, so that no half of a checkpoint is ever seen."""
-    hidden = hidden_path(folder.parent)
-    os.replace(folder, hidden)
-    sync(folder.parent)
-    if hidden.is_symlink():
-        hidden.unlink()
-    shutil.rmtree(hidden, ignore_errors=True)
+    with hidden_path(folder.parent) as hidden:
+        os.replace(folder, hidden)
+        sync(folder.parent)
 
 
 def surplus(
@@ -107,12 +103,11 @@ def surplus(
 
 def prune(checkpoint: Checkpoint) -> None:
     """Remove a checkpoint, and leave whatever else its folder holds."""
-    with folder_lock(checkpoint.path.parent):
-        strangers = _strangers(checkpoint)
-        if not strangers:
-            _remove(checkpoint.path)
-            return
-        (checkpoint.path / PRUNED).touch()
-        # The manifest goes last, so that after a kill the next pruning finishes this one.
-        for name in [*set(os.listdir(checkpoint.path)) - strangers - {MANIFEST, PRUNED}, MANIFEST]:
-            (checkpoint.path / name).unlink()
+    strangers = _strangers(checkpoint)
+    if not strangers:
+        _remove(checkpoint.path)
+        return
+    (checkpoint.path / PRUNED).touch()
+    # The manifest goes last, so that after a kill the next pruning finishes this one.
+    for name in [*set(os.listdir(checkpoint.path)) - strangers - {MANIFEST, PRUNED}, MANIFEST]:
+        (checkpoint.path / name).unlink()

@@ -35,6 +35,7 @@ def test_names_are_text_and_lost_values_are_gaps(command, tmp_path):
     assert command("plot", tmp_path / "log.jsonl", "-o", tmp_path / "a.png")[0] == 0
 
 
+@pytest.mark.filterwarnings("default:Passing over damaged line 1")
 def test_nothing_to_draw(command, tmp_path):
     assert command("plot", tmp_path)[0] == 2
     (tmp_path / "log.jsonl").write_text('{"kind": "step", "step": [1], "epoch": 1, "loss": 1}\n')

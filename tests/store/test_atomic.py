@@ -42,7 +42,8 @@ STEPS = [
 def watch_steps(patch, before_each):
     def watched(name, function):
         def call(*args, **kwargs):
-            before_each(name)
+            if name != "mkdir" or not os.path.isdir(args[0]):  # filelock makes sure of its folder
+                before_each(name)
             return function(*args, **kwargs)
 
         return call

@@ -48,10 +48,18 @@ def test_the_file_is_what_the_format_page_says(tmp_path):
     assert entry["checksums"]["model.embed.weight"] == xxhash.xxh3_64_hexdigest(described)
 
 
-def test_a_newer_version_is_refused_by_number(tmp_path):
-    path = tied().save(tmp_path)
-    path.write_bytes(path.read_bytes().replace(b'version\\":1', b'version\\":7'))
+def test_a_newer_version_is_refused_by_number(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("nove.store.format.VERSION", 7)
+        path = tied().save(tmp_path)
     with pytest.raises(nove.StoreError, match="version 7"):
+        tied().load(path)
+
+
+def test_a_flipped_version_digit_is_damage(tmp_path):
+    path = tied().save(tmp_path)
+    path.write_bytes(path.read_bytes().replace(b'version\\":1', b'version\\":9'))
+    with pytest.raises(nove.CorruptFileError, match="damaged"):
         tied().load(path)
 
 

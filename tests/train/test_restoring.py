@@ -1,4 +1,5 @@
 import functools
+import json
 import random
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import nove
 from nove import Checkpointer, nn, optim
+from nove.store.format import digest
 from nove.train.streams import read_streams
 from tests.train.runs import advance, bits, build, flip, steps_in
 
@@ -231,7 +233,9 @@ def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
     assert nove.initial_seed() == 5
     assert len(trainer.fit(loader, epochs=2)) == 2 and steps_in(tmp_path) == [1, 2]
     manifest = tmp_path / "step-00000002/manifest.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    fields = json.loads(manifest.read_text()) | {"version": 2}
+    del fields["digest"]
+    manifest.write_text(json.dumps(fields | {"digest": digest(fields)}))
     with pytest.raises(nove.StoreError, match="version 2"):
         Checkpointer(tmp_path, {"model": model}).restore()
 
