@@ -1,24 +1,30 @@
 """Kill training runs at random instants, and check that each ends as an undisturbed one does.
 
-Usage: python benchmarks/soak.py [--kills 200] [--seed 0] [--folder DIR]
+Usage: python benchmarks/soak.py [--kills 1000] [--seed 0] [--folder DIR]
 
 The runs take turns: a loop that saves in the foreground, one that saves in the background, and the
-Trainer. A kill is counted by the stage that the process was in when it died, which wrappers put
-around those stages here record in shared memory. A tenth of the kills must land in each stage.
+Trainer. A kill is a SIGKILL, a Ctrl-C, or a SIGTERM whose handler saves and exits. After each, the
+process must end, and every checkpoint must verify. A kill is counted by the stage that it met,
+which wrappers put around the stages record in shared memory. A tenth must land in each stage.
 """
 
 import argparse
+import contextlib
 import hashlib
+import io
 import itertools
 import mmap
 import multiprocessing
+import os
 import random
+import signal
 import sys
 import tempfile
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +33,17 @@ import numpy as np
 import nove
 import nove.nn.functional as F
 from nove import nn, optim
+from nove.cli.main import main as command
 from nove.data import DataLoader, Dataset
 from nove.train import Accuracy, fitting, layout, writing
 
 STYLES = "foreground", "background", "trainer"
 STAGES = "pruning", "commit", "write", "step"
 """A step can overlap a background save, and the kill then counts for the save."""
+SIGNALS = signal.SIGKILL, signal.SIGINT, signal.SIGTERM
+READY = len(STAGES)
+"""The place of the byte that a process sets once it has its signal handlers."""
+PATIENCE_SECONDS = 300
 EPOCHS, BATCHES, BATCH_SIZE = 5, 8, 8
 
 
@@ -71,12 +82,16 @@ def take_step(state: dict[str, Any], x: nove.Tensor, y: nove.Tensor) -> float:
     return loss.item()
 
 
-def train(folder: Path, style: str) -> None:
-    """Go on with a run to its end, and leave a digest of all that it ended with."""
+def train(folder: Path, style: str, last_saves: list[Callable[[], object]]) -> None:
+    """Go on with a run to its end, and leave a digest of all that it ended with.
+
+    `last_saves` is kept filled with what a signal handler should call.
+    """
     # A resumed process starts from other weights and streams, so only the restore can be right.
     state = build(seed=1 if layout.list_checkpoints(folder) else 0)
     model, optimizer, scheduler, loader = state.values()
     ending = hashlib.sha256()
+    last_saves.append(lambda: model.store.save(folder))
     if style == "trainer":
         options = {"scheduler": scheduler, "metrics": [Accuracy()], "progress": False}
         trainer = nove.Trainer(
@@ -91,7 +106,10 @@ def train(folder: Path, style: str) -> None:
                 for x, y in loader:
                     step += 1
                     metrics = {"loss": take_step(state, x, y)}
-                    checkpoints.save(step, metrics, wait=style == "foreground")
+                    save = partial(checkpoints.save, step, metrics, wait=style == "foreground")
+                    last_saves.append(save)  # only between steps does a checkpoint resume exactly
+                    save()
+                    last_saves.pop()
     moments = [own[name] for _, own in sorted(optimizer.state_dict()["state"].items())
                for name in ("exp_avg", "exp_avg_sq")]  # fmt: skip
     for tensor in *model.state_dict().values(), *moments, nove.rand(4):
@@ -111,6 +129,12 @@ def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
 
         return call
 
+    def save_and_exit(number: int, frame: object) -> None:
+        for save in last_saves:
+            save()
+        raise SystemExit(128 + number)
+
+    last_saves: list[Callable[[], object]] = []
     warnings.filterwarnings("error", "Passing over")
     for owner, name, stage in (
         (writing, "write", "write"),
@@ -120,36 +144,69 @@ def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
         (sys.modules[__name__], "take_step", "step"),
     ):
         setattr(owner, name, marked(getattr(owner, name), STAGES.index(stage)))
-    train(folder, style)
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, save_and_exit)
+        inside[READY] = 1
+        train(folder, style, last_saves)
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
 
 
-def run_and_kill(folder: Path, style: str, aim: str | None, chance: random.Random) -> str | None:
+def run_and_kill(
+    folder: Path, style: str, aim: str | None, number: signal.Signals, chance: random.Random
+) -> str | None:
     """Where a kill landed, at or soon after `aim`; None if the run ended, as with no aim."""
-    inside = mmap.mmap(-1, len(STAGES))
+    inside = mmap.mmap(-1, READY + 1)
     fork = multiprocessing.get_context("fork")
     process = fork.Process(target=watched_train, args=(folder, style, inside))
     process.start()
-    if aim is not None:
-        process.join(chance.uniform(0, 0.15))
-        while aim in STAGES and not inside[STAGES.index(aim)] and process.is_alive():
+
+    def wait_for(place: int) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not inside[place] and process.is_alive() and time.monotonic() < deadline:
             time.sleep(0.0001)
+
+    met = inside[:]
+    if aim is not None:
+        wait_for(READY)
+        process.join(chance.uniform(0, 0.08))
+        wait_for(STAGES.index(aim) if aim in STAGES else READY)
         time.sleep(chance.uniform(0, 0.001))
+        if process.is_alive() and process.pid is not None:
+            met = inside[:]
+            os.kill(process.pid, number)
+    process.join(PATIENCE_SECONDS)
+    if process.is_alive():
         process.kill()
-    process.join()
+        raise SystemExit(f"A {style} run hung after {number.name}.")
     if process.exitcode == 0:
         return None
-    if process.exitcode != -9:
-        raise SystemExit(f"A resumed {style} run failed with status {process.exitcode}.")
-    return next((stage for place, stage in enumerate(STAGES) if inside[place]), "elsewhere")
+    if process.exitcode != (-number if number == signal.SIGKILL else 128 + number):
+        raise SystemExit(f"A {style} run had status {process.exitcode} after {number.name}.")
+    verify(folder)
+    met = inside[:] if number == signal.SIGKILL else met
+    return next((stage for place, stage in enumerate(STAGES) if met[place]), "elsewhere")
+
+
+def verify(folder: Path) -> None:
+    """Exit unless all that has been committed in a run's folder is whole."""
+    if layout.list_checkpoints(folder) or (folder / "model.safetensors").exists():
+        with contextlib.redirect_stdout(io.StringIO()) as report:
+            status = command(["verify", str(folder)])
+        if status:
+            raise SystemExit(report.getvalue())
 
 
 def soak(root: Path, kills: int, seed: int) -> bool:
     """Print the counts, and say whether every run ended right and every stage had its share."""
     nove.set_num_threads(1)
     for style in STYLES:
-        train(root / style, style)
+        train(root / style, style, [])
     chance, landed, runs, wrong = random.Random(seed), Counter[str](), 0, 0
-    by_style: Counter[str] = Counter()
+    by_style, by_signal = Counter[str](), Counter[signal.Signals]()
     for style in itertools.cycle(STYLES):
         if landed.total() == kills:
             break
@@ -157,13 +214,16 @@ def soak(root: Path, kills: int, seed: int) -> bool:
         folder, quota = root / f"run-{runs}", min(kills, landed.total() + max(kills // 20, 2))
         while True:
             aim = min(STAGES, key=landed.__getitem__) if chance.random() < 0.8 else "anywhere"
-            stage = run_and_kill(folder, style, aim if landed.total() < quota else None, chance)
+            number, spent = min(SIGNALS, key=by_signal.__getitem__), landed.total() >= quota
+            stage = run_and_kill(folder, style, None if spent else aim, number, chance)
             if stage is None:
                 break
             landed[stage] += 1
             by_style[style] += 1
+            by_signal[number] += 1
         wrong += (folder / "ending").read_text() != (root / style / "ending").read_text()
     print(f"{kills} kills:", ", ".join(f"{landed[s]} {s}" for s in (*STAGES[::-1], "elsewhere")))
+    print("By signal:", ", ".join(f"{by_signal[number]} {number.name}" for number in SIGNALS))
     print("By run:", ", ".join(f"{by_style[style]} {style}" for style in STYLES))
     print(f"{runs - wrong} of {runs} runs ended with the bits of an undisturbed one.")
     return not wrong and all(landed[stage] >= kills // 10 for stage in STAGES)
@@ -172,7 +232,7 @@ def soak(root: Path, kills: int, seed: int) -> bool:
 def main() -> int:
     """The status is 1 if a run ended with other bits, or a stage had too few kills."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", help="on the disk to try; by default the temporary one")
     options = parser.parse_args()

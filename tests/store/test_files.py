@@ -1,7 +1,9 @@
 import json
 import os
 import random
+import resource
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -246,3 +248,52 @@ def test_damage_in_any_of_several_large_tensors_is_named(tmp_path, monkeypatch, 
     path.write_bytes(data)
     with pytest.raises(nove.CorruptFileError, match=rf"checksum for 't{which}'\.$"):
         nove.load(path)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.safetensors.index.json", "a", "a.pt"])
+def test_a_file_loads_whatever_it_is_called(tmp_path, name):
+    nove.save({"a": 1}, tmp_path / name)
+    assert nove.load(tmp_path / name) == {"a": 1}
+
+
+def test_more_shards_than_descriptors(tmp_path):
+    saved = store_of({f"t{n}": nove.full((2,), float(n)) for n in range(300)})
+    store = store_of({f"t{n}": nove.zeros(2) for n in range(300)})
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        store.load(saved.save(tmp_path, 8))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert bits(store) == bits(saved)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_file_is_mapped_read_only_and_while_an_array_needs_it(tmp_path):
+    nove.save({"w": nove.ones(3)}, path := tmp_path / "a")
+    array, maps = reader.open_path(path).tensors["w"].array(), Path("/proc/self/maps")
+    path.unlink()
+    assert array.tolist() == [1, 1, 1] and str(path) in maps.read_text()
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        array.flags.writeable = True
+    del array
+    assert str(path) not in maps.read_text()
+
+
+@pytest.mark.parametrize("use", ["save", "load"])
+def test_a_save_under_a_new_name_names_the_file_left_behind(tmp_path, use):
+    nn.Linear(1, 1).store.save(tmp_path)
+    net, wrapper = nn.Linear(1, 1), nn.Module()
+    getattr(net.store, use)(tmp_path)
+    wrapper.net = net
+    with pytest.warns(UserWarning, match=r"net\.safetensors.*model\.safetensors"):
+        net.store.save(tmp_path)
+    net.store.save(tmp_path / "other")
+    net.store.save(tmp_path / "model.safetensors")
+
+
+def test_a_part_is_saved_beside_its_model_with_no_warning(tmp_path):
+    model = nn.Module()
+    model.net = nn.Linear(1, 1)
+    files = {model.store.save(tmp_path), model.net.store.save(tmp_path)}
+    assert files == set(tmp_path.iterdir()) and len(files) == 2

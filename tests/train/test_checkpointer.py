@@ -13,7 +13,7 @@ import safetensors
 import nove
 from nove import Checkpointer, nn
 from nove.errors import ArgumentError, DTypeError
-from nove.train import writing
+from nove.train import layout, writing
 from tests.train.runs import bits, flip, steps_in
 
 ROOT = Path(__file__).parents[2]
@@ -248,6 +248,42 @@ def test_the_interpreter_waits_for_a_save_and_fails_with_it(tmp_path):
     (tmp_path / "step-00000001").write_text("in the way")
     result = python("-c", script, tmp_path)
     assert result.returncode == 1 and "failed in the background" in result.stderr
+
+
+def test_a_restore_with_other_threads_warns(tmp_path, monkeypatch):
+    state = {"model": nn.Linear(2, 2), "notes": {}}
+    monkeypatch.setattr("nove.backend.threads._requested", None)
+    nove.set_num_threads(1)
+    with Checkpointer(tmp_path, state) as checkpoints:
+        checkpoints.save(1)
+    nove.set_num_threads(2)
+    with pytest.warns(UserWarning, match=r"has 2.*set_num_threads\(1\)"):
+        assert checkpoints.restore() == 1
+    assert Checkpointer(tmp_path, {"model": state["model"]}).restore() == 1  # no run goes on
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_flipped_version_digit_is_damage(tmp_path, step):
+    with Checkpointer(tmp_path, {"notes": {}}, keep=3) as checkpoints:
+        manifest = [checkpoints.save(n) for n in (1, 2, 3)][step - 1] / "manifest.json"
+        data = manifest.read_bytes()
+        flipped = data.replace(b'"version": %d' % layout.VERSION, b'"version": 9')
+        manifest.write_bytes(flipped)
+        with pytest.warns(UserWarning, match="damaged"):
+            assert checkpoints.restore() == (2 if step == 3 else 3)
+        checkpoints.save(4)
+    assert 4 in steps_in(tmp_path)
+
+
+def test_a_save_reads_only_the_manifests_that_have_changed(tmp_path, monkeypatch):
+    read, real = [], layout.read_manifest
+    monkeypatch.setattr(layout, "read_manifest", lambda folder: read.append(folder) or real(folder))
+    with Checkpointer(tmp_path, {"notes": {}}, keep=10) as checkpoints:
+        folders = [checkpoints.save(step) for step in range(12)]
+        assert read == folders
+        shutil.rmtree(folders[5])
+        checkpoints.save(12)
+    assert steps_in(tmp_path) == [2, 3, 4, *range(6, 13)]
 
 
 def test_bad_input_is_refused(tmp_path):
