@@ -27,7 +27,7 @@ class Arrival(NamedTuple):
 
 
 _blocks: list[Deferral] = []
-_relays: dict[int, _Relay] = {}
+_relayed: set[int] = set()
 _waiting: dict[tuple[int, bool], Arrival] = {}  # as in the system, a repeated signal counts once
 
 
@@ -58,8 +58,8 @@ class Deferral:
             for number in () if nested else self.signals:
                 handler = signal.getsignal(number)
                 if self.takes(handler) and not isinstance(handler, _Relay):
-                    _relays[number] = relay = _Relay(handler)
-                    signal.signal(number, relay)
+                    _relayed.add(number)
+                    signal.signal(number, _Relay(handler))
             self._has_all_relays = self.signals is Deferral.signals
             return self
         except BaseException:  # from a handler that had no relay yet
@@ -70,11 +70,18 @@ class Deferral:
         if self not in _blocks:
             return
         try:
-            _blocks.remove(self)
-            if not _blocks:
-                _remove_relays()
+            self._close()
+        except BaseException:  # from a handler that is no longer held back
+            self._close()
+            raise
         finally:
             _deliver_due()
+
+    def _close(self) -> None:
+        if self in _blocks:
+            _blocks.remove(self)
+        if not _blocks:
+            _remove_relays()
 
 
 class _Abortable(Deferral):
@@ -115,7 +122,7 @@ def replace_waiting(numbers: tuple[int, ...], by: int | None) -> None:
     for key in [key for key in _waiting if key[0] in numbers]:
         del _waiting[key]
     if by is not None:
-        _waiting[by, False] = Arrival(by, _relays[by].handler if by in _relays else None)
+        _waiting[by, False] = Arrival(by, _own_handler(by))
 
 
 def _is_held(arrival: Arrival) -> bool:
@@ -140,12 +147,16 @@ def _deliver_due() -> None:
             _deliver_due()
 
 
+def _own_handler(number: int) -> Any:
+    handler = signal.getsignal(number)
+    return handler.handler if isinstance(handler, _Relay) else handler
+
+
 def _remove_relays() -> None:
-    """If this is cut short, the relays that are left pass signals on, until the next time."""
-    for number, relay in list(_relays.items()):
-        if signal.getsignal(number) is relay:
-            signal.signal(number, relay.handler)
-        _relays.pop(number, None)
+    for number in list(_relayed):
+        if isinstance(signal.getsignal(number), _Relay):  # or the user has set another since
+            signal.signal(number, _own_handler(number))
+        _relayed.discard(number)
 
 
 def _forget_parent() -> None:

@@ -121,7 +121,8 @@ class Checkpointer:
     def _warn_of_threads(self, manifest: Manifest) -> None:
         kinds, threads = self._state.kinds(), get_num_threads()
         resumes = kinds.keys() == manifest.kinds.keys() or "optimizer" in kinds.values()
-        if resumes and Team().leads and manifest.threads not in (None, threads):
+        comparable = resumes and manifest.ranks == Team().size  # or the bits differ anyway
+        if comparable and Team().leads and manifest.threads not in (None, threads):
             warnings.warn(
                 f"Step {manifest.step} of {self._run} was saved with {manifest.threads} CPU "
                 f"thread(s), and this process has {threads}. The run goes on, but its last bits "
