@@ -2,7 +2,8 @@
 
 A tape keeps each launch with its arrays, so playing it computes in the same memory, from whatever
 the given arrays then hold. Anything that NumPy computed would be left out, so a launch that reads
-an array of unknown origin spoils the tape. A NumPy write into a kernel's result is not noticed.
+an array of unknown origin spoils the tape. A NumPy write is not noticed here: whoever records
+must watch for it, and call `spoil`.
 """
 
 from __future__ import annotations
@@ -42,19 +43,24 @@ class Tape:
 
     def add(self, launch: Array, arguments: Sequence[object], player: Player) -> None:
         """Append a launch."""
-        self._whole = self._whole and self._knows(arguments)
+        self._whole = self._whole and self.knows(arguments)
         self._launches.append(launch)
         self._arguments.append(arguments)
         self._player = player
 
-    def _knows(self, value: object) -> bool:
+    def spoil(self) -> None:
+        """Take note that something happened which the launches would not repeat."""
+        self._whole = False
+
+    def knows(self, value: object) -> bool:
+        """Whether all the arrays in `value` lie in memory that was given or that launches fill."""
         if isinstance(value, tuple):
-            return all(map(self._knows, value))
+            return all(map(self.knows, value))
         return not isinstance(value, np.ndarray) or id(_owner(value)) in self._known
 
     def finish(self, result: Array) -> Callable[[], None] | None:
         """A function that brings `result` up to date, or None if the launches alone do not."""
-        if not (self._launches and self._whole and self._knows(result)):
+        if not (self._launches and self._whole and self.knows(result)):
             return None
         self._matrix = np.stack(self._launches)
         return self._play

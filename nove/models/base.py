@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 from nove import nn
 from nove.errors import ArgumentError
 from nove.models.blueprint import Blueprint, Config, Options
+from nove.models.repository import GENERATION, Repository
 from nove.store import LoadReport
-
-if TYPE_CHECKING:
-    from nove.models.repository import Repository
 
 
 class Model(nn.Module):
@@ -31,11 +30,15 @@ class Model(nn.Module):
     _HEAD: ClassVar[str] = ""
     """What `num_classes` replaces."""
 
+    _generation_config: bytes | None = None
+    """The generation_config.json that it was loaded with."""
+
     def __init__(self, plan: Blueprint) -> None:
         super().__init__()
         self.config = plan.config
         self.report: LoadReport | None = None
         self._repository: Repository | None = None
+        self._generation_config = None
 
     @property
     def folder(self) -> Path | None:
@@ -54,6 +57,13 @@ class Model(nn.Module):
             f"num_classes is for ResNet and BERT; a {cls.__name__} predicts tokens. "
             "Put a head of your own on its forward_features."
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # A pickle of version 1 has only the folder.
+        if "_generation_config" not in state and self.folder is not None:
+            with suppress(OSError):
+                self._generation_config = (self.folder / GENERATION).read_bytes()
 
     def _own_name(self, key: str) -> str:
         """The model's name for a key of a published file."""

@@ -114,6 +114,10 @@ class Options:
             raise self.refusal(name, "it must be a mapping")
         return Options(value, f"{name} in {self._label}")
 
+    def updated(self, changes: Mapping[str, Any]) -> Options:
+        """The same options, with these values."""
+        return Options({**self.values, **changes}, self._label)
+
     def refuse(self, *names: str) -> None:
         """Raise if any of these options is switched on."""
         for name in names:

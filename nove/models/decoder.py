@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from nove import nn
 from nove.autograd.tensor import Tensor
+from nove.backend import dtypes
 from nove.errors import ArgumentError
 from nove.models.blueprint import Blueprint, Config
-from nove.models.tokens import TextModel, check_inputs, join_heads, padding_bias, positions_of
+from nove.models.tokens import (
+    TextModel,
+    check_inputs,
+    join_heads,
+    packed_texts,
+    padding_bias,
+    positions_of,
+)
 from nove.nn import functional as F
 from nove.nn import init
 
@@ -110,6 +119,7 @@ class Decoder(TextModel):
         """`(batch, length, vocab_size)` logits for `(batch, length)` ids.
 
         `attention_mask` is 0 at padding. Positions count from 0, padding included, unless given.
+        Where they start again another text begins, which sees nothing of those before it.
         """
         return self.forward_head(self.forward_features(input_ids, attention_mask, position_ids))
 
@@ -126,7 +136,19 @@ class Decoder(TextModel):
             raise ArgumentError("A cache needs position_ids, and does its own masking.")
         limit = self.context_length if self._LEARNS_POSITIONS else None
         positions = positions_of(input_ids, position_ids, limit)
-        past = Past(padding_bias(attention_mask), cache)
+        padding = padding_bias(attention_mask)
+        may_be_packed = position_ids is not None and cache is None
+        if may_be_packed and (texts := packed_texts(positions, attention_mask)) is not None:
+            return self._packed(input_ids, positions, padding, texts)
+        return getattr(self, self._BODY)(input_ids, positions, Past(padding, cache))
+
+    def _packed(
+        self, input_ids: Tensor, positions: Tensor, padding: Tensor | None, texts: Tensor
+    ) -> Tensor:
+        """The last hidden states of rows whose `texts`, as from `packed_texts`, are kept apart."""
+        apart = texts[:, None, :, None] != texts[:, None, None]
+        bias = apart.new_zeros(apart.shape, dtype=dtypes.float32).masked_fill(apart, -math.inf)
+        past = Past(bias if padding is None else bias + padding, None)
         return getattr(self, self._BODY)(input_ids, positions, past)
 
     def forward_head(self, hidden: Tensor) -> Tensor:

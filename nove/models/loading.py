@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from nove import nn
 from nove.backend import dtypes
+from nove.backend.arguments import whole_number
 from nove.backend.devices import DeviceLike
-from nove.errors import ArgumentError, DTypeError
+from nove.errors import DTypeError
 from nove.models.base import Model
 from nove.models.blueprint import Config, Placement
+from nove.models.decoder import Decoder
 from nove.models.registry import create
-from nove.models.repository import CONFIG, Repository, locate, read_json
+from nove.models.repository import CONFIG, GENERATION, Repository, locate, read_bytes, read_json
 from nove.models.rwkv.recognising import recognise
 from nove.nn import init
 from nove.store.loading import Request, run
@@ -51,11 +52,13 @@ def load(
         repository = Repository(path.parent.absolute())
     else:
         repository = locate(location, revision)
-        config = read_json(path := repository.folder / CONFIG)
+        config = read_json(path := repository.of_the_weights(CONFIG) or repository.folder / CONFIG)
     with init._skipping_random():  # before the download, which a refused config then saves
         model = create(config, str(path), placement, num_classes)
     fill(model, weights or repository.weights(), new_head=num_classes is not None)
     model._repository = repository
+    if isinstance(model, Decoder) and (file := repository.of_the_weights(GENERATION)):
+        model._generation_config = read_bytes(file)
     return model.eval()
 
 
@@ -91,11 +94,7 @@ def build(
 
 
 def _checked_classes(count: object) -> int | None:
-    if count is None:
-        return None
-    if type(count) is not bool and isinstance(count, Integral) and 0 <= int(count) <= _MOST_CLASSES:
-        return int(count)
-    raise ArgumentError(f"num_classes must be an int from 0 to {_MOST_CLASSES:,}, not {count!r}.")
+    return None if count is None else whole_number("num_classes", count, 0, _MOST_CLASSES)
 
 
 def _placement(dtype: dtypes.dtype | None, device: DeviceLike) -> Placement:

@@ -5,21 +5,32 @@ from __future__ import annotations
 import json
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
-from nove.store import shards
+from nove.store import reader, shards
 from nove.store.diagnosis import pickle_advice
 from nove.store.format import MAX_NESTING
 from nove.store.sources import PathLike, as_path
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+GENERATION = "generation_config.json"
 _INDEX = f"{WEIGHTS}.index.json"
 _PICKLE = "pytorch_model.bin"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _MAX_JSON_BYTES = 64 << 20
+
+
+class _Unreachable(FileNotFoundError):
+    """The file is not in the cache, and there is no Hub to ask whether it exists."""
+
+
+def pending_name(save: object, name: str) -> str:
+    """Where the file `name` waits until the weights of one save are in place."""
+    return f".nove-save-{save}.{name}"
 
 
 class Repository(NamedTuple):
@@ -38,6 +49,27 @@ class Repository(NamedTuple):
                 if path := _download(self.hub_name, name, self.folder.name):
                     return path
         return None
+
+    def optional(self, name: str) -> Path | None:
+        """A file that many models lack. It is an error if the Hub fails to give it."""
+        try:
+            return self.find(name)
+        except _Unreachable as error:
+            if not require("huggingface_hub.constants", "hub").HF_HUB_OFFLINE:
+                warnings.warn(
+                    f"{error} Going on without it. HF_HUB_OFFLINE=1 uses only the cache.",
+                    stacklevel=2,
+                )
+            return None
+
+    def of_the_weights(self, name: str) -> Path | None:
+        """A file that `save` writes with the weights: theirs, even if that save was cut short."""
+        if waiting := list(self.folder.glob(pending_name("*", name))):
+            extra = reader.open_path(self.weights()).notes.extra
+            for path in waiting:
+                if isinstance(extra, dict) and path.name == pending_name(extra.get("save"), name):
+                    return path
+        return self.optional(name)
 
     def weights(self) -> Path:
         """The safetensors file or shard index, with all of its shards beside it."""
@@ -86,22 +118,41 @@ def locate(location: PathLike, revision: str | None = None) -> Repository:
 
 def _download(hub_name: str, file: str, revision: str | None) -> Path | None:
     hub, errors = require("huggingface_hub", "hub"), require("huggingface_hub.errors", "hub")
+    known = hub.try_to_load_from_cache(hub_name, file, revision=revision)
+    if file != CONFIG and known is not None and not isinstance(known, str):
+        return None  # the cache remembers that this commit lacks it
+    failed = f"{hub_name} is not a folder, and the Hub did not give its {file}"
     try:
         return Path(hub.hf_hub_download(hub_name, file, revision=revision))
-    except (errors.LocalEntryNotFoundError, errors.RepositoryNotFoundError) as error:
-        raise FileNotFoundError(
-            f"{hub_name} is not a folder, and the Hub did not give its {file}: {error}"
-        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise FileNotFoundError(f"{failed}: {error}") from error
+    except errors.LocalEntryNotFoundError as error:
+        response = getattr(error.__cause__, "response", None)
+        if response is None:
+            raise _Unreachable(f"{failed}: {error}") from error
+        if response.status_code == 404 and file != CONFIG:  # a mirror's, with no Hub headers
+            return None
+        raise FileNotFoundError(f"{failed}: {error.__cause__}") from error
     except errors.EntryNotFoundError:
         return None
 
 
+def read_bytes(path: Path, limit: int = _MAX_JSON_BYTES) -> bytes:
+    """A file that is refused if it has more than `limit` bytes."""
+    if path.stat().st_size > limit:
+        raise CorruptFileError(f"{path} is over the limit of {limit:,} bytes.")
+    return path.read_bytes()
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """The JSON object in a file, such as a config."""
-    if path.stat().st_size > _MAX_JSON_BYTES:
-        raise CorruptFileError(f"{path} is over the limit of {_MAX_JSON_BYTES:,} bytes.")
+    return parse_json(read_bytes(path), path)
+
+
+def parse_json(data: bytes, path: Path) -> dict[str, Any]:
+    """The JSON object in the bytes that were read from `path`."""
     try:
-        value = json.loads(path.read_bytes())
+        value = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise CorruptFileError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from nove import nn
 from nove.autograd.tensor import Tensor
@@ -35,6 +35,10 @@ _DESIGNS = {
     "wide_resnet101_2": Design(True, (3, 4, 23, 3), 1, 128),
 }
 _STEM_WIDTH = 64
+_MODEL_ARGS = (
+    *("channels", "layers", "in_chans", "num_classes", "global_pool"),
+    *("drop_rate", "drop_block_rate", "drop_path_rate"),
+)
 _OF_THE_HEAD = "label_names", "label_descriptions"
 
 
@@ -96,8 +100,18 @@ class Bottleneck(nn.Module):
         return F.relu(self.bn3(self.conv3(branch)) + self.downsample(x))
 
 
+class GlobalPool(nn.Module):
+    """Each channel's mean over the image, `(batch, channels)`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
+
+
 class ResNet(Model):
-    """A stem, the stages `layer1` to `layer4`, and a head `fc` on `num_features` pooled values."""
+    """A stem, the stages `layer1` to `layer4`, and a head `fc` on `num_features` pooled values.
+
+    Its children are timm's, in its order, so that all but the last make a backbone.
+    """
 
     _OPTIONAL = r".*\.num_batches_tracked"
     _HEAD = r"fc\..*"
@@ -106,22 +120,48 @@ class ResNet(Model):
     layer2: nn.Sequential
     layer3: nn.Sequential
     layer4: nn.Sequential
+    dropout: nn.Module
 
     def __init__(self, plan: Blueprint) -> None:
         super().__init__(plan)
         design = _DESIGNS[plan.choice("architecture", None, _DESIGNS)]
-        plan.choice("global_pool", "avg", ["avg"])
         args = plan.section("model_args")
-        args.refuse_others("channels", "drop_rate", "in_chans", "layers", "num_classes")
+        args.refuse_others(*_MODEL_ARGS)
+        for options in plan, args:
+            options.choice("global_pool", "avg", ["avg", "fast", "fastavg"])
+        args.refuse("drop_block_rate", "drop_path_rate")
         self.conv1 = _conv(plan, args.size("in_chans", 3), _STEM_WIDTH, 7, stride=2)
         self.bn1 = _norm(plan, _STEM_WIDTH)
+        self.act1 = nn.ReLU()
         self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
         self.num_features = self._add_stages(plan, args, design)
-        self.dropout = nn.Dropout(args.fraction("drop_rate", 0))
+        self.global_pool = GlobalPool()
+        vars(self)["dropout"] = nn.Dropout(args.fraction("drop_rate", 0))  # not a child in timm
         classes = args.size("num_classes", plan.size("num_classes", 1000, least=0), least=0)
         self.fc: nn.Module = (
             nn.Linear(self.num_features, classes, **plan.placement) if classes else nn.Identity()
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        children = dict(self.named_children())
+        if "global_pool" in children or "dropout" not in children:
+            return
+        # A pickle of version 1 has `dropout` as a child, and no `act1` or `global_pool`.
+        for name, child in children.items():
+            delattr(self, name)
+            if name == "dropout":
+                self.global_pool = GlobalPool().train(self.training)
+                vars(self)[name] = child
+            else:
+                self.add_module(name, child)
+            if name == "bn1":
+                self.act1 = nn.ReLU().train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.dropout.train(mode)
+        return self
 
     def _add_stages(self, plan: Blueprint, args: Options, design: Design) -> int:
         depths = args.four_sizes("layers", design.layers, most=1000)
@@ -146,8 +186,8 @@ class ResNet(Model):
             raise ShapeError(
                 f"A ResNet takes (batch, channels, height, width), not {tuple(images.shape)}."
             )
-        x = self.maxpool(F.relu(self.bn1(self.conv1(images))))
-        return self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean((2, 3))
+        x = self.maxpool(self.act1(self.bn1(self.conv1(images))))
+        return self.global_pool(self.layer4(self.layer3(self.layer2(self.layer1(x)))))
 
     @classmethod
     def _with_classes(cls, options: Options, num_classes: int) -> Config:

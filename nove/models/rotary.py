@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,6 +45,14 @@ class Rotary:
         options.refuse("rope_interleaved")
         older = options.values.get("rope_scaling")
         rope = options.section("rope_scaling" if older else "rope_parameters")
+        for name, value in rope.values.items():
+            if isinstance(value, Mapping):
+                raise rope.refusal(name, "nove has one set of rotary options for all the layers")
+        holder = rope if "rope_theta" in rope.values else options
+        if holder.values.get("rope_theta", 1) is None:
+            raise holder.refusal(
+                "rope_theta", "give the number that it was trained with, often 10000"
+            )
         base = rope.positive("rope_theta", options.positive("rope_theta", 10000.0))
         share = options.fraction("partial_rotary_factor", share)
         self.width = int(head_width * rope.fraction("partial_rotary_factor", share))
@@ -54,6 +62,7 @@ class Rotary:
         key = "rope_type" if rope.values.get("rope_type") else "type"  # the older spelling
         kind = rope.choice(key, "default", _SCALINGS)
         speeds = base ** -(np.arange(0, self.width, 2) / self.width)
+        rope = _with_context(rope, options) if kind in ("llama3", "yarn") else rope
         speeds, self._gain = _SCALINGS[kind](rope, speeds, base)
         # The cosine is even and the sine odd, so negative speeds give `Rotation.sin` its signs.
         self._speeds = np.concatenate([-speeds, speeds]).astype(np.float32)
@@ -64,6 +73,17 @@ class Rotary:
         return Rotation(
             (angles.cos() * self._gain).to(dtype), (angles.sin() * self._gain).to(dtype)
         )
+
+
+def _with_context(rope: Options, options: Options) -> Options:
+    """The section with its original context. As in transformers, the top level's comes first."""
+    name, context = (
+        "original_max_position_embeddings",
+        options.size("max_position_embeddings", 2048),
+    )
+    original = options.size(name, rope.size(name, context))
+    factor = {"factor": context / original} if rope.values.get("factor", 1) is None else {}
+    return rope.updated({name: original, **factor})
 
 
 def _slowed(rope: Options, speeds: Speeds, share: Speeds | float) -> Speeds:
@@ -86,7 +106,7 @@ def _yarn(rope: Options, speeds: Speeds, base: float) -> tuple[Speeds, float]:
         pairs * math.log(context / (turns * math.tau), base)
         for turns in (rope.positive("beta_fast", 32), rope.positive("beta_slow", 1))
     )
-    if rope.flag("truncate", True):
+    if rope.flag("truncate", "truncate" not in rope.values):  # transformers takes null for false
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * pairs - 1)
     share = (np.arange(pairs, dtype=np.float64) - first) / (last - first or 0.001)

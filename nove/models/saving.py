@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 
 from nove import nn
@@ -11,7 +12,7 @@ from nove.models.base import Model
 from nove.models.blueprint import Config, Placement
 from nove.models.loading import matching
 from nove.models.registry import create
-from nove.models.repository import CONFIG, WEIGHTS
+from nove.models.repository import CONFIG, GENERATION, WEIGHTS, pending_name
 from nove.nn import init
 from nove.store.atomic import write_bytes
 from nove.store.format import Notes
@@ -27,7 +28,8 @@ _SETTINGS = "approximate", "ceil_mode", "dilation", "eps", "kernel_size", "paddi
 def save(model: Model, folder: PathLike, *, max_shard_size: int | str | None = None) -> Path:
     """Write config.json and model.safetensors for `load` and transformers, or timm for a ResNet.
 
-    Each file is replaced atomically. `max_shard_size`, such as "2GB", gives shards and an index.
+    A generation_config.json that the model came with is kept. After a kill, the folder loads as
+    the earlier model or as this one. `max_shard_size`, such as "2GB", gives shards and an index.
     Raises `MismatchError` if the model has layers that its config cannot describe.
     """
     if not isinstance(model, Model):
@@ -43,9 +45,24 @@ def save(model: Model, folder: PathLike, *, max_shard_size: int | str | None = N
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"The model's config cannot be written as JSON: {error}.") from None
     _check_described(model, config)
-    write_live(folder / WEIGHTS, lambda: _published(model), max_shard_size)
-    write_bytes(folder / CONFIG, text.encode())
+    given = {GENERATION: model._generation_config, CONFIG: text.encode()}
+    files = {name: data for name, data in given.items() if data is not None}
+    # Several files cannot be replaced at once. So the new ones wait under hidden names, which the
+    # new weights refer to, and the weights' rename commits them all.
+    mark = os.urandom(8).hex() if _replaces_other_settings(folder, files) else None
+    for name, data in files.items() if mark else ():
+        write_bytes(folder / pending_name(mark, name), data)
+    write_live(folder / WEIGHTS, lambda: _published(model, mark), max_shard_size)
+    for name, data in files.items():
+        write_bytes(folder / name, data)
+    for path in folder.glob(pending_name("*", "*")):
+        path.unlink(missing_ok=True)
     return folder
+
+
+def _replaces_other_settings(folder: Path, files: dict[str, bytes]) -> bool:
+    there = {name: (folder / name).read_bytes() for name in files if (folder / name).exists()}
+    return CONFIG in there and there != files
 
 
 def describe(model: Model) -> Config:
@@ -92,11 +109,12 @@ def _acts_like(layer: nn.Module | None, usual: nn.Module) -> bool:
     return isinstance(layer, type(usual)) and all(alike)
 
 
-def _published(model: Model) -> Contents:
+def _published(model: Model, mark: str | None) -> Contents:
     tensors = model.store.state_dict()
     arrays = {name: tensor._array for name, tensor in tensors.items()}
     for name in matching(model._TRANSPOSED, arrays):
         arrays[name] = arrays[name].T
     # Other readers know of one tie only, the head's; any other tensor goes under all its names.
     tied = {group[-1]: group[0] for group in tie_groups(tensors) if group[1:] == ["lm_head.weight"]}
-    return Contents({name: arrays[name] for name in arrays if name not in tied}, Notes(tied=tied))
+    notes = Notes(tied=tied, extra=mark and {"save": mark})
+    return Contents({name: arrays[name] for name in arrays if name not in tied}, notes)

@@ -11,6 +11,7 @@ from nove.autograd.ops.creation import arange
 from nove.autograd.ops.joining import cat
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import dtypes
+from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.models.base import Model
 from nove.models.blueprint import Blueprint
@@ -35,12 +36,12 @@ class TextModel(Model):
 
         The embedding and the head get new parameters, so make the optimizer afterwards.
         """
-        if type(new_num_tokens) is not int or new_num_tokens < self.vocab_size:
+        if not is_whole(new_num_tokens, self.vocab_size):
             raise ArgumentError(
                 f"The vocabulary has {self.vocab_size} tokens and can only grow, "
                 f"not become {new_num_tokens!r}."
             )
-        layers = self._vocabulary_layers()
+        layers, new_num_tokens = self._vocabulary_layers(), int(new_num_tokens)
         if any(layer.store.state_dict().keys() - {"weight", "bias"} for layer in layers):
             raise ArgumentError("Grow the vocabulary before adapting or quantising its layers.")
         if new_num_tokens == self.vocab_size:
@@ -94,6 +95,23 @@ def padding_bias(attention_mask: Tensor | None) -> Tensor | None:
         check_indices(name, "sign", attention_mask.sign().long()._array, 2)
     padding = (attention_mask == 0)[:, None, None]
     return padding.new_zeros(padding.shape, dtype=dtypes.float32).masked_fill(padding, -math.inf)
+
+
+def packed_texts(positions: Tensor, attention_mask: Tensor | None) -> Tensor | None:
+    """For each token, the number of its text in its row. None if no row has a second text.
+
+    A text begins where the position does not go up. Padding may have any position, so a text
+    begins after padding only at position 0.
+    """
+    later = positions[:, 1:]
+    begins = later <= positions[:, :-1]
+    if attention_mask is not None:
+        real = attention_mask != 0
+        follows = real[:, :-1] | ((later == 0) & (real.cumsum(1)[:, :-1] > 0))
+        begins = begins & follows & real[:, 1:]
+    if not begins.any():
+        return None
+    return cat([begins.new_zeros(len(begins), 1), begins], 1).cumsum(1)
 
 
 def split_heads(x: Tensor, head_width: int) -> Tensor:

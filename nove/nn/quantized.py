@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 import numpy as np
 
 from nove.autograd.ops.creation import zeros
@@ -103,8 +105,13 @@ def _check_kind(kind: object) -> None:
         raise ArgumentError(f"The kind of quantisation is one of {', '.join(BITS)}, not {kind!r}.")
 
 
+def _is_plain(layer: Module) -> TypeGuard[Linear]:
+    """Whether it computes what a `Linear` does, which a subclass must say of itself."""
+    return type(layer) is Linear or "_is_plain_linear" in vars(type(layer))
+
+
 def _choose(model: Module, layers: int | None) -> dict[str, Linear]:
-    found = {path: layer for path, layer in model.named_modules() if type(layer) is Linear}
+    found = {path: layer for path, layer in model.named_modules() if _is_plain(layer)}
     if layers is not None:
         found = {path: layer for path, layer in found.items() if _in_first(path, layers)}
     if not found and layers != 0:

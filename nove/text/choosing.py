@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError
 from nove.text.engine import Engine, Text
 from nove.text.generating import check_fits, check_not_empty, tokens_of
 from nove.text.jobs import Plan, Read
 from nove.text.results import Choice
-from nove.text.settings import Logits, is_whole
+from nove.text.settings import Logits
 from nove.text.state import State
 
 

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nove.backend.arguments import is_real
 from nove.backend.extras import require
 from nove.errors import ArgumentError, NoveError
 from nove.text.settings import Settings
 from nove.text.tokenizer import Tokenizer
 
 _LONGEST = 1_000_000  # characters of a grammar or a schema
+_EXACT, _INT64 = 2**53, 2**63
 # Free whitespace would let a model go on for ever between two values.
 _JSON_STYLE = {"whitespace_pattern": " ?"}
 
@@ -89,4 +91,27 @@ def _compile(library: Any, name: str, given: object) -> str:
         raise ValueError(f"it is over the limit of {_LONGEST:,} characters.")
     if name == "grammar":
         return library.grammar_from("gbnf", text)
+    _check_numbers(json.loads(text))
     return library.LLMatcher.grammar_from_json_schema(text, defaults=_JSON_STYLE)
+
+
+def _check_numbers(value: object, keyword: str = "") -> None:
+    """Refuse a bound or a constant that llguidance, which holds it as a float64, would change."""
+    in_constant = keyword in ("const", "enum")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            # llguidance's integers end where int64's do, so such a bound holds anyway.
+            loose = key == "maximum" and is_real(item, _INT64 - 1)
+            if not (loose and value.get("type") == "integer"):
+                _check_numbers(item, keyword if in_constant else key)
+    elif isinstance(value, list):
+        for item in value:
+            _check_numbers(item, keyword)
+    elif isinstance(value, int | float) and abs(value) >= _EXACT:
+        rounded = isinstance(value, int) and (abs(value) >= _INT64 or float(value) != value)
+        inclusive = in_constant or keyword in ("minimum", "maximum")
+        if (inclusive and rounded) or keyword in ("exclusiveMinimum", "exclusiveMaximum"):
+            raise ValueError(
+                f"{keyword} has {value}, and whole numbers are exact only up to 2**53. Use a "
+                "smaller number, or a string with a pattern."
+            )

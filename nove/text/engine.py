@@ -12,6 +12,7 @@ from nove.autograd.mode import no_grad
 from nove.autograd.precision import casting
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import devices
+from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.models.decoder import Decoder
 from nove.models.saving import describe
@@ -23,7 +24,7 @@ from nove.text.constraints import Grammars
 from nove.text.evaluating import for_evaluation
 from nove.text.language import Language
 from nove.text.replaying import Replay
-from nove.text.settings import Logits, is_whole
+from nove.text.settings import Logits
 from nove.text.state import State, as_state
 from nove.text.templates import Message, render
 
@@ -59,7 +60,7 @@ class Engine:
         """The checked tokens of a text, which begins a sequence if `start`."""
         if isinstance(text, str):
             _check_text(text)
-            ids = self.language.tokenizer.encode(text, start) if text else []
+            ids = self.language.tokenizer.encode(text, start)
             if max(ids, default=0) >= self.model.vocab_size:
                 raise ArgumentError(
                     f"The tokenizer gave the id {max(ids)}, and the model knows only "

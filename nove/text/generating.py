@@ -96,7 +96,8 @@ class Generation:
         room = None if context is None else context - len(sequence)
         self._limit = min(filter(None, [room, settings["max_tokens"]]), default=None)
         stops = [stop] if isinstance(stop := settings["stop"], str) else list(stop or ())
-        self._ends = {*engine.language.ends, *_unwritten(engine, stops)}
+        self._ends = set(engine.language.ends)
+        self._plain_ends = self._ends - engine.language.tokenizer.specials.keys()
         self._transcript = Transcript(engine.language.tokenizer, sequence, stops)
         self._constraint = engine.grammars.constraint(settings)
         self._sampler = Sampler(settings, sequence, said if settings["penalize_earlier"] else ())
@@ -115,7 +116,7 @@ class Generation:
             self._check_undisturbed(start + count)
             token, complete = self._draw()
             count += 1
-            pieces.append("" if token in self._ends else transcript.add(token))
+            pieces.append("" if token in self._plain_ends else transcript.add(token))
             if complete or transcript.stopped or count == self._limit:
                 pieces[-1] += transcript.finish()
                 reason = "stop" if complete or transcript.stopped else "length"
@@ -154,11 +155,3 @@ def _read_prompt(
         tokens = tokens_of(engine, prompt, start=not state._tokens)
         said = [state._tokens[place] for place in state._said]
     return tokens[-int(settings["keep_last"] or 0) :], said
-
-
-def _unwritten(engine: Engine, stops: Sequence[str]) -> list[int]:
-    """The stop strings that are special tokens, which never show in the text."""
-    spelt = (tokens_of(engine, stop, start=False) for stop in stops)
-    single = [tokens[0] for tokens in spelt if len(tokens) == 1]
-    # Twice, because a space also decodes to nothing at the start of a text.
-    return [token for token in single if not engine.language.tokenizer.decode([token, token])]

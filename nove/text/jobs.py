@@ -49,6 +49,9 @@ class Job(Generic[R]):
     def fail(self, error: BaseException) -> None:
         """End with this error."""
         self._plan.close()
+        if isinstance(error, StopIteration | StopAsyncIteration):  # it would end a reader's loop
+            cause, error = error, RuntimeError(f"A sampler or a layer raised {error!r}.")
+            error.__cause__ = cause
         self.error = error
         self._end()
 

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
-from nove.models.repository import Repository, locate, read_json
+from nove.models.blueprint import Config
+from nove.models.repository import GENERATION, Repository, locate, parse_json, read_bytes, read_json
 from nove.models.tokens import TextModel
 from nove.store.sources import as_path
-from nove.text.settings import is_whole
+from nove.text import tokenizer_config
 from nove.text.tokenizer import LibraryTokenizer, Tokenizer
 from nove.text.world import VOCABULARY, WorldTokenizer
 
@@ -35,9 +37,11 @@ def find_language(model: TextModel, tokenizer: object) -> Language:
     """The language of a tokenizer or its location, or with None of the model's own files."""
     if tokenizer is None and model._repository is None:
         raise ArgumentError("This model came from no folder, so pass its tokenizer=.")
-    language = _from_any(model._repository if tokenizer is None else tokenizer)
-    generation = model._repository and _options(model._repository, "generation_config.json")
-    if (ends := (generation or {}).get("eos_token_id")) is None:
+    source = model._repository if tokenizer is None else tokenizer
+    language = _from_any(source, model.config)
+    origin = Path(model.folder or "", GENERATION)
+    generation = parse_json(model._generation_config or b"{}", origin)
+    if (ends := generation.get("eos_token_id")) is None:
         ends = model.config.get("eos_token_id")
     ends = [*(ends if isinstance(ends, list) else [ends]), *language.ends]
     ends += [0] if isinstance(language.tokenizer, WorldTokenizer) else []
@@ -47,32 +51,34 @@ def find_language(model: TextModel, tokenizer: object) -> Language:
     return language._replace(ends=tuple(dict.fromkeys(known)))
 
 
-def _from_any(source: Any) -> Language:
+def _from_any(source: Any, config: Config) -> Language:
     if isinstance(source, Language):
         return source
     if isinstance(source, Tokenizer):
         return Language(source)
     if isinstance(source, Repository):
-        return _from_repository(source)
+        return _from_repository(source, config)
     if isinstance(source, str | os.PathLike):
         path = as_path(source)
         if path.is_file():
-            return _from_file(path, Repository(path.parent))
-        return _from_repository(Repository(path) if path.is_dir() else locate(source))
+            return _from_file(path, Repository(path.parent), config)
+        return _from_repository(Repository(path) if path.is_dir() else locate(source), config)
     inner = getattr(source, "backend_tokenizer", source)  # transformers wraps the library's
     if not hasattr(inner, "to_str"):
         raise DTypeError(
             "tokenizer must be a tokenizers.Tokenizer, one from transformers, a file, a folder or "
             f"a Hub name, not {type(source).__name__}."
         )
-    return Language(
-        LibraryTokenizer(inner.to_str().encode(), "The tokenizer"),
-        _default_template(getattr(source, "chat_template", None)),
-        _specials(getattr(source, "special_tokens_map", {})),
-    )
+    tokenizer = LibraryTokenizer(inner.to_str().encode(), "The tokenizer")
+    if inner is source:
+        specials = tokenizer_config.apply(tokenizer, {}, config, "The tokenizer")
+    else:  # transformers has applied its files already
+        tokenizer_config.check_kept_whole(inner.encode_special_tokens, "The tokenizer")
+        specials = tokenizer_config.special_tokens(source.special_tokens_map)
+    return Language(tokenizer, _default_template(getattr(source, "chat_template", None)), specials)
 
 
-def _from_repository(repository: Repository) -> Language:
+def _from_repository(repository: Repository, config: Config) -> Language:
     if (path := repository.find(_TOKENIZER, VOCABULARY)) is None:
         place = repository.hub_name or repository.folder
         raise FileNotFoundError(
@@ -84,51 +90,33 @@ def _from_repository(repository: Repository) -> Language:
             f"{repository.folder} has both {_TOKENIZER} and {VOCABULARY}. Name the file that this "
             "model was trained with as its tokenizer."
         )
-    return _from_file(path, repository)
+    return _from_file(path, repository, config)
 
 
-def _from_file(path: Path, repository: Repository) -> Language:
+def _from_file(path: Path, repository: Repository, config: Config) -> Language:
     kind = WorldTokenizer if path.suffix == ".txt" else LibraryTokenizer
-    tokenizer = kind(_read(path), str(path))
+    tokenizer = kind(read_bytes(path, _MOST_BYTES), str(path))
     options = _options(repository, "tokenizer_config.json")
     template = _default_template(options.get("chat_template"))
-    # The file of its own wins, but is not worth a request to the Hub beside another template.
-    near = Repository(repository.folder) if template else repository
-    if file := _optional(near, "chat_template.jinja"):
+    if file := repository.optional("chat_template.jinja"):
         try:
-            template = _read(file).decode("utf-8-sig")
+            template = read_bytes(file).decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise CorruptFileError(f"{file} is not UTF-8 text: {error}.") from None
-    specials = _specials(options) or _specials(_options(repository, "special_tokens_map.json"))
+    added = {}
+    if "added_tokens_decoder" not in options:  # which takes the place of these two files
+        options |= _options(repository, "special_tokens_map.json")
+        added = _options(repository, "added_tokens.json")
+    if not isinstance(tokenizer, LibraryTokenizer):
+        return Language(tokenizer, template, tokenizer_config.special_tokens(options))
+    label = f"The tokenizer in {repository.hub_name or repository.folder}"
+    specials = tokenizer_config.apply(tokenizer, options, config, label, added)
     return Language(tokenizer, template, specials)
 
 
-def _read(path: Path) -> bytes:
-    if path.stat().st_size > _MOST_BYTES:
-        raise CorruptFileError(f"{path} is over the limit of {_MOST_BYTES:,} bytes.")
-    return path.read_bytes()
-
-
-def _optional(repository: Repository, name: str) -> Path | None:
-    """A file that many models lack. Offline, or through a mirror, the Hub cannot confirm that."""
-    try:
-        return repository.find(name)
-    except FileNotFoundError:
-        return None
-
-
 def _options(repository: Repository, name: str) -> dict[str, Any]:
-    path = _optional(repository, name)
+    path = repository.optional(name)
     return {} if path is None else read_json(path)
-
-
-def _specials(options: Mapping[str, Any]) -> dict[str, str]:
-    texts = {
-        name: value.get("content") if isinstance(value, Mapping) else value
-        for name, value in options.items()
-        if name.endswith("_token")
-    }
-    return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
 def _default_template(value: object) -> str | None:

@@ -11,6 +11,7 @@ import numpy as np
 from nove import nn
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import dtypes
+from nove.backend.arguments import flag, whole_number
 from nove.backend.devices import DeviceLike
 from nove.cpu.native.memory import release_memory
 from nove.errors import ArgumentError, DTypeError
@@ -21,7 +22,7 @@ from nove.text.generating import Generation, feeding
 from nove.text.jobs import CHUNK_SIZE, Job, finish, step
 from nove.text.preparing import Adapters, Recipe, prepare
 from nove.text.results import Choice, Completion
-from nove.text.settings import DEFAULTS, Logits, Settings, check_count, updated
+from nove.text.settings import DEFAULTS, Logits, Settings, updated
 from nove.text.state import State
 from nove.text.templates import Message, check_messages
 
@@ -93,13 +94,13 @@ class Pipeline:
         lazy: bool = False,
         **settings: Unpack[Settings],
     ) -> None:
-        check_count("chunk_size", chunk_size)
+        chunk_size = whole_number("chunk_size", chunk_size, 1)
         self._settings, self._chunk_size = updated(DEFAULTS, settings), chunk_size
         options = device, dtype, quant, quant_layers, lora, chat_template
         self._source: Recipe | Engine = Recipe(model, tokenizer, *options)
         self._initial: State | None = None
         self._loading = threading.Lock()
-        if not lazy:
+        if not flag("lazy", lazy):
             self.load()
 
     def load(self) -> None:

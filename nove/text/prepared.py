@@ -64,11 +64,20 @@ def quantised_layers(model: Decoder) -> dict[str, str]:
     return {path: layer.kind for path, layer in layers if isinstance(layer, nn.QuantizedLinear)}
 
 
+def _without_null_theta(value: Any) -> Any:
+    """In a prepared file, a null `rope_theta` stands for the default."""
+    if not isinstance(value, Mapping):
+        return value
+    kept = (item for item in value.items() if item != ("rope_theta", None))
+    return {name: _without_null_theta(inner) for name, inner in kept}
+
+
 def _skeleton(header: Mapping[str, Any], label: str, device: devices.device) -> Decoder:
     """The model that a header describes, with no values yet."""
     placement = Placement(device=device, dtype=dtypes.BY_NUMPY[DTYPES[header["dtype"]]])
     with init._skipping_random():
-        model = create(header["config"], label, placement)
+        model = create(_without_null_theta(header["config"]), label, placement)
+        model.config = header["config"]  # which its states' fingerprint covers
         for path, kind in header["quantized"].items():
             nn.quantize(model.get_submodule(path), kind)
     if not isinstance(model, Decoder):

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from nove import cuda, models, nn
 from nove.backend import devices, dtypes
+from nove.backend.arguments import is_real
 from nove.errors import ArgumentError, DTypeError, StoreError
 from nove.models.decoder import Decoder
 from nove.models.repository import CONFIG, WEIGHTS
@@ -141,8 +142,8 @@ def _adapters(lora: Adapters) -> list[tuple[Path, float]]:
         match entry:
             case str() | os.PathLike():
                 adapters.append((as_path(entry), 1.0))
-            case (path, int() | float() as scale):
-                adapters.append((as_path(path), scale))
+            case (path, scale) if is_real(scale):
+                adapters.append((as_path(path), float(scale)))
             case _:
                 form = "a folder, or a list of folders and (folder, scale) pairs"
                 raise ArgumentError(f"lora must be {form}, not {lora!r:.200}.")

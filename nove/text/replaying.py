@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from nove.autograd.mode import mode
-from nove.autograd.tensor import Tensor
+from nove.autograd.observing import Call, Observer, R
+from nove.autograd.tensor import Tensor, tensors_in
 from nove.backend import devices
 from nove.backend.dtypes import Array
-from nove.backend.tape import recording
+from nove.backend.tape import Tape, recording
 from nove.models.decoder import Decoder, Past, Transformer
 from nove.nn.fusing import unaltered
 from nove.nn.module import Module
@@ -17,9 +18,27 @@ from nove.text.cache import PackedCache
 
 
 def _is_plain(module: Module) -> bool:
-    """Whether a tape would miss nothing, or be spoilt by what it misses."""
-    ours = type(module).__module__.startswith("nove.")
-    return ours and unaltered(module) and not getattr(module, "inplace", False)
+    """Whether it runs only nove's code. Any other may read a value, or keep state in Python."""
+    written_in = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
+    ours = all(name.startswith("nove.") for name in (written_in, type(module).__module__))
+    functions = (callable(x) and not isinstance(x, Module) for x in vars(module).values())
+    return ours and unaltered(module) and not any(functions)
+
+
+class _Watch(Observer):
+    """Spoils a tape at any op that writes to an argument, or whose result is not on the tape."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+
+    def _forward(self, call: Call, arguments: Sequence[Any], run: Callable[[], R]) -> R:
+        memories = [tensor._memory for tensor in tensors_in(arguments)]
+        versions, result = [memory.version for memory in memories], run()
+        arrays = tuple(tensor._array for tensor in tensors_in([result]))
+        wrote = versions != [memory.version for memory in memories]
+        if wrote or not (arrays and self._tape.knows(arrays)):
+            self._tape.spoil()
+        return result
 
 
 class _Recorded(NamedTuple):
@@ -77,7 +96,7 @@ class Replay:
         inputs = body.embed(ids, positions)
         weights = [(tensor, tensor._array) for tensor in model.store.state_dict().values()]
         given = [*(each._array for each in inputs), *(array for _, array in weights)]
-        with recording([*given, *rooms, cache.lengths]) as tape:
+        with recording([*given, *rooms, cache.lengths]) as tape, _Watch(tape):
             hidden = body.transform(Past(None, cache), *inputs)
             logits = model.forward_head(hidden).float()._array[0]
         if play := tape.finish(logits):

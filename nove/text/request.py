@@ -95,7 +95,7 @@ class Request(Generic[R]):
         """The next piece, or what to wait for, or None at the end."""
         mailbox = self._mailbox
         news, ended = mailbox.news, self.done()  # read first, so that no piece slips between
-        if isinstance(mailbox.error, CancelledError):
+        if mailbox.unwanted and isinstance(mailbox.error, CancelledError):
             return None
         if mailbox.pieces:
             return mailbox.pieces.popleft()

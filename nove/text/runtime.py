@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, Unpack
 
 from nove import cuda, nn
 from nove.backend import dtypes
+from nove.backend.arguments import whole_number
 from nove.backend.devices import CPU, DeviceLike
 from nove.backend.devices import device as Device
 from nove.cpu.native.memory import release_memory
@@ -27,7 +28,7 @@ from nove.text.preparing import Adapters, Recipe, prepare
 from nove.text.request import Request
 from nove.text.results import Choice, Completion
 from nove.text.scheduler import Limits, Scheduler
-from nove.text.settings import DEFAULTS, Settings, check_count, updated
+from nove.text.settings import DEFAULTS, Settings, updated
 from nove.text.state import State
 from nove.text.templates import Message, check_messages
 
@@ -122,9 +123,9 @@ class Runtime:
         Requests under way finish on the old model, which also goes on serving if this raises.
         `states` are initial states by name, beside any in a prepared file.
         """
-        check_count("max_batch", max_batch)
-        check_count("max_queue", max_queue, least=0)
-        check_count("chunk_size", chunk_size)
+        max_batch = whole_number("max_batch", max_batch, 1)
+        max_queue = whole_number("max_queue", max_queue, 0)
+        chunk_size = whole_number("chunk_size", chunk_size, 1)
         recipe = Recipe(model, tokenizer, device, dtype, quant, quant_layers, lora, chat_template)
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
         with self._swapping:
@@ -138,6 +139,7 @@ class Runtime:
 
     def unload(self) -> None:
         """Refuse new requests, wait for those under way, and give the model's memory back."""
+        self._scheduler.check_caller()
         with self._swapping:
             on_gpu = self._served is not None and self._served.engine.device.type == "cuda"
             self._served = None

@@ -7,6 +7,7 @@ import threading
 import traceback
 import weakref
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from nove.errors import NoveError, QueueFullError
@@ -44,10 +45,16 @@ class Scheduler:
         self._guard = threading.Lock()
         self._thread: threading.Thread | None = None
 
+    def check_caller(self) -> None:
+        """Refuse a call that would have the serving thread wait for itself."""
+        if threading.current_thread() is self._thread:
+            raise NoveError(
+                "A sampler cannot make requests of its own runtime, or unload it: both would wait."
+            )
+
     def submit(self, engine: Engine, limits: Limits, plan: Plan[R]) -> Request[R]:
         """Queue a plan, or raise `QueueFullError`."""
-        if threading.current_thread() is self._thread:
-            raise NoveError("A sampler cannot make requests of its own runtime: both would wait.")
+        self.check_caller()
         mailbox = Mailbox[R]()
         request = Request(mailbox)
         with self._guard:
@@ -140,8 +147,11 @@ def _step(batch: list[_Ticket]) -> None:
 
 def _drop_frames(error: BaseException | None) -> None:
     """Turn tracebacks into notes. Their frames would keep the model alive as long as the error."""
-    if error is not None and error.__traceback__ is not None:
-        lines = traceback.format_tb(error.__traceback__)
-        error.with_traceback(None).add_note("In the runtime's thread:\n" + "".join(lines).rstrip())
-        _drop_frames(error.__cause__)
-        _drop_frames(error.__context__)
+    errors = [error]
+    with suppress(Exception):  # a user's class may refuse any of this, and is then raised as it is
+        while errors:
+            if (error := errors.pop()) is not None and error.__traceback__ is not None:
+                lines = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+                errors += error.with_traceback(None).__cause__, error.__context__
+                with suppress(AttributeError):  # a frozen dataclass takes no note
+                    error.add_note(f"In the runtime's thread:\n{lines}")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
-from numbers import Integral
 from typing import Any, SupportsIndex, TypeAlias, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nove.backend.arguments import is_real, is_whole
 from nove.errors import ArgumentError
 
 Logits: TypeAlias = NDArray[np.float32]
@@ -59,20 +59,8 @@ DEFAULTS = Settings(
 )
 
 
-def is_whole(value: Any, least: int, most: float = math.inf) -> bool:
-    """Whether `value` is an integer, and no bool, in this range."""
-    return isinstance(value, Integral) and _is_number(value, least, most)
-
-
-def check_count(name: str, value: object, least: int = 1) -> None:
-    """Refuse all but a whole number of at least `least`."""
-    if not is_whole(value, least):
-        raise ArgumentError(f"{name} must be a whole number from {least} up, not {value!r:.80}.")
-
-
 def _is_number(value: Any, least: float = -_LARGEST, most: float = _LARGEST) -> bool:
-    real = isinstance(value, int | float | np.integer | np.floating)
-    return real and not isinstance(value, bool) and least <= value <= most
+    return is_real(value, least, most)
 
 
 def _is_bias(value: object) -> bool:

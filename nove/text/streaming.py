@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nove.text.tokenizer import Tokenizer
 
 _BROKEN = "\ufffd"
 _LOOK_BACK = 16  # tokens
+
+
+class _Unit(NamedTuple):
+    """A character, or a special token, which is spelt in stop strings and never shown."""
+
+    shown: str
+    spelt: str
 
 
 class Transcript:
@@ -18,15 +26,19 @@ class Transcript:
     """
 
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str]) -> None:
-        self._decode, self._stops = tokenizer.decode, stops
+        self._decode, self._specials = tokenizer.decode, tokenizer.specials
+        spelt = [stop for stop in stops if any(text in stop for text in self._specials.values())]
+        self._stops = stops, spelt  # to look for in each field of the units
         self._old = _whole_tail(tokenizer, prompt)
         self._new: list[int] = []
         self._taken = len(self._decode(self._old))
-        self._held = ""
+        self._held: list[_Unit] = []
         self.stopped = False
 
     def add(self, token: int) -> str:
         """The text that this token settles."""
+        if token in self._specials:
+            return self._release([_Unit("", self._specials[token])], final=False)
         self._new.append(token)
         window = self._decode(self._old + self._new)
         whole = window.rstrip(_BROKEN)
@@ -35,28 +47,34 @@ class Transcript:
         if fresh and whole == window:
             self._old, self._new = self._new, []
             self._taken = len(self._decode(self._old))
-        return self._release(fresh, final=False)
+        return self._release([_Unit(char, char) for char in fresh], final=False)
 
     def finish(self) -> str:
         """What was held back, now that nothing follows."""
         if self.stopped:
             return ""
-        return self._release(self._decode(self._old + self._new)[self._taken :], final=True)
+        rest = self._decode(self._old + self._new)[self._taken :]
+        return self._release([_Unit(char, char) for char in rest], final=True)
 
-    def _release(self, fresh: str, final: bool) -> str:
-        text = self._held + fresh
-        if found := [text.index(stop) for stop in self._stops if stop in text]:
-            self.stopped = True
-            return text[: min(found)]
-        end = len(text) if final else self._undecided_from(text)
-        self._held = text[end:]
-        return text[:end]
+    def _release(self, fresh: list[_Unit], final: bool) -> str:
+        units = self._held + fresh
+        found, undecided = list[int](), [len(units)]
+        for field, stops in enumerate(self._stops):
+            text = "".join(unit[field] for unit in units)
+            places = [place for place, unit in enumerate(units) for _ in unit[field]]
+            found += [places[text.index(stop)] for stop in stops if stop in text]
+            if not final:
+                undecided += places[_undecided_from(text, stops) :][:1]
+        self.stopped, end = bool(found), min(found or undecided)
+        self._held = units[end:]
+        return "".join(unit.shown for unit in units[:end])
 
-    def _undecided_from(self, text: str) -> int:
-        for start in range(len(text)):
-            if any(stop.startswith(text[start:]) for stop in self._stops):
-                return start
-        return len(text)
+
+def _undecided_from(text: str, stops: Sequence[str]) -> int:
+    for start in range(len(text)):
+        if any(stop.startswith(text[start:]) for stop in stops):
+            return start
+    return len(text)
 
 
 def _whole_tail(tokenizer: Tokenizer, prompt: Sequence[int]) -> list[int]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from nove.backend.extras import require
@@ -19,6 +20,8 @@ class Tokenizer(ABC):
     """Its name in prepared files."""
     adds_space = False
     """Whether it puts a space before every text, as SentencePiece does."""
+    specials: Mapping[int, str] = {}
+    """The texts of the tokens that `decode` leaves out."""
 
     def __init__(self, source: bytes, label: str) -> None:
         self.source = source
@@ -51,6 +54,18 @@ class LibraryTokenizer(Tokenizer):
             raise CorruptFileError(f"{label} is not a tokenizer.json: {error}.") from None
         self._inner.no_truncation()
         self._inner.no_padding()
+        self._inspect()
+
+    @contextmanager
+    def changing(self) -> Iterator[Any]:
+        """The library's tokenizer, to change in a `with` block. `source` then has the changes."""
+        yield self._inner
+        self.source = self._inner.to_str().encode()
+        self._inspect()
+
+    def _inspect(self) -> None:
+        added = self._inner.get_added_tokens_decoder()
+        self.specials = {id_: token.content for id_, token in added.items() if token.special}
         self.adds_space = self._adds_space()
 
     def _adds_space(self) -> bool:

@@ -6,33 +6,58 @@ arithmetic for the rest, and would pay for a cast on both sides of every op.
 
 from __future__ import annotations
 
+from typing import Any
+
 from nove import nn
+from nove.autograd.dispatch import op
 from nove.autograd.fused import array_of
 from nove.autograd.mode import is_grad_enabled
 from nove.autograd.ops.linalg import as_rows
 from nove.autograd.tensor import Tensor, wrap
-from nove.backend.dtypes import NARROW
+from nove.backend.dtypes import FLOAT32, NARROW, float32
 from nove.kernels import linalg as kernels
 from nove.nn import functional as F
 from nove.store.moving import Move
 
 
+@op
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`, with no cast of a half-precision weight if all else is float32."""
+    x, w, b = input._array, weight._array, array_of(bias)
+    if not (w.dtype in NARROW and x.dtype == FLOAT32):
+        return F.linear(input, weight, bias)
+    bias_fits = b is None or (b.shape == w.shape[:1] and b.dtype == FLOAT32)
+    if is_grad_enabled() or x.shape[-1:] != w.shape[1:] or not bias_fits:
+        return F.linear(input, weight.float(), bias)
+    return wrap(kernels.linear(as_rows(x), w, b).reshape(*x.shape[:-1], len(w)))
+
+
 class WideLinear(nn.Linear):
-    """A `Linear` whose narrow weight meets a float32 input."""
+    """A `Linear` whose narrow weight may meet a float32 input."""
+
+    _is_plain_linear = True  # so that it can be quantised
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_grad_enabled():
-            return F.linear(input, self.weight.to(input.dtype), self.bias)
-        x = input._array
-        y = kernels.linear(as_rows(x), self.weight._array, array_of(self.bias))
-        return wrap(y.reshape(*x.shape[:-1], self.out_features))
+        return linear(input, self.weight, self.bias)
 
 
 class WideEmbedding(nn.Embedding):
-    """An `Embedding` that gives the rows of its narrow table in float32."""
+    """An `Embedding` that gives the rows of its narrow table in the dtype of the arithmetic."""
+
+    _arithmetic: Tensor
+    """An empty float32 buffer. A cast of the model changes it along with the norms."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input).float()
+        return super().forward(input).to(self._arithmetic.dtype)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "_arithmetic"):  # a pickle of version 1
+            _add_arithmetic(self)
+
+
+def _add_arithmetic(layer: nn.Embedding) -> None:
+    layer.register_buffer("_arithmetic", layer.weight.new_zeros(0, dtype=float32), persistent=False)
 
 
 _WIDE: dict[type, type] = {nn.Linear: WideLinear, nn.Embedding: WideEmbedding}
@@ -45,6 +70,8 @@ def widen(model: nn.Module) -> None:
         if type(layer) in _WIDE and (weight := layer.store["weight"])._array.dtype in NARROW:
             layer.__class__ = _WIDE[type(layer)]
             kept.add(id(weight))
+            if isinstance(layer, WideEmbedding):
+                _add_arithmetic(layer)
     others = [tensor for tensor in model.store.state_dict().values() if id(tensor) not in kept]
     move = Move()
     move.convert(others, lambda tensor: tensor.float() if tensor._array.dtype in NARROW else tensor)
@@ -54,5 +81,7 @@ def widen(model: nn.Module) -> None:
 def restore_classes(model: nn.Module) -> None:
     """Undo `widen` for the layers, before the whole model is cast to one dtype."""
     for layer in model.modules():
+        if isinstance(layer, WideEmbedding):
+            del layer._arithmetic
         if type(layer) in _WIDE.values():
             layer.__class__ = type(layer).__mro__[1]

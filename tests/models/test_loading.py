@@ -152,6 +152,12 @@ def test_weights_that_do_not_fit_are_named(tmp_path):
         (LLAMA, "rope_scaling", {"type": "dynamic", "factor": 2}),
         (LLAMA, "rope_interleaved", True),
         (LLAMA, "partial_rotary_factor", 0.5),
+        (LLAMA, "rope_theta", None),
+        (LLAMA, "rope_parameters", {"rope_theta": None}),
+        (LLAMA, "rope_parameters", {"full_attention": {"rope_theta": 5.0}}),
+        (RESNET, "model_args", {"global_pool": "max"}),
+        (RESNET, "model_args", {"global_pool": ""}),
+        (RESNET, "model_args", {"drop_path_rate": 0.1}),
         (PHI, "resid_pdrop", 2),
         (RESNET, "architecture", "resnet50d"),
         (RESNET, "global_pool", "max"),
@@ -259,3 +265,17 @@ def test_an_untied_head_is_saved_as_one(tmp_path):
 def test_an_unknown_rotary_scaling_is_named_as_the_config_spells_it(key):
     with pytest.raises(ValueError, match=f"has {key}='dynamic'"):
         models.build(LLAMA | {"rope_scaling": {key: "dynamic", "factor": 2}})
+
+
+def test_a_resnet_with_the_model_args_that_timm_writes():
+    model = scrambled(RESNET)
+    args = RESNET["model_args"] | {"in_chans": 3, "num_classes": 7, "global_pool": "avg"}
+    loaded, x = models.build(RESNET | {"model_args": args}, model.state_dict()), example(RESNET)
+    assert nove.equal(loaded.eval()(x), model(x))
+
+
+def test_the_original_context_at_the_top_level_comes_first():
+    name, yarn = "original_max_position_embeddings", {"type": "yarn", "factor": 4.0}
+    model, ids = scrambled(LLAMA | {"rope_scaling": yarn | {name: 8}}), example(LLAMA)
+    both = models.build(LLAMA | {"rope_scaling": yarn | {name: 4096}, name: 8}, model.state_dict())
+    assert nove.equal(both(ids), model(ids))

@@ -21,6 +21,11 @@ VARIANTS = configs.TEXT | {
     "llama-linear": _LONG | {"rope_scaling": {"type": "linear", "factor": 2.0}},
     "llama-3": _LONG | {"rope_scaling": {"rope_type": "llama3"} | _ORIGINAL | _BANDS},
     "llama-yarn": _LONG | {"rope_parameters": {"rope_type": "yarn"} | _ORIGINAL},
+    "llama-yarn-top-level": _LONG
+    | {"rope_scaling": {"type": "yarn"} | _ORIGINAL, "original_max_position_embeddings": 8},
+    "llama-yarn-defaults": _LONG | {"rope_scaling": {"type": "yarn", "factor": 2.0}},
+    "llama-yarn-nulls": _LONG
+    | {"rope_scaling": _ORIGINAL | {"type": "yarn", "factor": None, "truncate": None}},
     "phi-options": configs.PHI
     | {"qk_layernorm": True, "num_key_value_heads": 2, "partial_rotary_factor": 0.25},
 }
@@ -100,6 +105,16 @@ def test_transformers_opens_a_saved_model_and_agrees(config, tmp_path):
 
     reference.save_pretrained(tmp_path / "theirs")
     assert nove.equal(models.load(tmp_path / "theirs")(ids), model(ids))
+
+
+@pytest.mark.parametrize("config", configs.DECODERS.values(), ids=configs.DECODERS)
+def test_packed_rows(config, tmp_path):
+    model, ids = scrambled(config), example(config)
+    folder = models.save(model, tmp_path)
+    reference, _ = open_in_transformers(folder, models.load(folder).config["architectures"][0])
+    positions = nove.tensor([[0, 1, 2, 0, 0, 1, 2, 3, 0]])
+    theirs = reference(to_torch(ids), position_ids=to_torch(positions), use_cache=False)[0]
+    assert error(model(ids, position_ids=positions), theirs) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "resnext50_32x4d"])

@@ -80,3 +80,26 @@ def test_any_of_several_end_tokens_ends_a_grammar():
     for end in 0, 2:
         out = pipe.generate("the", logit_bias={end: 100})
         assert (out.tokens[1:], out.finish_reason) == ([end], "stop")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"const": 2**53 + 1},
+        {"enum": [1, {"id": [2**70]}]},
+        {"type": "array", "items": {"type": "integer", "maximum": -(2**53) - 1}},
+        {"type": "integer", "exclusiveMinimum": 2**53},
+        '{"type": "integer", "minimum": 9007199254740993}',
+    ],
+)
+def test_an_integer_that_would_be_rounded_is_refused(schema):
+    with pytest.raises(ArgumentError, match=r"exact only up to 2\*\*53"):
+        small.pipeline().generate("the", json_schema=schema)
+
+
+def test_a_large_integer_that_is_not_rounded_holds():
+    pipe = small.pipeline()
+    assert pipe.generate("the", json_schema={"const": 2**60}).text == str(2**60)
+    schema = {"type": "integer", "minimum": 2**62, "maximum": 2**63 - 1, "default": 2**62 + 1}
+    for seed in range(5):
+        assert 2**62 <= int(pipe.generate("the", json_schema=schema, seed=seed).text) < 2**63

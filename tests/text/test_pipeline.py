@@ -225,20 +225,43 @@ def test_narrow_weights_meet_float32_arithmetic(family):
     assert pipe.model._vocabulary_layers()[1].weight.grad.any()
 
 
+@pytest.mark.parametrize("family", small.CONFIGS)
+def test_a_bfloat16_pipelines_model_is_an_ordinary_one(family):
+    tokens, reference = list(range(3, 12)), small.model(family).bfloat16()
+    for cast in "bfloat16", "half", "float", "double":
+        pipe, plain = small.pipeline(family, dtype=nove.bfloat16), deepcopy(reference)
+        found, expected = (small.logits_of(getattr(m, cast)(), tokens) for m in (pipe.model, plain))
+        assert found.dtype is expected.dtype
+        assert nove.equal(found, expected)
+        assert len(pipe.generate(tokens, max_tokens=3, **ENDLESS).tokens) == 3
+    model, plain = small.pipeline(family, dtype=nove.bfloat16).model.cpu(), reference.float()
+    with nove.profile() as ours:
+        small.logits_of(model, tokens)
+    assert ours.ops["linear"].calls == sum(isinstance(m, nn.Linear) for m in model.modules())
+    assert nn.quantize(model, "int8") == nn.quantize(plain, "int8")
+    assert error(small.logits_of(model, tokens), small.logits_of(plain, tokens)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("stop", "said", "text"),
+    [
+        ("<s>the", "a<s>c<s>thee", "ac"),
+        ("t<s>", "t cat<s>a", "t ca"),
+        ("a<pad><s>c", "a<s>ca<pad><s>c", "ac"),
+        ("t</s>", "cat</s>", "ca"),
+        ("s>", "a<s>c s>", "ac "),
+        ("ac", "ta<s>c", "t"),
+    ],
+)
+def test_a_stop_string_may_spell_special_tokens(pipe, stop, said, text):
+    stream = pipe.stream("the", stop=stop, sampler=small.saying(pipe.encode(said)))
+    assert "".join(stream) == text
+    assert stream.result().finish_reason == "stop"
+
+
 def test_the_core_never_imports_it():
     code = "import sys, nove.models, nove.train, nove.cli.main; print('nove.text' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
-
-
-def test_optional_files_that_the_hub_cannot_confirm_count_as_absent(tmp_path, monkeypatch):
-    def cached(hub_name, file, revision):
-        if not (tmp_path / file).exists():
-            raise FileNotFoundError(file)
-        return tmp_path / file
-
-    (small.folder(tmp_path) / "tokenizer_config.json").unlink()
-    monkeypatch.setattr("nove.models.repository._download", cached)
-    assert Pipeline("some/model").generate("a", sampler=small.saying([80, 2])).tokens == [80, 2]
 
 
 @pytest.mark.parametrize("kind", ["metaspace", "prepend", "bytes"])

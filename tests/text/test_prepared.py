@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -110,3 +111,14 @@ def test_a_checkpoint_is_not_overwritten(tmp_path):
         runtime.save(folder)
     runtime.reload(folder)
     assert not runtime.info().quantized
+
+
+def test_a_file_of_version_1_with_a_null_rope_theta_opens_with_its_state():
+    out = Pipeline(GOLDEN / "null-theta.safetensors").generate([4], temperature=0, max_tokens=6)
+    assert out.tokens == [1, 3, 7, 1, 3, 7]
+
+
+def test_a_bfloat16_pipelines_model_that_version_1_pickled_opens():
+    model, ids, expected = pickle.loads((GOLDEN / "bfloat16.pickle").read_bytes())
+    assert nove.allclose(model(ids), expected, atol=1e-5)
+    assert model.double()(ids).dtype is nove.float64

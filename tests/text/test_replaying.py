@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nove
+import nove.nn.functional as F
 from nove import nn
 from nove.backend.table import tuned_enabled
 from nove.text import Runtime
@@ -62,7 +63,25 @@ def doubling(module, args, output):
     output.mul_(2)
 
 
+def with_function(function):
+    def change(model):
+        mlp = model.model.layers[0].mlp
+        del mlp.act_fn
+        mlp.act_fn = function
+
+    return change
+
+
+def writes_through_numpy(x):
+    x.numpy()[..., 0] = 1
+    return x
+
+
 CHANGES = {
+    "function in place": with_function(lambda x: F.silu(x).clamp_(max=0.1)),
+    "method in place": with_function(nove.Tensor.tanh_),
+    "write through numpy": with_function(writes_through_numpy),
+    "branch": with_function(lambda x: F.silu(x) if x.numpy()[0, 0, 0] > 0 else x),
     "hook": lambda model: model.model.norm.register_forward_hook(doubling),
     "own class": lambda model: setattr(model.model.layers[0].mlp, "act_fn", Shifted()),
     "in place": lambda model: setattr(model.model.layers[0].mlp, "act_fn", nn.ReLU(inplace=True)),
@@ -79,6 +98,21 @@ def test_what_a_tape_would_miss_is_still_run(change, monkeypatch):
     found = logits_seen(pipe, 6)
     without_tapes(monkeypatch)
     assert logits_seen(pipe, 6).tobytes() == found.tobytes()
+
+
+def masked(x):
+    x[..., :5] = 0
+    return x
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x.clamp_(max=0.1), masked, lambda x: x + x if x[0, 0, 0] > 0 else x]
+)
+def test_an_op_that_is_not_recorded_in_noves_own_layer_switches_the_tape_off(function, monkeypatch):
+    monkeypatch.setattr("nove.models.llama.activated", lambda layer, _, x: function(layer(x)))
+    found = logits_seen(small.pipeline(), 12)
+    without_tapes(monkeypatch)
+    assert logits_seen(small.pipeline(), 12).tobytes() == found.tobytes()
 
 
 def test_weights_that_get_new_memory_during_a_stream_are_used(monkeypatch):

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import gc
 import math
 import os
@@ -317,3 +318,56 @@ def test_the_system_gets_the_memory_back_at_a_reload_and_an_unload():
         heap, before = heap[::10] + heap[-1:], resident()
         leave()
         assert resident() < before - 30e6
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int = 3
+
+
+class OddNotes(Exception):
+    __notes__ = "not a list"
+
+
+def long_chain():
+    error = None
+    for _ in range(1500):
+        try:
+            raise KeyError from error
+        except KeyError as caught:
+            error = caught
+    return error
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (Frozen, Frozen),
+        (OddNotes, OddNotes),
+        (long_chain, KeyError),
+        (SystemExit, SystemExit),
+        (CancelledError, CancelledError),
+        (StopIteration, RuntimeError),
+        (StopAsyncIteration, RuntimeError),
+    ],
+)
+def test_whatever_a_sampler_raises_fails_only_its_request(make, kind):
+    def sampler(logits, random):
+        raise make()
+
+    runtime = serving()
+    with Gate(runtime):
+        bad, good = (
+            runtime.stream("a", sampler=sampler),
+            runtime.stream("a", max_tokens=3, **ENDLESS),
+        )
+    assert len(good.result(60).tokens) == 3
+    with pytest.raises(kind):
+        list(bad)
+
+
+def test_a_sampler_cannot_unload_its_runtime():
+    runtime = serving()
+    with pytest.raises(NoveError, match="both would wait"):
+        runtime.stream("a", sampler=lambda *_: runtime.unload()).result(60)
+    assert runtime.info() is not None

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from nove import nn
+from nove.autograd.ops.joining import cat
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
 from nove.models.blueprint import Blueprint, Config
@@ -53,6 +56,21 @@ class RWKV(Decoder):
         for block in self.blocks:
             x = block(x, run)
         return self.ln_out(x)
+
+    def _packed(
+        self, input_ids: Tensor, positions: Tensor, padding: Tensor | None, texts: Tensor
+    ) -> Tensor:
+        # No mask can make a state forget, so each text has a pass of its own.
+        (batch, length), rows = input_ids.shape, []
+        bias = None if padding is None else padding.expand(batch, 1, 1, length)
+        for row, numbers in enumerate(texts.expand(batch, length).tolist()):
+            parts, start = [], 0
+            for count in Counter(numbers).values():
+                span = slice(start, start := start + count)
+                past = Past(None if bias is None else bias[row, ..., span], None)
+                parts.append(self._body(input_ids[row, None, span], positions[:, span], past))
+            rows.append(cat(parts, 1))
+        return cat(rows)
 
     def forward_head(self, hidden: Tensor) -> Tensor:
         return self.head(hidden)
