@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from nove import nn
 from nove.autograd.tensor import Tensor
@@ -120,7 +120,7 @@ class ResNet(Model):
     layer2: nn.Sequential
     layer3: nn.Sequential
     layer4: nn.Sequential
-    dropout: nn.Module
+    dropout: nn.Dropout
 
     def __init__(self, plan: Blueprint) -> None:
         super().__init__(plan)
@@ -158,11 +158,6 @@ class ResNet(Model):
             if name == "bn1":
                 self.act1 = nn.ReLU().train(self.training)
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.dropout.train(mode)
-        return self
-
     def _add_stages(self, plan: Blueprint, args: Options, design: Design) -> int:
         depths = args.four_sizes("layers", design.layers, most=1000)
         widths = args.four_sizes("channels", (64, 128, 256, 512), most=2**16)
@@ -178,7 +173,10 @@ class ResNet(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """`(batch, classes)` logits for normalised `(batch, channels, height, width)` images."""
-        return self.fc(self.dropout(self.forward_features(images)))
+        features = self.forward_features(images)
+        if "dropout" in dict(self.named_children()):  # the user's own
+            return self.fc(self.dropout(features))
+        return self.fc(F.dropout(features, self.dropout.p, self.training))
 
     def forward_features(self, images: Tensor) -> Tensor:
         """What `fc` reads: the last stage's mean over the image, `(batch, num_features)`."""

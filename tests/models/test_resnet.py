@@ -24,6 +24,9 @@ def test_dropout_follows_the_mode_and_can_be_replaced():
     x = example(RESNET)
     assert nove.equal(model(x)[0], model.fc.bias)
     assert not nove.equal(model.eval()(x)[0], model.fc.bias)
+    for module in model.modules():  # as a Trainer puts the modes back
+        module.training = True
+    assert nove.equal(model(x)[0], model.fc.bias)
     model.dropout = nn.Identity()
     assert not nove.equal(pickle.loads(pickle.dumps(model)).train()(x)[0], model.fc.bias)
 
