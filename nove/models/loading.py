@@ -143,6 +143,7 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
 
 def _draw_unloaded(layer: nn.Linear, path: str, unloaded: list[str]) -> None:
     bound = layer.in_features**-0.5
+    vars(layer)["_drawn_at_random"] = True  # so that a LoRA adapter trains and saves it
     for name, param in layer.named_parameters(path):
         if name in unloaded:
             init.uniform_(param, -bound, bound)

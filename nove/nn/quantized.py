@@ -10,6 +10,7 @@ from nove.autograd.ops.creation import zeros
 from nove.autograd.ops.quantized import check_packed, quantized_linear
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor, wrap
+from nove.backend.arguments import whole_number
 from nove.backend.devices import DeviceLike, move, to_host
 from nove.backend.dtypes import FLOAT32, uint8
 from nove.errors import ArgumentError, DTypeError
@@ -85,8 +86,7 @@ def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
     if not isinstance(model, Module):
         raise DTypeError(f"quantize takes an nn.Module, not {type(model).__name__}.")
     _check_kind(kind)
-    if layers is not None and (type(layers) is not int or layers < 0):
-        raise ArgumentError(f"layers must be None or an int of at least 0, not {layers!r}.")
+    layers = None if layers is None else whole_number("layers", layers, 0)
     with exclusive():
         chosen = _choose(model, layers)
         entries: dict[int, tuple[Tensor, Tensor]] = {}  # by array, so that tied layers stay tied

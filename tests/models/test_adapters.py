@@ -80,3 +80,78 @@ def test_nove_agrees_on_an_adapter_from_peft(config, adapted, whole, tmp_path):
     model = models.load(folder)
     nn.lora.load(model, tmp_path / "adapter")
     assert error(model(ids), reference(to_torch(ids))[0]) < 1e-4
+
+
+@pytest.fixture
+def without_pooler(tmp_path):
+    """A BERT as masked language models are published."""
+    folder = models.save(scrambled(configs.BERT), tmp_path / "base")
+    weights = nove.load(folder / "model.safetensors")
+    nove.save({k: v for k, v in weights.items() if "pooler" not in k}, folder / "model.safetensors")
+    return folder
+
+
+def with_own_head(folder):
+    model = models.load(folder, num_classes=3)
+    model.classifier = nn.Sequential(nn.Linear(model.classifier.in_features, 3))
+    return model
+
+
+def as_backbone(folder):
+    backbone = models.load(folder)
+    return nn.Sequential(backbone, nn.Linear(backbone.config["hidden_size"], 3)).eval()
+
+
+def with_new_norm(folder):
+    model = models.load(folder)
+    model.embeddings.LayerNorm = nn.LayerNorm(model.config["hidden_size"])
+    nn.init.normal_(model.embeddings.LayerNorm.weight)
+    return model
+
+
+NEW_LAYERS = {
+    "num_classes": (lambda f: models.load(f, num_classes=3), {"bert.pooler.dense", "classifier"}),
+    "own head": (with_own_head, {"bert.pooler.dense", "classifier.0"}),
+    "backbone": (as_backbone, {"0.pooler.dense", "1"}),
+    "in the body": (with_new_norm, {"pooler.dense"}),
+}
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(("make", "heads"), NEW_LAYERS.values(), ids=NEW_LAYERS)
+def test_new_heads_train_and_all_new_layers_are_saved(
+    make, heads, frozen, without_pooler, tmp_path
+):
+    model, fresh, ids = make(without_pooler), make(without_pooler), example(configs.BERT)
+    nn.lora.attach(model.requires_grad_(not frozen), "*.query", rank=2)
+    training = {name for name, param in model.named_parameters() if param.requires_grad}
+    paths = {name.rpartition(".")[0] for name in training if "lora_" not in name}
+    assert paths == (set() if frozen else heads)
+    assert not nove.equal(fresh(ids), model(ids))
+    adapter = nn.lora.save(model, tmp_path / "adapter")
+    nn.lora.load(fresh, adapter)
+    assert nove.equal(fresh(ids), model(ids))
+    keys = nove.load(adapter / "adapter_model.safetensors")
+    assert not any("encoder" in key and "lora_" not in key for key in keys)
+
+
+def test_an_adapter_that_lacks_a_random_layer_says_so(without_pooler, tmp_path):
+    model = models.build(configs.BERT, num_classes=3)
+    nn.lora.attach(model, "*.query")
+    model.store.unfreeze("classifier")
+    nn.lora.save(model, tmp_path / "adapter")
+    with pytest.warns(UserWarning, match=r"no weights for bert\.pooler\.dense, which"):
+        nn.lora.load(models.load(without_pooler, num_classes=3), tmp_path / "adapter")
+
+
+@pytest.mark.parity
+@peft_warns
+def test_peft_gets_the_new_layers(without_pooler, tmp_path):
+    from peft import PeftModel
+    from transformers import BertForSequenceClassification
+
+    model, ids = models.load(without_pooler, num_classes=3), example(configs.BERT)
+    nn.lora.attach(model, "*.query", rank=2)
+    base = BertForSequenceClassification.from_pretrained(without_pooler, num_labels=3)
+    reference = PeftModel.from_pretrained(base, nn.lora.save(model, tmp_path / "adapter"))
+    assert error(model(ids), reference(to_torch(ids))[0]) < 1e-4

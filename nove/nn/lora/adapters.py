@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import copy
+import math
+from collections.abc import Collection, Mapping
 from typing import Any
+
+import numpy as np
 
 from nove.autograd.hooks import RemovableHandle
 from nove.autograd.mode import no_grad
+from nove.autograd.ops.random import randn
 from nove.autograd.parameter import Parameter
 from nove.autograd.precision import casting
 from nove.autograd.tensor import Tensor
+from nove.backend.arguments import is_whole, real_number, whole_number
 from nove.backend.dtypes import float32, float64
+from nove.backend.random import Stream, using_stream
 from nove.errors import ArgumentError, StoreError
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.linear import Linear
+from nove.nn.lora import baseline
 from nove.nn.module import Module
+from nove.store.interrupts import uninterrupted
 from nove.store.lock import exclusive
-from nove.store.matching import tie_groups
-from nove.store.patterns import Patterns, as_list, join, select
+from nove.store.patterns import Patterns, as_list, select
 
 
 class Down(Linear):
@@ -80,23 +88,29 @@ def new_adapter(layer: Any, rank: int, alpha: float, dropout: float) -> tuple[Do
     return down.train(layer.training), up.train(layer.training)
 
 
-def install(model: Module, adapters: Mapping[Any, tuple[Down, Up]], trained: Iterable[str]) -> None:
-    """Put adapters on their layers. The first ones freeze all but the `trained` paths."""
-    with exclusive():
-        if not adapted_layers(model):
-            model.store.freeze()
-        for path in trained:
-            model.store[path].unfreeze()
-        for layer, (down, up) in adapters.items():
-            _remove(layer)
-            layer.lora_A, layer.lora_B = down, up
-            up.handle = layer.register_forward_hook(_add_update, prepend=True, with_kwargs=True)
+def freeze_base(model: Module, adapted: Collection[Module]) -> None:
+    """Freeze all but the new heads that get no adapter. Those stay as they are."""
+    heads = [head for head in baseline.new_heads(model) if head not in adapted]
+    stores = [(head.store, head.store.frozen) for head in heads]
+    params = [p for head in heads for p in head.parameters(recurse=False) if p.requires_grad]
+    model.store.freeze()
+    for store, frozen in stores:
+        store._frozen = frozen
+    for param in params:
+        param.requires_grad_(True)
 
 
-def _remove(layer: Any) -> None:
-    if hasattr(layer, "lora_B"):
-        layer.lora_B.handle.remove()
-        del layer.lora_A, layer.lora_B
+def install(adapters: Mapping[Any, tuple[Down, Up]]) -> None:
+    """Put adapters on their layers."""
+    for layer, (down, up) in adapters.items():
+        layer.lora_A, layer.lora_B = down, up
+        up.handle = layer.register_forward_hook(_add_update, prepend=True, with_kwargs=True)
+
+
+def remove(layer: Any) -> None:
+    """Take a layer's adapter off."""
+    layer.lora_B.handle.remove()
+    del layer.lora_A, layer.lora_B
 
 
 def attach(
@@ -104,11 +118,14 @@ def attach(
 ) -> list[str]:
     """Add `alpha / rank * B @ A` to the linear layers that `patterns` select, and freeze the rest.
 
-    `B` starts at zero, so the model's results do not change yet. Returns the layers' paths.
+    A new head on a model from `models.load` is not frozen. `B` starts at zero, so the model's
+    results do not change yet. Returns the layers' paths.
     """
-    if not isinstance(rank, int) or rank < 1 or not alpha > 0 or not 0 <= dropout < 1:
+    rank, dropout = whole_number("rank", rank, 1), real_number("dropout", dropout, 0, 1)
+    alpha = int(alpha) if is_whole(alpha) else real_number("alpha", alpha)
+    if not 0 < alpha < math.inf or dropout == 1:
         raise ArgumentError(
-            f"LoRA needs rank >= 1, alpha > 0 and 0 <= dropout < 1, not {rank}, {alpha}, {dropout}."
+            f"LoRA needs a finite alpha > 0 and dropout < 1, not {alpha}, {dropout}."
         )
     layers = linear_layers(model)
     try:
@@ -120,7 +137,11 @@ def attach(
     if taken := [path for path in paths if hasattr(layers[path], "lora_B")]:
         raise StoreError(f"{taken[0]!r} already has an adapter; merge it first.")
     adapters = {layers[path]: new_adapter(layers[path], rank, alpha, dropout) for path in paths}
-    install(model, adapters, ())
+    with exclusive(), uninterrupted():
+        if not adapted_layers(model):
+            baseline.record(model)
+            freeze_base(model, adapters)
+        install(adapters)
     return paths
 
 
@@ -134,15 +155,21 @@ def merge(model: Module) -> None:
         if not layers:
             raise StoreError("This model has no LoRA adapter to merge.")
         _check_mergeable(model, layers)
-        for layer in layers.values():
-            down, up = (part.weight for part in (layer.lora_A, layer.lora_B))
-            wide = float64 if down.dtype is float64 else float32
-            layer.weight.add_(up.to(wide) @ down.to(wide), alpha=layer.lora_B.scale)
-            _remove(layer)
+        with uninterrupted():
+            for layer in layers.values():
+                _add_to_weight(layer)
+                remove(layer)
+            baseline.forget(model)
+
+
+def _add_to_weight(layer: Any) -> None:
+    down, up = (part.weight for part in (layer.lora_A, layer.lora_B))
+    wide = float64 if down.dtype is float64 else float32
+    layer.weight.add_(up.to(wide) @ down.to(wide), alpha=layer.lora_B.scale)
 
 
 def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
-    ties = {name: group for group in tie_groups(model.store.state_dict()) for name in group}
+    stores, tensors = dict(model.store._walk()), model.store._tensors(transient=True)
     for path, layer in layers.items():
         weight = getattr(layer, "weight", None)
         if not isinstance(weight, Parameter) or not weight.is_floating_point():
@@ -150,10 +177,45 @@ def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
                 f"Cannot merge into {path!r}: it has no floating-point weight. "
                 "Merge before quantising. Nothing was merged."
             )
-        for name in ties[join(path, "weight")]:
-            if model.get_submodule(name.rpartition(".")[0]) is not layer:
+        for name in (name for name, other in tensors.items() if _shares_memory(weight, other)):
+            if stores[name.rpartition(".")[0]] is not layer.store:
                 raise StoreError(
                     f"Cannot merge into {path!r}: its weight is tied to {name!r}, which would "
                     "change too. Keep the adapter, or give the layer its own copy of the weight. "
                     "Nothing was merged."
                 )
+        if next(iter(layer._hooks().after)).function is not _add_update:
+            raise StoreError(
+                f"Cannot merge into {path!r}: a forward hook sees its output before the adapter "
+                "does. Remove the hook first. Nothing was merged."
+            )
+        if not ((type(layer) is Linear and "forward" not in vars(layer)) or _merges_alike(layer)):
+            raise StoreError(
+                f"Cannot merge into {path!r}: a {type(layer).__name__} does more than multiply by "
+                "its weight, so its outputs would change. Keep the adapter. Nothing was merged."
+            )
+
+
+def _shares_memory(one: Tensor, other: Tensor) -> bool:
+    if one._array is other._array:
+        return True
+    return one._memory is other._memory and np.may_share_memory(one._array, other._array)
+
+
+def _merges_alike(layer: Any) -> bool:
+    """Whether a copy of the layer gives the same outputs when merged, for small and huge inputs."""
+    hooks = layer._hooks_of_forward, layer.lora_B.handle
+    twin = copy.deepcopy(layer, dict.fromkeys(map(id, hooks))).double()  # with no hooks
+    twin.lora_A.dropout = 0.0
+    with using_stream(Stream(0)):
+        rows = randn(8, layer.in_features, dtype=float64, device=layer.weight.device)
+        inputs = [rows * size for size in (1e-3, 1.0, 1e3, 1e6)]
+        cases = [(training, x) for training in (False, True) for x in inputs]
+        try:
+            before = [_add_update(twin, (x,), {}, twin.train(mode)(x)) for mode, x in cases]
+            _add_to_weight(twin)
+            after = [twin.train(mode)(x) for mode, x in cases]
+        except Exception:  # it takes other inputs than a Linear does
+            return False
+    pairs = zip(before, after, strict=True)
+    return all((new - old).abs().max() <= 1e-5 * old.abs().max() for old, new in pairs)

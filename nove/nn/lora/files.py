@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,29 @@ import numpy as np
 
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
+from nove.backend.arguments import is_real, real_number
 from nove.errors import ArgumentError, CorruptFileError, MismatchError, StoreError
 from nove.nn import init
-from nove.nn.lora.adapters import Down, Up, adapted_layers, install, linear_layers, new_adapter
+from nove.nn.lora import baseline
+from nove.nn.lora.adapters import (
+    Down,
+    Up,
+    adapted_layers,
+    freeze_base,
+    install,
+    linear_layers,
+    new_adapter,
+    remove,
+)
 from nove.nn.module import Module
-from nove.store import ParamStore, writer
+from nove.store import writer
 from nove.store.atomic import write_bytes
 from nove.store.format import Notes
-from nove.store.freezing import frozen_names
+from nove.store.interrupts import uninterrupted
 from nove.store.loading import Request, commit, prepare, run_hooks
+from nove.store.lock import exclusive
 from nove.store.matching import tie_groups
+from nove.store.mirror import mirror
 from nove.store.moving import Conversion
 from nove.store.patterns import Patterns, hint, join
 from nove.store.reader import Saved
@@ -30,6 +44,8 @@ from nove.store.sources import FileSource, PathLike, as_path, open_saved
 
 _WEIGHTS, _CONFIG = "adapter_model", "adapter_config.json"
 _PREFIX = "base_model.model"
+_COPY = re.compile(r"\.(modules_to_save|original_module)\.")
+"""With bias="all", PEFT also writes a whole layer's bias under each of these names."""
 
 _UNDERSTOOD = frozenset(
     ["alpha_pattern", "auto_mapping", "base_model_name_or_path", "bias", "exclude_modules",
@@ -44,7 +60,7 @@ _KEEP_THE_BASE = True, False, "gaussian", "eva", "orthogonal"
 """Initialisations that leave the base weights alone. Others need the base that they made."""
 
 
-def _config(model: Module, trained: list[str]) -> dict[str, Any]:
+def _config(model: Module, others: Collection[str]) -> dict[str, Any]:
     layers = adapted_layers(model)
     first = next(iter(layers.values()))
     rank, alpha = first.lora_B.in_features, first.lora_B.alpha
@@ -57,23 +73,36 @@ def _config(model: Module, trained: list[str]) -> dict[str, Any]:
         "rank_pattern": {key: up.in_features for key, up in ups.items() if up.in_features != rank},
         "alpha_pattern": {key: up.alpha for key, up in ups.items() if up.alpha != alpha},
         "target_modules": list(layers),
-        "modules_to_save": trained or None,
+        "modules_to_save": _whole_layers(model, others) or None,
+        "bias": _trained_biases(model),
     }
 
 
-def _trained_besides(model: Module) -> list[str]:
-    """The paths of the other layers with a tensor that training changes, such as a new head."""
-    paths, frozen = [], frozen_names(model.store)
-    for path, module in model.named_modules():
-        training = any(join(path, name) not in frozen for name in module.store._direct())
-        if training and not isinstance(module, (Down, Up)):
-            if not path or hasattr(module, "lora_B"):
-                raise StoreError(
-                    f"{path or 'The model'} has trainable weights of its own, which an adapter's "
-                    "files cannot hold. Freeze them, or save the whole store."
-                )
-            paths.append(path)
-    return paths
+def _whole_layers(model: Module, names: Collection[str]) -> list[str]:
+    """The layers with all their tensors among `names`. PEFT loads the rest by their keys alone."""
+    layers = dict(baseline.base_layers(model))
+    whole = [
+        path
+        for path, layer in layers.items()
+        if (own := layer.store.state_dict()) and not layer.store.children
+        if all(join(path, name) in names for name in own)
+    ]
+    # PEFT takes each for the end of a name, and wants the tensors of every module that it finds.
+    rest = layers.keys() - whole
+    return [path for path in whole if not any(other.endswith(path) for other in rest)]
+
+
+def _trained_biases(model: Module) -> str:
+    """PEFT's `bias` option."""
+    trained = {
+        path: bias.requires_grad
+        for path, layer in baseline.base_layers(model)
+        if (bias := layer.store.params.get("bias")) is not None
+    }
+    adapted = [trained[path] for path in adapted_layers(model) if path in trained]
+    if not adapted or not all(adapted):
+        return "none"
+    return "all" if all(trained.values()) else "lora_only"
 
 
 def _transposed(model: Module, names: Iterable[str]) -> list[str]:
@@ -83,25 +112,41 @@ def _transposed(model: Module, names: Iterable[str]) -> list[str]:
 
 
 def save(model: Module, folder: PathLike) -> Path:
-    """Write the adapters, and any other layer that is not frozen, as a folder that PEFT loads."""
+    """Write the adapters, and whatever else is trainable, new or changed, as a folder for PEFT."""
     layers = adapted_layers(model)
     if not layers:
         raise StoreError("This model has no LoRA adapter to save.")
-    folder, trained = as_path(folder), _trained_besides(model)
-    config = _config(model, trained)
-    paths = [join(path, part) for path in layers for part in ("lora_A", "lora_B")] + trained
+    if "" in layers:
+        raise StoreError("An adapter's files name its layers, so put this layer in a model first.")
+    folder, config = as_path(folder), {}
 
     def gather() -> writer.Contents:
-        own = {
-            join(path, name): tensor._array
-            for path in paths
-            for name, tensor in model.store[path].state_dict().items()
+        others = baseline.beyond_base(model)
+        config.update(_config(model, others))
+        transposed = _transposed(model, others)
+        arrays = {
+            f"{_PREFIX}.{path}.{part}.weight": layer.store[part]["weight"]._array
+            for path, layer in layers.items()
+            for part in ("lora_A", "lora_B")
         }
-        own |= {name: own[name].T for name in _transposed(model, own)}
-        arrays = {f"{_PREFIX}.{name}": array for name, array in own.items()}
+        for name, tensor in others.items():
+            path, _, last = name.rpartition(".")
+            key = f"{path}.base_layer.{last}" if path in layers else name
+            arrays[f"{_PREFIX}.{key}"] = tensor._array.T if name in transposed else tensor._array
         alphas = {path: layer.lora_B.alpha for path, layer in layers.items()}
-        return writer.Contents(arrays, Notes(extra={"lora_alpha": alphas}))
+        dropouts = {path: layer.lora_A.dropout for path, layer in layers.items()}
+        dropouts = {path: p for path, p in dropouts.items() if p != config["lora_dropout"]}
+        return writer.Contents(
+            arrays, Notes(extra={"lora_alpha": alphas, "lora_dropout": dropouts})
+        )
 
+    for name in baseline.untied(model):
+        if name.rpartition(".")[0] in layers:
+            warnings.warn(
+                f"{name!r} is tied in the base model, and has other values of its own here. nove "
+                "loads that as it is, but PEFT would give them to the other layer too.",
+                stacklevel=2,
+            )
     writer.write_live(folder / f"{_WEIGHTS}.safetensors", gather)
     write_bytes(folder / _CONFIG, json.dumps(config, indent=2).encode())
     return folder
@@ -120,30 +165,26 @@ def _read_config(path: Path) -> dict[str, Any]:
     if refused:
         settings = ", ".join(f"{option}={config[option]!r}" for option in refused)
         raise StoreError(f"{path} sets {settings}, which nove does not support.")
+    if not is_real(dropout := config.setdefault("lora_dropout", 0.0), 0, 1):
+        raise CorruptFileError(
+            f"{path} sets lora_dropout to {json.dumps(dropout)}. Give it a number from 0 to 1."
+        )
     return config
 
 
 def _alpha(config: Mapping[str, Any], path: str, rank: int) -> float:
     """The alpha for which this layer's scale is `alpha / rank`."""
-    special = (config.get("alpha_pattern") or {}).items()
-    found = (alpha for pattern, alpha in special if re.fullmatch(rf"(.*\.)?({pattern})", path))
-    alpha = next(found, config.get("lora_alpha", 8))
-    if not isinstance(alpha, (int, float)):
+    try:
+        special = (config.get("alpha_pattern") or {}).items()
+        found = (alpha for pattern, alpha in special if re.fullmatch(rf"(.*\.)?({pattern})", path))
+        alpha = next(found, config.get("lora_alpha", 8))
+    except (re.error, AttributeError) as error:
+        raise CorruptFileError(
+            f"alpha_pattern in {_CONFIG} is no {{regex: alpha}}: {error}."
+        ) from None
+    if not is_real(alpha) or not math.isfinite(alpha):
         raise CorruptFileError(f"{_CONFIG} gives {path!r} an alpha that is no number: {alpha!r}.")
     return alpha * math.sqrt(rank) if config.get("use_rslora") else alpha
-
-
-def _mirror(tensors: Mapping[str, Tensor]) -> ParamStore:
-    """A store that holds these very tensors under these dotted names."""
-    root = ParamStore("adapter")
-    for name, tensor in tensors.items():
-        store, (*path, last) = root, name.split(".")
-        for segment in path:
-            if segment not in store.children:
-                store.set_child(ParamStore(segment))
-            store = store[segment]
-        store.set_buffer(last, tensor)
-    return root
 
 
 def _untied(own: Mapping[str, Tensor], saved: Saved) -> dict[str, Parameter]:
@@ -152,7 +193,8 @@ def _untied(own: Mapping[str, Tensor], saved: Saved) -> dict[str, Parameter]:
     fresh: dict[str, Parameter] = {}
     for group in tie_groups(own):
         held = [name for name in group if name in keys]
-        copies = [name for name in held if ".base_layer." not in keys[name]]
+        # PEFT never copies an adapted layer, but in nove it may have been given its own weight.
+        copies = [n for n in held if saved.notes.extra or ".base_layer." not in keys[n]]
         if len(group) > 1 and copies and isinstance(own[copies[0]], Parameter):
             first, *others = (saved.tensors[keys[name]].array() for name in held)
             if len(held) < len(group) or not all(np.array_equal(first, x) for x in others):
@@ -163,55 +205,112 @@ def _untied(own: Mapping[str, Tensor], saved: Saved) -> dict[str, Parameter]:
 def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     """Attach a saved adapter, its update multiplied by `scale`, and return its layers' paths.
 
-    It replaces any adapter on those layers, so make the optimizer afterwards; to blend several,
+    It replaces the model's whole adapter, so make the optimizer afterwards; to blend several,
     `merge` each before loading the next. If it does not fit, the model is left as it was.
     """
-    if not math.isfinite(scale):
+    if not math.isfinite(scale := real_number("scale", scale)):
         raise ArgumentError(f"The scale of an adapter must be finite, not {scale}.")
     folder = as_path(folder)
     folder = folder.parent if folder.is_file() else folder
     config, saved = _read_config(folder / _CONFIG), open_saved(folder, _WEIGHTS)
-    layers, own = linear_layers(model), model.store.state_dict()
-    recorded = (saved.notes.extra or {}).get("lora_alpha", {})
-    adapters: dict[str, tuple[Down, Up]] = {}
-    targets: dict[str, Tensor] = {}
+    layers, own = linear_layers(model), baseline.base_tensors(model)
+    adapters = _blank_adapters(layers, saved, config, scale)
+    names = [_own_name(key).removeprefix(_PREFIX + ".") for key in saved.tensors]
+    others = {
+        name: own[name]
+        for name in names
+        if name in own and ".lora_A." not in name and ".lora_B." not in name
+    }
+    others |= (untied := _untied(own, saved))
+    targets = others | {
+        f"{path}.lora_{letter}.weight": part.weight
+        for path, pair in adapters.items()
+        for letter, part in zip("AB", pair, strict=True)
+    }
+    convert: dict[Patterns, Conversion] = {tuple(_transposed(model, targets)): lambda w: w.t()}
+    repeats = [name for name in names if _COPY.search(name) and _COPY.sub(".", name) in others]
+    request = Request(mirror(targets), FileSource(saved), _PREFIX, _own_name, convert, repeats)
+    plan = prepare(request)
+    with exclusive():
+        _check_base(model, others, own, saved.label)
+        with uninterrupted():
+            for layer in adapted_layers(model).values():
+                remove(layer)
+            baseline.restore(model)
+            baseline.record(model)
+            baseline.set_aside(model, others.values(), untied)
+            commit([plan])
+            freeze_base(model, [layers[path] for path in adapters])
+            for name, parameter in untied.items():
+                path, _, last = name.rpartition(".")
+                setattr(model.get_submodule(path), last, parameter)
+            _unfreeze(model, others, adapters)
+            install({layers[path]: pair for path, pair in adapters.items()})
+    run_hooks(request._replace(store=model.store, skip=()))
+    return list(adapters)
+
+
+def _blank_adapters(
+    layers: Mapping[str, Any], saved: Saved, config: Mapping[str, Any], scale: float
+) -> dict[str, tuple[Down, Up]]:
+    """An adapter to fill for each one in the file, by its layer's path."""
+    recorded, adapters = saved.notes.extra or {}, {}
     for key, stored in saved.tensors.items():
-        name = _own_name(key).removeprefix(_PREFIX + ".")
-        path = name.removesuffix(".lora_A.weight")
-        if path in layers and len(stored.shape) == 2 and (rank := stored.shape[0]):
-            alpha = _alpha(config, path, rank)
-            if recorded.get(path, alpha) != alpha:
-                raise MismatchError(
-                    f"{saved.label} was saved with alpha {recorded[path]}, but {_CONFIG} says "
-                    f"{alpha}. Correct it; to change an adapter's strength, pass scale=."
-                )
-            with init._skipping_random():
-                pair = new_adapter(layers[path], rank, alpha * scale, config.get("lora_dropout", 0))
-            adapters[path] = pair
-            targets |= {
-                f"{path}.lora_{x}.weight": p.weight for x, p in zip("AB", pair, strict=True)
-            }
-        elif path != name:
+        name = key.removeprefix(_PREFIX + ".")
+        if (path := name.removesuffix(".lora_A.weight")) == name:
+            continue
+        if path not in layers or len(stored.shape) != 2 or not (rank := stored.shape[0]):
             raise MismatchError(
                 f"{saved.label} adapts {path!r}, which is no linear layer of this model."
                 f"{hint(path, layers)} Nothing was loaded.",
                 unexpected=[name],
             )
-        elif name in own and ".lora_B." not in name:
-            targets[name] = own[name]
+        alpha = _alpha(config, path, rank)
+        if (saved_alpha := recorded.get("lora_alpha", {}).get(path, alpha)) != alpha:
+            raise MismatchError(
+                f"{saved.label} was saved with alpha {saved_alpha}, but {_CONFIG} says "
+                f"{alpha}. Correct it; to change an adapter's strength, pass scale=."
+            )
+        dropout = recorded.get("lora_dropout", {}).get(path, config["lora_dropout"])
+        with init._skipping_random():
+            adapters[path] = new_adapter(layers[path], rank, alpha * scale, dropout)
     if not adapters:
         raise MismatchError(f"{saved.label} holds no LoRA weights for linear layers.")
-    targets |= (untied := _untied(own, saved))
-    convert: dict[Patterns, Conversion] = {tuple(_transposed(model, targets)): lambda w: w.t()}
-    request = Request(_mirror(targets), FileSource(saved), _PREFIX, _own_name, convert)
-    commit([prepare(request)])
-    for name, parameter in untied.items():
-        path, _, last = name.rpartition(".")
-        setattr(model.get_submodule(path), last, parameter)
-    kept = {name.rpartition(".")[0] for name in targets if ".lora_" not in name} - set(adapters)
-    install(model, {layers[path]: pair for path, pair in adapters.items()}, kept)
-    run_hooks(request._replace(store=model.store))
-    return list(adapters)
+    return adapters
+
+
+def _check_base(
+    model: Module, others: Mapping[str, Tensor], own: Mapping[str, Tensor], label: str
+) -> None:
+    """Whatever the adapter does not hold must be the base model's."""
+    arrays = {id(tensor._array) for tensor in others.values()}
+    for name in baseline.unrecoverable(model):
+        if name not in others and id(own[name]._array) not in arrays:
+            raise StoreError(
+                f"{name!r} has changed since this model got its present adapter, and {label} does "
+                "not hold it, so the two would be mixed. Nothing was loaded. Load the adapter "
+                "into a fresh base model, or merge the present one first."
+            )
+    paths = {name.rpartition(".")[0] for name in others}
+    layers = baseline.base_layers(model)
+    if drawn := [path for path, layer in layers if baseline.is_drawn(layer) and path not in paths]:
+        warnings.warn(
+            f"{label} has no weights for {', '.join(drawn)}, which models.load drew at random. If "
+            "the adapter was trained with other ones, the outputs will differ.",
+            stacklevel=3,
+        )
+
+
+def _unfreeze(model: Module, names: Collection[str], adapted: Collection[str]) -> None:
+    """Let the tensors that came with an adapter train, but for an adapted layer's weight."""
+    for path, layer in baseline.base_layers(model):
+        own = layer.store._direct()
+        held = [name for name in own if join(path, name) in names]
+        if held and len(held) == len(own) and path not in adapted:
+            layer.store._frozen = False
+        for name in held:
+            if name in layer.store.params and not (path in adapted and name == "weight"):
+                own[name].requires_grad_(own[name].is_floating_point())
 
 
 def _own_name(key: str) -> str:

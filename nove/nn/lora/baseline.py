@@ -1,0 +1,183 @@
+"""How an adapted model differs from its base model, beyond the low-rank matrices.
+
+The first adapter leaves a record on each layer: its tensors' checksums, whether they are new or
+tied, and later the values that a loaded adapter replaced. It is plain data, so it survives a copy.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from nove.autograd.mode import no_grad
+from nove.autograd.parameter import Parameter
+from nove.autograd.tensor import Tensor
+from nove.nn.module import Module
+from nove.store import LoadReport
+from nove.store.format import checksum
+from nove.store.freezing import frozen_names
+from nove.store.matching import tie_groups
+from nove.store.patterns import join, matches
+
+_RECORD = "_lora_baseline"
+
+
+def base_layers(model: Module) -> Iterator[tuple[str, Module]]:
+    """The modules that are no part of an adapter, by path."""
+    for path, layer in model.named_modules():
+        if path.rpartition(".")[2] not in ("lora_A", "lora_B"):
+            yield path, layer
+
+
+def _published(model: Module) -> dict[str, Module]:
+    """The parts of the model that `models.load` filled, by path."""
+    return {
+        path: part
+        for path, part in model.named_modules()
+        if isinstance(getattr(part, "report", None), LoadReport)
+        and any(layer.store._loaded for layer in part.modules())
+    }
+
+
+def is_drawn(layer: Module) -> bool:
+    """Whether `models.load` gave the layer random weights."""
+    return vars(layer).get("_drawn_at_random", False)
+
+
+def _new_layers(model: Module) -> dict[str, Module]:
+    """The layers that `models.load` drew at random, or that were put in or around what it gave."""
+    layers, pretrained = dict(base_layers(model)), bool(_published(model))
+    loaded = [layer for layer in layers.values() if layer.store._loaded]
+    arrays = {id(tensor._array) for layer in loaded for tensor in layer.store._direct().values()}
+    return {
+        path: layer
+        for path, layer in layers.items()
+        if is_drawn(layer)
+        or (pretrained and any(id(t._array) not in arrays for t in layer.store._direct().values()))
+    }
+
+
+def new_heads(model: Module) -> list[Module]:
+    """The new layers, but for those that stand in for a pretrained layer of the body."""
+    published = _published(model)
+
+    def in_body(path: str) -> bool:
+        for root, part in published.items():
+            if not root or matches(root, path):
+                name = f"{path}.weight".removeprefix(f"{root}.")
+                return not re.fullmatch(getattr(part, "_HEAD", ""), name)
+        return False
+
+    found = _new_layers(model).items()
+    return [layer for path, layer in found if is_drawn(layer) or not in_body(path)]
+
+
+def _fingerprint(tensor: Tensor) -> tuple[str, str]:
+    return str(tensor.dtype), checksum("", tensor._array)
+
+
+def _tied_names(model: Module) -> set[str]:
+    groups = tie_groups(model.store.state_dict())
+    return {name for group in groups if len(group) > 1 for name in group}
+
+
+def record(model: Module) -> None:
+    """Take the model as it is for the base, unless it has been taken so already."""
+    if any(_RECORD in vars(layer) for layer in model.modules()):
+        return
+    new, tied = _new_layers(model), _tied_names(model)
+    for path, layer in base_layers(model):
+        checksums = {name: _fingerprint(tensor) for name, tensor in layer.store._direct().items()}
+        vars(layer)[_RECORD] = {
+            "checksums": checksums,
+            "new": path in new,
+            "tied": [name for name in checksums if join(path, name) in tied],
+            "replaced": {},
+        }
+
+
+def forget(model: Module) -> None:
+    """Drop the records, once the adapters have become a part of the base."""
+    for layer in model.modules():
+        vars(layer).pop(_RECORD, None)
+
+
+def _entries(model: Module) -> Iterator[tuple[str, Module, str, Tensor, dict[str, Any]]]:
+    """Each base tensor's dotted name, layer, own name, value, and the layer's record if any."""
+    for path, layer in base_layers(model):
+        for name, tensor in layer.store._direct().items():
+            yield join(path, name), layer, name, tensor, vars(layer).get(_RECORD, {})
+
+
+def _has_changed(name: str, tensor: Tensor, kept: Mapping[str, Any]) -> bool:
+    """A tensor that was cast or quantised since cannot be compared, and counts as the base's."""
+    before = kept.get("checksums", {}).get(name)
+    return before is not None and before[0] == str(tensor.dtype) and before != _fingerprint(tensor)
+
+
+def beyond_base(model: Module) -> dict[str, Tensor]:
+    """The tensors that a fresh base model would not have: trainable, new, or changed since."""
+    frozen = frozen_names(model.store)
+    recorded = any(_RECORD in vars(layer) for layer in model.modules())
+    return {
+        dotted: tensor
+        for dotted, layer, name, tensor, kept in _entries(model)
+        if dotted not in frozen
+        or kept.get("new", recorded and not layer.store._loaded)
+        or _has_changed(name, tensor, kept)
+    }
+
+
+def untied(model: Module) -> list[str]:
+    """The tensors that are tied in the base model, and here have other values of their own."""
+    tied = _tied_names(model)
+    return [
+        dotted
+        for dotted, _, name, tensor, kept in _entries(model)
+        if name in kept.get("tied", ()) and dotted not in tied and _has_changed(name, tensor, kept)
+    ]
+
+
+def base_tensors(model: Module) -> dict[str, Tensor]:
+    """The store's tensors, as they will be tied after `restore`."""
+    tensors = model.store.state_dict()
+    for dotted, _, name, _, kept in _entries(model):
+        if isinstance(replaced := kept.get("replaced", {}).get(name), Parameter):
+            tensors[dotted] = replaced
+    return tensors
+
+
+def unrecoverable(model: Module) -> list[str]:
+    """The tensors that have changed, and whose base values `restore` does not have."""
+    return [
+        dotted
+        for dotted, _, name, tensor, kept in _entries(model)
+        if name not in kept.get("replaced", {}) and _has_changed(name, tensor, kept)
+    ]
+
+
+def set_aside(model: Module, overwritten: Collection[Tensor], untied: Collection[str]) -> None:
+    """Keep what `restore` needs, before a load overwrites these tensors and unties those names.
+
+    That is the shared Parameter itself for an untied name, and otherwise a copy of the values.
+    """
+    arrays = {id(tensor._array) for tensor in overwritten}
+    for dotted, _, name, tensor, kept in _entries(model):
+        if kept and dotted in untied:
+            kept["replaced"][name] = tensor
+        elif kept and id(tensor._array) in arrays and not _has_changed(name, tensor, kept):
+            kept["replaced"][name] = tensor.detach().clone()
+
+
+@no_grad
+def restore(model: Module) -> None:
+    """Give back the base values and the ties that a loaded adapter replaced."""
+    for _, layer, name, tensor, kept in list(_entries(model)):
+        replaced = kept.get("replaced", {}).pop(name, None)
+        if isinstance(replaced, Parameter):
+            if (replaced.dtype, replaced.device) != (tensor.dtype, tensor.device):
+                replaced.data = replaced.detach().to(tensor)  # no layer held it during a move
+            setattr(layer, name, replaced)
+        elif replaced is not None:
+            tensor.copy_(replaced)
