@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from nove.distributed.team import Team
@@ -75,6 +76,26 @@ def by_number(
         group.pop("param_names", None)
     order = dict.fromkeys(name for group in ours for name in group)
     return _renumbered(saved, {name: number for number, name in enumerate(order)}), added
+
+
+def with_frozen(
+    saved: dict[str, Any], present: list[list[str]], frozen: Container[str], label: str
+) -> dict[str, Any]:
+    """`saved`, with those of `present` that it lacks because they were `frozen` at the time."""
+    groups = list(saved["param_groups"])
+    known, joined = {name for group in groups for name in group["params"]}, []
+    for place, (group, own) in enumerate(zip(groups, present, strict=False)):
+        if more := [name for name in own if name in frozen and name not in known]:
+            options = {key: value for key, value in group.items() if key != "param_names"}
+            groups[place] = {**options, "params": [*group["params"], *more]}
+            joined += more
+    if joined:
+        warnings.warn(
+            f"{label} lacks {len(joined)} of this optimizer's parameters, such as {joined[0]!r}, "
+            "which were frozen when it was saved. They get no optimizer state.",
+            stacklevel=2,
+        )
+    return {**saved, "param_groups": groups}
 
 
 def _renumbered(saved: Mapping[str, Any], new: Mapping[Any, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from nove.store.sources import FileSource
 from nove.train import layout
 from nove.train.entries import changes_state_dict, has_loader, load_state, read_state
 from nove.train.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
-from nove.train.naming import Names, by_number
+from nove.train.naming import Names, by_number, with_frozen
 from nove.train.parts import merge_parts
 from nove.train.state import State
 from nove.train.streams import read_streams, write_streams
@@ -140,6 +140,7 @@ def commit(staged: Staged, state: State) -> None:
             elif kinds[key] == "optimizer":
                 present = names.of_groups(key, value)
                 kept = max(len(saved["param_groups"]), state.first_groups.get(key, len(present)))
+                saved = with_frozen(saved, present, _frozen(staged.flags), label)
                 saved, added = by_number(saved, present[:kept], names, label)
                 undo.callback(optimizers.backup(value))
                 if optimizers.saves_itself(value):
@@ -160,6 +161,12 @@ def commit(staged: Staged, state: State) -> None:
                 tensor.grad = None  # as in a new process; it may be the NaN that is being undone
             state.trained.update(f"{key}.{name}" for name in plan.report.loaded)
         undo.pop_all()
+
+
+def _frozen(flags: dict[str, Flags]) -> set[str]:
+    """The parameters that needed no gradient at the save, as `Names` calls them."""
+    needs = {key: own["requires_grad"].items() for key, own in flags.items()}
+    return {f"{key}.{name}" for key, own in needs.items() for name, trained in own if not trained}
 
 
 def _drop_groups(optimizer: Optimizer, kept: int) -> None:

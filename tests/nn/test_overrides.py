@@ -8,6 +8,7 @@ import pytest
 
 import nove
 from nove import nn, optim
+from nove.train.layout import read_manifest
 from tests.train.runs import bits
 
 
@@ -30,11 +31,11 @@ def build(lib=nove, width=2):
 
         def state_dict(self, *args, **kwargs):
             state = super().state_dict(*args, **kwargs)
-            state[kwargs.get("prefix", "") + "temperature"] = self.temperature
+            state[kwargs.get("prefix", "") + "temperature"] = lib.tensor(self.temperature)
             return state
 
         def _load_from_state_dict(self, state, prefix, metadata, *rest):
-            self.temperature = state.pop(prefix + "temperature")
+            self.temperature = state.pop(prefix + "temperature").item()
             self.seen = lib.zeros_like(state[prefix + "seen"])
             super()._load_from_state_dict(state, prefix, metadata, *rest)
             self.total = self.weight.sum().item()
@@ -149,6 +150,7 @@ def test_a_checkpoint_keeps_their_entries(tmp_path, wrap, options):
     assert bits(wrap(new)) == bits(old)
     assert (new[1][0].temperature, new[1][0].version) == (0.75, 3)
     assert not new[0].weight.requires_grad
+    assert read_manifest(folder).kinds == {"model": "module"}
     assert old.store.load(folder).unexpected == []  # it is still a store's file
     before = everything(misfit)
     with pytest.raises(nove.MismatchError):

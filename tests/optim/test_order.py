@@ -202,3 +202,15 @@ def test_state_that_a_checkpoint_would_lack_is_named(tmp_path):
         state["optimizer"].inner = optim.Adam(copies)
         with pytest.raises(nove.StoreError, match=r"Cannot name .* in 'optimizer\.inner'"):
             checkpoints.save(2)
+
+
+def test_parameters_that_were_frozen_may_have_joined_the_optimizer(tmp_path):
+    first, second = make(optim.Adam), make(optim.Adam)
+    first["model"].store.freeze("a")
+    first["optimizer"] = optim.Adam(first["model"]["b"].parameters())
+    train(first, 2)
+    with Checkpointer(tmp_path, first) as checkpoints:
+        checkpoints.save(2)
+    with pytest.warns(UserWarning, match=r"lacks 2 .* 'model\.a\.weight', which were frozen"):
+        Checkpointer(tmp_path, second).restore()
+    assert train(second, 2) == train(first, 2)
