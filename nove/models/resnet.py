@@ -36,7 +36,7 @@ _DESIGNS = {
 }
 _STEM_WIDTH = 64
 _MODEL_ARGS = (
-    *("channels", "layers", "in_chans", "num_classes", "global_pool"),
+    *("channels", "layers", "in_chans", "num_classes", "global_pool", "zero_init_last"),
     *("drop_rate", "drop_block_rate", "drop_path_rate"),
 )
 _OF_THE_HEAD = "label_names", "label_descriptions"
@@ -55,7 +55,8 @@ def _conv(
 
 def _norm(plan: Blueprint, channels: int, last: bool = False) -> nn.BatchNorm2d:
     layer = nn.BatchNorm2d(channels, **plan.placement)
-    if last and layer.weight is not None:
+    zeroed = last and plan.section("model_args").flag("zero_init_last", True)
+    if zeroed and layer.weight is not None:
         init.zeros_(layer.weight)  # a new block starts as the identity
     return layer
 

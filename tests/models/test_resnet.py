@@ -19,6 +19,12 @@ def test_the_children_are_timms():
     assert_has_timms_children(scrambled(RESNET), example(RESNET))
 
 
+def test_zero_init_last():
+    for zeroed in True, False:
+        args = RESNET["model_args"] | {"zero_init_last": zeroed}
+        assert models.build(RESNET | {"model_args": args}).layer1[0].bn2.weight.any() != zeroed
+
+
 def test_dropout_follows_the_mode_and_can_be_replaced():
     model = models.build(RESNET | {"model_args": RESNET["model_args"] | {"drop_rate": 1.0}})
     x = example(RESNET)

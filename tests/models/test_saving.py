@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import pickle
 import shutil
 
 import pytest
@@ -21,6 +22,13 @@ def test_the_generation_config_is_kept_though_its_folder_is_gone(tmp_path):
     shutil.rmtree(tmp_path / "base")
     saved = models.save(model, tmp_path / "tuned") / "generation_config.json"
     assert json.loads(saved.read_text()) == {"eos_token_id": [2, 3]}
+
+
+def test_a_pickle_that_has_only_the_folder_finds_it_there(tmp_path):
+    model = chat_model(tmp_path / "base", [2, 3])
+    del model._generation_config
+    saved = models.save(pickle.loads(pickle.dumps(model)), tmp_path / "tuned")
+    assert json.loads((saved / "generation_config.json").read_text()) == {"eos_token_id": [2, 3]}
 
 
 def snapshots(folder, save, monkeypatch):

@@ -72,6 +72,16 @@ def test_chat_prompts_and_a_prepared_file_of_smollm2(tmp_path):
     assert pipe.generate(PROMPT, **settings).tokens == runtime.generate(PROMPT, **settings).tokens
 
 
+def test_distilgpt2_has_special_tokens_that_its_files_do_not_name():
+    import transformers
+
+    template = "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}"
+    pipe, messages = Pipeline(GPT2, chat_template=template), [{"role": "user", "content": PROMPT}]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
+    expected = tokenizer.apply_chat_template(messages, chat_template=template)["input_ids"]
+    assert pipe.encode(pipe.chat_prompt(messages)) == expected
+
+
 def test_peft_loads_the_adapter_of_the_example(tmp_path):
     import peft
     import torch

@@ -242,6 +242,14 @@ def test_a_bfloat16_pipelines_model_is_an_ordinary_one(family):
     assert error(small.logits_of(model, tokens), small.logits_of(plain, tokens)) < 1e-4
 
 
+def test_a_bfloat16_pipelines_model_takes_an_adapter(tmp_path):
+    adapter, tokens = small.adapter(tmp_path, 1), list(range(3, 12))
+    ours, plain = small.pipeline(dtype=nove.bfloat16).model, small.model().bfloat16().float()
+    for model in ours, plain:
+        nn.lora.load(model, adapter)
+    assert error(small.logits_of(ours, tokens), small.logits_of(plain, tokens)) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("stop", "said", "text"),
     [
