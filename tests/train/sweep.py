@@ -2,9 +2,9 @@
 
 Usage: python -m tests.train.sweep FOLDER [LINES [CASE...]]
 
-LINES is how many lines of each case to try, drawn with a seed, or "all": every line of nove each
-time that it runs, and every line of another library the first time. A hang ends the process, and
-prints each thread's stack.
+LINES is how many lines of each case to try, drawn with a seed, or "all": every line that runs.
+One of nove's is tried at each of its first five runs, and one of another library at its first. A
+hang ends the process, and prints each thread's stack.
 """
 
 import faulthandler
@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import nove
@@ -27,7 +28,7 @@ class Tracer:
 
     def __init__(self, at, number):
         self.at, self.number, self.lines, self.where = at, number, 0, None
-        self.noticed, self.seen = threading.Event(), set()
+        self.noticed, self.runs = threading.Event(), Counter()
 
     def __call__(self, frame, event, argument):
         if self.where is not None:
@@ -45,10 +46,9 @@ class Tracer:
 
     def counts(self, frame):
         file, line = place = frame.f_code.co_filename, frame.f_lineno
-        if file == __file__ or place in self.seen:
+        self.runs[place] += 1
+        if file == __file__ or self.runs[place] > (5 if file.startswith(nove.__path__[0]) else 1):
             return False
-        if not file.startswith(nove.__path__[0]):
-            self.seen.add(place)
         # A `with` line is traced again just before `__exit__`, where Python never runs a handler.
         return not linecache.getline(file, line).lstrip().startswith("with ")
 

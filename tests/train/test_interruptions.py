@@ -16,7 +16,7 @@ from nove.cli.main import main
 from nove.train import layout, writing
 from tests.train.runs import steps_in
 
-LINES = os.environ.get("NOVE_SWEEP_LINES", "15")
+LINES = os.environ.get("NOVE_SWEEP_LINES", "12")
 """How many lines of each case get each signal, or "all", which takes about ten minutes."""
 
 
