@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 import warnings
 from collections import defaultdict
@@ -66,6 +67,7 @@ class Checkpointer:
         self._best, self._mode = best, checked_mode(mode)
         self._lock: LockFile | None = None
         self._listing = layout.Listing(self._run)
+        self._savers: list[int] = []  # the threads that are inside `save`
         self._job: Job | None = None
         self._background: Team | None = None
         self._scratch: defaultdict[str, Scratch] = defaultdict(Scratch)
@@ -198,7 +200,16 @@ class Checkpointer:
         """
         step, values = whole_number("step", step, least=0), _numbers(metrics)
         with deferring_signals():
-            return self._save(step, values, wait)
+            self._savers.append(thread := threading.get_ident())
+            try:
+                if self._savers[0] != thread:  # it would refill the buffers that are being written
+                    raise StoreError(
+                        f"Another thread is saving to {self._run} with this Checkpointer, so step "
+                        f"{step} was not saved. Use it from one thread at a time."
+                    )
+                return self._save(step, values, wait)
+            finally:
+                self._savers.remove(thread)
 
     def _save(self, step: int, values: dict[str, float], wait: bool) -> Path:
         self.wait()

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -94,3 +95,19 @@ def test_a_reader_that_a_writer_overtakes_begins_again(
         else:
             assert main([reader, *[str(tmp_path)] * (1 + (reader == "diff"))]) == 0
     assert notes["saves"] == 2
+
+
+def test_two_threads_cannot_save_with_one_checkpointer_at_once(tmp_path, monkeypatch):
+    errors, write = [], writing.write
+
+    def intrude(stage, files):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as pool:
+            errors.append(pool.submit(checkpoints.save, 2, wait=False).exception(60))
+        write(stage, files)
+
+    monkeypatch.setattr(writing, "write", intrude)
+    with Checkpointer(tmp_path, {"notes": {}}) as checkpoints:
+        checkpoints.save(1)
+        checkpoints.save(3)
+    assert "one thread at a time" in str(errors[0]) and steps_in(tmp_path) == [1, 3]
