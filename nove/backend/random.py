@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,10 @@ class Stream:
     def __init__(self, seed: int | None = None) -> None:
         self.reseed(int.from_bytes(os.urandom(8)) >> 1 if seed is None else seed)
         self.seeded = seed is not None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 1 has `_branches`, and no `rewound_to`.
+        vars(self).update({"rewound_to": "", "branches": state.pop("_branches", 0)} | state)
 
     def reseed(self, seed: int) -> None:
         """Start again from `seed`. A negative seed counts from 2**64."""

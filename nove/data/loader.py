@@ -112,6 +112,14 @@ class DataLoader(Generic[T_co]):
         self._resuming = True  # a new loader goes on from the start of epoch 0
         self._restores = 0
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_chosen_seed" in state:  # a pickle of version 1, which gives that version's batches
+            seed, self._source = vars(self).pop("_chosen_seed"), SeedSource(state["_stream"])
+            self._position.seed = self._source.seed() if seed is None else seed
+            self._seed_is_fixed, self._seeds_each_batch = seed is not None, True
+            self._epochs = self._last_epoch + (not self._resuming)
+
     def _check_order(
         self, batch_size: Any, shuffle: Any, sampler: Any, batch_sampler: Any, drop_last: Any
     ) -> None:
