@@ -77,8 +77,9 @@ class State:
                     with _naming(key):
                         files[key] = with_entries(files[key], entries)
             elif kind == "optimizer":
-                _warn_of_loose_tensors(key, value, names)
-                files[key] = _packed(key, by_name(key, value, names), save)
+                saved = by_name(key, value, names)
+                _warn_of_loose_tensors(key, value, saved, names)
+                files[key] = _packed(key, saved, save)
             else:
                 files[key] = _packed(
                     key, dict(value) if kind == "dict" else value.state_dict(), save
@@ -145,15 +146,27 @@ def _wraps(optimizer: Optimizer) -> bool:
     return not saves_itself(optimizer) and bool(wrapped_optimizers(optimizer))
 
 
-def _warn_of_loose_tensors(key: str, optimizer: Optimizer, names: Names) -> None:
-    """Tensors in an optimizer's attributes, such as Lookahead's slow weights, are in no state."""
+def _tensors_in(value: object) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _warn_of_loose_tensors(key: str, optimizer: Optimizer, saved: object, names: Names) -> None:
+    """Warn of an optimizer's tensors that `saved` lacks, such as Lookahead's slow weights."""
     if any(map(saves_itself, optimizers := with_wrapped(optimizer))):
+        # Its own state_dict may copy or rename them, so they can only be counted.
+        states = [getattr(each, "state", {}) for each in optimizers]
+        if (lost := len(set(_tensors_in(states))) - len(_tensors_in(saved))) > 0:
+            warnings.warn(
+                f"state[{key!r}] has {lost} tensors of state that its state_dict() leaves out, so "
+                "they are not saved. Optimizer.state_dict keeps those of wrapped optimizers too.",
+                stacklevel=1,
+            )
         return
     for each in optimizers:
         held = {id(leaf) for leaf in leaves([each.state, each.param_groups, each.defaults])}
         held.update(map(id, names.tensors.values()))
         for name, value in vars(each).items():
-            if any(isinstance(leaf, Tensor) and id(leaf) not in held for leaf in leaves(value)):
+            if any(id(tensor) not in held for tensor in _tensors_in(value)):
                 warnings.warn(
                     f"state[{key!r}] has tensors in {type(each).__name__}.{name}, which are not "
                     "saved. Keep them in self.state, or add them in state_dict().",

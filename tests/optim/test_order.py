@@ -214,3 +214,13 @@ def test_parameters_that_were_frozen_may_have_joined_the_optimizer(tmp_path):
     with pytest.warns(UserWarning, match=r"lacks 2 .* 'model\.a\.weight', which were frozen"):
         Checkpointer(tmp_path, second).restore()
     assert train(second, 2) == train(first, 2)
+
+
+def test_a_state_dict_that_leaves_out_the_wrappers_own_state_is_named(tmp_path):
+    class Delegating(Lookahead):
+        def state_dict(self):
+            return self.fast.state_dict()
+
+    train(state := make(Delegating), 1)
+    with Checkpointer(tmp_path, state) as checkpoints, pytest.warns(match="has 4 tensors of state"):
+        checkpoints.save(1)
