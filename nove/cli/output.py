@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from nove.backend.trees import map_leaves
 from nove.store.printing import printable
 
 OK, FOUND, ERROR = range(3)
@@ -33,16 +34,12 @@ def complain(message: str) -> None:
 
 
 def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_strict(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_json(data: Any) -> None:
     """Print strict JSON, in which NaN and the infinities are "nan", "inf" and "-inf"."""
-    print(json.dumps(_strict(data), indent=2))
+    print(json.dumps(map_leaves(_strict, data), indent=2))
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

@@ -11,6 +11,7 @@ from nove.autograd.mode import no_grad
 from nove.autograd.precision import autocast
 from nove.autograd.tensor import Tensor
 from nove.backend import devices, dtypes
+from nove.backend.trees import map_leaves
 from nove.distributed.parallel import rank_stream
 from nove.distributed.team import Team
 from nove.errors import ArgumentError, DTypeError
@@ -171,11 +172,4 @@ def _count(loss: Loss, target: Any) -> float:
 
 def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
     """`value` with `function` applied to each tensor in its dicts, lists and tuples."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, Mapping):
-        return {key: map_tensors(item, function) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [map_tensors(item, function) for item in value]
-        return getattr(type(value), "_make", type(value))(items)
-    return value
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, value)
