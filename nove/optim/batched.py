@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
@@ -90,7 +91,14 @@ class BatchedOptimizer(Optimizer, guard=False):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        with updating(self._parameters()):
+        params = self._parameters()
+        if params and not any(p.requires_grad or p._grad is not None for p in params):
+            warnings.warn(
+                f"{type(self).__name__}.step can change nothing, as all its parameters are frozen. "
+                "Make the optimizer after freezing layers or attaching an adapter.",
+                stacklevel=2,
+            )
+        with updating(params):
             # All are gathered, and so checked, before the first is written.
             for batch in [batch for group in self.param_groups for batch in self._batches(group)]:
                 for param in batch.written:

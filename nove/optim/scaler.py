@@ -9,16 +9,21 @@ from nove.autograd.mode import no_grad
 from nove.autograd.ops.joining import stack
 from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import float16
-from nove.errors import ArgumentError, AutogradError, DTypeError, MismatchError
+from nove.errors import ArgumentError, AutogradError, DTypeError, MismatchError, NonFiniteError
 from nove.optim.optimizer import Optimizer
+
+_MOST_SKIPS = 32
 
 
 class GradScaler:
     """Multiplies the loss by a factor that grows until a gradient overflows.
 
     A step is `scale(loss).backward()`, `step(optimizer)` and `update()`. One with an infinite or
-    NaN gradient is skipped, and the factor is reduced. `enabled=False` turns it all off.
+    NaN gradient is skipped, and the factor is reduced. `enabled=False` turns it all off. After 32
+    skips in a row, with the factor below 1, `update` raises `NonFiniteError`.
     """
+
+    _skips = 0  # in a row
 
     def __init__(
         self,
@@ -91,16 +96,21 @@ class GradScaler:
         self._stepped.add(optimizer)
         return optimizer.step(**kwargs) if self._finite[optimizer] else None
 
+    def _overflowed(self) -> bool:
+        """Whether a gradient since the last `update` was not finite."""
+        return not all(self._finite.values())
+
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Adjust the factor for the next step, or set it to `new_scale`."""
         if not self._enabled:
             return
         state = self._state
+        self._skips = self._skips + 1 if self._overflowed() else 0
         if new_scale is not None:
             state["scale"] = float(new_scale)
         elif not self._finite:
             raise AutogradError("GradScaler.update needs a step() or an unscale_() before it.")
-        elif not all(self._finite.values()):
+        elif self._overflowed():
             state["scale"] *= state["backoff_factor"]
             state["_growth_tracker"] = 0
         else:
@@ -109,6 +119,11 @@ class GradScaler:
             if state["_growth_tracker"] == 0 and grown < 2.0**128:  # float32's range
                 state["scale"] = grown
         self._finite, self._stepped = {}, set()
+        if self._skips >= _MOST_SKIPS and state["scale"] < 1:
+            raise NonFiniteError(
+                f"The GradScaler has skipped {self._skips} steps in a row, and its scale is down "
+                f"to {state['scale']:.3g}: the gradients are not finite at any scale."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         """The factor, the options and the steps since it last changed; empty if disabled."""
@@ -123,4 +138,4 @@ class GradScaler:
                 f"This is not an enabled GradScaler's state: no {missing[0]}.", missing
             )
         self._state = {key: state_dict[key] for key in self._state}
-        self._finite, self._stepped = {}, set()
+        self._finite, self._stepped, self._skips = {}, set(), 0

@@ -4,58 +4,63 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nove.backend.arguments import real_number, whole_number
 from nove.errors import ArgumentError
-from nove.train.options import checked_mode, checked_whole
-
-if TYPE_CHECKING:
-    from nove.train.trainer import Trainer
+from nove.train.options import checked_mode
 
 
 class Callback:
-    """The base of callbacks. One with `state_dict` and `load_state_dict` is saved with the run."""
+    """The base of callbacks. One with `state_dict` and `load_state_dict` is saved with the run.
 
-    def on_fit_start(self, trainer: Trainer) -> None:
+    A hook may replace the Trainer's `model`, `optimizer` or `scheduler`. A resume then makes that
+    call again, to rebuild the object whose state it restores.
+    """
+
+    def on_fit_start(self, trainer: Any) -> None:
         """Called in each `fit`, after any restore."""
 
-    def on_epoch_start(self, trainer: Trainer) -> None:
+    def on_epoch_start(self, trainer: Any) -> None:
         """Called once for each epoch, and not again when a run resumes within it."""
 
-    def on_step_end(self, trainer: Trainer, row: dict[str, Any]) -> None:
+    def on_step_end(self, trainer: Any, row: dict[str, Any]) -> None:
         """Called after each optimizer step with its row, before that is logged."""
 
-    def on_epoch_end(self, trainer: Trainer, row: dict[str, Any]) -> None:
+    def on_epoch_end(self, trainer: Any, row: dict[str, Any]) -> None:
         """Called after validation with the epoch's row, to which it may add numbers."""
 
 
 class EarlyStopping(Callback):
-    """Stops once `patience` epochs in a row have not bettered `metric` by more than `min_delta`."""
+    """Stops once `patience` epochs in a row have not bettered `metric` by more than `min_delta`.
+
+    `mode` is "min" or "max". By default it is the way in which the metric improves.
+    """
 
     def __init__(
         self,
         metric: str = "val_loss",
         *,
         patience: int = 3,
-        mode: str = "min",
+        mode: str | None = None,
         min_delta: float = 0,
     ) -> None:
-        if not min_delta >= 0:
-            raise ArgumentError(f"min_delta must be at least 0, not {min_delta}.")
-        self._metric, self._min_delta = metric, min_delta
-        self._patience = checked_whole("patience", patience, least=1)
-        self._sign = 1 if checked_mode(mode) == "min" else -1
-        self._best, self._waited = self._sign * math.inf, 0
+        self._metric, self._min_delta = metric, real_number("min_delta", min_delta, least=0)
+        self._patience = whole_number("patience", patience, least=1)
+        self._mode = None if mode is None else checked_mode(mode)
+        self._best, self._waited = math.inf, 0  # an infinity of either sign stands for no best yet
 
-    def on_fit_start(self, trainer: Trainer) -> None:
+    def on_fit_start(self, trainer: Any) -> None:
         """A run that has stopped early stays stopped, unless it is given more patience."""
         if self._waited >= self._patience:
             trainer.stop()
 
-    def on_epoch_end(self, trainer: Trainer, row: dict[str, Any]) -> None:
+    def on_epoch_end(self, trainer: Any, row: dict[str, Any]) -> None:
         """Count the epochs since the last improvement."""
         value = number_in(row, self._metric)
-        if self._sign * (self._best - value) > self._min_delta:
+        sign = 1 if (self._mode or trainer._mode_of(self._metric)) == "min" else -1
+        best = sign * math.inf if math.isinf(self._best) else self._best
+        if sign * (best - value) > self._min_delta:
             self._best, self._waited = value, 0
         else:
             self._waited += 1

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nove.autograd.tensor import Tensor
+from nove.backend.arguments import flag, whole_number
 from nove.errors import ArgumentError, DTypeError, ShapeError
-from nove.train.options import checked_whole
+
+_TELLING_SIZE = 16
+"""Fewer logits than this may well all be from 0 to 1."""
 
 
 class Metric:
-    """The base of metrics. A subclass sets `name`, and defines `sums` and `value`."""
+    """The base of metrics. A subclass sets `name`, and defines `sums` and `value`.
+
+    `higher_is_better` tells `best=` and `EarlyStopping` which way it improves.
+    """
 
     name: str
+    higher_is_better: bool | None = None
 
     def sums(self, output: Any, target: Any) -> Any:
         """One batch's numbers, as an array or a tuple. The Trainer adds up those of all batches."""
@@ -26,9 +34,37 @@ class Metric:
         raise NotImplementedError(f"{type(self).__name__} must define value().")
 
 
-class _Classification(Metric):
-    def __init__(self, name: str, ignore_index: int) -> None:
-        self.name, self._ignore_index = name, ignore_index
+class Classification(Metric):
+    """What the metrics of class scores and labels share."""
+
+    higher_is_better = True
+
+    def __init__(self, name: str, ignore_index: int | None, probabilities: bool | None) -> None:
+        self.name = name
+        self._given = (
+            None if ignore_index is None else whole_number("ignore_index", ignore_index),
+            None if probabilities is None else flag("probabilities", probabilities),
+        )
+        self._follow_loss(-100, None)
+
+    def _follow_loss(self, ignore_index: int, probabilities: bool | None) -> None:
+        """Take a Trainer's loss's word for whichever of the two options was not given."""
+        self._ignore_index = ignore_index if self._given[0] is None else self._given[0]
+        self._probabilities = probabilities if self._given[1] is None else self._given[1]
+        self._unchecked = self._probabilities is None
+
+    def _threshold(self, column: NDArray[Any]) -> float:
+        """The score above which a single column predicts class 1."""
+        inside = bool(((column >= 0) & (column <= 1)).all())
+        if self._unchecked and (not inside or column.size >= _TELLING_SIZE):
+            self._unchecked = False
+            if inside:
+                warnings.warn(
+                    f"{self.name} reads one score a label as a logit, but these are all from 0 "
+                    "to 1. Give the metric probabilities=True or False.",
+                    stacklevel=4,
+                )
+        return 0.5 if self._probabilities else 0.0
 
     def _rows(self, output: Tensor, target: Tensor) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """`(samples, classes)` scores and their labels, without the ignored ones."""
@@ -38,7 +74,7 @@ class _Classification(Metric):
         scores, labels = output.detach().cpu().double().numpy(), target.detach().cpu().numpy()
         if scores.ndim == 1 or (scores.ndim > 1 and scores.shape[1] == 1):
             fits = scores.size == labels.size
-            scores = np.stack([np.zeros(scores.size), scores.ravel()], 1)
+            scores = np.stack([np.full(scores.size, self._threshold(scores)), scores.ravel()], 1)
         else:
             fits = scores.ndim > 1 and labels.shape == scores.shape[:1] + scores.shape[2:]
             scores = np.moveaxis(scores, 1, -1).reshape(-1, scores.shape[1]) if fits else scores
@@ -54,16 +90,17 @@ class _Classification(Metric):
         return scores, labels.astype(np.int64)
 
 
-class Accuracy(_Classification):
+class Accuracy(Classification):
     """The share of labels that have the highest score, or one of the `top_k` highest.
 
-    Scores are `(N, C, ...)` and labels `(N, ...)`, as for `cross_entropy`. A single column is taken
-    as the logit of class 1. The name is "accuracy", or such as "top5_accuracy".
+    Scores are `(N, C, ...)` and labels `(N, ...)`, as for `cross_entropy`. A single column is the
+    logit of class 1, or with `probabilities` its probability. In a Trainer, that and `ignore_index`
+    follow the loss unless they are given. The name is "accuracy", or such as "top5_accuracy".
     """
 
-    def __init__(self, top_k: int = 1, *, ignore_index: int = -100) -> None:
-        self._top_k = checked_whole("top_k", top_k, least=1)
-        super().__init__("accuracy" if top_k == 1 else f"top{top_k}_accuracy", ignore_index)
+    def __init__(self, top_k: int = 1, *, ignore_index: int | None = None, probabilities: bool | None = None) -> None:
+        self._top_k = whole_number("top_k", top_k, least=1)
+        super().__init__("accuracy" if top_k == 1 else f"top{top_k}_accuracy", ignore_index, probabilities)
 
     def sums(self, output: Tensor, target: Tensor) -> tuple[int, int]:
         """The hits, and the labels. As in `argmax`, the lower class wins a tie."""
@@ -78,17 +115,17 @@ class Accuracy(_Classification):
         return float(sums[0] / sums[1]) if sums[1] else float("nan")
 
 
-class F1(_Classification):
+class F1(Classification):
     """The F1 score, "f1", of inputs as for `Accuracy`.
 
     `average` is "macro", over the classes that occur or are predicted; "weighted", by how often
     each occurs; or "binary", for class 1 alone.
     """
 
-    def __init__(self, average: str = "macro", *, ignore_index: int = -100) -> None:
+    def __init__(self, average: str = "macro", *, ignore_index: int | None = None, probabilities: bool | None = None) -> None:
         if average not in ("macro", "weighted", "binary"):
             raise ArgumentError(f'average is "macro", "weighted" or "binary", not {average!r}.')
-        super().__init__("f1", ignore_index)
+        super().__init__("f1", ignore_index, probabilities)
         self._average = average
 
     def sums(self, output: Tensor, target: Tensor) -> list[NDArray[np.intp]]:
@@ -110,11 +147,11 @@ class F1(_Classification):
         return float(np.average(scores, weights=weights)) if labels.any() else float("nan")
 
 
-class ConfusionMatrix(_Classification):
+class ConfusionMatrix(Classification):
     """Counts, "confusion", with a row for each true class and a column for each predicted one."""
 
-    def __init__(self, *, ignore_index: int = -100) -> None:
-        super().__init__("confusion", ignore_index)
+    def __init__(self, *, ignore_index: int | None = None, probabilities: bool | None = None) -> None:
+        super().__init__("confusion", ignore_index, probabilities)
 
     def sums(self, output: Tensor, target: Tensor) -> NDArray[np.intp]:
         """One batch's matrix."""

@@ -15,9 +15,10 @@ from nove.backend.trees import map_leaves
 from nove.distributed.parallel import rank_stream
 from nove.distributed.team import Team
 from nove.errors import ArgumentError, DTypeError
-from nove.nn import Module
+from nove.nn import BCELoss, BCEWithLogitsLoss, Module
+from nove.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
 from nove.train.log import PLACE
-from nove.train.metrics import Metric
+from nove.train.metrics import Classification, Metric
 
 Loss: TypeAlias = Callable[[Any, Any], Tensor]
 Step: TypeAlias = Callable[[Any, Any], tuple[Tensor, Any]]
@@ -36,8 +37,8 @@ class Objective:
         metrics: Iterable[Metric],
         precision: dtypes.dtype | None,
     ) -> None:
-        self._model, self.loss, self._step, self._precision = model, loss, step, precision
-        self._metrics = list(metrics)
+        self.model, self.loss, self.step, self._precision = model, loss, step, precision
+        self.metrics = list(metrics)
         if (loss is None) == (step is None) or not callable(step if loss is None else loss):
             raise ArgumentError("A Trainer needs one function: loss(output, target), or step=.")
         if _option(loss, "reduction", "mean") not in ("mean", "batchmean"):
@@ -45,20 +46,23 @@ class Objective:
         if not isinstance(precision, dtypes.dtype | None):
             raise ArgumentError(f"autocast is a dtype, such as nove.bfloat16, not {precision!r}.")
         self._check_metrics()
+        for metric in self.metrics:
+            if isinstance(metric, Classification):
+                metric._follow_loss(_option(loss, "ignore_index", -100), _takes_probabilities(loss))
 
     def _check_metrics(self) -> None:
         taken = {*PLACE, "loss", "lr"}
-        for metric in self._metrics:
+        for metric in self.metrics:
             if not isinstance(metric, Metric):
                 raise DTypeError(f"A metric is such as nove.train.Accuracy(), not {metric!r}.")
             if metric.name in taken:
                 raise ArgumentError(f"The name {metric.name!r} is taken; set the metric's .name.")
             taken.add(metric.name)
-        if self._metrics and self._step is not None:
+        if self.metrics and self.step is not None:
             raise ArgumentError("Metrics need an output and a target, which step= does not give.")
 
     def _device(self) -> devices.device:
-        return next((param.device for param in self._model.parameters()), devices.CPU)
+        return next((param.device for param in self.model.parameters()), devices.CPU)
 
     def _call(self, function: Callable[[Any], Any], batch: Any) -> Any:
         device = self._device()
@@ -80,7 +84,7 @@ class Objective:
         # The mean over nothing is NaN, and is no fault.
         batch_sums = {"loss": (loss.item() * count if count else 0, count)}
         with no_grad():
-            batch_sums.update({metric.name: metric.sums(*scored) for metric in self._metrics})
+            batch_sums.update({metric.name: metric.sums(*scored) for metric in self.metrics})
         for name, own in batch_sums.items():
             on_host = map_tensors(own, lambda tensor: tensor.tolist())
             sums[name] = sums.get(name, 0) + np.asarray(on_host, np.float64)
@@ -101,9 +105,9 @@ class Objective:
         return sums
 
     def _forward(self, batch: Any) -> tuple[Any, Any, tuple[Any, ...]]:
-        if self._step is not None:
-            with rank_stream(self._model):  # `step` may call the model's parts directly
-                result = self._step(self._model, batch)
+        if self.step is not None:
+            with rank_stream(self.model):  # `step` may call the model's parts directly
+                result = self.step(self.model, batch)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise DTypeError("step must return the mean loss and the count it is a mean of.")
             return result[0], result[1], ()
@@ -122,13 +126,13 @@ class Objective:
 
     def _output(self, batch: Any) -> Any:
         if isinstance(batch, tuple | list):
-            return self._model(*(batch[:-1] or batch))
-        return self._model(**batch) if isinstance(batch, Mapping) else self._model(batch)
+            return self.model(*(batch[:-1] or batch))
+        return self.model(**batch) if isinstance(batch, Mapping) else self.model(batch)
 
     def values(self, sums: Sums) -> dict[str, Any]:
         """The mean loss and each metric, over all that was added to `sums`."""
         total, count = sums["loss"]
-        values = {metric.name: metric.value(sums[metric.name]) for metric in self._metrics}
+        values = {metric.name: metric.value(sums[metric.name]) for metric in self.metrics}
         values = {name: np.asarray(value).tolist() for name, value in values.items()}
         return {"loss": float(total / count) if count else float("nan"), **values}
 
@@ -149,6 +153,16 @@ def _alike(ours: Sums, theirs: Sums) -> bool:
 def _option(loss: object, name: str, default: Any) -> Any:
     """An option of a loss Module, or of a `functools.partial` of a loss function."""
     return getattr(loss, "keywords", {}).get(name, getattr(loss, name, default))
+
+
+def _takes_probabilities(loss: object) -> bool | None:
+    """Whether a single column of outputs is a probability or a logit, if the loss tells."""
+    function = getattr(loss, "func", loss)
+    if isinstance(loss, BCELoss) or function is binary_cross_entropy:
+        return True
+    if isinstance(loss, BCEWithLogitsLoss) or function is binary_cross_entropy_with_logits:
+        return False
+    return None
 
 
 def _count(loss: Loss, target: Any) -> float:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from nove.data import DataLoader
+from nove.data.position import keeps_state
 from nove.errors import ArgumentError, StoreError
+from nove.nn import Module
 from nove.train.log import Row
 from nove.train.objective import Sums
 
@@ -21,6 +24,12 @@ class Progress:
         self.step = 0
         self.history: list[Row] = []
         self.log_rows = 0
+        self.event_rows: int | None = None  # of the log's rows, those that TensorBoard has had
+        self.fit: int | None = None  # which of the script's calls of `fit` this is, from 0
+        self.settings: dict[str, Any] = {}  # as the script gave them
+        self.replacements: list[dict[str, Any]] = []  # the hooks that a resume may have to replay
+        self.evaluating: list[str] = []  # the modules in evaluation mode
+        self.kept_evaluating: list[str] = []  # those of them that stay so from epoch to epoch
         self.clear_epoch()
 
     def clear_epoch(self) -> None:
@@ -28,34 +37,81 @@ class Progress:
         self.phase: str | None = None  # "train" or "val" within an epoch
         self.batches = 0  # of this phase
         self.sums: dict[str, Sums] = {"train": {}, "val": {}}
-        self.evaluating: list[str] = []  # the modules that a callback has put in evaluation mode
+        self.announced = False  # whether the loader's `set_epoch` methods were told of it
+        self.idle = False  # whether it has had steps, and none with a gradient
+        self.pass_start: Any = None  # the state of a loader of the user's own as its pass began
         self._bookmark: Callable[[], None] | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, from 1, or between epochs the number done."""
+        return len(self.history) + (self.phase is not None)
 
     def state_dict(self) -> dict[str, Any]:
         """Its public attributes."""
-        return {"version": _VERSION, **{name: getattr(self, name) for name in self._saved()}}
-
-    def _saved(self) -> list[str]:
-        return [name for name in vars(self) if not name.startswith("_")]
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {"version": _VERSION, **public}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to what `state_dict` returned."""
+        """Go back to what `state_dict` returned. What an older state lacks takes its default."""
         if state_dict["version"] > _VERSION:
             raise StoreError(
                 f"The Trainer's state is in version {state_dict['version']}, and this nove reads "
                 f"up to version {_VERSION}. Upgrade nove."
             )
-        vars(self).update({name: state_dict[name] for name in self._saved()})
+        defaults = vars(Progress())
+        vars(self).update({name: state_dict.get(name, each) for name, each in defaults.items()})
+
+    def place(self) -> dict[str, Any]:
+        """The present moment, for `go_to`."""
+        return {"fit": self.fit, "step": self.step, "done": len(self.history), "phase": self.phase}
+
+    def go_to(self, place: Mapping[str, Any], history: list[Row]) -> None:
+        """Show the step, the epoch and the history of an earlier moment in `history`'s run."""
+        self.step, self.phase = place["step"], place["phase"]
+        self.history = history[: place["done"]]
+
+    def note_modes(self, model: Module, lasting: bool = False) -> None:
+        """Record what is in evaluation mode. With `lasting`, what has just been put there stays.
+
+        A model that is itself in evaluation mode says nothing about which parts should train.
+        """
+        now = [name for name, module in model.named_modules() if not module.training]
+        kept, before = set(self.kept_evaluating), set(self.evaluating)
+        if model.training:
+            passing = set() if "" in before else before - kept
+            self.kept_evaluating = [n for n in now if n in kept or (lasting and n not in passing)]
+        if model.training or not lasting:
+            self.evaluating = now
+
+    def apply_modes(self, model: Module) -> None:
+        """Give each module its recorded mode."""
+        evaluating = set(self.evaluating)
+        for name, module in model.named_modules():
+            module.training = name not in evaluating
+
+    def start_training(self, model: Module) -> None:
+        """Put `model` in training mode, but for the modules that are kept out of it."""
+        self.note_modes(model)
+        model.train()
+        kept = set(self.kept_evaluating)
+        for name, module in model.named_modules():
+            module.training = module.training and name not in kept
+        self.note_modes(model)
 
     def return_to_place(self) -> None:
         """Undo what a pass by someone else, such as `evaluate`, did to the loader's position."""
         if self._bookmark is not None:
             self._bookmark()
 
-    def remaining(self, loader: Iterable[Any]) -> Iterator[Any]:
+    def remaining(self, loader: Any) -> Iterator[Any]:
         """The batches that this phase has yet to see, counted as they are taken."""
         batches: Iterable[Any] = loader
         if not isinstance(loader, DataLoader):
+            if keeps_state(loader) and self.batches and self.pass_start is not None:
+                loader.load_state_dict(copy.deepcopy(self.pass_start))
+            elif keeps_state(loader):
+                self.pass_start = copy.deepcopy(loader.state_dict())
             batches = itertools.islice(loader, self.batches, None)
         elif self.batches:
             self.return_to_place()
@@ -72,6 +128,8 @@ class Progress:
 
     def close_finished_passes(self, loaders: Mapping[str, Iterable[Any]]) -> None:
         """After a restore: use up the saved epoch of each loader that is due to start a new one."""
+        if self.announced or (self.phase is None and self.history and self.fit is not None):
+            set_epoch(loaders["train"], self.epoch - 1)
         under_way = loaders.get(self.phase or "") if self.batches else None
         for loader in loaders.values():
             if not isinstance(loader, DataLoader):
@@ -81,3 +139,14 @@ class Progress:
             elif loader.state_dict()["batches"]:
                 for _ in loader:
                     pass
+
+
+def set_epoch(loader: object, epoch: int) -> None:
+    """Call `set_epoch` on whichever of a loader, its samplers and its dataset have one."""
+    found, seen = [loader], set()
+    for each in found:
+        if each is not None and id(each) not in seen:
+            seen.add(id(each))
+            if callable(method := getattr(each, "set_epoch", None)):
+                method(epoch)
+            found += [getattr(each, name, None) for name in ("batch_sampler", "sampler", "dataset")]

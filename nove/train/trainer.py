@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import copy
+import itertools
+import math
 import sys
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager, nullcontext
+from typing import Any, Literal
 
+from nove.autograd.mode import no_grad
 from nove.autograd.ops.joining import cat
 from nove.autograd.tensor import Tensor
+from nove.backend.arguments import flag, is_real, whole_number
 from nove.backend.dtypes import dtype
 from nove.backend.extras import require
-from nove.data import DataLoader
 from nove.distributed.team import Team
 from nove.errors import ArgumentError, DTypeError, NonFiniteError
 from nove.nn import Module
@@ -21,28 +24,18 @@ from nove.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from nove.optim.optimizer import Optimizer
 from nove.optim.scaler import GradScaler
 from nove.store.sources import PathLike, as_path
-from nove.train.callbacks import Callback
-from nove.train.fitting import Fit, evaluating
+from nove.train import checks
+from nove.train.callbacks import Callback, number_in
+from nove.train.components import Components
+from nove.train.hooks import Hooks
+from nove.train.log import Row
 from nove.train.metrics import Metric
 from nove.train.objective import Loss, Objective, Step, map_tensors
-from nove.train.options import checked_mode, checked_whole
-from nove.train.progress import Progress
-from nove.train.run import Run
+from nove.train.options import checked_mode, mode_for
+from nove.train.progress import Progress, set_epoch
+from nove.train.run import Loaders, Run
 from nove.train.signals import StopSignals
-
-
-class _Options(NamedTuple):
-    callbacks: list[Callback]
-    accumulate: int
-    clip_norm: float | None
-    scaler: GradScaler
-    scheduler_interval: str
-    save_every: int | None
-    keep: int | None
-    best: str | None
-    mode: str
-    tensorboard: bool
-    progress: bool
+from nove.train.step import finite, update
 
 
 class Trainer:
@@ -56,7 +49,8 @@ class Trainer:
     clip_norm: the most that the norm of a step's whole gradient may be.
     autocast, scaler: the dtype for `nove.autocast`, and a `GradScaler`.
     save_every: steps between checkpoints, beside the one after each epoch.
-    keep, best, mode: as for a `Checkpointer`. `best` defaults to "val_loss", or else "loss".
+    keep, best, mode: as for a `Checkpointer`. `best` defaults to "val_loss", or else "loss",
+        and `mode` to the way in which that metric improves.
     tensorboard: write events beside the folder's `log.jsonl`.
     progress: show a bar, and a line for each epoch.
     """
@@ -80,68 +74,113 @@ class Trainer:
         save_every: int | None = None,
         keep: int | None = 3,
         best: str | None = None,
-        mode: str = "min",
+        mode: str | None = None,
         tensorboard: bool = False,
         progress: bool = True,
     ) -> None:
         if not isinstance(model, Module) or not isinstance(optimizer, Optimizer):
             kinds = f"{type(model).__name__} and {type(optimizer).__name__}"
             raise DTypeError(f"A Trainer takes a Module and an Optimizer, not {kinds}.")
-        self.model, self.optimizer, self.scheduler = model, optimizer, scheduler
-        self._objective = Objective(
-            Team().parallel(model, optimizer), loss, step, metrics, autocast
-        )
-        self._folder = None if folder is None else as_path(folder).absolute()
-        plateau = isinstance(scheduler, ReduceLROnPlateau)
-        self._options = _Options(
-            list(callbacks),
-            checked_whole("accumulate", accumulate, least=1),
-            clip_norm,
-            scaler or GradScaler(enabled=False),
-            "epoch" if plateau and scheduler_interval == "step" else scheduler_interval,
-            None if save_every is None else checked_whole("save_every", save_every, least=1),
-            None if keep is None else checked_whole("keep", keep, least=1),
-            best,
-            checked_mode(mode),
-            tensorboard,
-            progress and Team().leads,
-        )
-        self._check_options()
-        self._progress = Progress()
-        self._run: Run | None = None
-        self._in_step_with_folder = False
-        self._stopping = False
-
-    def _check_options(self) -> None:
-        options = self._options
-        if options.scheduler_interval not in ("step", "epoch"):
-            given = options.scheduler_interval
+        if scheduler_interval not in ("step", "epoch"):
+            given = scheduler_interval
             raise ArgumentError(f'scheduler_interval is "step" or "epoch", not {given!r}.')
-        if isinstance(self.scheduler, ReduceLROnPlateau) and self.scheduler.mode != options.mode:
-            raise ArgumentError("ReduceLROnPlateau watches the Trainer's best=, so needs its mode.")
-        if options.clip_norm is not None and not options.clip_norm > 0:
-            raise ArgumentError(f"clip_norm must be above 0, not {options.clip_norm}.")
-        for callback in options.callbacks:
-            if not isinstance(callback, Callback):
-                raise DTypeError(f"A callback is a nove.train.Callback, not {callback!r}.")
-        if self._folder is None and (options.save_every or options.tensorboard):
+        if clip_norm is not None and not (is_real(clip_norm) and clip_norm > 0):
+            raise ArgumentError(f"clip_norm must be above 0, not {clip_norm!r}.")
+        if folder is None and (save_every or tensorboard):
             raise ArgumentError("save_every and tensorboard need a folder to write in.")
-        if options.tensorboard:
+        if flag("tensorboard", tensorboard):
             require("tensorboardX", "tensorboard")
+        self._interval, self._clip_norm = scheduler_interval, clip_norm
+        self._accumulate = whole_number("accumulate", accumulate, least=1)
+        self._save_every = None if save_every is None else whole_number("save_every", save_every, 1)
+        self._keep = None if keep is None else whole_number("keep", keep, least=1)
+        self._best, self._mode = best, None if mode is None else checked_mode(mode)
+        self._shows = flag("progress", progress) and Team().leads
+
+        self._objective = Objective(model, loss, step, metrics, autocast)
+        scaler = scaler or GradScaler(enabled=False)
+        self._components = Components(self._objective, optimizer, scheduler, scaler, callbacks)
+        self._check_plateau()
+        self._progress = Progress()
+        self._hooks = Hooks(self, self._components, self._progress)
+        self._run: Run | None = None
+        if folder is not None:
+            parts = self._components, self._progress, self._hooks
+            self._run = Run(as_path(folder).absolute(), *parts, self._say, tensorboard)
+        self._first_versions = _versions(model)
+        self._signals = StopSignals()
+        self._fitted = self._asked_to_stop = self._unsaved = self._failed = False
+        self._taken = self._skipped = 0  # of this call's steps
+
+    @property
+    def model(self) -> Module:
+        """The model. It may be replaced, as may the optimizer and the schedule."""
+        return self._components.model
+
+    @model.setter
+    def model(self, model: Module) -> None:
+        self._components.model = model
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer that takes the next step."""
+        return self._components.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        self._components.optimizer = optimizer
+
+    @property
+    def scheduler(self) -> LRScheduler | None:
+        """The schedule, if there is one."""
+        return self._components.scheduler
+
+    @scheduler.setter
+    def scheduler(self, scheduler: LRScheduler | None) -> None:
+        self._components.scheduler = scheduler
 
     @property
     def step(self) -> int:
-        """How many optimizer steps the run has taken."""
+        """How many optimizer steps the run has taken, with any that a scaler skipped."""
         return self._progress.step
 
     @property
     def epoch(self) -> int:
         """The epoch under way, from 1, or between epochs the number done."""
-        return len(self._progress.history) + (self._progress.phase is not None)
+        return self._progress.epoch
+
+    def _mode_of(self, name: str | None, mode: str | None = None) -> str:
+        """Which way the number of this name in an epoch's row improves."""
+        metrics = {p + each.name: each for each in self._objective.metrics for p in ("", "val_")}
+        return mode_for(name, mode, getattr(metrics.get(name or ""), "higher_is_better", None))
+
+    def _check_plateau(self) -> None:
+        mode = self._mode_of(self._best, self._mode)
+        if isinstance(self.scheduler, ReduceLROnPlateau) and self.scheduler.mode != mode:
+            raise ArgumentError(
+                f"ReduceLROnPlateau watches the Trainer's best=, so needs its mode, {mode!r}."
+            )
+
+    def _say(self, message: str) -> None:
+        if self._shows:
+            print(message, file=sys.stderr)
 
     def stop(self) -> None:
         """Have `fit` save and return after this step. Another `fit` goes on from there."""
-        self._stopping = True
+        self._asked_to_stop = True
+
+    def restore(self, step: int | Literal["best"] | None = None) -> int:
+        """Give the model the weights of the last checkpoint, a step or the best; return the step.
+
+        A Trainer's first `fit` goes on from that checkpoint. A later one trains on from these
+        weights, with the optimizer and the count of steps as they are.
+        """
+        if self._run is None:
+            raise ArgumentError("restore needs a Trainer with a folder.")
+        mode = self._mode_of(self._best, self._mode)
+        restored = self._run.load_weights(step, best=self._best, mode=mode)
+        self._run.choose(restored)
+        return restored
 
     def fit(
         self,
@@ -155,66 +194,200 @@ class Trainer:
         SIGTERM or Ctrl-C takes effect once the step has been finished and saved. A loss that is
         not finite raises `NonFiniteError`, and the checkpoints stay as they were.
         """
-        epochs = checked_whole("epochs", epochs, least=0)
+        epochs = whole_number("epochs", epochs, least=0)
         loaders = {"train": train_loader} | ({} if val_loader is None else {"val": val_loader})
-        best = self._options.best or ("loss" if val_loader is None else "val_loss")
-        self._stopping = False
-        with StopSignals() as signals, ExitStack() as stack:
-            self._resume(loaders, best, stack)
-            try:
-                Fit(self, loaders, epochs, best, self._run, signals).run()
-            except NonFiniteError as error:
-                raise NonFiniteError(
-                    f"{error} Training has stopped after step {self.step}, and no checkpoint was "
-                    "replaced. Check the data, lower the learning rate or set clip_norm."
-                ) from None
-            self._in_step_with_folder = True
-            if signals.received is not None and self._folder is not None:
-                self._say(f"Stopped at step {self.step}. Run again to go on from {self._folder}.")
-        return copy.deepcopy(self._progress.history)
-
-    def _resume(self, loaders: Mapping[str, Iterable[Any]], best: str, stack: ExitStack) -> None:
-        """Restore, unless an earlier `fit` left all in order and the user may have changed it."""
-        options, progress = self._options, self._progress
-        restore, self._in_step_with_folder = not self._in_step_with_folder, False
-        if restore:
+        best = self._best or ("loss" if val_loader is None else "val_loss")
+        run, progress = self._run, self._progress
+        if self._failed and run is None:
             progress.clear_epoch()
-        if self._folder is None:
-            return
-        if self._run is None:
-            kept = {"keep": options.keep, "best": best, "mode": options.mode}
-            self._run = Run(self._folder, progress, options.tensorboard, **kept)
-        if stack.enter_context(self._run.open(self._state(loaders), restore)):
-            progress.close_finished_passes(loaders)
-            self._say(f"Restored step {self.step} from {self._folder}.")
+        progress.note_modes(self.model, lasting=True)
+        ranking = {"keep": self._keep, "best": best, "mode": self._mode_of(best, self._mode)}
+        self._failed, self._signals = True, StopSignals()
+        with self._signals:
+            with nullcontext(False) if run is None else run.fitting(loaders, epochs, **ranking) as over:
+                self._fitted, self._asked_to_stop, self._unsaved = True, False, False
+                try:
+                    self._hooks.call("on_fit_start")
+                    progress.note_modes(self.model, lasting=True)
+                    if not over:
+                        self._loop(loaders, epochs, best)
+                except NonFiniteError as error:
+                    raise NonFiniteError(
+                        f"{error} Training has stopped after step {self.step}, and no checkpoint "
+                        "was replaced. Check the data, lower the learning rate or set clip_norm."
+                    ) from None
+                finally:
+                    progress.note_modes(self.model)
+            self._failed = False
+            if self._signals.received is not None and run is not None:
+                self._say(f"Stopped at step {self.step}. Run again to go on from {run.folder}.")
+        if run is not None:
+            run.finish(epochs)
+        return copy.deepcopy(progress.history)
 
-    def _state(self, loaders: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
-        state: dict[str, Any] = {"model": self.model, "optimizer": self.optimizer}
-        if self.scheduler is not None:
-            state["scheduler"] = self.scheduler
-        if self._options.scaler.is_enabled():
-            state["scaler"] = self._options.scaler
-        loss = self._objective.loss
-        if isinstance(loss, Module) and loss.state_dict():
-            state["loss"] = loss
-        for phase, loader in loaders.items():
-            if isinstance(loader, DataLoader):
-                state[f"{phase}_loader"] = loader
-        seen: Counter[str] = Counter()
-        for callback in self._options.callbacks:
-            if hasattr(callback, "state_dict"):
-                name = type(callback).__name__
-                seen[name] += 1
-                state[f"{name}-{seen[name]}"] = callback
-        return state
+    def _stopping(self) -> bool:
+        """Whether any rank has been asked to stop. One's signal becomes everyone's."""
+        wishes = Team().gather("a chance to stop", [self._asked_to_stop, self._signals.received])
+        signal = next((number for _, number in wishes if number is not None), None)
+        if signal is not None and self._signals.received is None:
+            self._signals.received = signal
+        return signal is not None or any(asked for asked, _ in wishes)
 
-    def _say(self, message: str) -> None:
-        if self._options.progress:
-            print(message, file=sys.stderr)
+    def _loop(self, loaders: Loaders, epochs: int, best: str) -> None:
+        """Go on from the progress. It can be left after any step, and any validation batch."""
+        progress = self._progress
+        self._taken = self._skipped = 0
+        while len(progress.history) < epochs and not self._stopping():
+            if self._run is not None:
+                self._run.begin_training()
+            self._enter_epoch(loaders["train"])
+            if progress.phase == "train" and self._train(loaders["train"], epochs):
+                progress.phase, progress.batches = "val", 0
+            if progress.phase == "val" and self._validate(loaders.get("val")):
+                self._end_epoch(loaders, epochs, best)
+        if self._unsaved:
+            self._save({})
+        if self._skipped == self._taken > 0 and len(progress.history) >= epochs:
+            checks.report_all_skipped(self._skipped, self._components.scaler)
+
+    def _enter_epoch(self, loader: Iterable[Any]) -> None:
+        progress = self._progress
+        if progress.phase is None:
+            progress.start_training(self.model)
+            progress.phase, progress.announced = "train", True
+            set_epoch(loader, progress.epoch - 1)
+            self._hooks.call("on_epoch_start")
+        else:
+            self.model.train()
+            progress.apply_modes(self.model)
+
+    def _row(self) -> Row:
+        rate = float(self.optimizer.param_groups[0].get("lr", math.nan))
+        return {"step": self.step, "epoch": self.epoch, "lr": rate}
+
+    def _train(self, loader: Iterable[Any], epochs: int) -> bool:
+        """Step through the epoch, and say whether its end was reached."""
+        from tqdm.auto import tqdm
+
+        size = self._accumulate
+        batches = Team().in_step(self._progress.remaining(loader))
+        with (
+            Team().unpadded(loader),
+            tqdm(
+                desc=f"Epoch {self.epoch}/{epochs}",
+                total=_steps(loader, size),
+                initial=math.ceil(self._progress.batches / size),
+                unit="step",
+                leave=False,
+                disable=not self._shows,
+            ) as bar,
+        ):
+            for first in batches:
+                row = self._step(itertools.chain([first], itertools.islice(batches, size - 1)))
+                if row is not None:
+                    bar.set_postfix(loss=f"{row['loss']:.4f}", lr=f"{row['lr']:.3g}", refresh=False)
+                bar.update()
+                if row is not None and self._stopping():
+                    return False
+        if self._progress.idle:
+            raise checks.nothing_to_train(f"in all of epoch {self.epoch}")
+        return True
+
+    def _step(self, batches: Iterable[Any]) -> Row | None:
+        components, progress, row = self._components, self._progress, self._row()
+        sums, scaler = progress.sums["train"], components.scaler
+        first_of_epoch = not sums or not sums["loss"][1]
+        done = update(
+            self._objective, batches, sums, self.optimizer, scaler, self._clip_norm, self._accumulate
+        )
+        if done is None:
+            return None
+        if not done.had_gradient or not self._taken:
+            checks.check_optimizer(components, done.had_gradient, first=not self._taken)
+        progress.idle = (progress.idle or first_of_epoch) and not done.had_gradient
+        progress.step += 1
+        self._taken += 1
+        row.update(step=progress.step, loss=done.loss)
+        if done.skipped:
+            self._skipped += 1
+            row["skipped"] = True
+        elif self._interval == "step":
+            self._step_schedule()
+        self._hooks.call("on_step_end", row)
+        self._record("step", row)
+        if self._save_every and progress.step % self._save_every == 0:
+            self._save({})
+        return row
+
+    def _step_schedule(self) -> None:
+        if self.scheduler is not None and not isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step()
+
+    def _validate(self, loader: Iterable[Any] | None) -> bool:
+        """Go through any validation data, and say whether its end was reached."""
+        if loader is None:
+            return True
+        self._unsaved = True
+        with _evaluating(self.model):
+            if Team().size > 1:
+                self._validate_whole(loader)
+                return True
+            for batch in self._progress.remaining(loader):
+                self._objective.measure(batch, self._progress.sums["val"])
+                if self._stopping():
+                    return False
+        return True
+
+    def _validate_whole(self, loader: Iterable[Any]) -> None:
+        """Ranks have unequal shares, so they have no common batch at which to stop."""
+        progress = self._progress
+        if progress.batches:  # a single process stopped within this pass
+            for _ in progress.remaining(loader):
+                pass
+        progress.sums["val"] = self._objective.measure_all(loader)
+        if not progress.sums["val"]:
+            raise ArgumentError("The val loader gave no batches.")
+
+    def _end_epoch(self, loaders: Loaders, epochs: int, best: str) -> None:
+        from tqdm.auto import tqdm
+
+        progress, row = self._progress, self._row()
+        for phase, prefix in ("train", ""), ("val", "val_"):
+            if phase in loaders:
+                values = self._objective.values(progress.sums[phase])
+                finite(values["loss"], f"The epoch's {prefix}loss")
+                row.update({prefix + name: value for name, value in values.items()})
+        self._hooks.call("on_epoch_end", row)
+        watched = number_in(row, best)
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(watched)
+        elif self._interval == "epoch":
+            self._step_schedule()
+        self._record("epoch", row)
+        progress.history.append(row)
+        progress.clear_epoch()
+        self._save(row)
+        if self._shows:
+            shown = [f"{name} {value:.4g}" for name, value in row.items() if type(value) is float]
+            tqdm.write(f"Epoch {row['epoch']}/{epochs}  {'  '.join(shown)}")
+
+    def _record(self, kind: str, row: Row) -> None:
+        self._unsaved = True
+        if self._run is not None:
+            self._run.record(kind, row)
+
+    def _save(self, row: Row) -> None:
+        self._progress.note_modes(self.model)
+        self._progress.return_to_place()
+        if self._run is not None:
+            checks.refuse_diverged(self.model)
+            self._run.save(row)
+        self._unsaved = False
 
     def evaluate(self, loader: Iterable[Any]) -> dict[str, Any]:
         """The mean loss and each metric over `loader`, in evaluation mode."""
-        with evaluating(self.model):
+        self._warn_if_untrained()
+        with _evaluating(self.model):
             sums = self._objective.measure_all(loader)
         if not sums:
             raise ArgumentError("The loader gave no batches to evaluate.")
@@ -225,8 +398,9 @@ class Trainer:
 
         A batch is an input, `(input, ..., target)`, or a dict of the model's arguments.
         """
+        self._warn_if_untrained()
         team = Team()
-        with evaluating(self.model), team.unpadded(loader):
+        with _evaluating(self.model), team.unpadded(loader):
             outputs = [self._objective.predict(batch) for batch in loader]
         if team.is_split(loader):
             parts = team.gather("the end of predict", _untyped(outputs))
@@ -236,6 +410,41 @@ class Trainer:
         if team.is_split(loader):
             return map_tensors(_joined(outputs), lambda rows: _interleaved(rows, team.size))
         return _joined(outputs)
+
+    def _warn_if_untrained(self) -> None:
+        if self._run is None or self._fitted or self.model.store._loaded():
+            return
+        touched = self.optimizer.state or _versions(self.model) != self._first_versions
+        if not touched and self._run.has_checkpoints():
+            warnings.warn(
+                f"This model has been neither loaded nor trained, though {self._run.folder} has "
+                'checkpoints. Call trainer.restore() for the last, or trainer.restore("best").',
+                stacklevel=3,
+            )
+
+
+@contextmanager
+def _evaluating(model: Module) -> Iterator[None]:
+    """Evaluation mode with no gradients; afterwards each module has the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        with no_grad():
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def _versions(model: Module) -> list[int]:
+    return [param._version for param in model.parameters()]
+
+
+def _steps(loader: Iterable[Any], size: int) -> int | None:
+    try:
+        return math.ceil(len(loader) / size) if isinstance(loader, Sized) else None
+    except TypeError:  # a DataLoader over a dataset of unknown length
+        return None
 
 
 def _untyped(value: Any) -> Any:

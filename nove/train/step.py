@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from nove.autograd.mode import enable_grad, no_grad
 from nove.distributed.team import NO_BATCH, Team
@@ -15,6 +15,15 @@ from nove.optim.scaler import GradScaler
 from nove.train.objective import Objective, Sums, add_sums
 
 
+class Update(NamedTuple):
+    """What came of a step's batches."""
+
+    loss: float
+    had_gradient: bool
+    skipped: bool
+    """Whether the scaler found a gradient that is not finite, and so left the weights alone."""
+
+
 def update(
     objective: Objective,
     batches: Iterable[Any],
@@ -23,8 +32,8 @@ def update(
     scaler: GradScaler,
     clip_norm: float | None,
     accumulate: int,
-) -> float | None:
-    """Step with the gradient that all ranks' batches give as one, and return their mean loss.
+) -> Update | None:
+    """Step with the gradient that all ranks' batches give as one.
 
     Gives None, with no step, if nothing in them counts.
     """
@@ -47,14 +56,15 @@ def update(
             first, total = first or mean_count, total + mean_count
             synced = number == accumulate and len(losses) == team.size
             if loss is not None and count:
-                with team.syncing(objective._model, synced):
+                with team.syncing(objective.model, synced):
                     scaler.scale(loss if count == first else loss * (count / first)).backward()
     if not total:
         return None
     if not synced:
-        team.sync(objective._model)
+        team.sync(objective.model)
     scaler.unscale_(optimizer)
     params = list(dict.fromkeys(p for group in optimizer.param_groups for p in group["params"]))
+    had_gradient = any(param.grad is not None for param in params)
     if total != first:
         with no_grad():
             for param in params:
@@ -63,8 +73,9 @@ def update(
     if clip_norm is not None:
         clip_grad_norm_(params, clip_norm)
     scaler.step(optimizer)
+    skipped = scaler._overflowed()
     scaler.update()
-    return weighted / (total * team.size)
+    return Update(weighted / (total * team.size), had_gradient, skipped)
 
 
 def finite(value: float, what: str) -> float:
