@@ -8,7 +8,7 @@ from typing import Any
 
 from nove.backend.arguments import real_number, whole_number
 from nove.errors import ArgumentError
-from nove.train.options import checked_mode
+from nove.train.direction import checked_mode
 
 
 class Callback:

@@ -26,8 +26,8 @@ from nove.store.sources import PathLike, as_path
 from nove.store.writer import Contents, Scratch
 from nove.train import layout, restoring, writing
 from nove.train.background import Job
+from nove.train.direction import mode_for
 from nove.train.layout import Checkpoint, Manifest
-from nove.train.options import checked_mode
 from nove.train.parts import gather_part
 from nove.train.state import State
 from nove.train.streams import read_streams
@@ -42,6 +42,7 @@ class Checkpointer:
         `load_state_dict`. Each is restored in place.
     keep: how many of the last saved checkpoints stay; by default all.
     best, mode: the checkpoint with the lowest ("min") or highest ("max") of this metric stays too.
+        The default is "max" for a name such as "val_accuracy" or "f1", and otherwise "min".
     trainable_only: leave frozen tensors out. A restore checks that the model already holds them.
 
     Use it from one thread at a time, in a `with` block or with `close` at the end. In a job
@@ -56,7 +57,7 @@ class Checkpointer:
         *,
         keep: int | None = None,
         best: str | None = None,
-        mode: str = "min",
+        mode: str | None = None,
         trainable_only: bool = False,
     ) -> None:
         if not isinstance(best, str | None):
@@ -64,7 +65,7 @@ class Checkpointer:
         self._run = as_path(folder).absolute()
         self._state = State(state, trainable_only)
         self._keep = None if keep is None else whole_number("keep", keep, least=1)
-        self._best, self._mode = best, checked_mode(mode)
+        self._best, self._mode = best, mode_for(best, mode)
         self._lock: LockFile | None = None
         self._listing = layout.Listing(self._run)
         self._savers: list[int] = []  # the threads that are inside `save`
@@ -73,6 +74,7 @@ class Checkpointer:
         self._scratch: defaultdict[str, Scratch] = defaultdict(Scratch)
         self._sequence = 0  # of the last save that this object knows of
         self._damaged: set[str] = set()
+        self._spared: set[int] = set()  # steps that a Trainer needs, whatever `keep` says
         self._unranked = best is not None
 
     def restore(self, step: int | Literal["best"] | None = None) -> int:
@@ -289,7 +291,8 @@ class Checkpointer:
                     stacklevel=5,
                 )
         for checkpoint in surplus:
-            writing.prune(checkpoint)
+            if checkpoint.step not in self._spared:
+                writing.prune(checkpoint)
 
     def wait(self) -> None:
         """Wait until a background save is on disk, and raise its failure if it had one."""

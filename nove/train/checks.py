@@ -50,7 +50,7 @@ def report_all_skipped(steps: int, scaler: GradScaler) -> None:
 
 def refuse_diverged(model: Module) -> None:
     """A finite loss can have a gradient that is not, and the next loss would show it too late."""
-    for name, tensor in model.state_dict(keep_vars=True).items():
+    for name, tensor in model.store.state_dict().items():
         # A buffer may be a mask, whose infinities are meant.
         if tensor.is_floating_point() and not (
             tensor.isfinite().all() if tensor.requires_grad else not tensor.isnan().any()

@@ -80,7 +80,7 @@ class Components:
     def modules(self) -> dict[str, Module]:
         """The model, and the loss or the step function if it is a Module with tensors."""
         given = {"loss": self.objective.loss, "step": self.objective.step}
-        others = {k: v for k, v in given.items() if isinstance(v, Module) and v.store.state_dict()}
+        others = {k: v for k, v in given.items() if isinstance(v, Module) and v.state_dict()}
         return {"model": self.model, **others}
 
     def state(self, loaders: Mapping[str, Iterable[Any]]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Calls to a Trainer's callbacks, and the replay of those that replaced one of its objects.
 
-A checkpoint holds an optimizer's or a schedule's state, but no code to build one. So the run records
-each call that changed the Trainer's structure, and a resume makes that call again.
+A checkpoint holds an optimizer's or a schedule's state, but no code to build one. So the run
+records each call that changed the Trainer's structure, and a resume makes that call again.
 """
 
 from __future__ import annotations

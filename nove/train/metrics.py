@@ -98,9 +98,13 @@ class Accuracy(Classification):
     follow the loss unless they are given. The name is "accuracy", or such as "top5_accuracy".
     """
 
-    def __init__(self, top_k: int = 1, *, ignore_index: int | None = None, probabilities: bool | None = None) -> None:
+    def __init__(
+        self, top_k: int = 1, *, ignore_index: int | None = None, probabilities: bool | None = None
+    ) -> None:
         self._top_k = whole_number("top_k", top_k, least=1)
-        super().__init__("accuracy" if top_k == 1 else f"top{top_k}_accuracy", ignore_index, probabilities)
+        super().__init__(
+            "accuracy" if top_k == 1 else f"top{top_k}_accuracy", ignore_index, probabilities
+        )
 
     def sums(self, output: Tensor, target: Tensor) -> tuple[int, int]:
         """The hits, and the labels. As in `argmax`, the lower class wins a tie."""
@@ -122,7 +126,13 @@ class F1(Classification):
     each occurs; or "binary", for class 1 alone.
     """
 
-    def __init__(self, average: str = "macro", *, ignore_index: int | None = None, probabilities: bool | None = None) -> None:
+    def __init__(
+        self,
+        average: str = "macro",
+        *,
+        ignore_index: int | None = None,
+        probabilities: bool | None = None,
+    ) -> None:
         if average not in ("macro", "weighted", "binary"):
             raise ArgumentError(f'average is "macro", "weighted" or "binary", not {average!r}.')
         super().__init__("f1", ignore_index, probabilities)
@@ -150,7 +160,9 @@ class F1(Classification):
 class ConfusionMatrix(Classification):
     """Counts, "confusion", with a row for each true class and a column for each predicted one."""
 
-    def __init__(self, *, ignore_index: int | None = None, probabilities: bool | None = None) -> None:
+    def __init__(
+        self, *, ignore_index: int | None = None, probabilities: bool | None = None
+    ) -> None:
         super().__init__("confusion", ignore_index, probabilities)
 
     def sums(self, output: Tensor, target: Tensor) -> NDArray[np.intp]:

@@ -108,7 +108,7 @@ class Progress:
         """The batches that this phase has yet to see, counted as they are taken."""
         batches: Iterable[Any] = loader
         if not isinstance(loader, DataLoader):
-            if keeps_state(loader) and self.batches and self.pass_start is not None:
+            if keeps_state(loader) and self.pass_start is not None:
                 loader.load_state_dict(copy.deepcopy(self.pass_start))
             elif keeps_state(loader):
                 self.pass_start = copy.deepcopy(loader.state_dict())

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from nove.data import DataLoader
 from nove.distributed.team import Team
 from nove.errors import CorruptFileError, MismatchError, StoreError
 from nove.store import reader
@@ -33,6 +34,7 @@ from nove.train.settings import (
     read_settings,
     saved_parameters,
 )
+from nove.train.streams import read_streams, write_streams
 
 Loaders = Mapping[str, Iterable[Any]]
 
@@ -77,6 +79,7 @@ class Run:
         self._current = False  # whether the Trainer is at the last checkpoint, or beyond
         self._faithful = True  # whether the last call left all as it first did
         self._holding: int | None = None  # the end of the call that was last passed
+        self._restarted = False  # whether this call has restored a checkpoint that it saved
         self._chosen: int | None = None  # by `Trainer.restore`, to go on from
 
     @property
@@ -106,12 +109,14 @@ class Run:
             self._progress.go_to(saved.progress.place(), saved.progress.history)
 
     @contextmanager
-    def fitting(self, loaders: Loaders, epochs: int, keep: int | None, **ranking: Any) -> Iterator[bool]:
+    def fitting(
+        self, loaders: Loaders, epochs: int, keep: int | None, **ranking: Any
+    ) -> Iterator[bool]:
         """The block of one call of `fit`, with all restored. Gives whether the call is over."""
         if self._checkpointer is None:
             self._checkpointer = Checkpointer(self.folder, self._state, keep=keep, **ranking)
         self._loaders, self._keep = loaders, keep
-        by_hand = self._note_script()
+        by_hand, self._restarted = self._note_script(), False
         current, self._current, self._returned = self._current, False, False
         try:
             with self._checkpoints:
@@ -128,8 +133,22 @@ class Run:
             self._journal = self._chosen = None
             self._left = self._components.structure(), self._settings()
 
+    @contextmanager
+    def repeating_start(self) -> Iterator[None]:
+        """A block whose draws and peeks are undone, if the restored run has made them already."""
+        if not self._restarted:
+            yield
+            return
+        loaders = [each for each in self._loaders.values() if isinstance(each, DataLoader)]
+        streams, states = read_streams(), [loader.state_dict() for loader in loaders]
+        yield
+        for loader, state in zip(loaders, states, strict=True):
+            loader.load_state_dict(state)
+        self._progress.close_finished_passes(self._loaders)
+        write_streams(streams)
+
     def finish(self, epochs: int) -> None:
-        """Count a call that returns. One with no epochs only restores, so is no stage of the run."""
+        """Count a call that returns. One for no epochs only restores, so is not counted."""
         self._returned = True
         if epochs:
             progress = self._progress
@@ -172,7 +191,9 @@ class Run:
         number, reached = len(self._finished), last.progress
         end = self._recorded[number] if number < len(self._recorded) else None
         if end is None or end.epochs != epochs or end.step > reached.step:
-            if not 0 < epochs < reached.epoch or (reached.fit is not None and reached.fit <= number):
+            if not 0 < epochs < reached.epoch or (
+                reached.fit is not None and reached.fit <= number
+            ):
                 return False
             self._approach(last, FinishedFit(epochs, reached.step, len(reached.history)))
             return True
@@ -226,7 +247,11 @@ class Run:
     def _restore(
         self, saved: Saved, step: int | None, by_hand: dict[str, Edit], report: bool
     ) -> list[str]:
-        components, progress, records = self._components, self._progress, saved.progress.replacements
+        components, progress, records = (
+            self._components,
+            self._progress,
+            saved.progress.replacements,
+        )
         if self._hooks.has_to_replay(records):
             self._rebuild(records, saved.progress)
         self._hooks.replay(records, saved.progress.history)
@@ -249,6 +274,7 @@ class Run:
         finally:
             progress.apply_modes(components.model)
         progress.close_finished_passes(self._loaders)
+        self._restarted = progress.fit == len(self._finished)
         return describe(edits | by_hand) if report else []
 
     def _warn_of_differences(self, script: Settings) -> None:
@@ -283,6 +309,9 @@ class Run:
                     write_fits(self.folder, self._finished)
             self._recorded = list(self._finished)
         ends = sorted({each.step for each in self._finished})
+        for loader in self._loaders.values():
+            if isinstance(loader, DataLoader):
+                loader.state_dict()  # fixes its seed, as a save at any other moment would
         self._checkpoints._spared = set(ends[-max(self._keep or 0, 2) :])
 
     def _gather(self) -> None:

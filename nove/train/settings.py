@@ -72,7 +72,7 @@ def _tensors(components: Components) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """A number or a string as it is, and anything else as a text that is the same in each launch."""
+    """A number or a string as it is, and all else as a text that is the same in each launch."""
     value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
     if isinstance(value, Mapping | list | tuple):
         items = value.items() if isinstance(value, Mapping) else value
@@ -120,7 +120,9 @@ def _numbers_read_by(function: Any) -> dict[str, Any]:
     for owner, value in list(variables.items()):
         attributes = {} if inspect.ismodule(value) else getattr(value, "__dict__", {})
         variables |= {f"{owner}.{n}": attributes[n] for n in code.co_names if n in attributes}
-    constants = [each for each in (*code.co_consts, *(function.__defaults__ or ())) if is_real(each)]
+    constants = [
+        each for each in (*code.co_consts, *(function.__defaults__ or ())) if is_real(each)
+    ]
     return {"constants": constants, **{k: v for k, v in variables.items() if is_real(v)}}
 
 

@@ -27,15 +27,15 @@ from nove.store.sources import PathLike, as_path
 from nove.train import checks
 from nove.train.callbacks import Callback, number_in
 from nove.train.components import Components
+from nove.train.direction import checked_mode, mode_for
 from nove.train.hooks import Hooks
 from nove.train.log import Row
 from nove.train.metrics import Metric
 from nove.train.objective import Loss, Objective, Step, map_tensors
-from nove.train.options import checked_mode, mode_for
 from nove.train.progress import Progress, set_epoch
 from nove.train.run import Loaders, Run
-from nove.train.signals import StopSignals
 from nove.train.step import finite, update
+from nove.train.watchdog import Stalled, Watchdog
 
 
 class Trainer:
@@ -108,8 +108,9 @@ class Trainer:
             parts = self._components, self._progress, self._hooks
             self._run = Run(as_path(folder).absolute(), *parts, self._say, tensorboard)
         self._first_versions = _versions(model)
-        self._signals = StopSignals()
-        self._fitted = self._asked_to_stop = self._unsaved = self._failed = False
+        self._signals = Watchdog()
+        self._fitted = self._asked_to_stop = self._unsaved = False
+        self._failed = self._within_step = False
         self._taken = self._skipped = 0  # of this call's steps
 
     @property
@@ -196,34 +197,42 @@ class Trainer:
         """
         epochs = whole_number("epochs", epochs, least=0)
         loaders = {"train": train_loader} | ({} if val_loader is None else {"val": val_loader})
-        best = self._best or ("loss" if val_loader is None else "val_loss")
         run, progress = self._run, self._progress
         if self._failed and run is None:
             progress.clear_epoch()
-        progress.note_modes(self.model, lasting=True)
-        ranking = {"keep": self._keep, "best": best, "mode": self._mode_of(best, self._mode)}
-        self._failed, self._signals = True, StopSignals()
+        self._failed, self._signals = True, Watchdog()
         with self._signals:
-            with nullcontext(False) if run is None else run.fitting(loaders, epochs, **ranking) as over:
-                self._fitted, self._asked_to_stop, self._unsaved = True, False, False
-                try:
-                    self._hooks.call("on_fit_start")
-                    progress.note_modes(self.model, lasting=True)
-                    if not over:
-                        self._loop(loaders, epochs, best)
-                except NonFiniteError as error:
-                    raise NonFiniteError(
-                        f"{error} Training has stopped after step {self.step}, and no checkpoint "
-                        "was replaced. Check the data, lower the learning rate or set clip_norm."
-                    ) from None
-                finally:
-                    progress.note_modes(self.model)
-            self._failed = False
+            try:
+                self._fit(loaders, epochs)
+                self._failed = False
+            except NonFiniteError as error:
+                raise NonFiniteError(
+                    f"{error} Training has stopped after step {self.step}, and no checkpoint was "
+                    "replaced. Check the data, lower the learning rate or set clip_norm."
+                ) from None
+            except Stalled:
+                self._say("The loader gave no batch in time, so nothing more could be saved.")
             if self._signals.received is not None and run is not None:
                 self._say(f"Stopped at step {self.step}. Run again to go on from {run.folder}.")
-        if run is not None:
+        if run is not None and not self._failed:
             run.finish(epochs)
         return copy.deepcopy(progress.history)
+
+    def _fit(self, loaders: Loaders, epochs: int) -> None:
+        run, progress = self._run, self._progress
+        best = self._best or ("val_loss" if "val" in loaders else "loss")
+        ranking = {"keep": self._keep, "best": best, "mode": self._mode_of(best, self._mode)}
+        progress.note_modes(self.model, lasting=True)
+        with run.fitting(loaders, epochs, **ranking) if run else nullcontext(False) as over:
+            self._fitted, self._asked_to_stop, self._unsaved = True, False, False
+            try:
+                with run.repeating_start() if run else nullcontext():
+                    self._hooks.call("on_fit_start")
+                progress.note_modes(self.model, lasting=True)
+                if not over:
+                    self._loop(loaders, epochs, best)
+            finally:
+                progress.note_modes(self.model)
 
     def _stopping(self) -> bool:
         """Whether any rank has been asked to stop. One's signal becomes everyone's."""
@@ -236,15 +245,19 @@ class Trainer:
     def _loop(self, loaders: Loaders, epochs: int, best: str) -> None:
         """Go on from the progress. It can be left after any step, and any validation batch."""
         progress = self._progress
-        self._taken = self._skipped = 0
+        self._taken, self._skipped, self._within_step = 0, 0, False
         while len(progress.history) < epochs and not self._stopping():
             if self._run is not None:
                 self._run.begin_training()
             self._enter_epoch(loaders["train"])
-            if progress.phase == "train" and self._train(loaders["train"], epochs):
-                progress.phase, progress.batches = "val", 0
-            if progress.phase == "val" and self._validate(loaders.get("val")):
-                self._end_epoch(loaders, epochs, best)
+            try:
+                if progress.phase == "train" and self._train(loaders["train"], epochs):
+                    progress.phase, progress.batches, progress.pass_start = "val", 0, None
+                if progress.phase == "val" and self._validate(loaders.get("val")):
+                    self._end_epoch(loaders, epochs, best)
+            except Stalled:
+                if self._within_step or Team().size > 1:
+                    raise  # half a step cannot be saved, nor can one rank save alone
         if self._unsaved:
             self._save({})
         if self._skipped == self._taken > 0 and len(progress.history) >= epochs:
@@ -270,7 +283,7 @@ class Trainer:
         from tqdm.auto import tqdm
 
         size = self._accumulate
-        batches = Team().in_step(self._progress.remaining(loader))
+        batches = Team().in_step(self._signals.watched(self._progress.remaining(loader)))
         with (
             Team().unpadded(loader),
             tqdm(
@@ -283,7 +296,9 @@ class Trainer:
             ) as bar,
         ):
             for first in batches:
+                self._within_step = True
                 row = self._step(itertools.chain([first], itertools.islice(batches, size - 1)))
+                self._within_step = False
                 if row is not None:
                     bar.set_postfix(loss=f"{row['loss']:.4f}", lr=f"{row['lr']:.3g}", refresh=False)
                 bar.update()
@@ -298,7 +313,13 @@ class Trainer:
         sums, scaler = progress.sums["train"], components.scaler
         first_of_epoch = not sums or not sums["loss"][1]
         done = update(
-            self._objective, batches, sums, self.optimizer, scaler, self._clip_norm, self._accumulate
+            self._objective,
+            batches,
+            sums,
+            self.optimizer,
+            scaler,
+            self._clip_norm,
+            self._accumulate,
         )
         if done is None:
             return None
@@ -332,7 +353,7 @@ class Trainer:
             if Team().size > 1:
                 self._validate_whole(loader)
                 return True
-            for batch in self._progress.remaining(loader):
+            for batch in self._signals.watched(self._progress.remaining(loader)):
                 self._objective.measure(batch, self._progress.sums["val"])
                 if self._stopping():
                     return False
@@ -412,10 +433,12 @@ class Trainer:
         return _joined(outputs)
 
     def _warn_if_untrained(self) -> None:
-        if self._run is None or self._fitted or self.model.store._loaded():
+        if self._run is None or self._fitted:
             return
-        touched = self.optimizer.state or _versions(self.model) != self._first_versions
-        if not touched and self._run.has_checkpoints():
+        loaded = any(module.store._loaded for module in self.model.modules())
+        trained = self.optimizer.state or any(p.grad is not None for p in self.model.parameters())
+        changed = _versions(self.model) != self._first_versions
+        if not (loaded or trained or changed) and self._run.has_checkpoints():
             warnings.warn(
                 f"This model has been neither loaded nor trained, though {self._run.folder} has "
                 'checkpoints. Call trainer.restore() for the last, or trainer.restore("best").',
@@ -437,7 +460,7 @@ def _evaluating(model: Module) -> Iterator[None]:
 
 
 def _versions(model: Module) -> list[int]:
-    return [param._version for param in model.parameters()]
+    return [param._memory.version for param in model.parameters()]
 
 
 def _steps(loader: Iterable[Any], size: int) -> int | None:

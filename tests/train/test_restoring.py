@@ -225,7 +225,8 @@ def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
     trainer = nove.Trainer(model, optimizer, nn.MSELoss(), folder=tmp_path, progress=False)
     loader = nove.data.DataLoader([(nove.tensor([1.0, 2.0]), nove.ones(1))])
     # From zeros, the gradient is -2 x, and the rate was 0.25.
-    assert trainer.fit(loader) == [{"step": 1, "epoch": 1, "lr": 0.25, "loss": 1.0}]
+    with pytest.warns(UserWarning, match=r"lr: 9 -> 0.25\n.*momentum: 0.1 -> 0.5"):
+        assert trainer.fit(loader) == [{"step": 1, "epoch": 1, "lr": 0.25, "loss": 1.0}]
     assert model.weight.tolist() == [[0.5, 1.0]]
     assert optimizer.state[model.weight]["momentum_buffer"].tolist() == [[-2.0, -4.0]]
     assert random.random() == random.Random(5).random()

@@ -199,15 +199,19 @@ def test_the_log_and_the_events_repeat_nothing(tmp_path):
         fitted(tmp_path, tensorboard=True, callbacks=[At(7, crash)])
     with open(tmp_path / "log.jsonl", "a") as log:
         log.write('{"kind": "st')
+    (before,) = [file.read_bytes() for file in tmp_path.glob("events.*")]
     history, _, _ = fitted(tmp_path, tensorboard=True)
     rows = list(read_log(tmp_path / "log.jsonl"))
     assert [row["step"] for row in rows if row["kind"] == "step"] == list(range(1, 13))
     assert [row for row in rows if row.pop("kind") == "epoch"] == history
-    (file,) = tmp_path.glob("events.*")
-    data, tags = file.read_bytes(), []
+    first, second = sorted(tmp_path.glob("events.*"))
+    assert first.read_bytes() == before  # an open TensorBoard has read this, with its times
+    data, tags = before + second.read_bytes(), []
     while data:
         (size,) = struct.unpack("Q", data[:8])
         event, data = protos.Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        if event.session_log.status == protos.SessionLog.START:
+            tags = [(tag, step) for tag, step in tags if step < event.step]
         tags += [(value.tag, event.step) for value in event.summary.value]
     assert [step for tag, step in tags if tag == "step/loss"] == list(range(1, 13))
     assert [step for tag, step in tags if tag == "epoch/val_accuracy"] == [4, 8, 12]

@@ -1,7 +1,6 @@
-"""Checks on the options that the Checkpointer, the Trainer and its parts have in common."""
+"""Which way a metric improves: the `mode` of a Checkpointer, a Trainer or `EarlyStopping`."""
 
 import re
-from numbers import Integral
 
 from nove.errors import ArgumentError
 
@@ -9,13 +8,6 @@ _SCORES = frozenset(
     ["acc", "accuracy", "auc", "auroc", "bleu", "f1", "iou", "miou", "precision", "psnr", "recall"]
 )
 _COSTS = frozenset(["err", "error", "loss", "neg", "negative"])
-
-
-def checked_whole(name: str, value: object, least: int) -> int:
-    """`value`, if it is a whole number of at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def checked_mode(mode: str) -> str:

@@ -1,0 +1,254 @@
+"""Random training scripts, stopped at random, end with the bits of an undisturbed run.
+
+NOVE_SCRIPT_SEEDS=0:500 tries that range of seeds.
+"""
+
+import copy
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+
+import nove
+import nove.nn.functional as F
+from nove import Trainer, nn, optim
+from nove.data import DataLoader, Sampler
+from nove.optim import lr_scheduler as schedules
+from nove.train import Accuracy, Callback
+from tests.train.runs import Noisy, bits
+
+SEEDS = range(*map(int, os.environ.get("NOVE_SCRIPT_SEEDS", "0:12").split(":")))
+
+
+class Killed(BaseException):
+    pass
+
+
+class ByEpoch(Sampler):
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return iter(random.Random(self.epoch).sample(range(16), 12 + 2 * (self.epoch % 2)))
+
+
+class OwnLoader:
+    def __init__(self):
+        self.given = 0
+
+    def __iter__(self):
+        for _ in range(3):
+            self.given += 1
+            yield nove.arange(16.0).mul(self.given).sin().view(4, 4), nove.tensor([0, 1, 2, 0])
+
+    def state_dict(self):
+        return {"given": self.given}
+
+    def load_state_dict(self, state):
+        self.given = state["given"]
+
+
+def a_loader(chance):
+    size, kind = chance.choice([4, 6, 8]), chance.random()
+    if kind < 0.1:
+        return [(nove.randn(size, 4), nove.randint(3, (size,))) for _ in range(3)]
+    if kind < 0.2:
+        return OwnLoader()
+    if kind < 0.35:
+        return DataLoader(Noisy(), size, sampler=ByEpoch())
+    workers = {"num_workers": 1, "persistent_workers": chance.random() < 0.5} if kind > 0.9 else {}
+    return DataLoader(Noisy(), size, shuffle=True, **workers)
+
+
+def an_optimizer(chance, model):
+    params = [param for param in model.parameters() if param.requires_grad]
+    if chance.random() < 0.5:
+        return optim.SGD(params, chance.uniform(0.01, 0.1), momentum=0.9)
+    return optim.AdamW(params, chance.uniform(0.01, 0.1))
+
+
+def a_schedule(chance, optimizer):
+    decay = chance.uniform(0.8, 0.99)
+    return chance.choice(
+        [
+            lambda: None,
+            lambda: schedules.LambdaLR(optimizer, lambda step: decay**step),
+            lambda: schedules.StepLR(optimizer, 2, decay),
+            lambda: schedules.CosineAnnealingLR(optimizer, 30),
+            lambda: schedules.OneCycleLR(optimizer, 0.1, 40),
+            lambda: schedules.ReduceLROnPlateau(optimizer, patience=0, threshold=0.2),
+        ]
+    )()
+
+
+def unfreeze(trainer, chance, loader):
+    trainer.model.store.unfreeze()
+    trainer.model.train()
+    held = {param for group in trainer.optimizer.param_groups for param in group["params"]}
+    if params := [param for param in trainer.model.parameters() if param not in held]:
+        trainer.optimizer.add_param_group({"params": params, "lr": 0.01})
+        if not isinstance(trainer.scheduler, schedules.StepLR | None):
+            trainer.scheduler = a_schedule(chance, trainer.optimizer)
+
+
+def new_optimizer(trainer, chance, loader):
+    trainer.optimizer = an_optimizer(chance, trainer.model)
+    trainer.scheduler = a_schedule(chance, trainer.optimizer)
+
+
+def new_schedule(trainer, chance, loader):
+    trainer.scheduler = a_schedule(chance, trainer.optimizer)
+
+
+def new_head(trainer, chance, loader):
+    width = chance.choice([3, 4, 5])
+    trainer.model[3] = nn.Linear(8, width)
+    new_optimizer(trainer, chance, loader)
+
+
+def halve_rate(trainer, chance, loader):
+    for group in trainer.optimizer.param_groups:
+        group["lr"] *= 0.5
+
+
+def peek(trainer, chance, loader):
+    if isinstance(loader, DataLoader):
+        next(iter(loader))
+
+
+def evaluate(trainer, chance, loader):
+    if isinstance(loader, DataLoader):
+        trainer.evaluate(loader)
+
+
+def fix_norm(trainer, chance, loader):
+    trainer.model[1].eval()
+
+
+def reseed(trainer, chance, loader):
+    nove.manual_seed(chance.randrange(1000))
+
+
+def stop(trainer, chance, loader):
+    trainer.stop()
+
+
+CHANGES = [unfreeze, new_optimizer, new_schedule, new_head, halve_rate, peek, evaluate, fix_norm]
+CHANGES += [reseed]
+
+
+class Once(Callback):
+    """Acts at its `at`-th chance, which it knows by a counter that it saves."""
+
+    def __init__(self, event, at, action, seed, loaders):
+        self.event, self.at, self.calls = event, at, 0
+        self.act = lambda trainer: action(trainer, random.Random(seed), loaders[-1])
+
+    def count(self, event, trainer):
+        self.calls += event == self.event
+        if event == self.event and self.calls == self.at:
+            self.act(trainer)
+
+    def on_epoch_start(self, trainer):
+        self.count("epoch_start", trainer)
+
+    def on_step_end(self, trainer, row):
+        self.count("step_end", trainer)
+
+    def on_epoch_end(self, trainer, row):
+        self.count("epoch_end", trainer)
+
+    def state_dict(self):
+        return {"calls": self.calls}
+
+    def load_state_dict(self, state):
+        self.calls = state["calls"]
+
+
+class Preview(Callback):
+    def __init__(self, loaders):
+        self.loaders = loaders
+
+    def on_fit_start(self, trainer):
+        peek(trainer, None, self.loaders[-1])
+        nove.rand(1)
+
+
+class Mishap(Callback):
+    def __init__(self, step, how):
+        self.step, self.how = step, how
+
+    def on_step_end(self, trainer, row):
+        if row["step"] == self.step and self.how == "kill":
+            raise Killed
+        if row["step"] == self.step:
+            os.kill(os.getpid(), self.how)
+
+
+def script(seed, folder, mishap):
+    chance = random.Random(seed)
+    nove.manual_seed(seed), np.random.seed(seed), random.seed(seed)
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 3))
+    if chance.random() < 0.6:
+        model.store.freeze("0")
+    if chance.random() < 0.3:
+        model[1].eval()
+    optimizer, loaders = an_optimizer(chance, model), [a_loader(chance)]
+    callbacks = [Preview(loaders)] if chance.random() < 0.2 else []
+    for _ in range(chance.randrange(4)):
+        event = chance.choice(["epoch_start", "step_end", "epoch_end"])
+        at = chance.randint(1, 9 if event == "step_end" else 4)
+        callbacks.append(Once(event, at, chance.choice(CHANGES), chance.random(), loaders))
+    fits = chance.randint(1, 3)
+    if fits > 1 and chance.random() < 0.3:
+        callbacks.append(Once("step_end", 1, stop, 0, loaders))
+    trainer = Trainer(
+        model,
+        optimizer,
+        F.cross_entropy,
+        scheduler=a_schedule(chance, optimizer),
+        scheduler_interval=chance.choice(["step", "epoch"]),
+        metrics=[Accuracy()],
+        callbacks=[*callbacks, mishap],
+        accumulate=chance.choice([1, 1, 2, 3]),
+        scaler=nove.amp.GradScaler(growth_interval=3) if chance.random() < 0.2 else None,
+        folder=folder,
+        save_every=chance.choice([None, 1, 2, 3]),
+        keep=chance.choice([1, 3]),
+        progress=False,
+    )
+    epochs, seen = 0, []
+    for number in range(fits):
+        if number and chance.random() < 0.6:
+            loaders.append(chance.choice([a_loader(chance), a_loader(chance), loaders[0]]))
+        for action in chance.sample(
+            CHANGES if number else [peek], chance.randrange(2 + bool(number))
+        ):
+            action(trainer, chance, loaders[-1])
+        val = chance.choice([None, loaders[-1], a_loader(chance)])
+        epochs += chance.randint(1, 2)
+        seen.append([trainer.fit(loaders[-1], val, epochs=epochs), copy.deepcopy(bits(model))])
+    log = (folder / "log.jsonl").read_text()
+    return (
+        trainer.step,
+        seen,
+        bits([trainer.optimizer, trainer.scheduler]),
+        log,
+        nove.rand(1).item(),
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_stopped_script_ends_as_an_undisturbed_one(tmp_path, seed):
+    whole = script(seed, tmp_path / "whole", Mishap(None, None))
+    chance = random.Random(f"mishaps {seed}")
+    steps = chance.sample(range(1, whole[0] + 1), min(whole[0], chance.randint(1, 2)))
+    for step in sorted(steps):
+        mishap = Mishap(step, chance.choice(["kill", signal.SIGTERM, signal.SIGINT]))
+        with pytest.raises((Killed, SystemExit, KeyboardInterrupt)):
+            script(seed, tmp_path / "stopped", mishap)
+    assert script(seed, tmp_path / "stopped", Mishap(None, None)) == whole
