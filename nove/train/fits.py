@@ -23,6 +23,10 @@ class FinishedFit(NamedTuple):
     step: int
     done: int
 
+    def copy_name(self) -> str:
+        """The folder for a copy of the call's last checkpoint, if it needs one."""
+        return f"fit-end-{self.done}-{self.step}"
+
 
 def read_fits(run: Path) -> list[FinishedFit]:
     """The calls after which another has trained, in order."""

@@ -41,6 +41,7 @@ class Progress:
         self.idle = False  # whether it has had steps, and none with a gradient
         self.pass_start: Any = None  # the state of a loader of the user's own as its pass began
         self._bookmark: Callable[[], None] | None = None
+        self._loader: object = None  # the one whose pass is under way
 
     @property
     def epoch(self) -> int:
@@ -99,6 +100,11 @@ class Progress:
             module.training = module.training and name not in kept
         self.note_modes(model)
 
+    def start_epoch(self, loader: object) -> None:
+        """Begin the next epoch, and tell `loader` its number."""
+        self.phase, self.announced, self._loader = "train", True, loader
+        _set_epoch(loader, self.epoch - 1)
+
     def return_to_place(self) -> None:
         """Undo what a pass by someone else, such as `evaluate`, did to the loader's position."""
         if self._bookmark is not None:
@@ -107,6 +113,11 @@ class Progress:
     def remaining(self, loader: Any) -> Iterator[Any]:
         """The batches that this phase has yet to see, counted as they are taken."""
         batches: Iterable[Any] = loader
+        if loader is not self._loader:  # a new pass, or a later `fit` has brought another loader
+            self._loader, self.pass_start = loader, None
+            self.batches = 0 if isinstance(loader, DataLoader) else self.batches
+            if self.announced and self.phase == "train":
+                _set_epoch(loader, self.epoch - 1)
         if not isinstance(loader, DataLoader):
             if keeps_state(loader) and self.pass_start is not None:
                 loader.load_state_dict(copy.deepcopy(self.pass_start))
@@ -129,19 +140,21 @@ class Progress:
     def close_finished_passes(self, loaders: Mapping[str, Iterable[Any]]) -> None:
         """After a restore: use up the saved epoch of each loader that is due to start a new one."""
         if self.announced or (self.phase is None and self.history and self.fit is not None):
-            set_epoch(loaders["train"], self.epoch - 1)
-        under_way = loaders.get(self.phase or "") if self.batches else None
+            _set_epoch(loaders["train"], self.epoch - 1)
+        self._loader = loaders.get(self.phase or "")
+        under_way = self._loader if self.batches else None
         for loader in loaders.values():
             if not isinstance(loader, DataLoader):
                 continue
             if loader is under_way:
                 self._bookmark = loader._bookmark()
+                iter(loader)  # so that a peek starts an iteration of its own, and leaves this one
             elif loader.state_dict()["batches"]:
                 for _ in loader:
                     pass
 
 
-def set_epoch(loader: object, epoch: int) -> None:
+def _set_epoch(loader: object, epoch: int) -> None:
     """Call `set_epoch` on whichever of a loader, its samplers and its dataset have one."""
     found, seen = [loader], set()
     for each in found:

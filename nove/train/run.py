@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -44,8 +45,24 @@ _ALWAYS_SAVED = ("model", "optimizer", "scheduler", "scaler")
 class Saved(NamedTuple):
     """What a checkpoint says about the run, read ahead of its restore."""
 
+    folder: Path
+    manifest: layout.Manifest
     progress: Progress
-    keys: frozenset[str]
+
+
+def _read(folder: Path, step: int | None) -> Saved | None:
+    """The checkpoint that a restore of `step` would take, if there is one."""
+    for path, number, manifest, _ in reversed(layout.list_checkpoints(folder)):
+        if manifest is None or step not in (None, number) or "trainer" not in manifest.kinds:
+            continue
+        with suppress(CorruptFileError):  # the restore reports it
+            files = {name: open_file(path / name, manifest) for name in manifest.file_names()}
+            for file in files.values():
+                reader.verify(file.tensors.values())
+            progress = Progress()
+            progress.load_state_dict(unpack(files[layout.file_name("trainer")]))
+            return Saved(folder, manifest, progress)
+    return None
 
 
 class Run:
@@ -78,7 +95,7 @@ class Run:
         self._returned = True  # whether the last call did, or else raised
         self._current = False  # whether the Trainer is at the last checkpoint, or beyond
         self._faithful = True  # whether the last call left all as it first did
-        self._holding: int | None = None  # the end of the call that was last passed
+        self._holding: str | None = None  # the mark of the save that the last call passed to
         self._restarted = False  # whether this call has restored a checkpoint that it saved
         self._chosen: int | None = None  # by `Trainer.restore`, to go on from
 
@@ -104,7 +121,7 @@ class Run:
 
     def choose(self, step: int) -> None:
         """Show this checkpoint's progress, and go on from it, unless a `fit` has just been here."""
-        if self._left is None and (saved := self._read(step)):
+        if self._left is None and (saved := _read(self.folder, step)):
             self._chosen = step
             self._progress.go_to(saved.progress.place(), saved.progress.history)
 
@@ -120,7 +137,7 @@ class Run:
         current, self._current, self._returned = self._current, False, False
         try:
             with self._checkpoints:
-                last = None if current else self._read(self._chosen)
+                last = None if current else _read(self.folder, self._chosen)
                 over = last is not None and self._pass(last, epochs)
                 if not over:
                     edits = [] if current else self._resume(last, by_hand)
@@ -170,20 +187,6 @@ class Run:
             del settings[name]
         return {}
 
-    def _read(self, step: int | None) -> Saved | None:
-        """The checkpoint that a restore of `step` would take, if there is one."""
-        for path, number, manifest, _ in reversed(layout.list_checkpoints(self.folder)):
-            if manifest is None or step not in (None, number) or "trainer" not in manifest.kinds:
-                continue
-            with suppress(CorruptFileError):  # the restore reports it
-                state = unpack(open_file(path / layout.file_name("trainer"), manifest))
-                for name in manifest.file_names():
-                    reader.verify(open_file(path / name, manifest).tensors.values())
-                progress = Progress()
-                progress.load_state_dict(state)
-                return Saved(progress, frozenset(manifest.kinds))
-        return None
-
     def _pass(self, last: Saved, epochs: int) -> bool:
         """If the run has gone on from this call to a later one, go to where this call ended."""
         if self._recorded is None:
@@ -198,13 +201,13 @@ class Run:
             self._approach(last, FinishedFit(epochs, reached.step, len(reached.history)))
             return True
         self._say(f"This fit ended at step {end.step}, in an earlier launch.")
-        if end.step == self._holding:
-            return True
-        saved = self._read(end.step)
-        if saved is not None and (saved.progress.fit or 0) <= number:
-            self._restore(saved, end.step, {}, report=False)
-            self._holding, self._faithful = end.step, True
-            return True
+        for folder in self.folder, self.folder / end.copy_name():
+            saved = _read(folder, end.step)
+            if saved is not None and (saved.progress.fit or 0) <= number:
+                if saved.manifest.save != self._holding:
+                    self._restore(saved, end.step, {})
+                self._holding, self._faithful = saved.manifest.save, True
+                return True
         if self._faithful:
             warnings.warn(
                 f"The checkpoint of step {end.step}, where a fit ended, is no longer in "
@@ -238,15 +241,13 @@ class Run:
             self._gather()
             self._checkpoints.restore()  # finds a new run, or says what is wrong with this one
             return []
-        if last.progress.step == holding:
+        if last.manifest.save == holding:
             return []
-        edits = self._restore(last, self._chosen, by_hand, report=True)
+        edits = self._restore(last, self._chosen, by_hand)
         self._say(f"Restored step {self._progress.step} from {self.folder}.")
         return edits
 
-    def _restore(
-        self, saved: Saved, step: int | None, by_hand: dict[str, Edit], report: bool
-    ) -> list[str]:
+    def _restore(self, saved: Saved, step: int | None, by_hand: dict[str, Edit]) -> list[str]:
         components, progress, records = (
             self._components,
             self._progress,
@@ -259,10 +260,15 @@ class Run:
         edits = edits_between(saved.progress.settings, script)
         self._gather()
         if saved.progress.fit is None:  # from a nove that saved fewer kinds of things
-            for key in self._state.keys() - saved.keys - {*_ALWAYS_SAVED, *components.callbacks}:
+            for key in (
+                self._state.keys()
+                - saved.manifest.kinds.keys()
+                - {*_ALWAYS_SAVED, *components.callbacks}
+            ):
                 del self._state[key]
+        own = saved.folder == self.folder
         with saved_parameters(components, edits):
-            self._checkpoints.restore(step)
+            (self._checkpoints if own else Checkpointer(saved.folder, self._state)).restore(step)
         progress.settings = progress.settings | script
         if saved.progress.fit is None:
             progress.kept_evaluating = kept
@@ -275,7 +281,7 @@ class Run:
             progress.apply_modes(components.model)
         progress.close_finished_passes(self._loaders)
         self._restarted = progress.fit == len(self._finished)
-        return describe(edits | by_hand) if report else []
+        return describe(edits | by_hand)
 
     def _warn_of_differences(self, script: Settings) -> None:
         differences = edits_between(script, self._settings())
@@ -308,11 +314,28 @@ class Run:
                 if team.leads:
                     write_fits(self.folder, self._finished)
             self._recorded = list(self._finished)
-        ends = sorted({each.step for each in self._finished})
         for loader in self._loaders.values():
             if isinstance(loader, DataLoader):
                 loader.state_dict()  # fixes its seed, as a save at any other moment would
-        self._checkpoints._spared = set(ends[-max(self._keep or 0, 2) :])
+        self._checkpoints._spared = {end.step for end in self._kept_ends()}
+
+    def _kept_ends(self) -> list[FinishedFit]:
+        return self._finished[-max(self._keep, 2) :] if self._keep else self._finished
+
+    def _copy_end(self) -> None:
+        """Keep the checkpoint at which the last call ended, if this save would replace it.
+
+        That is when the call was stopped after its epoch's last step, and this one has validated.
+        """
+        if not self._finished or (end := self._finished[-1]).step != self._progress.step:
+            return
+        with (team := Team()).together("keeping the end of a fit"):
+            saved = _read(self.folder, end.step) if team.leads else None
+            if saved is not None and saved.progress.fit != self._progress.fit:
+                copy = layout.checkpoint_path(self.folder / end.copy_name(), end.step)
+                shutil.copytree(self.folder / copy.name, copy, dirs_exist_ok=True)
+                for old in set(self._finished) - set(self._kept_ends()):
+                    shutil.rmtree(self.folder / old.copy_name(), ignore_errors=True)
 
     def _gather(self) -> None:
         self._state.clear()
@@ -328,5 +351,6 @@ class Run:
         if self._journal is not None:
             self._journal.sync()
         numbers = {k: v for k, v in row.items() if k not in PLACE and isinstance(v, int | float)}
+        self._copy_end()
         self._gather()
         self._checkpoints.save(self._progress.step, numbers)

@@ -32,7 +32,7 @@ from nove.train.hooks import Hooks
 from nove.train.log import Row
 from nove.train.metrics import Metric
 from nove.train.objective import Loss, Objective, Step, map_tensors
-from nove.train.progress import Progress, set_epoch
+from nove.train.progress import Progress
 from nove.train.run import Loaders, Run
 from nove.train.step import finite, update
 from nove.train.watchdog import Stalled, Watchdog
@@ -267,8 +267,7 @@ class Trainer:
         progress = self._progress
         if progress.phase is None:
             progress.start_training(self.model)
-            progress.phase, progress.announced = "train", True
-            set_epoch(loader, progress.epoch - 1)
+            progress.start_epoch(loader)
             self._hooks.call("on_epoch_start")
         else:
             self.model.train()

@@ -218,6 +218,7 @@ def script(seed, folder, mishap):
         scaler=nove.amp.GradScaler(growth_interval=3) if chance.random() < 0.2 else None,
         folder=folder,
         save_every=chance.choice([None, 1, 2, 3]),
+        best="loss",
         keep=chance.choice([1, 3]),
         progress=False,
     )
