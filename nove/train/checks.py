@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 
+from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError, NonFiniteError
 from nove.nn import Module
 from nove.optim.scaler import GradScaler
@@ -17,25 +18,33 @@ def nothing_to_train(when: str) -> ArgumentError:
     return ArgumentError(f"No parameter of the optimizer got a gradient {when}. {_ADVICE}")
 
 
-def check_optimizer(components: Components, had_gradient: bool, first: bool) -> None:
-    """After a step: raise if no step can do anything. After the `first`, warn of a likely slip."""
+def _parameters(components: Components) -> tuple[set[Tensor], dict[Tensor, str]]:
+    """The optimizer's parameters, and the modules' with their names."""
     groups = components.optimizer.param_groups
-    held = {param for group in groups for param in group["params"]}
-    owned = {
+    owned: dict[Tensor, str] = {
         param: f"{key}.{name}"
         for key, module in components.modules().items()
         for name, param in module.named_parameters()
     }
-    if not had_gradient and not any(param.requires_grad and param in owned for param in held):
+    return {param for group in groups for param in group["params"]}, owned
+
+
+def refuse_futile_optimizer(components: Components) -> None:
+    """For a step with no gradient: raise unless another batch might give one."""
+    held, owned = _parameters(components)
+    if not any(param.requires_grad and param in owned for param in held):
         raise nothing_to_train("and none can, as each is frozen or no part of the model")
-    if not first:
-        return
+
+
+def warn_of_missed_parameters(components: Components) -> None:
+    """After a step: warn if the optimizer seems older than the choice of what to train."""
+    held, owned = _parameters(components)
     missed = [name for param, name in owned.items() if param.grad is not None and param not in held]
     if missed and any(not param.requires_grad for param in held):
         warnings.warn(
             f"The optimizer holds frozen parameters, and lacks {len(missed)} that get gradients, "
             f"such as {missed[0]}. Those will not train. {_ADVICE}",
-            stacklevel=6,
+            stacklevel=7,
         )
 
 
@@ -45,7 +54,7 @@ def report_all_skipped(steps: int, scaler: GradScaler) -> None:
     message = f"The GradScaler skipped all {steps} steps of this fit, and its scale is {scale:.3g}."
     if scale < 1:
         raise NonFiniteError(f"{message} The gradients are not finite even unscaled.")
-    warnings.warn(f"{message} Give it a lower init_scale, or train for longer.", stacklevel=4)
+    warnings.warn(f"{message} Give it a lower init_scale, or train for longer.", stacklevel=5)
 
 
 def refuse_diverged(model: Module) -> None:

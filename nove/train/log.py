@@ -3,6 +3,7 @@
 Each line is an object with "kind" ("step" or "epoch"), "step" and "epoch" (both counted from 1).
 A step's row adds "loss" and "lr". An epoch's adds "lr", "loss" and each metric, and the last two
 again with "val_" in front. A value is a number, null if it is not finite, or a list of lists.
+A row of kind "edit" has a "change", in words, that the script made between two launches.
 """
 
 from __future__ import annotations

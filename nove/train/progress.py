@@ -143,15 +143,18 @@ class Progress:
             _set_epoch(loaders["train"], self.epoch - 1)
         self._loader = loaders.get(self.phase or "")
         under_way = self._loader if self.batches else None
-        for loader in loaders.values():
-            if not isinstance(loader, DataLoader):
-                continue
+        for loader in data_loaders(loaders):
             if loader is under_way:
                 self._bookmark = loader._bookmark()
                 iter(loader)  # so that a peek starts an iteration of its own, and leaves this one
             elif loader.state_dict()["batches"]:
                 for _ in loader:
                     pass
+
+
+def data_loaders(loaders: Mapping[str, Iterable[Any]]) -> list[DataLoader[Any]]:
+    """Those of `loaders` that are DataLoaders. One that serves both phases comes once."""
+    return list(dict.fromkeys(each for each in loaders.values() if isinstance(each, DataLoader)))
 
 
 def _set_epoch(loader: object, epoch: int) -> None:

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from nove.data import DataLoader
 from nove.distributed.team import Team
 from nove.errors import CorruptFileError, MismatchError, StoreError
 from nove.store import reader
@@ -23,7 +22,7 @@ from nove.train.fits import FinishedFit, read_fits, write_fits
 from nove.train.hooks import Hooks
 from nove.train.journal import Journal
 from nove.train.log import PLACE, Row
-from nove.train.progress import Progress
+from nove.train.progress import Progress, data_loaders
 from nove.train.restoring import open_file
 from nove.train.settings import (
     Edit,
@@ -156,7 +155,7 @@ class Run:
         if not self._restarted:
             yield
             return
-        loaders = [each for each in self._loaders.values() if isinstance(each, DataLoader)]
+        loaders = data_loaders(self._loaders)
         streams, states = read_streams(), [loader.state_dict() for loader in loaders]
         yield
         for loader, state in zip(loaders, states, strict=True):
@@ -314,9 +313,8 @@ class Run:
                 if team.leads:
                     write_fits(self.folder, self._finished)
             self._recorded = list(self._finished)
-        for loader in self._loaders.values():
-            if isinstance(loader, DataLoader):
-                loader.state_dict()  # fixes its seed, as a save at any other moment would
+        for loader in data_loaders(self._loaders):
+            loader.state_dict()  # fixes its seed, as a save at any other moment would
         self._checkpoints._spared = {end.step for end in self._kept_ends()}
 
     def _kept_ends(self) -> list[FinishedFit]:

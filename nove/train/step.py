@@ -10,9 +10,9 @@ from nove.autograd.mode import enable_grad, no_grad
 from nove.distributed.team import NO_BATCH, Team
 from nove.errors import NonFiniteError
 from nove.nn.utils import clip_grad_norm_
-from nove.optim.optimizer import Optimizer
-from nove.optim.scaler import GradScaler
-from nove.train.objective import Objective, Sums, add_sums
+from nove.train.checks import refuse_futile_optimizer
+from nove.train.components import Components
+from nove.train.objective import Sums, add_sums
 
 
 class Update(NamedTuple):
@@ -25,11 +25,9 @@ class Update(NamedTuple):
 
 
 def update(
-    objective: Objective,
+    components: Components,
     batches: Iterable[Any],
     sums: Sums,
-    optimizer: Optimizer,
-    scaler: GradScaler,
     clip_norm: float | None,
     accumulate: int,
 ) -> Update | None:
@@ -37,6 +35,7 @@ def update(
 
     Gives None, with no step, if nothing in them counts.
     """
+    objective, optimizer, scaler = components.objective, components.optimizer, components.scaler
     optimizer.zero_grad()
     first = total = weighted = 0.0
     team, synced = Team(), False
@@ -65,6 +64,8 @@ def update(
     scaler.unscale_(optimizer)
     params = list(dict.fromkeys(p for group in optimizer.param_groups for p in group["params"]))
     had_gradient = any(param.grad is not None for param in params)
+    if not had_gradient:
+        refuse_futile_optimizer(components)
     if total != first:
         with no_grad():
             for param in params:

@@ -309,21 +309,13 @@ class Trainer:
 
     def _step(self, batches: Iterable[Any]) -> Row | None:
         components, progress, row = self._components, self._progress, self._row()
-        sums, scaler = progress.sums["train"], components.scaler
+        sums = progress.sums["train"]
         first_of_epoch = not sums or not sums["loss"][1]
-        done = update(
-            self._objective,
-            batches,
-            sums,
-            self.optimizer,
-            scaler,
-            self._clip_norm,
-            self._accumulate,
-        )
+        done = update(components, batches, sums, self._clip_norm, self._accumulate)
         if done is None:
             return None
-        if not done.had_gradient or not self._taken:
-            checks.check_optimizer(components, done.had_gradient, first=not self._taken)
+        if not self._taken:
+            checks.warn_of_missed_parameters(components)
         progress.idle = (progress.idle or first_of_epoch) and not done.had_gradient
         progress.step += 1
         self._taken += 1
