@@ -50,6 +50,11 @@ class EarlyStopping(Callback):
         self._mode = None if mode is None else checked_mode(mode)
         self._best, self._waited = math.inf, 0  # an infinity of either sign stands for no best yet
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_sign" in state:  # a pickle of version 1
+            self._mode = "min" if vars(self).pop("_sign") > 0 else "max"
+
     def on_fit_start(self, trainer: Any) -> None:
         """A run that has stopped early stays stopped, unless it is given more patience."""
         if self._waited >= self._patience:

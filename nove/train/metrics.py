@@ -47,6 +47,12 @@ class Classification(Metric):
         )
         self._follow_loss(-100, None)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_given" not in state:  # a pickle of version 1, in which -100 was the default
+            ignored = state["_ignore_index"]
+            Classification.__init__(self, self.name, None if ignored == -100 else ignored, None)
+
     def _follow_loss(self, ignore_index: int, probabilities: bool | None) -> None:
         """Take a Trainer's loss's word for whichever of the two options was not given."""
         self._ignore_index = ignore_index if self._given[0] is None else self._given[0]
