@@ -98,7 +98,7 @@ def _share_cores(machine: Channel) -> None:
     cores = threads.usable_cores()
     rivals = sum(not cores.isdisjoint(theirs) for theirs in machine.gather_values(list(cores)))
     if not threads.were_chosen():
-        threads.set_num_threads(max(len(cores) // rivals, 1))
+        threads.set_num_threads(max(threads.get_num_threads() // rivals, 1))
 
 
 _initialized = False

@@ -12,8 +12,9 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
-def _restore_thread_count(monkeypatch):
-    monkeypatch.setattr(threads, "_requested", threads._requested)
+def _several_threads(monkeypatch):
+    """Whatever OMP_NUM_THREADS says. This also undoes a test's own `set_num_threads`."""
+    monkeypatch.setattr(threads, "_requested", 2)
 
 
 @pytest.fixture

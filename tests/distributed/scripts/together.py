@@ -15,6 +15,8 @@ from nove.distributed import channel, world
 from nove.errors import DistributedError
 from nove.train import Callback, ConfusionMatrix, restoring
 
+os.environ.pop("OMP_NUM_THREADS", None)  # BLAS has read it; the ranks are to divide the cores
+THREADS_ALONE = nove.get_num_threads()
 dist.init_process_group()
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 DDP = nn.parallel.DistributedDataParallel
@@ -52,7 +54,7 @@ def collectives():
     largest = nove.tensor([float("nan") if rank == RANK else 1.0 for rank in (0, 1, -1)])
     dist.all_reduce(largest, dist.ReduceOp.MAX)
     assert largest.isnan().tolist() == [True, True, False]
-    assert nove.get_num_threads() == max(len(os.sched_getaffinity(0)) // SIZE, 1)
+    assert nove.get_num_threads() == max(THREADS_ALONE // SIZE, 1)
 
 
 class Awkward(nn.Module):
