@@ -1,15 +1,19 @@
 """Memory for results. Large arrays reuse idle blocks, because fresh pages are slow to touch.
 
-Every view of a block refers to the array that owns it, so a block is idle exactly when the list
-below holds the only reference.
+A block is lent through an array that every view of it refers to, so it is idle exactly when that
+array dies. Forgetting a block is always safe: it is then freed with its last view.
 """
 
+import _thread
 import ctypes
 import os
 import sys
 import threading
-from bisect import bisect_left
-from itertools import count
+import time
+import weakref
+from bisect import bisect_left, insort
+from collections import OrderedDict, deque
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -20,92 +24,160 @@ from nove.backend.tape import recorder
 _SMALL = 1 << 16  # bytes; malloc itself reuses anything smaller
 _ALIGNMENT = 64
 _LOOSEST_FIT = 1.5
-_HEADROOM = 1.2  # all blocks together, over the most that was ever in use at once
+_HEADROOM = 1.2  # all blocks together, over the most that was in use at once
 _SPARE = 64 << 20  # more bytes, or a step of many sizes drops each block before its reuse
+_SWEEP_SECONDS = 1.0
+IDLE_SWEEPS = 5
+"""The sweeps after which an idle block goes back to the system."""
 
 
 class _Block:
-    __slots__ = ("last_use", "memory", "offset", "size")
+    __slots__ = ("memory", "size")
 
     def __init__(self, size: int) -> None:
-        self.size, self.last_use = size, 0
-        self.memory = np.empty(size + _ALIGNMENT, np.uint8)
-        self.offset = -self.memory.ctypes.data % _ALIGNMENT
+        room = np.empty(size + _ALIGNMENT, np.uint8)
+        # Views of an array over a memoryview refer to that array, and not to `room`.
+        self.size, self.memory = size, room[-room.ctypes.data % _ALIGNMENT :].data
 
 
-_IDLE = (lambda block: sys.getrefcount(block.memory))(_Block(0))
+def _trim_heap() -> None:
+    """Hand the freed memory that glibc would keep to the system."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 class Blocks:
-    """Blocks in order of size."""
+    """A pool. While it holds more than `spare` bytes, a thread sweeps it at each `interval`."""
 
-    def __init__(self, spare: int = 0) -> None:
-        self._spare = spare
-        self._blocks: list[_Block] = []
-        self._sizes: list[int] = []
-        self._peak = 0
-        self._clock = count()
-        self.renew_lock()
+    def __init__(self, spare: int = 0, interval: float | None = None) -> None:
+        self._spare, self._interval = spare, interval
+        self.reset()
 
-    def renew_lock(self) -> None:
-        """Forget the lock's holder, who does not exist in a forked child."""
+    def reset(self) -> None:
+        """Start with no blocks and no other thread, as a forked child must."""
         self._lock = threading.RLock()
+        self._busy = self._sweeping = False
+        self._sweeps = 0
+        self._forget()
+
+    def _forget(self) -> None:
+        self._lent: dict[int, tuple[weakref.ref[Array], _Block]] = {}
+        self._returned: deque[weakref.ref[Array]] = deque()
+        self._idle: OrderedDict[_Block, int] = OrderedDict()  # since which sweep, oldest first
+        self._by_size: dict[int, deque[_Block]] = {}  # the idle blocks, oldest first
+        self._sizes: list[int] = []  # the keys of `_by_size`, in order
+        self._held = self._in_use = self._peak = 0
 
     def held(self) -> int:
         """The bytes in all blocks, idle or not."""
-        return sum(self._sizes)
+        return self._held
 
     def release(self) -> None:
-        """Let go of all blocks. One that is in use is freed with its last array."""
+        """Let go of all blocks."""
         with self._lock:
-            self._blocks, self._sizes, self._peak = [], [], 0
+            if not self._busy:
+                self._forget()
 
     def take(self, shape: tuple[int, ...], dtype: NumpyDType, size: int) -> Array:
         """An array of `size` bytes."""
         with self._lock:
-            block = self._find(size) or self._grow(size)
-            block.last_use = next(self._clock)
-            return np.ndarray(shape, dtype, block.memory, block.offset)
+            if self._busy:  # a signal handler or a finalizer has interrupted this thread's call
+                return np.empty(shape, dtype)
+            try:
+                self._busy = True
+                return self._lend(dtype, size).reshape(shape)
+            except BaseException:  # Ctrl-C may leave the books half written
+                self._forget()
+                raise
+            finally:
+                self._busy = False
 
-    def _find(self, size: int) -> _Block | None:
-        sizes = self._sizes
-        for block in self._blocks[
-            bisect_left(sizes, size) : bisect_left(sizes, size * _LOOSEST_FIT)
-        ]:
-            if sys.getrefcount(block.memory) == _IDLE:
-                return block
-        return None
+    def _lend(self, dtype: NumpyDType, size: int) -> Array:
+        self._collect()
+        at = bisect_left(self._sizes, size)
+        if at < len(self._sizes) and self._sizes[at] < size * _LOOSEST_FIT:
+            block = self._by_size[self._sizes[at]].pop()
+            self._unlist(block)
+        else:
+            block = self._grow(size)
+        self._in_use += block.size
+        self._peak = max(self._peak, self._in_use)
+        array = np.frombuffer(block.memory, dtype, size // dtype.itemsize)
+        # The callback is not Python code, in which an exception from a signal would be lost.
+        reference = weakref.ref(array, self._returned.append)
+        self._lent[id(reference)] = reference, block
+        return array
+
+    def _collect(self) -> None:
+        """List the blocks whose arrays have died as idle."""
+        while self._returned:
+            _, block = self._lent.pop(id(self._returned.popleft()))
+            self._in_use -= block.size
+            self._idle[block] = self._sweeps
+            if block.size not in self._by_size:
+                self._by_size[block.size] = deque()
+                insort(self._sizes, block.size)
+            self._by_size[block.size].append(block)
+
+    def _unlist(self, block: _Block) -> None:
+        del self._idle[block]
+        if not self._by_size[block.size]:
+            del self._by_size[block.size], self._sizes[bisect_left(self._sizes, block.size)]
+
+    def _drop_oldest(self) -> None:
+        size = next(iter(self._idle)).size
+        self._unlist(self._by_size[size].popleft())
+        self._held -= size
 
     def _grow(self, size: int) -> _Block:
-        self._make_room(size)
-        block = _Block(size)
-        index = bisect_left(self._sizes, size + 1)
-        self._blocks.insert(index, block)
-        self._sizes.insert(index, size)
+        cap = max(self._peak, self._in_use + size) * _HEADROOM + self._spare
+        while self._held + size > cap:
+            self._drop_oldest()
+        try:
+            block = _Block(size)
+        except MemoryError:
+            self._forget()
+            block = _Block(size)
+        self._held += size
+        if self._interval and self._held > self._spare and not self._sweeping:
+            with suppress(RuntimeError):  # no thread can be started; the next block tries again
+                _thread.start_new_thread(self._keep_sweeping, (self._interval,))
+                self._sweeping = True
         return block
 
-    def _make_room(self, size: int) -> None:
-        idle = [block for block in self._blocks if sys.getrefcount(block.memory) == _IDLE]
-        total = self.held() + size
-        self._peak = max(self._peak, total - sum(block.size for block in idle))
-        for block in sorted(idle, key=lambda block: block.last_use):
-            if total <= self._peak * _HEADROOM + self._spare:
-                break
-            total -= block.size
-            index = self._blocks.index(block)
-            del self._blocks[index], self._sizes[index]
+    def sweep(self) -> None:
+        """Free the blocks that have been idle for `IDLE_SWEEPS` sweeps, and lower the cap."""
+        with self._lock:
+            self._busy = True
+            self._collect()
+            self._sweeps += 1
+            before, stale = self._held, self._sweeps - IDLE_SWEEPS
+            while self._idle and next(iter(self._idle.values())) <= stale:
+                self._drop_oldest()
+            self._peak, freed = min(self._peak, self._held), before > self._held
+            self._busy = False
+        if freed:
+            _trim_heap()
+
+    def _keep_sweeping(self, interval: float) -> None:
+        while True:
+            time.sleep(interval)
+            self.sweep()
+            with self._lock:
+                if self._held <= self._spare:
+                    self._sweeping = False
+                    return
 
 
-_BLOCKS = Blocks(_SPARE)
+_BLOCKS = Blocks(_SPARE, _SWEEP_SECONDS)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_BLOCKS.renew_lock)
+    os.register_at_fork(after_in_child=_BLOCKS.reset)
 
 
 def release_memory() -> None:
-    """Hand idle blocks to the system, and the freed memory that glibc would keep."""
+    """Hand idle blocks to the system at once."""
     _BLOCKS.release()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(ctypes.c_size_t(0))
+    _trim_heap()
 
 
 def empty(shape: tuple[int, ...], dtype: NumpyDType = FLOAT32) -> Array:
