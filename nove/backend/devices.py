@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nove.backend.dtypes import Array, widen
+from nove.backend.extras import numba_works
 from nove.errors import DeviceError
 
 
@@ -67,8 +67,8 @@ class Backend:
     array_type: type = np.ndarray
 
     def tuned_package(self) -> str | None:
-        """The package that holds this device's stand-ins, if what they need is installed."""
-        return "nove.cpu" if find_spec("numba") else None
+        """The package that holds this device's stand-ins, if what they need works."""
+        return "nove.cpu" if numba_works() else None
 
     def resolve(self, where: device) -> device:
         """The device as this backend's arrays report it, with any default index filled in."""

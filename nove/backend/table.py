@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
+from nove.backend.contract import Contract
 from nove.backend.devices import backend_of
 from nove.backend.dtypes import FLOAT32, NARROW, Array, NumpyDType, widen
 from nove.errors import ArgumentError
@@ -18,6 +19,7 @@ from nove.errors import ArgumentError
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+K = TypeVar("K", bound="Kernel[..., Any]")
 
 KERNELS: dict[str, Kernel[..., Any]] = {}
 
@@ -37,6 +39,8 @@ class Kernel(Generic[P, R]):
     stand-ins for `nove/kernels/<family>.py` are in the module of the same name in the device's
     tuned package, imported on first use. One that cannot take its arguments returns
     `NotImplemented`. Results are new arrays in any memory order, never views of an argument.
+
+    A call is the one way into native code: a stand-in sees only what has passed the `contract`.
     """
 
     def __init__(self, portable: Callable[P, R], widens: bool, family: str = "") -> None:
@@ -44,6 +48,7 @@ class Kernel(Generic[P, R]):
         self.family = family or portable.__module__.rpartition(".")[2]
         self.portable: Callable[..., R] = np.errstate(all="ignore")(portable)
         self.widens = widens
+        self.contract: Contract | None = None
         self.stand_ins: dict[str, Callable[..., Any]] = {}
         self._chosen: dict[type, Callable[..., Any] | None] = {}
         self.__doc__ = portable.__doc__
@@ -51,6 +56,8 @@ class Kernel(Generic[P, R]):
 
     def stand_in(self, device_type: str) -> Callable[[F], F]:
         """Decorator: offer a function in this kernel's place on one type of device."""
+        if self.contract is None:
+            raise TypeError(f"{self.name} needs @expects before it can have a stand-in.")
 
         def register(function: F) -> F:
             self.stand_ins[device_type] = function
@@ -71,8 +78,8 @@ class Kernel(Generic[P, R]):
         if type(first) is list:
             first = first[0]
         tuned = self._chosen[type(first)] if type(first) in self._chosen else self._choose(first)
-        if tuned is not None:
-            result = tuned(*args, **kwargs)
+        if self.contract is not None and self.contract.check(args) and tuned is not None:
+            result = tuned(*args)
             if result is not NotImplemented:
                 return result
         if first.dtype in NARROW and self.widens:
@@ -99,6 +106,23 @@ def exact_kernel(portable: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(portable, widens=False)
 
 
+def expects(
+    *,
+    where: Callable[..., bool] | None = None,
+    writes: Sequence[str] = (),
+    indices: Callable[..., None] | None = None,
+    **patterns: str,
+) -> Callable[[K], K]:
+    """Decorator: give a kernel its `Contract`, with a pattern for each array."""
+
+    def declare(kernel: K) -> K:
+        kernel.contract = Contract(kernel.portable, patterns, where, writes, indices)
+        return kernel
+
+    return declare
+
+
+@expects(x="*S")
 @partial(Kernel, widens=False, family="casts")
 def cast(x: Array, dtype: NumpyDType) -> Array:
     """A copy in another dtype. It is defined here because the table itself widens with it."""

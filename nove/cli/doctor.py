@@ -9,7 +9,8 @@ from importlib import import_module, metadata
 from typing import Any
 
 from nove import cuda
-from nove.backend.devices import CPU, as_device, backend_on
+from nove.backend.devices import as_device
+from nove.backend.extras import Obstacle, numba_obstacle
 from nove.backend.table import tuned_enabled
 from nove.backend.threads import get_num_threads
 from nove.cli.output import FOUND, OK, Add, add_json_flag, print_json, print_table, size_text
@@ -45,15 +46,14 @@ def _versions() -> dict[str, str]:
 
 
 def _cpu() -> dict[str, Any]:
-    kernels, note, fault = "portable", 'install the "fast" extra for tuned ones', None
-    if not tuned_enabled():
-        note = "NOVE_KERNELS asks for them"
-    elif backend_on(CPU).tuned_package():
-        try:
-            lanes = import_module("nove.cpu.native.target").LANES
-            kernels, note = "tuned", f"{lanes * 32}-bit vectors"
-        except ImportError as error:
-            note = fault = f"Numba does not load: {error}"
+    obstacle = (
+        numba_obstacle() if tuned_enabled() else Obstacle("NOVE_KERNELS asks for them", False)
+    )
+    if obstacle:
+        kernels, note = "portable", obstacle.reason
+    else:
+        kernels, note = "tuned", f"{import_module('nove.cpu.native.target').LANES * 32}-bit vectors"
+    fault = note if obstacle and obstacle.fault else None
     facts = {"machine": platform.machine(), "threads": get_num_threads()}
     return {**facts, "kernels": kernels, "note": note, "fault": fault}
 

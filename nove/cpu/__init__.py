@@ -15,7 +15,9 @@ that allocates its results and starts one or more tasks:
         _double_values(parts_for(x.size), row_major(x), y, x.size)
         return y
 
-Then add its cases to `tests/cpu/cases/<family>.py`; the conformance suite fails until you do.
+It is called only with arrays that have passed the kernel's `@expects`, so sizes agree and what it
+writes is writable. A tape replays a task without that check, so a task that follows an index also
+tests it. Add its cases to `tests/cpu/cases/<family>.py`; the suites fail until you do.
 
 - A `@task` (`native/tasks.py`) is called with a number of parts, which run on the pool without the
   GIL, in any order and perhaps one after another. Parts write to separate memory and never wait for

@@ -1,5 +1,7 @@
 """Attention of single new tokens. Lengths are read as it runs, so a tape can repeat it."""
 
+from math import nan
+
 from nove.backend.dtypes import Array
 from nove.cpu.gemm import GEMM_SCRATCH, gemm, zero
 from nove.cpu.layout import unit_stride
@@ -18,7 +20,7 @@ from nove.cpu.native.tasks import (
     stand_in,
     task,
 )
-from nove.cpu.native.vector import copy, load, store
+from nove.cpu.native.vector import copy, fill, load, store
 from nove.cpu.softmax import softmax_row
 from nove.kernels import decoding as portable
 
@@ -35,11 +37,16 @@ def _kept(rooms: Arrays, sequence: int, group: int, groups: int) -> Floats:
     return array_at(rooms, sequence) + size_at(rooms, sequence) // groups * group
 
 
+@inline
+def _has_room(rooms: Arrays, sequence: int, end: int, token_size: int) -> bool:
+    return 0 <= end < size_at(rooms, sequence) // token_size
+
+
 @task
 def _append(part: Part, key: View, value: View, keys: Arrays, values: Arrays, ends: Ints) -> None:
     sequences, groups, width = key.shape[:3]
     for i in range(sequences):
-        for g in range(groups):
+        for g in range(groups if _has_room(keys, i, ends[i], groups * width) else 0):
             copy(_kept(keys, i, g, groups) + ends[i] * width, _head(key, i, g), width)
             copy(_kept(values, i, g, groups) + ends[i] * width, _head(value, i, g), width)
 
@@ -60,6 +67,9 @@ def _attend(
     start, stop = span(part, sequences * heads, 1)
     for index in range(start, stop):
         i, g = index // heads, index % heads // (heads // groups)
+        if not _has_room(keys, i, ends[i], groups * width):
+            fill(out + index * width, nan, width)
+            continue
         count, own = ends[i] + 1, matrix(_head(query, i, index % heads), width, 1)
         weights, result = matrix(scores, count, 1), matrix(out + index * width, width, 1)
         seen = matrix(_kept(keys, i, g, groups), 1, width)

@@ -29,14 +29,11 @@ _add_values = binary_task(_sum)
 
 
 @stand_in(portable.add_into)
-def _add_into(target: Array, source: Array) -> object:
-    if not target.flags.writeable:
-        return NotImplemented
+def _add_into(target: Array, source: Array) -> None:
     if not target.flags.c_contiguous:
         order = memory_order(target)
         target, source = target.transpose(order), source.transpose(order)
     _add_values(parts_for(target.size), target, row_major(source), target, target.size)
-    return None
 
 
 @task

@@ -1,5 +1,7 @@
 """Looking rows up in a table."""
 
+from math import nan
+
 import numpy as np
 
 from nove.backend.dtypes import Array
@@ -13,10 +15,16 @@ from nove.kernels import embedding as portable
 
 
 @task
-def _gather(part: Part, table: Floats, ids: Ints, result: Floats, count: int, width: int) -> None:
+def _gather(
+    part: Part, table: Floats, ids: Ints, result: Floats, rows: int, count: int, width: int
+) -> None:
     start, stop = span(part, count, 1)
     for i in range(start, stop):
-        copy(result + i * width, table + ids[i] * width, width)
+        row = ids[i]
+        if 0 <= row < rows:
+            copy(result + i * width, table + row * width, width)
+        else:
+            fill(result + i * width, nan, width)
 
 
 @task
@@ -38,7 +46,8 @@ def _scatter(
 @stand_in(portable.embedding)
 def _embedding(weight: Array, ids: Array) -> Array:
     result = empty((len(ids), weight.shape[1]))
-    _gather(parts_for(result.size), weight, np.ascontiguousarray(ids), result, *result.shape)
+    ids = np.ascontiguousarray(ids)
+    _gather(parts_for(result.size), weight, ids, result, len(weight), *result.shape)
     return result
 
 

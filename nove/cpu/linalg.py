@@ -177,8 +177,11 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """`a @ b + bias` for two matrices of any strides, in row-major order."""
     (rows, depth), width = a.shape, b.shape[1]
     result = empty((rows, width))
-    parts = _finer(rows, width, depth, parts_for(_work(rows, width, depth)))
-    _product(parts, a, b, bias, result, _parts_across(rows, width, parts))
+    parts, across = parts_for(_work(rows, width, depth)), 1
+    if parts > 1:
+        parts = _finer(rows, width, depth, parts)
+        across = _parts_across(rows, width, parts)
+    _product(parts, a, b, bias, result, across)
     return result
 
 

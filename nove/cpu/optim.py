@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import sqrt as root
+from operator import attrgetter
 from typing import Any
 
 from nove.backend.dtypes import Array
@@ -22,6 +23,7 @@ from nove.cpu.native.vector import is_nan, load, maximum, sqrt, store, where
 from nove.kernels import optim as portable
 
 _UNIT = 1024  # elements; smaller parameters are not shared between threads
+_size = attrgetter("size")
 
 
 @task
@@ -98,12 +100,9 @@ def _register(kernel: Kernel[..., None], update: Callable[..., None], list_count
     def run(*args: Any) -> None:
         params: list[Array] = args[0]
         lists, settings = args[:list_count], args[list_count:]
-        sizes = [param.size for param in params if param.flags.writeable]
         try:
-            if len(sizes) < len(params):
-                raise Unsupported
             tuples = [arrays and tuple(arrays) for arrays in lists]
-            update(parts_for(2 * sum(sizes)), len(params), *tuples, *settings)
+            update(parts_for(2 * sum(map(_size, params))), len(params), *tuples, *settings)
         except Unsupported:
             if len(params) == 1:
                 raise

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from nove.backend.dtypes import FLOAT32, Array
 from nove.cpu import depthwise
-from nove.cpu.native.language import I8, I32, Builder, Floats, Ints, call, emitter, primitive
+from nove.cpu.native.language import I8, I32, Builder, Floats, Ints, Raw, call, emitter, primitive
 from nove.cpu.native.memory import empty
 from nove.cpu.native.target import LANES
 from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
@@ -29,6 +29,7 @@ from nove.kernels import pool as portable
 from nove.kernels.windows import Window, channels_first, channels_last
 
 _MOST_SUMMED = 1024  # in float32; the portable kernel sums a whole image in float64
+_MOST_TAPS = 256  # that a byte can name
 _BYTE = np.dtype(np.uint8)
 _BYTES = ir.VectorType(I8, LANES)
 
@@ -53,7 +54,7 @@ def _bytes_equal(builder: Builder, address: int, value: int, count: int) -> Mask
 
 @task
 def _maxima(
-    part: Part, x: Floats, y: Floats, winners: int, geometry: Ints, images: int, channels: int
+    part: Part, x: Floats, y: Floats, winners: Raw, geometry: Ints, images: int, channels: int
 ) -> None:
     down, across = axes(geometry)
     start, stop = span(part, images * down.output, 1)
@@ -75,14 +76,14 @@ def _maxima(
                             best = where(values > best, values, where(nan, values, best))
                             winner, seen = winner if seen else tap, True
                 store(y + (pixel + c), best, channels - c)
-                _store_bytes(winners + pixel + c, winner, channels - c)
+                _store_bytes(winners.address + pixel + c, winner, channels - c)
 
 
 @task
 def _route(
     part: Part,
     grad: Floats,
-    winners: int,
+    winners: Raw,
     x_grad: Floats,
     geometry: Ints,
     images: int,
@@ -102,28 +103,28 @@ def _route(
                     n = channels - c
                     for left in range(begin, end):
                         at = ((image * down.output + top) * across.output + left) * channels + c
-                        won = _bytes_equal(winners + at, i * across.size + j, n)
+                        won = _bytes_equal(winners.address + at, i * across.size + j, n)
                         target = result + (position(across, left, j) * channels + c)
                         store(target, load(target, n) + where(won, load(grad + at, n), 0), n)
 
 
 @stand_in(portable.max_pool)
 def _max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    if prod(window.size) > 256:
+    if prod(window.size) > _MOST_TAPS:
         return NotImplemented
     geometry, shape = geometry_of(window), (len(x), *window.output, x.shape[1])
     y, winners = empty(shape), empty(shape, _BYTE)
-    _maxima(parts_for(2 * x.size), pixels(x), y, winners.ctypes.data, geometry, *x.shape[:2])
+    _maxima(parts_for(2 * x.size), pixels(x), y, winners, geometry, *x.shape[:2])
     return channels_first(y), channels_first(winners)
 
 
 @stand_in(portable.max_pool_backward)
 def _max_pool_backward(grad: Array, winner: Array, window: Window) -> Array:
-    if winner.dtype != _BYTE or winner.shape != grad.shape:
+    if prod(window.size) > _MOST_TAPS:
         return NotImplemented
     geometry, x_grad = geometry_of(window), empty((len(grad), *window.input, grad.shape[1]))
     winners, parts = np.ascontiguousarray(channels_last(winner)), parts_for(2 * x_grad.size)
-    _route(parts, pixels(grad), winners.ctypes.data, x_grad, geometry, *grad.shape[:2])
+    _route(parts, pixels(grad), winners, x_grad, geometry, *grad.shape[:2])
     return channels_first(x_grad)
 
 

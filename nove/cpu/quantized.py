@@ -82,7 +82,7 @@ def _dense(x: Array | None) -> Array:
 @stand_in(portable.quantized_linear, KINDS)
 def _quantized_linear(x: Array, packed: Array, kind: str, bias: Array | None) -> Array:
     (rows, depth), width = x.shape, len(packed)
-    if rows > FEW or depth > DEEPEST:
+    if rows > FEW or depth > DEEPEST or (bias is not None and bias.dtype != x.dtype):
         return coded_product(_MANY_ROWS[kind], x, _dense(packed), True, bias, width)
     y, parts = empty((rows, width), x.dtype), parts_for(width * depth // 2)
     _FEW_ROWS[kind](parts, _dense(x), _dense(packed), _dense(bias), y, KINDS[x.dtype])

@@ -15,6 +15,7 @@ from nove.cpu.native.tasks import GRAIN, Unsupported, parts_for
 from nove.kernels.windows import Window, channels_last
 
 _ONE_ROW = 1, 1, 0, 1, 1, 1
+_LARGEST = 1 << 30  # of a window's numbers, so that a position cannot overflow
 
 
 class Axis(NamedTuple):
@@ -31,7 +32,7 @@ class Axis(NamedTuple):
 @lru_cache(maxsize=1024)
 def geometry_of(window: Window) -> Array:
     """The window as a task's argument, which `axes` reads."""
-    if len(window.size) > 2:
+    if len(window.size) > 2 or max(map(max, window)) >= _LARGEST:
         raise Unsupported
     return np.array([_ONE_ROW, *zip(*window, strict=True)][-2:], np.int64)
 

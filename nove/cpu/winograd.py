@@ -5,6 +5,7 @@ are transformed beforehand, and the others a block at a time in the cache. The t
 spread NaN and infinity over whole tiles, so each function gives None if it meets one.
 """
 
+import os
 from math import prod
 
 import numpy as np
@@ -32,6 +33,7 @@ from nove.cpu.winograd_tiles import (
     multiply_planes,
 )
 from nove.cpu.winograd_transforms import PLANES, TILE
+from nove.errors import ArgumentError
 from nove.kernels.windows import Window
 
 # These blocks of planes about fill the second-level cache, and fit in the scratch memory.
@@ -183,11 +185,18 @@ def _work(tiles: int, inputs: int, outputs: int) -> int:
     return (tiles + 8) * (inputs + 32) * (outputs + 32)
 
 
+def _is_allowed() -> bool:
+    choice = os.environ.get("NOVE_WINOGRAD") or "on"
+    if choice not in ("on", "off"):
+        raise ArgumentError(f'NOVE_WINOGRAD must be "on" or "off", not "{choice}".')
+    return choice == "on"
+
+
 def pays(images: int, inputs: int, outputs: int, window: Window) -> bool:
-    """Whether the method applies, and is quicker than multiplying patches."""
+    """Whether the method applies, is allowed, and is quicker than multiplying patches."""
     if window.size != (3, 3) or window.stride != (1, 1) or window.dilation != (1, 1):
         return False
-    if min(inputs, outputs) < 16 or max(inputs, outputs) > _MOST_CHANNELS:
+    if min(inputs, outputs) < 16 or max(inputs, outputs) > _MOST_CHANNELS or not _is_allowed():
         return False
     tiles, positions = _tiles(images, window), images * prod(window.output)
     filters = inputs * outputs

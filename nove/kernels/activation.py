@@ -4,7 +4,7 @@ from math import pi, sqrt
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 from nove.kernels.special import erfc_of_magnitude
 
 TANH_SCALE, TANH_CUBIC = sqrt(2 / pi), 0.044715
@@ -23,48 +23,56 @@ def _normal_cdf(x: Array, approximate: bool) -> Array:
     return namespace(x).where(x < 0, tail, 1 - tail)
 
 
+@expects(x="*S")
 @kernel
 def relu(x: Array) -> Array:
     """max(x, 0), which keeps NaN."""
     return namespace(x).maximum(x, 0)
 
 
+@expects(grad="*S", y="*S")
 @kernel
 def relu_backward(grad: Array, y: Array) -> Array:
     """The gradient of `relu`."""
     return namespace(y).where(y <= 0, 0, grad)
 
 
+@expects(x="*S")
 @kernel
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x))."""
     return logistic(x)
 
 
+@expects(grad="*S", y="*S")
 @kernel
 def sigmoid_backward(grad: Array, y: Array) -> Array:
     """The gradient of `sigmoid`."""
     return grad * (1 - y) * y
 
 
+@expects(x="*S")
 @kernel
 def tanh(x: Array) -> Array:
     """The hyperbolic tangent."""
     return namespace(x).tanh(x)
 
 
+@expects(grad="*S", y="*S")
 @kernel
 def tanh_backward(grad: Array, y: Array) -> Array:
     """The gradient of `tanh`."""
     return grad * (1 - y * y)
 
 
+@expects(x="*S")
 @kernel
 def silu(x: Array) -> Array:
     """x * sigmoid(x)."""
     return x * logistic(x)
 
 
+@expects(grad="*S", x="*S")
 @kernel
 def silu_backward(grad: Array, x: Array) -> Array:
     """The gradient of `silu`."""
@@ -72,12 +80,14 @@ def silu_backward(grad: Array, x: Array) -> Array:
     return grad * gate * (1 + x * (1 - gate))
 
 
+@expects(x="*S")
 @kernel
 def gelu(x: Array, approximate: bool) -> Array:
     """x times the standard normal distribution function, or its tanh approximation."""
     return x * _normal_cdf(x, approximate)
 
 
+@expects(grad="*S", x="*S")
 @kernel
 def gelu_backward(grad: Array, x: Array, approximate: bool) -> Array:
     """The gradient of `gelu`."""

@@ -6,10 +6,23 @@ dimensions that broadcast to `(B, H, L, S)`. With `causal`, query i sees keys 0 
 """
 
 from math import inf
+from typing import Any
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
+
+_INPUTS: dict[str, Any] = {
+    "query": "B H L D",
+    "key": "B G S D",
+    "value": "B G S E",
+    "mask": "B|1 H|1 L|1 S|1?",
+}
+
+
+def heads_share_evenly(H: int, G: int) -> bool:
+    """Whether each of the `G` key heads serves the same number of the `H` query heads."""
+    return H % G == 0 if G else H == 0
 
 
 def _grouped(x: Array, key: Array) -> Array:
@@ -30,6 +43,7 @@ def _scores(query: Array, key: Array, mask: Array | None, causal: bool, scale: f
     return scores
 
 
+@expects(**_INPUTS, where=heads_share_evenly)
 @kernel
 def attention(
     query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float
@@ -50,6 +64,7 @@ def attention(
     return out * share, xp.concatenate([peak, share], axis=3)
 
 
+@expects(**_INPUTS, grad="B H L E", out="B H L E", statistics="B H L 2", where=heads_share_evenly)
 @kernel
 def attention_backward(
     grad: Array,

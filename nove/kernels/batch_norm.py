@@ -1,7 +1,7 @@
 """Batch normalisation of `(N, C, ...)`, in the terms of `norm.py`."""
 
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 from nove.kernels.norm import affine, channel_sum
 
 
@@ -9,6 +9,7 @@ def _per_channel(values: Array | None, like: Array) -> Array:
     return None if values is None else values.reshape(-1, *[1] * (like.ndim - 2))
 
 
+@expects(x="N C *S")
 @kernel
 def batch_moments(x: Array) -> tuple[Array, Array]:
     """Each channel's mean and biased variance, for `(N, C, ...)` in float32 or float64."""
@@ -17,6 +18,7 @@ def batch_moments(x: Array) -> tuple[Array, Array]:
     return mean, channel_sum((x - _per_channel(mean, x)) ** 2) / count
 
 
+@expects(x="N C *S", mean="C", rstd="C", weight="C?", bias="C?")
 @kernel
 def batch_norm(
     x: Array, mean: Array, rstd: Array, weight: Array | None, bias: Array | None
@@ -26,6 +28,7 @@ def batch_norm(
     return affine(x - _per_channel(mean, x), scale, _per_channel(bias, x))
 
 
+@expects(grad="N C *S", x="N C *S", mean="C", rstd="C", weight="C?")
 @kernel
 def batch_norm_backward(
     grad: Array, x: Array, mean: Array, rstd: Array, weight: Array | None, batch_statistics: bool

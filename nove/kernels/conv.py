@@ -8,17 +8,22 @@ from math import prod
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 from nove.kernels.norm import channel_sum
 from nove.kernels.windows import (
     Window,
     canvas,
     channels_first,
     channels_last,
+    describes,
     interior,
     padded,
     taps,
 )
+
+
+def _divides(groups: int, *channels: int) -> bool:
+    return groups > 0 and not any(count % groups for count in channels)
 
 
 def _patches(x: Array, window: Window, groups: int) -> Array:
@@ -43,6 +48,14 @@ def _rows(grad: Array, groups: int) -> Array:
     )
 
 
+@expects(
+    x="N C *S",
+    weight="F D *K",
+    bias="F?",
+    where=lambda C, F, D, S, K, window, groups: (
+        describes(window, input=S, size=K) and _divides(groups, F) and D * groups == C
+    ),
+)
 @kernel
 def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
     """The cross-correlation of `x` with `weight`, plus `bias`."""
@@ -53,6 +66,13 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
     return channels_first(y)
 
 
+@expects(
+    grad="N F *R",
+    weight="F D *K",
+    where=lambda F, R, K, window, groups: (
+        describes(window, output=R, size=K) and _divides(groups, F)
+    ),
+)
 @kernel
 def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> Array:
     """The gradient of `conv` for `x`, which is also the transposed convolution."""
@@ -66,6 +86,13 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
     return channels_first(total[interior(window)].copy())
 
 
+@expects(
+    grad="N F *R",
+    x="N C *S",
+    where=lambda C, F, S, R, window, groups: (
+        describes(window, input=S, output=R) and _divides(groups, C, F)
+    ),
+)
 @kernel
 def conv_weight_grad(grad: Array, x: Array, window: Window, groups: int) -> Array:
     """The gradient of `conv` for `weight`."""
@@ -73,6 +100,7 @@ def conv_weight_grad(grad: Array, x: Array, window: Window, groups: int) -> Arra
     return channels_first(filters.reshape(grad.shape[1], *window.size, x.shape[1] // groups))
 
 
+@expects(grad="N F *R")
 @kernel
 def conv_bias_grad(grad: Array) -> Array:
     """The sum over everything but the channels."""

@@ -1,11 +1,30 @@
 """Attention of one new token in each of several sequences, over what they have kept."""
 
-from nove.backend.devices import namespace
+from typing import Any
+
+from nove.backend.devices import IndexRange, namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import exact_kernel
-from nove.kernels.attention import attention
+from nove.backend.table import exact_kernel, expects
+from nove.kernels.attention import attention, heads_share_evenly
 
 
+def _check_lengths(*args: Any) -> None:
+    keys, _, lengths = args[3:6]
+    for kept, length in zip(keys, lengths.tolist(), strict=True):
+        IndexRange("attend_next: the length", 0, kept.shape[2]).check(length)
+
+
+@expects(
+    query="B H D",
+    key="B G D",
+    value="B G D",
+    keys="B of 1 G room D",
+    values="B of 1 G room D",
+    lengths="int64 B",
+    where=heads_share_evenly,
+    writes=["keys", "values"],
+    indices=_check_lengths,
+)
 @exact_kernel
 def attend_next(
     query: Array,

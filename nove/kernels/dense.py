@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from nove.backend.dtypes import Array
-from nove.backend.table import exact_kernel
+from nove.backend.table import exact_kernel, expects
 from nove.kernels.activation import gelu, relu, silu
 from nove.kernels.linalg import linear
 
@@ -15,6 +15,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@expects(x="M K", weight="N K", bias="N")
 @exact_kernel
 def activated_linear(x: Array, weight: Array, bias: Array, kind: str) -> tuple[Array, Array]:
     """One of `ACTIVATIONS` of `linear`'s result, and that result.

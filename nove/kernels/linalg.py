@@ -1,15 +1,21 @@
 """Matrix products."""
 
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 
 
+def _broadcast(A: tuple[int, ...], B: tuple[int, ...]) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(A[::-1], B[::-1], strict=False))
+
+
+@expects(a="*A M K", b="*B K N", where=_broadcast)
 @kernel
 def matmul(a: Array, b: Array) -> Array:
     """`(..., M, K) @ (..., K, N)`, with the leading dimensions broadcast."""
     return a @ b
 
 
+@expects(x="M K", weight="N K", bias="N?")
 @kernel
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     """`(M, K) @ (N, K).T + (N,)`."""
@@ -19,6 +25,7 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     return y
 
 
+@expects(grad="M N", x="M K?", weight="N K?")
 @kernel
 def linear_backward(
     grad: Array, x: Array | None, weight: Array | None, with_bias: bool

@@ -2,7 +2,7 @@
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 
 
 def affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
@@ -17,6 +17,7 @@ def channel_sum(x: Array) -> Array:
     return x.sum(axis=(0, *range(2, x.ndim)), dtype="float64").astype(x.dtype)
 
 
+@expects(x="M N", weight="N?", bias="N?")
 @kernel
 def layer_norm(
     x: Array, weight: Array | None, bias: Array | None, eps: float
@@ -28,6 +29,7 @@ def layer_norm(
     return affine(centred * rstd[:, None], weight, bias), mean, rstd
 
 
+@expects(grad="M N", x="M N", mean="M", rstd="M", weight="N?")
 @kernel
 def layer_norm_backward(
     grad: Array, x: Array, mean: Array, rstd: Array, weight: Array | None
@@ -40,6 +42,7 @@ def layer_norm_backward(
     return x_grad, channel_sum(grad * normal), channel_sum(grad)
 
 
+@expects(x="M N", weight="N?")
 @kernel
 def rms_norm(x: Array, weight: Array | None, eps: float) -> tuple[Array, Array]:
     """Divide the rows of `(M, N)` by their root mean square. Also gives each row's rstd."""
@@ -47,6 +50,7 @@ def rms_norm(x: Array, weight: Array | None, eps: float) -> tuple[Array, Array]:
     return affine(x * rstd[:, None], weight, None), rstd
 
 
+@expects(grad="M N", x="M N", rstd="M", weight="N?")
 @kernel
 def rms_norm_backward(
     grad: Array, x: Array, rstd: Array, weight: Array | None

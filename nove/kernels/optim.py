@@ -7,9 +7,10 @@ from math import sqrt
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array, widen
-from nove.backend.table import exact_kernel
+from nove.backend.table import exact_kernel, expects
 
 
+@expects(params="N of *s", grads="N of *s", velocities="N of *s?", writes=["params", "velocities"])
 @exact_kernel
 def sgd(
     params: list[Array],
@@ -34,6 +35,14 @@ def sgd(
         param[...] = widen(param) - lr * step
 
 
+@expects(
+    params="N of *s",
+    grads="N of *s",
+    means="N of *s",
+    squares="N of *s",
+    peaks="N of *s?",
+    writes=["params", "means", "squares", "peaks"],
+)
 @exact_kernel
 def adam(
     params: list[Array],
@@ -66,6 +75,7 @@ def adam(
         param[...] = value - lr / (1 - beta1**step) * (mean / spread)
 
 
+@expects(arrays="N of *s")
 @exact_kernel
 def sum_of_squares(arrays: list[Array]) -> Array:
     """The sum of every element's square, 0-d, in float32 or wider."""
@@ -74,6 +84,7 @@ def sum_of_squares(arrays: list[Array]) -> Array:
     return xp.stack([xp.vdot(x, x) for x in flat]).sum()[...]
 
 
+@expects(arrays="N of *s", factor="", writes=["arrays"])
 @exact_kernel
 def scale(arrays: list[Array], factor: Array) -> None:
     """Multiply each array by a 0-d `factor` of the dtype in which they are computed."""

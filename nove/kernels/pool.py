@@ -4,18 +4,28 @@ from math import inf, prod
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 from nove.kernels.windows import (
     Window,
     canvas,
     channels_first,
     channels_last,
+    describes,
     interior,
     padded,
     taps,
 )
 
 
+def _reads(S: tuple[int, ...], window: Window) -> bool:
+    return describes(window, input=S)
+
+
+def _gives(S: tuple[int, ...], window: Window) -> bool:
+    return describes(window, output=S)
+
+
+@expects(x="N C *S", where=_reads)
 @kernel
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     """Each window's maximum, and which tap gave it: the first of equals, or the last NaN.
@@ -39,6 +49,7 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     return channels_first(best), channels_first(winner)
 
 
+@expects(grad="N C *S", winner="uint8 N C *S", where=_gives)
 @kernel
 def max_pool_backward(grad: Array, winner: Array, window: Window) -> Array:
     """Send each gradient to the input that won its window."""
@@ -54,6 +65,7 @@ def _is_global(window: Window) -> bool:
     return window.size == window.input and not any(window.padding) and prod(window.output) == 1
 
 
+@expects(x="N C *S", where=_reads)
 @kernel
 def sum_pool(x: Array, window: Window, scale: float) -> Array:
     """Each window's sum, times `scale`."""
@@ -67,6 +79,7 @@ def sum_pool(x: Array, window: Window, scale: float) -> Array:
     return channels_first(total * scale)
 
 
+@expects(grad="N C *S", where=_gives)
 @kernel
 def sum_pool_backward(grad: Array, window: Window, scale: float) -> Array:
     """Spread each gradient, times `scale`, over its window."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from nove.backend.devices import create, device, device_of, namespace
 from nove.backend.dtypes import FLOAT32, Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 
 BLOCK = 64
 """The weights that share a scale."""
@@ -99,6 +99,7 @@ def unpack(packed: Array, kind: str, width: int) -> Array:
     return (levels * scales).reshape(len(packed), blocks * BLOCK)[:, :width]
 
 
+@expects(x="M K", packed="uint8 N R", bias="N?", where=lambda K, R, kind: row_bytes(K, kind) == R)
 @kernel
 def quantized_linear(x: Array, packed: Array, kind: str, bias: Array | None) -> Array:
     """`(M, K) @ (N, K).T + (N,)`, for the weight that `packed` stands for."""
@@ -108,6 +109,7 @@ def quantized_linear(x: Array, packed: Array, kind: str, bias: Array | None) -> 
     return y
 
 
+@expects(grad="M N", packed="uint8 N R", where=lambda R, kind, width: row_bytes(width, kind) == R)
 @kernel
 def quantized_linear_backward(grad: Array, packed: Array, kind: str, width: int) -> Array:
     """The `(M, width)` gradient of x."""

@@ -9,11 +9,12 @@ from other kernels, so it gains from their stand-ins.
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 from nove.kernels.activation import logistic, sigmoid, tanh
 from nove.kernels.linalg import linear, linear_backward, matmul
 
 
+@expects(projected="T B 4H", hidden="B H", cell="B H", weight="4H H")
 @kernel
 def lstm(projected: Array, hidden: Array, cell: Array, weight: Array) -> tuple[Array, Array, Array]:
     """Every step's hidden state and cell, `(T, B, H)`, and its gates after their activations."""
@@ -30,6 +31,16 @@ def lstm(projected: Array, hidden: Array, cell: Array, weight: Array) -> tuple[A
     return xp.stack(hiddens), xp.stack(cells), xp.stack(gates)
 
 
+@expects(
+    grad="T B H",
+    cell_grad="B H",
+    hidden="B H",
+    cell="B H",
+    weight="4H H",
+    hiddens="T B H",
+    cells="T B H",
+    gates="T B 4H",
+)
 @kernel
 def lstm_backward(
     grad: Array,
@@ -62,6 +73,7 @@ def lstm_backward(
     return gate_grads, hidden_grad, cell_grad, gate_grads.reshape(-1, len(weight)).T @ earlier
 
 
+@expects(projected="T B 3H", hidden="B H", weight="3H H", bias="3H?")
 @kernel
 def gru(projected: Array, hidden: Array, weight: Array, bias: Array | None) -> tuple[Array, Array]:
     """Every step's hidden state, and `(T, 4, B, H)`: its gates, and what the reset gate scaled."""
@@ -78,6 +90,7 @@ def gru(projected: Array, hidden: Array, weight: Array, bias: Array | None) -> t
     return hiddens, gates
 
 
+@expects(grad="T B H", hidden="B H", weight="3H H", bias="3H?", hiddens="T B H", gates="T 4 B H")
 @kernel
 def gru_backward(
     grad: Array, hidden: Array, weight: Array, bias: Array | None, hiddens: Array, gates: Array

@@ -2,9 +2,15 @@
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 
 
+@expects(
+    x="B H L D",
+    cos="R 1 L W",
+    sin="R 1 L W",
+    where=lambda B, R, D, W: R in (1, B) and W <= D and W % 2 == 0,
+)
 @kernel
 def rotate(x: Array, cos: Array, sin: Array) -> Array:
     """Turn feature i with feature i + W / 2 of `(B, H, L, D)`, and keep those from W on.

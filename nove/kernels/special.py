@@ -8,7 +8,7 @@ import numpy as np
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 
 FAR = 6.0  # erfc is below 3e-17 from here on
 
@@ -49,6 +49,7 @@ def erfc_of_magnitude(x: Array) -> Array:
     return _evaluate(tail, u, 18 if x.itemsize == 8 else 8) * xp.exp(-x * x)
 
 
+@expects(x="*S")
 @kernel
 def erf(x: Array) -> Array:
     """The error function."""

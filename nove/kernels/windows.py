@@ -23,6 +23,16 @@ class Window(NamedTuple):
     output: tuple[int, ...]
 
 
+def describes(window: Window, **fields: tuple[int, ...]) -> bool:
+    """Whether a window is well formed, and has these values in the named fields."""
+    return (
+        all(len(field) == len(window.size) > 0 for field in window)
+        and min(*window.size, *window.stride, *window.dilation) > 0
+        and min(*window.padding, *window.input, *window.output) >= 0
+        and all(getattr(window, name) == value for name, value in fields.items())
+    )
+
+
 def taps(window: Window) -> Iterator[tuple[slice, ...]]:
     """For each position in the window, in row-major order, the part of a canvas that it reads."""
     for offsets in product(*map(range, window.size)):

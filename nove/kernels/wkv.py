@@ -10,7 +10,7 @@ and the result is `query[t] @ S[t]` if `read_after`, else `query[t] @ S[t-1]`. T
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import kernel
+from nove.backend.table import expects, kernel
 
 
 def _read(vector: Array, matrix: Array) -> Array:
@@ -26,6 +26,7 @@ def _advance(state: Array, inputs: Array, t: int) -> Array:
     return decay[..., None] * state + _outer(erase, _read(probe, state)) + _outer(key, value)
 
 
+@expects(inputs="6 B T H N", state="B H N N")
 @kernel
 def wkv(inputs: Array, state: Array, read_after: bool) -> tuple[Array, Array]:
     """The `(B, T, H, N)` results and the last state, in float32 or float64."""
@@ -36,6 +37,7 @@ def wkv(inputs: Array, state: Array, read_after: bool) -> tuple[Array, Array]:
     return namespace(query).stack(results, axis=1), state
 
 
+@expects(inputs="6 B T H N", state="B H N N", grad="B T H N", state_grad="B H N N")
 @kernel
 def wkv_backward(
     inputs: Array, state: Array, grad: Array, state_grad: Array, read_after: bool

@@ -11,6 +11,7 @@ def halve(monkeypatch):
     monkeypatch.setattr("nove.backend.devices.Backend.tuned_package", lambda _: "nove.backend")
     monkeypatch.delenv("NOVE_KERNELS", raising=False)
 
+    @table.expects(x="N")
     @table.kernel
     def halve(x):
         return x / 2, "portable"
@@ -34,3 +35,17 @@ def test_the_environment_switches_stand_ins_off(halve, monkeypatch):
         halve(np.ones(1, "f"))
     monkeypatch.setenv("NOVE_KERNELS", "portable")
     assert halve(np.ones(1, "f"))[1] == "portable"
+
+
+def test_a_stand_in_sees_only_what_the_contract_admits(halve):
+    seen = []
+    halve.stand_in("cpu")(seen.append)
+    assert halve(np.ones(1, "i"))[1] == "portable"
+    with pytest.raises(ValueError, match="halve: x has the wrong shape"):
+        halve(np.ones((1, 1), "f"))
+    assert not seen
+
+
+def test_a_kernel_without_a_contract_cannot_have_a_stand_in(halve):
+    with pytest.raises(TypeError, match="@expects"):
+        table.kernel(halve.portable).stand_in("cpu")

@@ -79,3 +79,17 @@ def test_winograd_is_chosen_for_large_3x3_layers_only():
     assert not winograd.pays(4, 3, 96, window((20, 20), 3, 1, 1))
     assert not winograd.pays(64, 256, 256, window((1, 1), 3, 1, 1))
     assert not winograd.pays(4, 48, 96, window((20, 20), 3, 2, 1))
+
+
+def test_without_winograd_nothing_non_negative_gives_a_negative_result(monkeypatch):
+    draw, each = Draw(), window((20, 20), 3, 1, 1)
+    x, weight = abs(draw(4, 48, 20, 20)), abs(draw(96, 48, 3, 3))
+    x[:, :, 5:14] = 0
+    convolve = kernels.conv.stand_ins["cpu"]
+    monkeypatch.delenv("NOVE_WINOGRAD", raising=False)
+    assert -1e-3 < convolve(x, weight, None, each, 1).min() < 0
+    monkeypatch.setenv("NOVE_WINOGRAD", "off")
+    assert convolve(x, weight, None, each, 1).min() == 0
+    monkeypatch.setenv("NOVE_WINOGRAD", "no")
+    with pytest.raises(ValueError, match="NOVE_WINOGRAD"):
+        convolve(x, weight, None, each, 1)

@@ -48,13 +48,13 @@ class Entry:
         folder = numba.config.CACHE_DIR or user_cache_dir("nove", appauthor=False)
         key = xxh3_128(f"{name} {sources} {IDENTITY}".encode()).hexdigest()
         self._path = Path(folder, "kernels", key)
-        self._fingerprint = b"".join(map(fingerprint, sources))
+        self._fingerprint = b"".join([name.encode(), *map(fingerprint, sources)])
 
     def _seal(self, contents: bytes) -> bytes:
         return xxh3_128(self._fingerprint + contents).digest()
 
     def read(self) -> bytes | None:
-        """What `write` was given for this very source and processor."""
+        """What `write` was given for this very function, source, interpreter and processor."""
         with suppress(OSError):
             stored = self._path.read_bytes()
             if stored[:16] == self._seal(stored[16:]):

@@ -44,9 +44,10 @@ def _captured(function: Callable[..., Any]) -> list[Any]:
 
 
 def _name(function: Callable[..., Any]) -> str:
-    """A name that also tells apart the closures of one definition."""
+    """A name that also tells apart lambdas, and the closures of one definition."""
     details = [_name(value) if callable(value) else repr(value) for value in _captured(function)]
-    return ".".join([function.__module__, function.__qualname__, *details])
+    line = str(function.__code__.co_firstlineno)
+    return ".".join([function.__module__, function.__qualname__, line, *details])
 
 
 def _files(function: Callable[..., Any]) -> list[Path]:
@@ -73,11 +74,16 @@ def call_compiled(
 
 
 class Routine:
-    """An annotated function and its machine code, which `owner`'s name and source identify."""
+    """An annotated function and its machine code, which `owner`'s name and source identify.
 
-    def __init__(self, function: Callable[..., Any], owner: "Routine | None" = None) -> None:
+    It is called by Numba's convention or, with `c_abi`, as a plain C function.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], owner: "Routine | None" = None, c_abi: bool = False
+    ) -> None:
         self.signature = signature_of(function)
-        self._function = function
+        self._function, self._c_abi = function, c_abi
         self._symbol: str = f"[{owner._symbol} entry]" if owner else f"[{_name(function)}]"
         self._sources: list[Path] = owner._sources if owner else _files(function)
         self._address = 0
@@ -99,10 +105,12 @@ class Routine:
 
     def _compile(self) -> bytes:
         _announce()
-        dispatcher = numba.njit(self.signature, **OPTIONS)(self._function)
+        options = OPTIONS | {"no_cfunc_wrapper": not self._c_abi}
+        dispatcher = numba.njit(self.signature, **options)(self._function)
         (result,) = dispatcher.overloads.values()
         _, _, (code, _) = result.library.serialize_using_object_code()
-        return result.fndesc.mangled_name.encode() + b"\n" + code
+        name = result.fndesc.llvm_cfunc_wrapper_name if self._c_abi else result.fndesc.mangled_name
+        return name.encode() + b"\n" + code
 
     def _link(self, name: bytes, code: bytes) -> None:
         for callee in _ROUTINES:

@@ -4,9 +4,12 @@ An object is its address. CPython's locks are the portable way for a thread to s
 """
 
 import ctypes
+import platform
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -33,8 +36,43 @@ _ITEMS = tuple.__basicsize__
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
 _C_CONTIGUOUS, _ALIGNED = 0x1, 0x100
 _SWAPPED = ord(">")
+_METH_VARARGS = 0x1
+_LETTERS, _ITEMSIZE = 1, 3  # words of a dtype after the header; the first has kind and byte order
+
+
+def check_layouts() -> None:
+    """Read a known array and tuple as compiled code would, and raise if they come out wrong.
+
+    A pointer is followed only once the words around it have been found in their places.
+    """
+
+    def read(address: int) -> Any:
+        return ctypes.cast(address, ctypes.POINTER(ctypes.c_int64))
+
+    array = np.zeros((3, 5, 14), ">f4")[1:, :, ::2]
+    pair, fields = (array, None), read(id(array) + _HEADER)
+    dtype = read(id(array.dtype) + _HEADER)
+    if not (
+        (fields[-1], read(id(pair) + _HEADER)[0]) == (id(np.ndarray), 2)
+        and read(id(pair) + _ITEMS)[:2] == [id(array), id(None)]
+        and (fields[_DATA], fields[_NDIM] & 0xFF) == (array.ctypes.data, 3)
+        and (fields[_BASE], fields[_DTYPE]) == (id(array.base), id(array.dtype))
+        and fields[_FLAGS] & 0xFFFFFFFF == array.flags.num
+        and array.flags.num & (_ALIGNED | _C_CONTIGUOUS) == _ALIGNED
+        and (*read(fields[_SHAPE])[:3], *read(fields[_STRIDES])[:3]) == array.shape + array.strides
+        and (dtype[_LETTERS] & 0xFF, dtype[_LETTERS] >> 16 & 0xFF) == (ord("f"), _SWAPPED)
+        and dtype[_ITEMSIZE] == 4
+    ):
+        raise ImportError(
+            f"{platform.python_implementation()} {platform.python_version()} with NumPy "
+            f"{np.__version__} lays out its objects in a way that the tuned kernels do not know"
+        )
+
+
+check_layouts()
 
 for _function in (
+    "PyBool_FromLong",
     "PyErr_Occurred",
     "PyErr_SetNone",
     "PyEval_RestoreThread",
@@ -50,6 +88,23 @@ for _function in (
 
 def _api(builder: Builder, name: str, result: Any, *args: Value) -> Value:
     return call(builder, f"nove_{name}", result or ir.VoidType(), *args)
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def builtin(name: bytes, address: int) -> Callable[..., object]:
+    """The C function `(module, arguments) -> object` as Python's, which ctypes is slow to call."""
+    definition = _MethodDef(name, address, _METH_VARARGS, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # the function only points to it
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return kind(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.byref(definition), None, None)
 
 
 def held_lock() -> int:
@@ -94,6 +149,12 @@ def set_error(builder: Builder, kind: int) -> None:
 def pending_error(builder: Builder) -> int:
     """The class of the exception that is set, or 0."""
     return _api(builder, "PyErr_Occurred", I64)
+
+
+@primitive
+def new_true(builder: Builder) -> int:
+    """A new reference to True, for a `builtin` to return."""
+    return _api(builder, "PyBool_FromLong", I64, I64(1))
 
 
 @primitive
@@ -151,9 +212,9 @@ def is_usable(array: int, kind: int, itemsize: int, contiguous: bool) -> bool:
         size_of(array) > 0
         and fields[_FLAGS] & needed == needed
         and (contiguous or fields[_NDIM] & 0xFF <= MAX_DIMENSIONS)
-        and dtype[1] & 0xFF == kind
-        and dtype[1] >> 16 & 0xFF != _SWAPPED
-        and dtype[3] == itemsize
+        and dtype[_LETTERS] & 0xFF == kind
+        and dtype[_LETTERS] >> 16 & 0xFF != _SWAPPED
+        and dtype[_ITEMSIZE] == itemsize
     )
 
 

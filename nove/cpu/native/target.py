@@ -1,9 +1,11 @@
 """The processor that Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can set."""
 
+import sys
 from pathlib import Path
 
 import llvmlite.binding as llvm
 import numba
+import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
 TRIPLE: str = llvm.get_process_triple()
@@ -25,8 +27,10 @@ LANES = 16 if AVX512 else 8 if "+avx" in _ENABLED else 4
 REGISTERS = 32 if AVX512 or ARM else 16
 """The number of vector registers."""
 
-IDENTITY = f"{numba.__version__} {llvm.llvm_version_info} {TRIPLE} {_NAME} {_FEATURES}"
-"""Everything besides the source that machine code depends on."""
+_INTERPRETER = sys.version, getattr(sys, "abiflags", ""), object.__basicsize__, tuple.__basicsize__
+_LIBRARIES = np.__version__, numba.__version__, llvm.llvm_version_info
+IDENTITY = f"{_INTERPRETER} {_LIBRARIES} {TRIPLE} {_NAME} {_FEATURES}"
+"""Everything besides the source that machine code depends on. Objects' layouts are compiled in."""
 
 
 def second_level_cache() -> int:

@@ -1,12 +1,10 @@
 """Tasks: compiled functions that Python starts on the pool, and the stand-ins that start them."""
 
-import ctypes
 import threading
 from collections.abc import Callable, Container
 from functools import cache, wraps
 from typing import Any, NamedTuple, NewType, TypeVar
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -134,10 +132,10 @@ def _all_fit(plan: Ints, arrays: int, model: int) -> bool:
     return True
 
 
-def _launch(request: int) -> None:
+def _launch(module: int, request: int) -> int:
     """Check the arguments, put one word for each in a frame, and run the job without the GIL.
 
-    A sixth field is the memory for a frame that is to be kept.
+    Python calls it as a `builtin`. A sixth field is the memory for a frame that is to be kept.
     """
     fields = py.items(request)
     frame = py.data_of(fields[5]) if py.length(request) > 5 else _new_frame()
@@ -162,21 +160,21 @@ def _launch(request: int) -> None:
     state, parts = py.words(py.int_value(fields[1])), py.int_value(fields[2])
     if not fits:
         py.set_error(plan[_UNSUPPORTED])
-    elif not py.pending_error():
-        scratch = py.data_of(fields[3])
-        thread = py.release_gil()
-        run(state, plan[_ENTRY], frame, max(parts, 1), scratch)
-        py.take_gil(thread)
+    if py.pending_error():
+        return 0
+    scratch = py.data_of(fields[3])
+    thread = py.release_gil()
+    run(state, plan[_ENTRY], frame, max(parts, 1), scratch)
+    py.take_gil(thread)
+    return py.new_true()
 
 
-_LAUNCH = Routine(_launch)
-_IGNORED = ctypes.byref(ctypes.c_int64())  # where Numba's convention puts a result or an error
+_LAUNCH = Routine(_launch, c_abi=True)
 
 
 @cache
-def _launcher() -> Callable[..., int]:
-    kind = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
-    return kind(_LAUNCH.address())
+def _launcher() -> Callable[..., object]:
+    return py.builtin(b"launch", _LAUNCH.address())
 
 
 class _Caller(threading.local):
@@ -230,7 +228,7 @@ def task(function: Callable[..., None]) -> Callable[..., None]:
     entry = _entry_point(Routine(function), parameters)
     header = [0, id(None), id(np.ndarray), id(Unsupported), len(parameters)]
     plan = np.array(header + [_KINDS[annotation] for annotation in parameters], np.int64)
-    launch: Callable[..., int] | None = None
+    launch: Callable[..., object] | None = None
 
     def start(parts: int, *args: Any) -> None:
         nonlocal launch
@@ -239,13 +237,12 @@ def task(function: Callable[..., None]) -> Callable[..., None]:
             launch = _launcher()
         if parts > 1 and (threads := get_num_threads()) != POOL.threads:
             POOL.resize(threads)
-        request = plan, POOL.address, parts, _caller.scratch, args
         if recorder.tape is None:
-            launch(_IGNORED, _IGNORED, request)
+            launch(plan, POOL.address, parts, _caller.scratch, args)
             return
         kept = np.zeros(_FRAME + _MAX_ARGUMENTS, np.int64)
         kept[_ENTRY], kept[_PARTS] = plan[_ENTRY], max(parts, 1)
-        launch(_IGNORED, _IGNORED, (*request, kept[_FRAME:]))
+        launch(plan, POOL.address, parts, _caller.scratch, args, kept[_FRAME:])
         recorder.tape.add(kept, args, _play)
 
     return start
@@ -273,9 +270,6 @@ def stand_in(
     """
 
     def register(function: F) -> F:
-        if numba.config.DISABLE_JIT:
-            return function
-
         @kernel.stand_in("cpu")
         @wraps(function)
         def guarded(*args: Any) -> Any:

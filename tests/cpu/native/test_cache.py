@@ -1,12 +1,15 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import nove
 
-pytest.importorskip("numba", reason="the tuned kernels need nove[fast]")
+numba = pytest.importorskip("numba", reason="the tuned kernels need nove[fast]")
+
+from nove.cpu.native import cache, compiler  # noqa: E402
 
 CALLEE = """
 from nove.cpu.native.language import inline
@@ -60,3 +63,36 @@ def test_code_is_reused_until_an_inlined_file_changes_or_it_is_damaged(run, tmp_
 def test_a_cache_that_cannot_be_written_only_costs_time(run, tmp_path):
     (tmp_path / "cache").write_text("not a folder")
     assert run() == (1, 1)
+
+
+def test_interpreters_that_share_a_cache_keep_their_own_code(python, tmp_path):
+    script = """
+        import sys, numba
+        sys.version += {!r}
+        from pathlib import Path
+        from nove.cpu.native import cache
+        entry = cache.Entry("function", [Path(cache.__file__)])
+        print(entry.read())
+        entry.write(b"theirs")
+    """
+    with mock.patch.object(numba.config, "CACHE_DIR", str(tmp_path)):
+        entry = cache.Entry("function", [Path(cache.__file__)])
+    entry.write(b"ours")
+    seen = [python(script.format(mark), NUMBA_CACHE_DIR=tmp_path).stdout for mark in (" other", "")]
+    assert seen == ["None\n", "b'ours'\n"]
+
+
+def test_code_in_another_functions_place_is_not_used(monkeypatch, tmp_path):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    first, second = (cache.Entry(name, [Path(cache.__file__)]) for name in ("first", "second"))
+    first.write(b"code")
+    shutil.copy(first._path, second._path)
+    assert (first.read(), second.read()) == (b"code", None)
+
+
+def test_lambdas_of_one_module_have_different_names():
+    functions = [
+        lambda: 1,
+        lambda: 2,
+    ]
+    assert len(set(map(compiler._name, functions))) == 2
