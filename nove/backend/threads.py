@@ -61,7 +61,7 @@ def _cpu_quota(root: Path = Path("/")) -> int:
 
 def _cpu_cgroups(root: Path) -> list[tuple[Path, tuple[str, ...]]]:
     """The folders that may hold a quota, each with its files for the quota and the period."""
-    found = []
+    found: list[tuple[Path, tuple[str, ...]]] = []
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
