@@ -81,15 +81,15 @@ class _Claim:
                 if other.held._is_owned():
                     nested = True
                 else:
-                    _queue.remove(other)
+                    _drop(other)
         _queue.insert(0 if nested else len(_queue), self)
         return nested
 
     def _wait(self, nested: bool) -> None:
         while True:
             with _guard:
-                if self.awaited is not None and self.awaited in _queue:
-                    _queue.remove(self.awaited)
+                if self.awaited is not None:
+                    _drop(self.awaited)
                 self.awaited = self._obstacle(nested)
                 if self.awaited is None:
                     self.granted = True
@@ -100,7 +100,7 @@ class _Claim:
     def _obstacle(self, nested: bool) -> _Claim | None:
         """A claim that must end before this one can begin."""
         takes_turn = not nested
-        for other in _queue:
+        for other in _queue[:]:
             if other is self:
                 takes_turn = False
             elif (
@@ -116,6 +116,14 @@ class _Claim:
         if self.targets is None or other.targets is None:
             return True
         return not self.targets.isdisjoint(other.targets)
+
+
+def _drop(claim: _Claim) -> None:
+    """Take a claim that is over off the queue. A signal handler's claim may just have done so."""
+    try:  # noqa: SIM105  (every optimizer step comes here)
+        _queue.remove(claim)
+    except ValueError:
+        pass
 
 
 def _waits_for(thread: int, holder: int) -> bool:
