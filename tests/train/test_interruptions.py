@@ -111,3 +111,17 @@ def test_two_threads_cannot_save_with_one_checkpointer_at_once(tmp_path, monkeyp
         checkpoints.save(1)
         checkpoints.save(3)
     assert "one thread at a time" in str(errors[0]) and steps_in(tmp_path) == [1, 3]
+
+
+def test_ctrl_c_does_not_part_an_adapter_from_its_config(tmp_path, monkeypatch):
+    model, real = nn.Sequential(nn.Linear(2, 2)), safetensors.serialize_file
+    nn.lora.attach(model, "0", rank=1)
+
+    def interrupted(*arguments, **keywords):
+        signal.raise_signal(signal.SIGINT)
+        return real(*arguments, **keywords)
+
+    monkeypatch.setattr(safetensors, "serialize_file", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        nn.lora.save(model, tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["adapter_config.json", "adapter_model.safetensors"]

@@ -32,7 +32,7 @@ from nove.nn.module import Module
 from nove.store import writer
 from nove.store.atomic import write_bytes
 from nove.store.format import Notes
-from nove.store.interrupts import uninterrupted
+from nove.store.interrupts import deferring_signals, uninterrupted
 from nove.store.loading import Request, commit, prepare, run_hooks
 from nove.store.lock import exclusive
 from nove.store.matching import tie_groups
@@ -147,8 +147,9 @@ def save(model: Module, folder: PathLike) -> Path:
                 "loads that as it is, but PEFT would give them to the other layer too.",
                 stacklevel=2,
             )
-    writer.write_live(folder / f"{_WEIGHTS}.safetensors", gather)
-    write_bytes(folder / _CONFIG, json.dumps(config, indent=2).encode())
+    with deferring_signals():  # the config has to follow the weights
+        writer.write_live(folder / f"{_WEIGHTS}.safetensors", gather)
+        write_bytes(folder / _CONFIG, json.dumps(config, indent=2).encode())
     return folder
 
 
