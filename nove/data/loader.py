@@ -331,6 +331,12 @@ class DataLoader(Generic[T_co]):
             elif all(other.ended for other in shards):
                 return
 
+    def _close_workers(self) -> None:
+        """Have the next iteration start new workers, with new copies of the dataset."""
+        workers, self._idle_workers = self._idle_workers, None
+        if workers is not None:
+            workers.close()
+
     def _reader(self) -> Reader:
         if not self._iterable:
             return IndexReader(self.dataset, self.collate_fn, self._batched)

@@ -27,6 +27,7 @@ class Progress:
         self.event_rows: int | None = None  # of the log's rows, those that TensorBoard has had
         self.fit: int | None = None  # which of the script's calls of `fit` this is, from 0
         self.settings: dict[str, Any] = {}  # as the script gave them
+        self.start_settings: dict[str, Any] = {}  # those that `on_fit_start` then changed
         self.replacements: list[dict[str, Any]] = []  # the hooks that a resume may have to replay
         self.evaluating: list[str] = []  # the modules in evaluation mode
         self.kept_evaluating: list[str] = []  # those of them that stay so from epoch to epoch
@@ -159,10 +160,17 @@ def data_loaders(loaders: Mapping[str, Iterable[Any]]) -> list[DataLoader[Any]]:
 
 def _set_epoch(loader: object, epoch: int) -> None:
     """Call `set_epoch` on whichever of a loader, its samplers and its dataset have one."""
-    found, seen = [loader], set()
+    for each in _with_set_epoch(loader):
+        each.set_epoch(epoch)
+    if isinstance(loader, DataLoader) and _with_set_epoch(loader.dataset):
+        loader._close_workers()  # their copies of the dataset have not been told
+
+
+def _with_set_epoch(root: object) -> list[Any]:
+    found = [root]
     for each in found:
-        if each is not None and id(each) not in seen:
-            seen.add(id(each))
-            if callable(method := getattr(each, "set_epoch", None)):
-                method(epoch)
-            found += [getattr(each, name, None) for name in ("batch_sampler", "sampler", "dataset")]
+        for name in "batch_sampler", "sampler", "dataset":
+            inner = getattr(each, name, None)
+            if inner is not None and not any(inner is other for other in found):
+                found.append(inner)
+    return [each for each in found if callable(getattr(each, "set_epoch", None))]

@@ -107,10 +107,8 @@ class Run:
         """Whether anything has been saved."""
         return bool(layout.list_checkpoints(self.folder))
 
-    def load_weights(self, step: int | Literal["best"] | None, **ranking: Any) -> int:
+    def _load_weights(self, step: int | Literal["best"] | None, **ranking: Any) -> int:
         """Give the modules a checkpoint's tensors, and leave what is frozen as it is."""
-        if not self.has_checkpoints():
-            raise StoreError(f"{self.folder} has no checkpoint to restore.")
         modules = self._components.modules()
         flags = {key: read_flags(module.store) for key, module in modules.items()}
         restored = Checkpointer(self.folder, modules, **ranking).restore(step)
@@ -118,11 +116,22 @@ class Run:
             write_flags(module.store, flags[key])
         return restored
 
-    def choose(self, step: int) -> None:
-        """Show this checkpoint's progress, and go on from it, unless a `fit` has just been here."""
-        if self._left is None and (saved := _read(self.folder, step)):
-            self._chosen = step
+    def restore(self, step: int | Literal["best"] | None, best: str | None, mode: str) -> int:
+        """Load a checkpoint's weights. Before any `fit`, also choose it to go on from."""
+        found = layout.list_checkpoints(self.folder)
+        if not found:
+            raise StoreError(f"{self.folder} has no checkpoint to restore.")
+        if self._holding is not None and step in (None, "best"):
+            # At this point of the script, the later checkpoints were yet to come.
+            earlier = [each for each in found if each.step <= self._progress.step]
+            if step == "best" and (last := found[-1].manifest):
+                earlier = layout.ranked(earlier, best or last.best or "", mode)[::-1]
+            step = earlier[-1].step if earlier else self._progress.step
+        restored = self._load_weights(step, best=best, mode=mode)
+        if self._left is None and (saved := _read(self.folder, restored)):
+            self._chosen = restored
             self._progress.go_to(saved.progress.place(), saved.progress.history)
+        return restored
 
     @contextmanager
     def fitting(
@@ -150,18 +159,32 @@ class Run:
             self._left = self._components.structure(), self._settings()
 
     @contextmanager
-    def repeating_start(self) -> Iterator[None]:
-        """A block whose draws and peeks are undone, if the restored run has made them already."""
+    def starting(self) -> Iterator[None]:
+        """The block of `on_fit_start`. What it merely repeats in a resumed call is undone.
+
+        That is its draws, its peeks, and each setting that it gives the same value as it first did.
+        """
+        components, progress, before = self._components, self._progress, self._settings()
         if not self._restarted:
             yield
+            progress.start_settings = changes(before, self._settings())
             return
-        loaders = data_loaders(self._loaders)
+        loaders, structure = data_loaders(self._loaders), components.structure()
         streams, states = read_streams(), [loader.state_dict() for loader in loaders]
+        restored = Given(components)
         yield
         for loader, state in zip(loaders, states, strict=True):
             loader.load_state_dict(state)
-        self._progress.close_finished_passes(self._loaders)
+        progress.close_finished_passes(self._loaders)
         write_streams(streams)
+        first, undo = (
+            progress.settings | progress.start_settings,
+            edits_between(self._settings(), before),
+        )
+        undo = {name: edit for name, edit in undo.items() if first.get(name) == edit.old}
+        if undo and components.structure() == structure:
+            restored.put_back(undo, progress, by_hand=True)
+            progress.apply_modes(components.model)
 
     def finish(self, epochs: int) -> None:
         """Count a call that returns. One for no epochs only restores, so is not counted."""
@@ -229,7 +252,7 @@ class Run:
     def _rebuild(self, records: list[dict[str, Any]], reached: Progress) -> None:
         """Replay hooks. The weights come first, since a hook may also save or score them."""
         with suppress(MismatchError):  # the hook, or the code after this call, changes the model
-            self.load_weights(reached.step)
+            self._load_weights(reached.step)
         self._hooks.replay(records, reached.history)
 
     def _resume(self, last: Saved | None, by_hand: dict[str, Edit]) -> list[str]:

@@ -172,7 +172,8 @@ def saved_parameters(components: Components, edits: Mapping[str, Edit]) -> Itera
 
     A script often gives its optimizer just the trainable ones. Those that stay keep their state.
     """
-    optimizer, tensors, given = components.optimizer, _tensors(components), {}
+    optimizer, tensors = components.optimizer, _tensors(components)
+    given: dict[int, dict[str, Any]] = {}
     if any(name.startswith("requires_grad.") for name in edits):
         for number, group in enumerate(optimizer.param_groups):
             old = edits.get(f"parameters.{number}", Edit(None, None)).old

@@ -178,10 +178,7 @@ class Trainer:
         """
         if self._run is None:
             raise ArgumentError("restore needs a Trainer with a folder.")
-        mode = self._mode_of(self._best, self._mode)
-        restored = self._run.load_weights(step, best=self._best, mode=mode)
-        self._run.choose(restored)
-        return restored
+        return self._run.restore(step, self._best, self._mode_of(self._best, self._mode))
 
     def fit(
         self,
@@ -221,14 +218,18 @@ class Trainer:
     def _fit(self, loaders: Loaders, epochs: int) -> None:
         run, progress = self._run, self._progress
         best = self._best or ("val_loss" if "val" in loaders else "loss")
-        ranking = {"keep": self._keep, "best": best, "mode": self._mode_of(best, self._mode)}
+        ranking = {"best": best, "mode": self._mode_of(best, self._mode)}
         progress.note_modes(self.model, lasting=True)
-        with run.fitting(loaders, epochs, **ranking) if run else nullcontext(False) as over:
+        with (
+            run.fitting(loaders, epochs, self._keep, **ranking)
+            if run
+            else nullcontext(False) as over
+        ):
             self._fitted, self._asked_to_stop, self._unsaved = True, False, False
             try:
-                with run.repeating_start() if run else nullcontext():
+                with run.starting() if run else nullcontext():
                     self._hooks.call("on_fit_start")
-                progress.note_modes(self.model, lasting=True)
+                    progress.note_modes(self.model, lasting=True)
                 if not over:
                     self._loop(loaders, epochs, best)
             finally:

@@ -182,3 +182,22 @@ def test_set_epoch_is_called(place):
     model = two_layers()
     Trainer(model, optim.SGD(model.parameters()), F.mse_loss, progress=False).fit(loader, epochs=3)
     assert told.epochs == [0, 1, 2]
+
+
+class ByEpoch(IterableDataset):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        yield self.epoch
+
+
+def test_set_epoch_reaches_persistent_workers():
+    def step(model, batch):
+        seen.append(batch.item())
+        return model(nove.ones(3)).sum(), 1
+
+    model, seen = two_layers(), []
+    loader = DataLoader(ByEpoch(), num_workers=1, persistent_workers=True)
+    Trainer(model, optim.SGD(model.parameters()), step=step, progress=False).fit(loader, epochs=2)
+    assert seen == [0, 1]

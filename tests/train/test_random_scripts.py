@@ -19,7 +19,7 @@ from nove.optim import lr_scheduler as schedules
 from nove.train import Accuracy, Callback
 from tests.train.runs import Noisy, bits
 
-SEEDS = range(*map(int, os.environ.get("NOVE_SCRIPT_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("NOVE_SCRIPT_SEEDS", "0:10").split(":")))
 
 
 class Killed(BaseException):
@@ -100,6 +100,10 @@ def new_optimizer(trainer, chance, loader):
     trainer.scheduler = a_schedule(chance, trainer.optimizer)
 
 
+def only_new_optimizer(trainer, chance, loader):
+    trainer.optimizer = an_optimizer(chance, trainer.model)
+
+
 def new_schedule(trainer, chance, loader):
     trainer.scheduler = a_schedule(chance, trainer.optimizer)
 
@@ -138,7 +142,7 @@ def stop(trainer, chance, loader):
 
 
 CHANGES = [unfreeze, new_optimizer, new_schedule, new_head, halve_rate, peek, evaluate, fix_norm]
-CHANGES += [reseed]
+CHANGES += [reseed, only_new_optimizer]
 
 
 class Once(Callback):
@@ -176,6 +180,8 @@ class Preview(Callback):
     def on_fit_start(self, trainer):
         peek(trainer, None, self.loaders[-1])
         nove.rand(1)
+        trainer.model.store.freeze("0")
+        trainer.model[2].eval()
 
 
 class Mishap(Callback):

@@ -108,6 +108,28 @@ def test_a_schedule_made_at_the_start_of_fit_is_restored(tmp_path):
     assert logged(tmp_path, "step", "lr") == [0.1, 0.05, 0.025, 0.0125]
 
 
+def test_what_the_run_unfroze_is_not_frozen_again_at_the_start_of_fit(tmp_path):
+    class Thaw(Callback):
+        def on_fit_start(self, trainer):
+            trainer.model.store.freeze("0")
+
+        def on_epoch_end(self, trainer, row):
+            trainer.model.store.unfreeze()
+
+    small(tmp_path, callbacks=[Thaw()]).fit(BATCHES)
+    resumed, whole = (small(folder, callbacks=[Thaw()]) for folder in (tmp_path, None))
+    assert resumed.fit(BATCHES, epochs=2) == whole.fit(BATCHES, epochs=2)
+
+
+def test_a_restore_between_fits_sees_no_later_checkpoint(tmp_path):
+    for _ in range(2):
+        trainer = small(tmp_path, keep=None)
+        trainer.fit(BATCHES, epochs=2)
+        assert trainer.restore() == trainer.restore("best") == 4
+        history = trainer.fit(BATCHES, epochs=3)
+    assert history[2]["loss"] < history[1]["loss"]
+
+
 def test_a_failed_fit_goes_back_before_a_replacement(tmp_path):
     def swap(trainer):
         trainer.optimizer = optim.Adam(trainer.model.parameters())
