@@ -35,7 +35,7 @@ import nove.nn.functional as F
 from nove import nn, optim
 from nove.cli.main import main as command
 from nove.data import DataLoader, Dataset
-from nove.train import Accuracy, fitting, layout, writing
+from nove.train import Accuracy, layout, writing
 
 STYLES = "foreground", "background", "trainer"
 STAGES = "pruning", "commit", "write", "step"
@@ -140,7 +140,7 @@ def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
         (writing, "write", "write"),
         (writing, "commit", "commit"),
         (writing, "prune", "pruning"),
-        (fitting, "update", "step"),
+        (sys.modules[nove.Trainer.__module__], "update", "step"),
         (sys.modules[__name__], "take_step", "step"),
     ):
         setattr(owner, name, marked(getattr(owner, name), STAGES.index(stage)))
