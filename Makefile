@@ -17,7 +17,7 @@ test: $(VENV)/test.installed
 
 # The ops, layers and optimizers as an install without `fast` computes them.
 portable: $(VENV)/test.installed
-	NOVE_KERNELS=portable $(PYTEST) --maxprocesses 4 tests/autograd tests/nn tests/optim
+	NOVE_KERNELS=portable $(PYTEST) --maxprocesses 4 tests/autograd tests/ops tests/nn tests/optim
 
 parity: $(VENV)/parity.installed
 	$(PYTEST) --maxprocesses 2 -m parity

@@ -7,30 +7,13 @@ from math import nan as nan
 from math import pi as pi
 
 from nove import autograd as autograd
-from nove.autograd.mode import enable_grad as enable_grad
-from nove.autograd.mode import inference_mode as inference_mode
-from nove.autograd.mode import is_grad_enabled as is_grad_enabled
-from nove.autograd.mode import no_grad as no_grad
-from nove.autograd.mode import set_grad_enabled as set_grad_enabled
-from nove.autograd.ops.activation import *
-from nove.autograd.ops.arithmetic import *
-from nove.autograd.ops.comparison import *
-from nove.autograd.ops.conversion import *
-from nove.autograd.ops.creation import *
-from nove.autograd.ops.einsum import *
-from nove.autograd.ops.exchange import *
-from nove.autograd.ops.gathering import *
-from nove.autograd.ops.joining import *
-from nove.autograd.ops.linalg import *
-from nove.autograd.ops.masking import *
-from nove.autograd.ops.ordering import *
-from nove.autograd.ops.random import *
-from nove.autograd.ops.reduction import *
-from nove.autograd.ops.splitting import *
-from nove.autograd.ops.unary import *
-from nove.autograd.ops.views import *
-from nove.autograd.precision import autocast as autocast
-from nove.autograd.profiling import profile as profile
+from nove.autograd.autocast import autocast as autocast
+from nove.autograd.modes import enable_grad as enable_grad
+from nove.autograd.modes import inference_mode as inference_mode
+from nove.autograd.modes import is_grad_enabled as is_grad_enabled
+from nove.autograd.modes import no_grad as no_grad
+from nove.autograd.modes import set_grad_enabled as set_grad_enabled
+from nove.autograd.profile import profile as profile
 from nove.autograd.tensor import Size as Size
 from nove.autograd.tensor import Tensor as Tensor
 from nove.backend.devices import device as device
@@ -46,6 +29,23 @@ from nove.backend.threads import set_num_threads as set_num_threads
 from nove.errors import CorruptFileError as CorruptFileError
 from nove.errors import MismatchError as MismatchError
 from nove.errors import StoreError as StoreError
+from nove.ops.arithmetic import *
+from nove.ops.comparison import *
+from nove.ops.conversion import *
+from nove.ops.creation import *
+from nove.ops.einsum import *
+from nove.ops.gather import *
+from nove.ops.join import *
+from nove.ops.linalg import *
+from nove.ops.protocols import *
+from nove.ops.random import *
+from nove.ops.reduction import *
+from nove.ops.selection import *
+from nove.ops.softmax import *
+from nove.ops.sort import *
+from nove.ops.split import *
+from nove.ops.unary import *
+from nove.ops.views import *
 
 __version__ = "0.2.0.dev0"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from nove.autograd.ops.random import manual_seed as _manual_seed
 from nove.backend import devices as _devices
 from nove.backend.devices import DeviceLike
 from nove.backend.matmul_precision import (
@@ -12,6 +11,7 @@ from nove.backend.matmul_precision import (
     set_float32_matmul_precision,
 )
 from nove.errors import DeviceError, OutOfMemoryError
+from nove.ops.random import manual_seed as _manual_seed
 
 __all__ = [
     "DeviceInfo", "OutOfMemoryError", "current_device", "device_count", "devices", "empty_cache",

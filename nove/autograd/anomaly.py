@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from nove.autograd.mode import mode
-from nove.autograd.observing import Call, Observer, R
+from nove.autograd.modes import mode
+from nove.autograd.observers import Call, Observer, R
 from nove.autograd.tensor import Tensor, tensors_in
 from nove.errors import AutogradError
 

@@ -7,15 +7,16 @@ from contextlib import nullcontext
 from operator import attrgetter
 from typing import TypeAlias
 
-from nove.autograd.mode import GradMode, mode
+from nove.autograd.autocast import casting
+from nove.autograd.modes import GradMode, mode
 from nove.autograd.node import Leaf, Node
-from nove.autograd.observing import observe_backward
-from nove.autograd.precision import casting
+from nove.autograd.observers import Observer, observe_backward, unobserved
+from nove.autograd.primitive import Primitive, no_results
 from nove.autograd.tensor import Tensor, methods, wrap
 from nove.backend.devices import namespace
 from nove.backend.dtypes import BY_NUMPY, Array, NumpyDType
 from nove.errors import ArgumentError, AutogradError, DeviceError, ShapeError
-from nove.kernels.elementwise import add_into
+from nove.kernels import elementwise
 
 Port: TypeAlias = tuple[Node, int]
 """One output of a node."""
@@ -23,7 +24,17 @@ Port: TypeAlias = tuple[Node, int]
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
 Seeds: TypeAlias = Tensor | Iterable[Tensor | None] | None
 
-_AS_IT_IS = nullcontext()
+_AS_IT_IS = nullcontext(())
+
+
+def _laid_out_like(x: Array, values: Array | float) -> Array:
+    result = namespace(x).empty_like(x)
+    result[...] = values
+    return result
+
+
+_fill_like = Primitive("fill_like", _laid_out_like)
+_add_into = Primitive("add_into", elementwise.add_into, no_results, writes=("target",))
 
 
 def _schedule(roots: Iterable[Node], oldest: int) -> list[Node]:
@@ -72,14 +83,11 @@ def _deposit(tensor: Tensor | None, grad: Tensor, private: bool) -> None:
     if mode.grad:
         tensor._grad = grad.clone() if total is None else total + grad
     elif total is not None:
-        total._memory.version += 1
-        add_into(total._array, grad._array)
+        _add_into(total, grad)
     elif private and grad._array.flags.c_contiguous and array.flags.c_contiguous:
         tensor._grad = wrap(grad._array)
     else:
-        own = namespace(array).empty_like(array)
-        own[...] = grad._array
-        tensor._grad = wrap(own)
+        tensor._grad = _fill_like(tensor, grad)
 
 
 def _refitted(total: Tensor, tensor: Tensor) -> Tensor:
@@ -108,7 +116,8 @@ class _Pass:
         # A gradient is private if only this pass can see it, so that it may be written to.
         self.pending: dict[Port, tuple[Tensor, bool]] = {}
 
-    def run(self, seeds: Sequence[tuple[Port, Tensor]]) -> None:
+    def run(self, seeds: Sequence[tuple[Port, Tensor]], observers: Sequence[Observer]) -> None:
+        self.observers = observers
         for port, seed in seeds:
             self.send(port, seed, False)
         oldest = min(node.age for node, _ in self.targets) if self.targets else 0
@@ -136,7 +145,7 @@ class _Pass:
             if private and not writable:
                 total, grad, writable = grad, total, True
             if writable:
-                add_into(total._array, grad._array)
+                _add_into(total, grad)
                 grad, private = total, True
             else:
                 grad, private = total + grad, not mode.grad
@@ -181,7 +190,10 @@ class _Pass:
         if not given or (self.targets is not None and node not in self.useful):
             return
         wanted = self.wanted(node)
-        results = observe_backward(node, node.backward, grads, wanted)
+        if self.observers:
+            results = observe_backward(self.observers, node, grads, wanted)
+        else:
+            results = node.backward(grads, wanted)
         node.finish(self.keep_graph)
         may_own = node.returns_new_gradients and not mode.grad
         inherits = inherits and len(wanted) == len(grads) == 1
@@ -201,12 +213,6 @@ def _port(tensor: Tensor, caller: str) -> Port:
     return tensor._require_history(caller), tensor._slot
 
 
-def _one_like(array: Array) -> Array:
-    one = namespace(array).empty_like(array)
-    one.fill(1)
-    return one
-
-
 def _seed(output: Tensor, seed: Tensor | None, caller: str) -> Tensor:
     if seed is None:
         if output._array.size != 1:
@@ -214,7 +220,7 @@ def _seed(output: Tensor, seed: Tensor | None, caller: str) -> Tensor:
                 f"{caller} needs a single value or an explicit gradient, but this tensor has "
                 f"shape {output._array.shape}. Reduce it first, with sum() or mean()."
             )
-        return wrap(_one_like(output._array))
+        return _fill_like(output, 1)
     if seed.shape != output.shape:
         raise ShapeError(
             f"{caller}: the gradient has shape {seed._array.shape}, "
@@ -244,9 +250,14 @@ def _differentiate(
         raise ArgumentError(f"{caller} needs at least one tensor in `inputs`.")
     ports = [_port(tensor, caller) for tensor in inputs or ()]
     traversal = _Pass(set(ports) or None, create_graph if retain_graph is None else retain_graph)
-    with GradMode(create_graph), casting({}) if mode.autocast else _AS_IT_IS:
+    with (
+        GradMode(create_graph),
+        casting({}) if mode.autocast else _AS_IT_IS,
+        unobserved() if mode.observers else _AS_IT_IS as observers,
+    ):
         pairs = zip(outputs, seeds, strict=True)
-        traversal.run([(_port(out, caller), _seed(out, seed, caller)) for out, seed in pairs])
+        seeded = [(_port(out, caller), _seed(out, seed, caller)) for out, seed in pairs]
+        traversal.run(seeded, observers)
     return [traversal.found.get(port) for port in ports]
 
 

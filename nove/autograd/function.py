@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nove.autograd.aliasing import check_writable, rewrite_history
-from nove.autograd.graph import JointNode, Output, tracks
-from nove.autograd.mode import GradMode
-from nove.autograd.observing import observe_forward
-from nove.autograd.tensor import Tensor
+from nove.autograd.graph import OpNode, Saved, edge_to, record, tracks
+from nove.autograd.modes import GradMode
+from nove.autograd.observers import observe_forward
+from nove.autograd.tensor import Memory, Tensor
+from nove.autograd.views import check_writable, rewrite_history
 from nove.errors import AutogradError
 
 
@@ -45,13 +45,14 @@ class FunctionCtx:
         self._materialize = value
 
 
-class _FunctionNode(JointNode):
-    __slots__ = ("materialize",)
-    materialize: bool
+class _FunctionNode(OpNode):
+    __slots__ = ()
     returns_new_gradients = False
 
-    def missing_gradient(self, slot: int) -> Tensor | None:
-        return super().missing_gradient(slot) if self.materialize else None
+
+class _SparingFunctionNode(_FunctionNode):
+    __slots__ = ()
+    makes_zeros = False
 
 
 class Function:
@@ -107,37 +108,40 @@ def _record(
     name, count = function.__name__, len(outputs)
     places = [place for place, output in enumerate(outputs) if isinstance(output, Tensor)]
     shapes = [x.shape if isinstance(x, Tensor) else None for x in args]
+    edges = {place: edge for place, x in enumerate(args) if (edge := edge_to(x))}
+    tracked = list(edges)
 
-    def backward(grads: list[Tensor | None], _: list[bool], *saved: Any) -> Sequence[Tensor | None]:
+    def backward(grads: Any, _: Sequence[bool], saved: list[Any]) -> list[Tensor | None]:
         by_place = dict(zip(places, grads, strict=True))
         ctx._saved = saved
         try:
             found = function.backward(ctx, *map(by_place.get, range(count)))
         finally:
             ctx._saved = ()
-        return _checked(name, found if isinstance(found, (tuple, list)) else (found,), shapes)
+        found = _checked(name, found if isinstance(found, (tuple, list)) else (found,), shapes)
+        return [found[place] for place in tracked]
 
-    node = _FunctionNode(name, args, backward)
-    node.materialize = ctx._materialize
     tensors = [outputs[place] for place in places]
-    node.describe(tensors)
-    results, recorded = list(outputs), {}
-    for slot, (place, output) in enumerate(zip(places, tensors, strict=True)):
-        result = results[place] = output.detach()
+    histories = [output.detach() for output in tensors]
+    saved: list[Any] = []
+    kind = _FunctionNode if ctx._materialize else _SparingFunctionNode
+    record(name, list(edges.values()), backward, histories, saved, kind)
+    results, slots = list(outputs), {}
+    for slot, (place, output, history) in enumerate(zip(places, tensors, histories, strict=True)):
         if not output.dtype.is_floating_point or _position(output, ctx._constant) is not None:
+            results[place] = output.detach()
             continue
-        dirty = _position(output, ctx._dirty) is not None
-        if not dirty and any(isinstance(x, Tensor) and x._memory is output._memory for x in args):
-            # Were it an alias, a write to either would leave the other's history wrong.
-            result = results[place] = output.detach().clone()
-        result._node, result._slot = node, slot
+        results[place], dirty = history, _position(output, ctx._dirty) is not None
         if dirty:
             check_writable(name, output, *args)
-            rewrite_history(output, result)
+            rewrite_history(output, history)
             results[place] = output
+        elif any(isinstance(x, Tensor) and x._memory is output._memory for x in args):
+            # Were it an alias, a write to either would leave the other's history wrong.
+            history._array, history._memory = output.detach().clone()._array, Memory()
         if dirty or _position(output, args) is None:
-            recorded[id(output)] = Output(slot)
-    node.save([recorded.get(id(tensor), tensor) for tensor in ctx._saved], tensors)
+            slots[id(output)] = slot
+    saved += [Saved(x, slots.get(id(x))) if isinstance(x, Tensor) else x for x in ctx._saved]
     ctx._saved = ctx._dirty = ctx._constant = ()
     return results
 

@@ -1,31 +1,19 @@
-"""Recording ops. `record` serves most; `record_joint` those whose gradients come together."""
+"""Recording an op in the backward graph, with what its gradient needs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from nove.autograd.mode import mode
+from nove.autograd.modes import mode
 from nove.autograd.node import Edge, Node
-from nove.autograd.tensor import Memory, Tensor, wrap
-from nove.backend.devices import create, device
-from nove.backend.dtypes import Array, NumpyDType
+from nove.autograd.tensor import Tensor, wrap
+from nove.backend.devices import device
+from nove.backend.dtypes import dtype
 from nove.errors import AutogradError
 
-Rule: TypeAlias = tuple[Any, ...]
-"""`(input, gradient, *saved)`: `gradient(grad, *saved)` gives the input's gradient."""
-
-JointBackward: TypeAlias = Callable[..., Sequence[Tensor | None]]
-"""`backward(grads, needs, *saved)` gives a gradient, or None, for each input."""
-
-
-class Output(NamedTuple):
-    """Stands, among the things to save, for one of the op's own results."""
-
-    slot: int
-
-
-OUT = Output(0)
+Backward: TypeAlias = Callable[[Any, Sequence[bool], list[Any]], Sequence[Tensor | None]]
+"""`backward(grads, wanted, saved)` gives a gradient, or None, for each edge."""
 
 
 class Saved:
@@ -47,14 +35,14 @@ class Saved:
     )
     restore: Callable[[Node], None]  # brings the array back, if `checkpoint` has dropped it
 
-    def __init__(self, tensor: Tensor, output: Output | None = None) -> None:
-        self.array, self.memory = tensor._array, tensor._memory
-        if self.memory.doomed:
-            self.array, self.memory = self.array.copy(order="K"), Memory()
+    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
+        """`output` says which of the op's own results it is, if it is one."""
+        kept = tensor.detach().clone() if tensor._memory.doomed else tensor
+        self.array, self.memory = kept._array, kept._memory
         self.version, self.shape = self.memory.version, self.array.shape
         self.is_output = output is not None
         self.node = tensor._history() if output is None else None
-        self.slot = tensor._slot if output is None else output.slot
+        self.slot = tensor._slot if output is None else output
         if mode.on_save is not None:
             mode.on_save(self)
 
@@ -77,103 +65,44 @@ class Saved:
         return tensor
 
 
-class SavingNode(Node):
-    """A node that keeps tensors, and any other values, for its backward pass."""
+class OpNode(Node):
+    """A recorded op: its backward function, and the values that were saved for it."""
 
-    __slots__ = ("saved",)
+    __slots__ = ("function", "outputs", "results", "saved")
+    function: Backward
     saved: list[Any] | None
+    results: list[tuple[tuple[int, ...], dtype, device]]
+    """With several results, what the zeros for one that gets no gradient look like."""
+    makes_zeros = True
 
-    def save(self, items: Sequence[Any], results: Sequence[Tensor]) -> None:
-        """Keep `items`, where an `Output` means one of `results`."""
-        self.saved = saved = []
-        for item in items:
-            if isinstance(item, Tensor):
-                item = Saved(item)
-            elif type(item) is Output:
-                item = Saved(results[item.slot], item)
-            saved.append(item)
-
-    def unpack(self, part: slice = slice(None)) -> list[Any]:
-        """The saved items."""
+    def backward(
+        self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
+    ) -> Sequence[Tensor | None]:
         if self.saved is None:
             raise AutogradError(
                 f"Backward has already run through this {self.name} and freed what it needs. "
                 "Pass retain_graph=True the first time, or detach() what is carried over."
             )
-        items = self.saved[part]
-        for position, item in enumerate(items):
+        if self.outputs > 1 and self.makes_zeros:
+            given = next(grad for grad in grads if grad is not None)
+            grads = [
+                given.new_zeros(shape, dtype=kind, device=where) if grad is None else grad
+                for grad, (shape, kind, where) in zip(grads, self.results, strict=True)
+            ]
+        saved = self.saved[:]
+        for position, item in enumerate(saved):
             if type(item) is Saved:
-                items[position] = item.unpack(self)
-        return items
+                saved[position] = item.unpack(self)
+        return self.function(grads, wanted, saved)
 
     def finish(self, keep: bool) -> None:
         # Checking after the gradients are computed also catches another thread's write that began
         # while they were being computed.
-        holds_tensors = False
         for item in self.saved or ():
             if type(item) is Saved:
                 item.check(self)
-                holds_tensors = True
-        if holds_tensors and not keep:
-            self.saved = None
-
-
-class RuleNode(SavingNode):
-    """An op with a gradient function for each input."""
-
-    __slots__ = ("rules",)
-    rules: list[tuple[Callable[..., Tensor], slice]]
-
-    def backward(
-        self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
-    ) -> Sequence[Tensor | None]:
-        found = []
-        for position, (gradient, part) in enumerate(self.rules):
-            found.append(gradient(grads[0], *self.unpack(part)) if wanted[position] else None)
-        return found
-
-
-class JointNode(SavingNode):
-    """An op with one function for all its gradients, and perhaps several results."""
-
-    __slots__ = ("function", "inputs", "outputs", "positions", "results")
-
-    def __init__(self, name: str, inputs: Sequence[object], function: JointBackward) -> None:
-        edges: list[Edge] = []
-        self.positions: list[int] = []
-        for position, source in enumerate(inputs):
-            if (edge := edge_to(source)) is not None:
-                edges.append(edge)
-                self.positions.append(position)
-        Node.__init__(self, name, edges)
-        self.inputs = len(inputs)
-        self.function = function
-
-    def describe(self, results: Sequence[Tensor]) -> None:
-        """Note what the results look like, to make zeros for those that get no gradient."""
-        self.outputs = len(results)
-        if self.outputs > 1:  # a node that gets no gradient at all is skipped
-            self.results: list[tuple[tuple[int, ...], NumpyDType, device]] = [
-                (result._array.shape, result._array.dtype, result.device) for result in results
-            ]
-
-    def missing_gradient(self, slot: int) -> Tensor | None:
-        """What stands in for the gradient of a result that was not used."""
-        shape, dtype, where = self.results[slot]
-        return wrap(create(where, lambda xp: xp.zeros(shape, dtype)))
-
-    def backward(
-        self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
-    ) -> Sequence[Tensor | None]:
-        if self.outputs > 1:
-            grads = [self.missing_gradient(i) if g is None else g for i, g in enumerate(grads)]
-        if len(wanted) == self.inputs:
-            return self.function(grads, wanted, *self.unpack())
-        needs = [False] * self.inputs
-        for index, position in enumerate(self.positions):
-            needs[position] = wanted[index]
-        found = self.function(grads, needs, *self.unpack())
-        return [found[position] for position in self.positions]
+                if not keep:
+                    self.saved = None
 
 
 def edge_to(source: object) -> Edge | None:
@@ -185,51 +114,21 @@ def edge_to(source: object) -> Edge | None:
 
 def tracks(*inputs: object) -> bool:
     """Whether an op on these inputs would be recorded."""
-    if mode.grad:
-        for source in inputs:
-            if isinstance(source, Tensor) and source._history() is not None:
-                return True
-    return False
+    return mode.grad and any(map(edge_to, inputs))
 
 
-def record(name: str, value: Array, *rules: Rule) -> Tensor:
-    """The result of an op, from its value and a rule for each input.
-
-    A gradient function is written with tensor ops, so that it can be differentiated in turn. It
-    must take the tensors that it needs as saved arguments, never from a closure; `OUT` is the
-    result. Only what a needed gradient uses is kept. The engine sums a gradient down to its input's
-    shape and casts it to its dtype.
-    """
-    result = wrap(value)
-    if not mode.grad:
-        return result
-    edges, parts = [], []
-    saved: list[Any] = []
-    for rule in rules:
-        if (edge := edge_to(rule[0])) is not None:
-            edges.append(edge)
-            parts.append((rule[1], slice(len(saved), len(saved) + len(rule) - 2)))
-            saved += rule[2:]
-    if edges:
-        node = result._node = RuleNode(name, edges)
-        node.rules = parts
-        node.save(saved, (result,))
-    return result
-
-
-def record_joint(
+def record(
     name: str,
-    values: Sequence[Array],
-    inputs: Sequence[object],
-    backward: JointBackward,
-    saved: Sequence[Any] = (),
-) -> list[Tensor]:
-    """The results of an op whose gradients come from one function, written as for `record`."""
-    results = list(map(wrap, values))
-    if tracks(*inputs):
-        node = JointNode(name, inputs, backward)
-        node.describe(results)
-        node.save(saved, results)
-        for slot, result in enumerate(results):
-            result._node, result._slot = node, slot
-    return results
+    edges: Sequence[Edge],
+    backward: Backward,
+    results: Sequence[Tensor],
+    saved: list[Any],
+    kind: type[OpNode] = OpNode,
+) -> None:
+    """Give `results` a node whose `backward` gets `saved`, with a tensor for each `Saved`."""
+    node = kind(name, edges)
+    node.function, node.saved, node.outputs = backward, saved, len(results)
+    if node.outputs > 1:
+        node.results = [(result.shape, result.dtype, result.device) for result in results]
+    for slot, result in enumerate(results):
+        result._node, result._slot = node, slot

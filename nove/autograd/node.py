@@ -12,7 +12,7 @@ from nove.autograd.hooks import Hooks
 from nove.backend.dtypes import NumpyDType
 
 if TYPE_CHECKING:
-    from nove.autograd.observing import Call
+    from nove.autograd.observers import Call
     from nove.autograd.tensor import Tensor
 
 Edge: TypeAlias = "tuple[Node, int, tuple[int, ...], NumpyDType]"

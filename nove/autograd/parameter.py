@@ -1,7 +1,6 @@
 """The tensor types that a Module registers when they are assigned to it."""
 
-from nove.autograd.tensor import Tensor
-from nove.backend.dtypes import float32
+from nove.autograd.tensor import Tensor, adopt
 from nove.errors import DTypeError
 
 
@@ -10,11 +9,10 @@ class _Entry(Tensor):
 
     def __init__(self, data: Tensor | None) -> None:
         if data is None:
-            data = self._construct((), float32, None)
+            data = Tensor()
         if not isinstance(data, Tensor):
             raise DTypeError(f"{type(self).__name__} needs a Tensor, not {type(data).__name__}.")
-        data._memory.shared = True
-        self._adopt(data._array, data._memory)
+        adopt(self, data)
 
 
 class Parameter(_Entry):

@@ -1,23 +1,25 @@
-"""`Tensor`: an array with a history. Its methods are added by the op families in `ops/`."""
+"""`Tensor`: an array with a history. Its methods are added by the op families in `nove.ops`."""
 
 from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 
 from nove.autograd.hooks import Hooks, RemovableHandle
+from nove.autograd.modes import mode
 from nove.autograd.node import GradHook, Leaf, Node
 from nove.backend import devices, dtypes
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import Array, NumpyDType
 from nove.errors import AutogradError, DTypeError, ShapeError
 
 if TYPE_CHECKING:
-    from nove.autograd.aliasing import Origin
-    from nove.autograd.ops import AllMethods
+    from nove.autograd.views import Origin
+    from nove.ops import AllMethods
 else:
     AllMethods = object
 
@@ -51,7 +53,7 @@ class Size(tuple[int, ...]):
 
 
 class Memory:
-    """What a tensor and its views have in common. A writer first adds 1 to `version`."""
+    """What a tensor and its views have in common. `array_to_write` counts `version` up."""
 
     version = 0
     shared = False
@@ -93,13 +95,6 @@ class Tensor(AllMethods):
     _leaf: Leaf  # outlives requires_grad_(False), so that hooks do
 
     __array_priority__ = 1000  # makes `ndarray + tensor` call Tensor.__radd__
-
-    def __init__(self, *data: Any, device: devices.DeviceLike = None) -> None:
-        self._adopt(self._construct(data, dtypes.float32, device)._array, Memory())
-
-    def _adopt(self, array: Array, memory: Memory) -> None:
-        self._array, self._memory, self._slot = array, memory, 0
-        self._node = self._origin = self._grad = None
 
     def _history(self) -> Node | None:
         """The node that receives this tensor's gradient, if it needs one."""
@@ -248,10 +243,52 @@ def wrap(array: Array, memory: Memory | None = None) -> Tensor:
         memory.shared = True
     if type(array) is not _NDARRAY and isinstance(array, np.generic):
         array = np.asarray(array)  # NumPy returns a scalar where a result has no dimensions
-    # `_adopt`, written out: every op and every gradient comes through here.
     tensor._array, tensor._memory, tensor._slot = array, memory, 0
     tensor._node = tensor._origin = tensor._grad = None
     return tensor
+
+
+def adopt(tensor: Tensor, source: Tensor, shared: bool = True) -> None:
+    """Initialise a new `tensor` of any class around the memory of `source`, with no history."""
+    source._memory.shared |= shared
+    tensor._array, tensor._memory, tensor._slot = source._array, source._memory, 0
+    tensor._node = tensor._origin = tensor._grad = None
+
+
+# With `wrap` and `adopt`, the rest of nove reaches into a tensor only through the names below.
+
+array_of: Callable[[Tensor], Array] = attrgetter("_array")
+"""The array, to read. What is computed from it is outside any trace and any gradient."""
+
+shape_of: Callable[[Tensor], tuple[int, ...]] = attrgetter("_array.shape")
+"""The shape as a plain tuple, which is quicker to get than a `Size`, and prints shorter."""
+
+dtype_of: Callable[[Tensor], NumpyDType] = attrgetter("_array.dtype")
+"""The dtype as NumPy's."""
+
+
+def array_to_write(tensor: Tensor) -> Array:
+    """The array, to change in place. Every write starts here, so that backward notices it."""
+    for listener in mode.on_write:
+        listener(tensor)
+    tensor._memory.version += 1
+    return tensor._array
+
+
+def array_to_share(tensor: Tensor) -> Array:
+    """The array, for code that keeps it, and expects it to stay the tensor's."""
+    tensor._memory.shared = True
+    return tensor._array
+
+
+def stamp_of(tensor: Tensor) -> tuple[Memory, int, int]:
+    """A value that changes whenever the tensor is written to, or may have been through `data`."""
+    return tensor._memory, tensor._memory.version, tensor._memory.loans
+
+
+def shares_memory(a: Tensor, b: Tensor) -> bool:
+    """Whether these are views of one tensor."""
+    return a._memory is b._memory
 
 
 def tensors_in(arguments: Sequence[object]) -> Iterator[Tensor]:

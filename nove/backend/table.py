@@ -127,3 +127,8 @@ def expects(
 def cast(x: Array, dtype: NumpyDType) -> Array:
     """A copy in another dtype. It is defined here because the table itself widens with it."""
     return (widen(x) if dtype in NARROW else x).astype(dtype)
+
+
+def as_dtype(x: Array | None, dtype: NumpyDType) -> Array:
+    """The array itself if it has this dtype or is None, else a copy that has."""
+    return x if x is None or x.dtype == dtype else cast(x, dtype)

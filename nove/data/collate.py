@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.ops.creation import as_tensor, tensor
-from nove.autograd.ops.joining import stack
 from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import float64
 from nove.backend.trees import like, map_leaves
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.ops.creation import as_tensor, tensor
+from nove.ops.join import stack
 
 
 def default_collate(batch: Sequence[Any]) -> Any:

@@ -12,9 +12,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from nove.autograd.ops.random import Generator, randperm
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.ops.random import Generator, randperm
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

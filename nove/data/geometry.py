@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.ops.exchange import from_numpy
 from nove.autograd.tensor import Tensor
 from nove.backend.extras import require
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.ops.protocols import from_numpy
 
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from nove.autograd.ops.exchange import from_numpy
 from nove.backend.dtypes import INT64, Array
 from nove.backend.extras import require
 from nove.data.datasets import Dataset
+from nove.ops.protocols import from_numpy
 
 Transform: TypeAlias = Callable[[Any], Any]
 

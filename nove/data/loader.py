@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from nove.autograd.ops.random import Generator, stream_of
 from nove.backend.arguments import flag, real_number, whole_number
 from nove.data.collate import default_collate, default_convert
 from nove.data.datasets import IterableDataset
@@ -26,6 +25,7 @@ from nove.data.seeding import SeedSource, Streams, derive_seed, seeded_streams
 from nove.data.streaming import is_streaming
 from nove.data.workers import Workers, process_context
 from nove.errors import ArgumentError, DTypeError, MismatchError, NoveError
+from nove.ops.random import Generator, stream_of
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nove.autograd.ops.random import Generator, stream_of
 from nove.backend.devices import to_host
 from nove.data.samplers import SharedSampler
 from nove.data.seeding import Streams
 from nove.data.streaming import is_streaming
 from nove.errors import MismatchError, StoreError
+from nove.ops.random import Generator, stream_of
 
 _VERSION = 2
 _COUNTS = ("seed", "epoch", "batches", "last_epoch", "peeks", "epochs")

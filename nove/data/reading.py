@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nove.autograd.ops.exchange import from_numpy
 from nove.backend.dtypes import INT64
 from nove.data.collate import default_collate
 from nove.data.datasets import TensorDataset, reads_as, under_subsets
@@ -18,6 +17,7 @@ from nove.data.position import Shard, keeps_state
 from nove.data.seeding import Streams, seeded_streams
 from nove.data.streaming import is_streaming, share_of
 from nove.errors import MismatchError
+from nove.ops.protocols import from_numpy
 
 Collate: TypeAlias = Callable[[Any], Any]
 

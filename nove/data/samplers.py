@@ -9,11 +9,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from nove.autograd.ops.creation import as_tensor
-from nove.autograd.ops.random import Generator, multinomial, randint, randperm
 from nove.backend.arguments import flag, whole_number
 from nove.backend.dtypes import float64
 from nove.errors import ArgumentError, ShapeError
+from nove.ops.creation import as_tensor
+from nove.ops.random import Generator, multinomial, randint, randperm
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -18,12 +18,12 @@ from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-from nove.autograd.ops.random import manual_seed
 from nove.backend.threads import set_num_threads
 from nove.data import link
 from nove.data.reading import IterableReader, Reader, Request
 from nove.data.seeding import Streams
 from nove.errors import NoveError
+from nove.ops.random import manual_seed
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1

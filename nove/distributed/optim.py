@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nove.autograd.mode import enable_grad
+from nove.autograd.modes import enable_grad
 from nove.autograd.tensor import Tensor
 from nove.distributed.collectives import checked_rank
 from nove.distributed.flat import broadcast_all, describe, fingerprint

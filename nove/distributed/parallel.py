@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self, cast
 
-from nove.autograd.mode import is_grad_enabled
+from nove.autograd.modes import is_grad_enabled
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike, as_device, device
 from nove.backend.random import Stream, current_stream, using_stream

@@ -11,7 +11,7 @@ from nove.distributed.flat import broadcast_all
 from nove.distributed.likeness import check_alike
 from nove.distributed.reducer import Exchange, Reducer
 from nove.distributed.world import World, joined
-from nove.store.lock import updating
+from nove.backend.lock import updating
 from nove.store.paramstore import ParamStore
 
 

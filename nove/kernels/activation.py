@@ -1,99 +1,82 @@
 """Elementwise activations. A backward kernel takes the input `x` or the result `y`."""
 
 from math import pi, sqrt
+from typing import Any
 
-from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import expects, kernel
-from nove.kernels.special import erfc_of_magnitude
+from nove.kernels.formulas import formula_kernel
 
 TANH_SCALE, TANH_CUBIC = sqrt(2 / pi), 0.044715
 """GELU's approximation takes the normal distribution as (1 + tanh(a * (x + b * x**3))) / 2."""
 
 
-def logistic(x: Array) -> Array:
-    """1 / (1 + exp(-x)), for use inside portable kernels."""
-    return 1 / (1 + namespace(x).exp(-x))
-
-
-def _normal_cdf(x: Array, approximate: bool) -> Array:
+def _normal_cdf(m: Any, x: Array, approximate: bool) -> Array:
     if approximate:
-        return logistic(2 * TANH_SCALE * (x + TANH_CUBIC * x * x * x))
-    tail = 0.5 * erfc_of_magnitude(x * sqrt(0.5))
-    return namespace(x).where(x < 0, tail, 1 - tail)
+        return m.logistic(2 * TANH_SCALE * (x + TANH_CUBIC * x * x * x))
+    return 0.5 * m.erfc(x * -sqrt(0.5))
 
 
-@expects(x="*S")
-@kernel
-def relu(x: Array) -> Array:
+@formula_kernel
+def relu(m: Any, x: Array) -> Array:
     """max(x, 0), which keeps NaN."""
-    return namespace(x).maximum(x, 0)
+    return m.maximum(x, 0)
 
 
-@expects(grad="*S", y="*S")
-@kernel
-def relu_backward(grad: Array, y: Array) -> Array:
+@formula_kernel
+def relu_backward(m: Any, grad: Array, y: Array) -> Array:
     """The gradient of `relu`."""
-    return namespace(y).where(y <= 0, 0, grad)
+    return m.where(y <= 0, 0, grad)
 
 
-@expects(x="*S")
-@kernel
-def sigmoid(x: Array) -> Array:
+@formula_kernel
+def sigmoid(m: Any, x: Array) -> Array:
     """1 / (1 + exp(-x))."""
-    return logistic(x)
+    return m.logistic(x)
 
 
-@expects(grad="*S", y="*S")
-@kernel
-def sigmoid_backward(grad: Array, y: Array) -> Array:
+@formula_kernel
+def sigmoid_backward(m: Any, grad: Array, y: Array) -> Array:
     """The gradient of `sigmoid`."""
     return grad * (1 - y) * y
 
 
-@expects(x="*S")
-@kernel
-def tanh(x: Array) -> Array:
+@formula_kernel
+def tanh(m: Any, x: Array) -> Array:
     """The hyperbolic tangent."""
-    return namespace(x).tanh(x)
+    return m.tanh(x)
 
 
-@expects(grad="*S", y="*S")
-@kernel
-def tanh_backward(grad: Array, y: Array) -> Array:
+@formula_kernel
+def tanh_backward(m: Any, grad: Array, y: Array) -> Array:
     """The gradient of `tanh`."""
     return grad * (1 - y * y)
 
 
-@expects(x="*S")
-@kernel
-def silu(x: Array) -> Array:
+@formula_kernel
+def silu(m: Any, x: Array) -> Array:
     """x * sigmoid(x)."""
-    return x * logistic(x)
+    return x * m.logistic(x)
 
 
-@expects(grad="*S", x="*S")
-@kernel
-def silu_backward(grad: Array, x: Array) -> Array:
+@formula_kernel
+def silu_backward(m: Any, grad: Array, x: Array) -> Array:
     """The gradient of `silu`."""
-    gate = logistic(x)
+    gate = m.logistic(x)
     return grad * gate * (1 + x * (1 - gate))
 
 
-@expects(x="*S")
-@kernel
-def gelu(x: Array, approximate: bool) -> Array:
+@formula_kernel
+def gelu(m: Any, x: Array, approximate: bool) -> Array:
     """x times the standard normal distribution function, or its tanh approximation."""
-    return x * _normal_cdf(x, approximate)
+    return x * _normal_cdf(m, x, approximate)
 
 
-@expects(grad="*S", x="*S")
-@kernel
-def gelu_backward(grad: Array, x: Array, approximate: bool) -> Array:
+@formula_kernel
+def gelu_backward(m: Any, grad: Array, x: Array, approximate: bool) -> Array:
     """The gradient of `gelu`."""
-    cdf = _normal_cdf(x, approximate)
+    cdf = _normal_cdf(m, x, approximate)
     if approximate:
         density = cdf * (1 - cdf) * 2 * TANH_SCALE * (1 + 3 * TANH_CUBIC * x * x)
     else:
-        density = namespace(x).exp(-0.5 * x * x) / sqrt(2 * pi)
+        density = m.exp(-0.5 * x * x) / sqrt(2 * pi)
     return grad * (cdf + x * density)

@@ -1,20 +1,21 @@
 """The elementwise work that is heavy in training: residual sums, gates and changes of layout."""
 
+from typing import Any
+
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import exact_kernel, expects, kernel
+from nove.backend.table import exact_kernel, expects
+from nove.kernels.formulas import formula_kernel
 
 
-@expects(a="*S", b="*S")
-@kernel
-def add(a: Array, b: Array) -> Array:
+@formula_kernel
+def add(m: Any, a: Array, b: Array) -> Array:
     """`a + b`, for one shape and dtype."""
     return a + b
 
 
-@expects(a="*S", b="*S")
-@kernel
-def mul(a: Array, b: Array) -> Array:
+@formula_kernel
+def mul(m: Any, a: Array, b: Array) -> Array:
     """`a * b`, for one shape and dtype."""
     return a * b
 

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import Array, widen
 from nove.backend.table import expects, kernel
 
 
@@ -18,10 +18,10 @@ def matmul(a: Array, b: Array) -> Array:
 @expects(x="M K", weight="N K", bias="N?")
 @kernel
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    """`(M, K) @ (N, K).T + (N,)`."""
-    y = x @ weight.T
+    """`(M, K) @ (N, K).T + (N,)`. With a float32 `x`, the others may be in half precision."""
+    y = x @ widen(weight).T
     if bias is not None:
-        y += bias
+        y += widen(bias)
     return y
 
 

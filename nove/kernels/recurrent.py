@@ -10,8 +10,9 @@ from other kernels, so it gains from their stand-ins.
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
 from nove.backend.table import expects, kernel
-from nove.kernels.activation import logistic, sigmoid, tanh
+from nove.kernels.activation import sigmoid, tanh
 from nove.kernels.linalg import linear, linear_backward, matmul
+from nove.kernels.special import logistic
 
 
 @expects(projected="T B 4H", hidden="B H", cell="B H", weight="4H H")

@@ -1,4 +1,4 @@
-"""The error function, which NumPy lacks, from polynomials fitted to `math.erf` on first use."""
+"""Functions that NumPy lacks. erf comes from polynomials fitted to `math.erf` on first use."""
 
 import math
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def _evaluate(function: Callable[[float], float], u: Array, degree: int) -> Arra
     return total
 
 
-def erfc_of_magnitude(x: Array) -> Array:
+def _erfc_of_magnitude(x: Array) -> Array:
     """erfc(|x|)."""
     xp = namespace(x)
     u = (16 / 3) / (2 + xp.minimum(abs(x), FAR)) - 5 / 3
@@ -55,4 +55,15 @@ def erf(x: Array) -> Array:
     """The error function."""
     xp = namespace(x)
     small = x * _evaluate(near_zero, 2 * x * x - 1, 11 if x.itemsize == 8 else 6)
-    return xp.where(abs(x) < 1, small, xp.copysign(1 - erfc_of_magnitude(x), x))
+    return xp.where(abs(x) < 1, small, xp.copysign(1 - _erfc_of_magnitude(x), x))
+
+
+def erfc(x: Array) -> Array:
+    """1 - erf(x), accurate in the tail."""
+    beyond = _erfc_of_magnitude(x)
+    return namespace(x).where(x < 0, 2 - beyond, beyond)
+
+
+def logistic(x: Array) -> Array:
+    """1 / (1 + exp(-x))."""
+    return 1 / (1 + namespace(x).exp(-x))

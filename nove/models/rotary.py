@@ -9,12 +9,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from nove.autograd.graph import record
-from nove.autograd.ops.creation import tensor
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
-from nove.kernels import rotary as kernels
 from nove.models.blueprint import Options
+from nove.ops.creation import tensor
+from nove.ops.rotary import rotate
 
 Speeds: TypeAlias = NDArray[np.float64]
 """The angle for each pair, in radians a position."""
@@ -30,12 +29,6 @@ class Rotation(NamedTuple):
     def __call__(self, x: Tensor) -> Tensor:
         """Turn `(batch, heads, length, width)`. Features past the rotary width stay as they are."""
         return rotate(x, self.cos, self.sin)
-
-
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """The op of a `Rotation`. Its gradient turns the other way."""
-    value = kernels.rotate(x._array, cos._array, sin._array)
-    return record("rotate", value, (x, lambda grad, cos, sin: rotate(grad, cos, -sin), cos, sin))
 
 
 class Rotary:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 
 from nove import nn
-from nove.autograd.dispatch import check_indices
-from nove.autograd.mode import is_grad_enabled, no_grad
-from nove.autograd.ops.creation import arange
-from nove.autograd.ops.joining import cat
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.modes import no_grad
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend import dtypes
 from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.models.base import Model
 from nove.models.blueprint import Blueprint
+from nove.ops.arguments import check_indices
+from nove.ops.creation import arange
+from nove.ops.join import cat
 
 
 class TextModel(Model):
@@ -90,9 +90,9 @@ def padding_bias(attention_mask: Tensor | None) -> Tensor | None:
     """What to add to attention scores so that no query sees a key whose mask is 0."""
     if attention_mask is None:
         return None
-    if attention_mask._array.dtype.kind not in "bu":  # an additive mask would be read inverted
+    if dtype_of(attention_mask).kind not in "bu":  # an additive mask would be read inverted
         name = "attention_mask is 1 for a token and 0 for padding, and is not added to scores"
-        check_indices(name, "sign", attention_mask.sign().long()._array, 2)
+        check_indices(name, "sign", attention_mask.sign().long(), 2)
     padding = (attention_mask == 0)[:, None, None]
     return padding.new_zeros(padding.shape, dtype=dtypes.float32).masked_fill(padding, -math.inf)
 
@@ -116,16 +116,10 @@ def packed_texts(positions: Tensor, attention_mask: Tensor | None) -> Tensor | N
 
 def split_heads(x: Tensor, head_width: int) -> Tensor:
     """From `(batch, length, heads * head_width)` to `(batch, heads, length, head_width)`."""
-    batch, length, width = x._array.shape
-    shape = batch, length, width // head_width, head_width
-    if not is_grad_enabled():  # decoding does this a hundred times a token
-        return wrap(x._array.reshape(shape).swapaxes(1, 2), x._memory)
-    return x.reshape(shape).transpose(1, 2)
+    batch, length, width = shape_of(x)
+    return x.reshape(batch, length, width // head_width, head_width).transpose(1, 2)
 
 
 def join_heads(x: Tensor) -> Tensor:
     """The inverse of `split_heads`."""
-    if not is_grad_enabled():
-        batch, heads, length, width = x._array.shape
-        return wrap(x._array.swapaxes(1, 2).reshape(batch, length, heads * width), x._memory)
     return x.transpose(1, 2).flatten(2)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from math import inf
 
-from nove.autograd.ops.attention import attention_weights, scaled_dot_product_attention
-from nove.autograd.ops.joining import cat
-from nove.autograd.ops.linalg import linear
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
@@ -18,6 +15,9 @@ from nove.nn.linear import Linear
 from nove.nn.module import Module
 from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike, blank
+from nove.ops.attention import attention_weights, scaled_dot_product_attention
+from nove.ops.join import cat
+from nove.ops.linalg import linear
 
 
 class MultiheadAttention(Module):

@@ -8,8 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
-from nove.autograd.mode import no_grad
-from nove.autograd.ops.creation import tensor
+from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Buffer
 from nove.autograd.tensor import Tensor, tensors_in
 from nove.backend.devices import DeviceLike
@@ -17,7 +16,8 @@ from nove.backend.dtypes import bfloat16, dtype, float16, float32
 from nove.errors import ArgumentError, MismatchError
 from nove.nn.module import Module
 from nove.nn.options import number, switch
-from nove.store.lock import updating
+from nove.ops.creation import tensor
+from nove.backend.lock import updating
 
 _HALVES = float16, bfloat16
 

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from nove.autograd.ops import recurrent as ops
-from nove.autograd.ops.activation import relu, tanh
-from nove.autograd.ops.linalg import linear
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, DTypeError, ShapeError
@@ -15,6 +12,9 @@ from nove.nn import init
 from nove.nn.module import Module
 from nove.nn.options import size, switch
 from nove.nn.weights import DTypeLike, blank
+from nove.ops import recurrent as ops
+from nove.ops.linalg import linear
+from nove.ops.unary import relu, tanh
 
 States: TypeAlias = Sequence[Tensor]
 """The hidden state, and after it an LSTM's cell."""

@@ -9,7 +9,7 @@ from typing import Any, Self, overload
 
 from nove.errors import ArgumentError, DTypeError
 from nove.nn.module import Module
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 
 
 def position(index: int, length: int) -> int:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from nove.autograd.ops.conv import padding_sides, transposed_size
-from nove.autograd.ops.windows import Ints, Sizes, batched, per_dimension
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
@@ -15,6 +13,8 @@ from nove.nn import functional as F
 from nove.nn.module import Module
 from nove.nn.options import size, switch
 from nove.nn.weights import DTypeLike, blank, reset_projection
+from nove.ops.conv import padding_sides, transposed_size
+from nove.ops.windows import Ints, Sizes, batched, per_dimension
 
 
 class _ConvBase(Module):

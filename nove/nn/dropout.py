@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import ClassVar
 
-from nove.autograd.ops.dropout import check_probability
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
 from nove.nn.module import Module
 from nove.nn.options import in_place_switch, number
+from nove.ops.dropout import check_probability
 
 
 class _Dropout(Module):

@@ -5,8 +5,6 @@ from __future__ import annotations
 from math import inf
 from typing import Self
 
-from nove.autograd.ops.creation import empty
-from nove.autograd.ops.embedding import check_dense, padding_row
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
@@ -16,6 +14,8 @@ from nove.nn import init
 from nove.nn.module import Module
 from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike
+from nove.ops.creation import empty
+from nove.ops.embedding import check_dense, padding_row
 
 
 class Embedding(Module):

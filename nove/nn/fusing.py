@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nove.autograd.ops.linalg import activated_linear
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
 from nove.nn.activation import GELU, ReLU, SiLU
 from nove.nn.linear import Linear
 from nove.nn.module import Module
+from nove.ops.linalg import activated_linear
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
 

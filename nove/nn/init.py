@@ -9,13 +9,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from nove.autograd.dispatch import check_floating
-from nove.autograd.mode import no_grad
-from nove.autograd.ops.creation import eye
-from nove.autograd.ops.random import Generator, stream_of
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
+from nove.ops.arguments import check_floating
+from nove.ops.creation import eye
+from nove.ops.random import Generator, stream_of
 
 __all__ = [
     "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",

@@ -6,9 +6,9 @@ from math import inf
 
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
-from nove.nn.functional.loss import check_reduction
 from nove.nn.module import Module
 from nove.nn.options import number, size, switch
+from nove.ops.loss import check_reduction
 
 
 class _Loss(Module):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from nove.autograd.hooks import RemovableHandle
-from nove.autograd.ops.conversion import KEEP, Layout, parse_target
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import dtypes
 from nove.backend.devices import DeviceLike
@@ -24,9 +23,10 @@ from nove.nn.overrides import (
     own_tensors,
     rollback,
 )
+from nove.ops.conversion import KEEP, Layout, parse_target
 from nove.store.interrupts import uninterrupted
 from nove.store.loading import Request, run, run_hooks
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.moving import Conversion, Move
 from nove.store.report import IncompatibleKeys
 from nove.store.sources import Source

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from nove.autograd.dispatch import integers
-from nove.autograd.ops.windows import Sizes
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
@@ -12,6 +10,8 @@ from nove.nn import functional as F
 from nove.nn.module import Module
 from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike, blank, reset_affine
+from nove.ops.arguments import integers
+from nove.ops.windows import Sizes
 
 
 class LayerNorm(Module):

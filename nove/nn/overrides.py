@@ -18,7 +18,7 @@ from nove.nn.members import Members
 from nove.store.advice import mismatch_error
 from nove.store.interrupts import uninterrupted
 from nove.store.loading import Request, commit, mark_loaded, prepare
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.matching import Match, Misfit, same_values, tie_groups
 from nove.store.mirror import mirror
 from nove.store.report import IncompatibleKeys

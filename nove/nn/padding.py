@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from nove.autograd.dispatch import integers
-from nove.autograd.ops.windows import Sizes
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
 from nove.nn.module import Module
+from nove.ops.arguments import integers
+from nove.ops.windows import Sizes
 
 
 class _Pad(Module):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from nove.autograd.ops.windows import Sizes
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
-from nove.nn.functional.resize import OutputSize
 from nove.nn.module import Module
 from nove.nn.options import switch
+from nove.ops.resize import OutputSize
+from nove.ops.windows import Sizes
 
 
 class _Pool(Module):

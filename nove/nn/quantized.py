@@ -6,8 +6,6 @@ from typing import TypeGuard
 
 import numpy as np
 
-from nove.autograd.ops.creation import zeros
-from nove.autograd.ops.quantized import check_packed, quantized_linear
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend.arguments import whole_number
@@ -19,8 +17,10 @@ from nove.nn import init
 from nove.nn.linear import Linear
 from nove.nn.module import Module
 from nove.nn.weights import DTypeLike
+from nove.ops.creation import zeros
+from nove.ops.quantized import check_packed, quantized_linear
 from nove.store.interrupts import uninterrupted
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 
 
 class QuantizedLinear(Module):

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.ops.creation import tensor
-from nove.autograd.ops.joining import cat, stack
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import real_number, scalar
 from nove.backend.devices import DeviceLike
@@ -20,6 +18,8 @@ from nove.nn.functional import dropout
 from nove.nn.options import size, switch
 from nove.nn.utils.rnn import PackedSequence, layout, restoring_order
 from nove.nn.weights import DTypeLike
+from nove.ops.creation import tensor
+from nove.ops.join import cat, stack
 
 
 class RNNBase(Recurrent):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nove.autograd.ops.windows import Sizes
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
-from nove.nn.functional.resize import Scales
 from nove.nn.module import Module
 from nove.nn.options import switch
+from nove.ops.resize import Scales
+from nove.ops.windows import Sizes
 
 
 class Flatten(Module):

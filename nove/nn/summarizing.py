@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from nove.autograd.mode import no_grad
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor
 from nove.backend.random import Stream, using_stream
 from nove.nn.module import Module

@@ -6,7 +6,6 @@ import copy
 from math import inf
 from typing import Any
 
-from nove.autograd.ops.creation import full
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
 from nove.nn import init
@@ -17,6 +16,7 @@ from nove.nn.norm import LayerNorm
 from nove.nn.options import size
 from nove.nn.transformer_layers import Activation, TransformerDecoderLayer, TransformerEncoderLayer
 from nove.nn.weights import DTypeLike
+from nove.ops.creation import full
 
 
 class _Stack(Module):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from nove.autograd.ops.creation import empty
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
 from nove.backend.devices import DeviceLike
 from nove.nn import init
+from nove.ops.creation import empty
 
 DTypeLike: TypeAlias = dtypes.dtype | None
 

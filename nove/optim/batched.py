@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.mode import enable_grad
-from nove.autograd.observing import observe_forward
+from nove.autograd.modes import enable_grad
+from nove.autograd.observers import observe_forward
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend.arguments import flag, real_number, scalar
 from nove.backend.devices import device_of, move, namespace
 from nove.backend.dtypes import FLOAT32, Array, compute_type, widen
 from nove.errors import ArgumentError, ShapeError
 from nove.optim.optimizer import Group, Optimizer, State
-from nove.store.lock import updating
+from nove.backend.lock import updating
 
 _NON_NEGATIVE = "eps", "initial_accumulator_value", "lr", "lr_decay", "momentum", "weight_decay"
 _RANGES = {

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any
 
 from nove.autograd.tensor import Memory, Tensor
-from nove.store.lock import updating
+from nove.backend.lock import updating
 
 
 def guarded(step: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ from nove.optim.guard import guarded
 from nove.optim.order import WRAPPED, is_optimizer_state, match_names, reordered
 from nove.optim.plain import copied, plain
 from nove.store.interrupts import uninterrupted
-from nove.store.lock import updating
+from nove.backend.lock import updating
 from nove.store.patterns import join
 
 Group: TypeAlias = dict[str, Any]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from nove.autograd.mode import no_grad
-from nove.autograd.ops.joining import stack
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import float16
 from nove.errors import ArgumentError, AutogradError, DTypeError, MismatchError, NonFiniteError
+from nove.ops.join import stack
 from nove.optim.optimizer import Optimizer
 
 _MOST_SKIPS = 32

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from nove.autograd.parameter import Parameter
 from nove.errors import StoreError
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.patterns import Patterns, join, select
 
 if TYPE_CHECKING:

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from nove.autograd.aliasing import overlaps_itself
-from nove.autograd.mode import no_grad
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.views import overlaps_itself
 from nove.backend import devices
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, DTypeError
 from nove.store.advice import mismatch_error
 from nove.store.format import checksum
 from nove.store.interrupts import uninterrupted
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.matching import Match, Misfit, fit, match_names, same_values
 from nove.store.moving import Conversion, Move
 from nove.store.patterns import Patterns, as_list, join, matches, select

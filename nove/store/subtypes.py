@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.ops.ordering import ValuesIndices
 from nove.autograd.parameter import Buffer, Parameter
 from nove.autograd.tensor import Size
+from nove.ops.sort import ValuesIndices
 from nove.store.format import CODES
 
 _SCALARS = [*(dtype.type for dtype in CODES), np.longlong, np.ulonglong, np.str_, np.bytes_]

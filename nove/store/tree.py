@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, Self, TypeVar
 
-from nove.autograd.mode import mode
+from nove.autograd.modes import mode
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.errors import DTypeError, StoreError
-from nove.store.lock import updating
+from nove.backend.lock import updating
 from nove.store.patterns import hint, join
 
 V = TypeVar("V")

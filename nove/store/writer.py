@@ -27,7 +27,7 @@ from nove.store.format import (
     row_major,
     to_metadata,
 )
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.sharing import shared_map
 
 _LIBRARY_NAMES = {dtype: dtype.name for dtype in DTYPES.values()}  # `name` is slow to compute

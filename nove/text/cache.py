@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nove.autograd.ops.joining import cat
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import devices
 from nove.backend.dtypes import Array, compute_type
 from nove.kernels.attention import attention
 from nove.kernels.decoding import attend_next
+from nove.ops.join import cat
 
 Carried: TypeAlias = Any
 """A recurrent layer's state: a tensor, or tuples, lists and dicts of them."""

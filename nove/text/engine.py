@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nove.autograd.mode import no_grad
-from nove.autograd.precision import casting
+from nove.autograd.autocast import casting
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import devices
 from nove.backend.arguments import is_whole

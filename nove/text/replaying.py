@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from nove.autograd.mode import mode
-from nove.autograd.observing import Call, Observer, R
+from nove.autograd.modes import mode
+from nove.autograd.observers import Call, Observer, R
 from nove.autograd.tensor import Tensor, tensors_in
 from nove.backend import devices
 from nove.backend.dtypes import Array

@@ -9,14 +9,13 @@ from __future__ import annotations
 from typing import Any
 
 from nove import nn
-from nove.autograd.dispatch import op
-from nove.autograd.fused import array_of
-from nove.autograd.mode import is_grad_enabled
-from nove.autograd.ops.linalg import as_rows
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.modes import is_grad_enabled
+from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend.dtypes import FLOAT32, NARROW, float32
 from nove.kernels import linalg as kernels
 from nove.nn import functional as F
+from nove.ops.linalg import as_rows
+from nove.ops.op import op
 from nove.store.moving import Move
 
 

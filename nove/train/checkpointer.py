@@ -20,7 +20,7 @@ from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
 from nove.store.atomic import Staging, clear_leftovers, make_folder
 from nove.store.interrupts import deferring_signals, uninterrupted
 from nove.store.loading import run_hooks
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.lockfile import LockFile
 from nove.store.sources import PathLike, as_path
 from nove.store.writer import Contents, Scratch

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nove.autograd.mode import no_grad
-from nove.autograd.precision import autocast
+from nove.autograd.autocast import autocast
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor
 from nove.backend import devices, dtypes
 from nove.backend.trees import map_leaves

@@ -20,7 +20,7 @@ from nove.optim.plain import plain
 from nove.store import loading, reader
 from nove.store.freezing import Flags, write_flags
 from nove.store.interrupts import uninterrupted
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.nested import unpack
 from nove.store.sources import FileSource
 from nove.train import layout

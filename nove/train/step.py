@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from nove.autograd.mode import enable_grad, no_grad
+from nove.autograd.modes import enable_grad, no_grad
 from nove.distributed.team import NO_BATCH, Team
 from nove.errors import NonFiniteError
 from nove.nn.utils import clip_grad_norm_

@@ -11,8 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 
-from nove.autograd.mode import no_grad
-from nove.autograd.ops.joining import cat
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import flag, is_real, whole_number
 from nove.backend.dtypes import dtype
@@ -20,6 +19,7 @@ from nove.backend.extras import require
 from nove.distributed.team import Team
 from nove.errors import ArgumentError, DTypeError, NonFiniteError
 from nove.nn import Module
+from nove.ops.join import cat
 from nove.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from nove.optim.optimizer import Optimizer
 from nove.optim.scaler import GradScaler

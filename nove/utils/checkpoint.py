@@ -1,5 +1,5 @@
 """Activation checkpointing, at PyTorch's import path."""
 
-from nove.autograd.recomputing import checkpoint
+from nove.autograd.checkpoint import checkpoint
 
 __all__ = ["checkpoint"]

@@ -5,15 +5,16 @@ import pytest
 import nove
 import nove.nn.functional as F
 from nove import nn
-from nove.autograd import precision
-from nove.autograd.ops import linalg, quantized, recurrent
 
 
-def test_every_listed_name_is_an_op():
-    modules = nove, F, linalg, quantized, recurrent
-    for name in precision.NARROWED | precision.WIDENED | precision.WIDENED_ON_ACCELERATORS:
-        function = next(getattr(m, name) for m in modules if hasattr(m, name))
-        assert function.__wrapped__.__name__ == name
+@pytest.mark.parametrize(
+    "name", ["exp", "log", "sum", "softmax", "cumsum", "norm", "logsumexp", "prod", "square"]
+)
+def test_ops_that_need_range_are_float32_on_an_accelerator(name, device):
+    x = nove.ones(2, 2, dtype=nove.bfloat16, device=device)
+    with nove.autocast(device, nove.bfloat16):
+        y = getattr(x, name)(*[1] * (name in ("softmax", "cumsum", "logsumexp")))
+    assert y.dtype is (nove.bfloat16 if device == "cpu" and name != "prod" else nove.float32)
 
 
 @pytest.mark.parametrize("dtype", [nove.bfloat16, nove.float16])

@@ -8,7 +8,7 @@ import pytest
 import nove
 from nove import optim
 from nove.errors import ArgumentError, AutogradError, DTypeError, MismatchError
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 
 
 class SignDescent(optim.Optimizer):

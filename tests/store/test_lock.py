@@ -12,7 +12,7 @@ import pytest
 import nove
 from nove import nn
 from nove.store import lock
-from nove.store.lock import exclusive, updating
+from nove.backend.lock import exclusive, updating
 
 PATIENCE = 20
 
@@ -163,7 +163,7 @@ def test_a_forked_child_is_not_held_up_by_its_parents_threads():
 
 STORM = """
 import signal, threading
-from nove.store.lock import exclusive, updating
+from nove.backend.lock import exclusive, updating
 
 def take():
     with exclusive():

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nove import nn
-from nove.autograd.ops.creation import linspace, zeros
-from nove.autograd.ops.joining import cat
-from nove.autograd.ops.wkv import wkv
 from nove.autograd.tensor import Tensor
 from nove.models.blueprint import Blueprint
 from nove.models.decoder import Cache
 from nove.nn import init
+from nove.ops.creation import linspace, zeros
+from nove.ops.join import cat
+from nove.ops.wkv import wkv
 
 
 class Pass:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from nove import nn
-from nove.autograd.ops.joining import cat
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
 from nove.models.blueprint import Blueprint, Config
 from nove.models.decoder import Decoder, Past
 from nove.models.rwkv.layers import FeedForward, Pass
 from nove.models.rwkv.versions import TimeMix4, TimeMix5, TimeMix6, TimeMix7
+from nove.ops.join import cat
 
 _TIME_MIXES = {4: TimeMix4, 5: TimeMix5, 6: TimeMix6, 7: TimeMix7}
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from nove.autograd.ops.reduction import widened
-from nove.autograd.ops.wkv import decaying_mean
 from nove.autograd.tensor import Tensor
 from nove.models.blueprint import Blueprint
 from nove.models.rwkv.layers import HeadMixer, Mixer, Pass, blend
 from nove.nn import functional as F
+from nove.ops.conversion import widened
+from nove.ops.wkv import decaying_mean
 
 
 class TimeMix4(Mixer):

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from nove.autograd.autocast import casting
 from nove.autograd.hooks import RemovableHandle
-from nove.autograd.mode import no_grad
-from nove.autograd.ops.random import randn
+from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Parameter
-from nove.autograd.precision import casting
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import is_whole, real_number, whole_number
 from nove.backend.dtypes import float32, float64
@@ -24,8 +23,9 @@ from nove.nn import init
 from nove.nn.linear import Linear
 from nove.nn.lora import baseline
 from nove.nn.module import Module
+from nove.ops.random import randn
 from nove.store.interrupts import uninterrupted
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.patterns import Patterns, as_list, select
 
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from nove.autograd.mode import no_grad
+from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.nn.module import Module

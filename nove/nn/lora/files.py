@@ -34,7 +34,7 @@ from nove.store.atomic import write_bytes
 from nove.store.format import Notes
 from nove.store.interrupts import deferring_signals, uninterrupted
 from nove.store.loading import Request, commit, prepare, run_hooks
-from nove.store.lock import exclusive
+from nove.backend.lock import exclusive
 from nove.store.matching import tie_groups
 from nove.store.mirror import mirror
 from nove.store.moving import Conversion

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nove.autograd.aliasing import check_writable
-from nove.autograd.mode import no_grad
-from nove.autograd.ops.creation import zeros
-from nove.autograd.ops.joining import stack
+from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.views import check_writable
 from nove.backend.devices import device_of, move, namespace
 from nove.backend.dtypes import Array, compute_type, widen
 from nove.errors import ArgumentError, AutogradError
 from nove.kernels import optim as kernels
+from nove.ops.creation import zeros
+from nove.ops.join import stack
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nove.autograd.ops.creation import tensor
-from nove.autograd.ops.joining import cat, stack
 from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
+from nove.ops.creation import tensor
+from nove.ops.join import cat, stack
 
 __all__ = [
     "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"

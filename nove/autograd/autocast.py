@@ -1,0 +1,91 @@
+"""`autocast`: products in half precision, and what needs range in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ContextDecorator, contextmanager
+from copy import copy
+from enum import Enum, auto
+from typing import Any, Self
+
+from nove.autograd.modes import mode
+from nove.autograd.tensor import Tensor
+from nove.backend import dtypes
+from nove.backend.devices import device
+from nove.errors import ArgumentError
+
+
+class Cast(Enum):
+    """What autocast makes of an op's floating-point tensors. The rules are PyTorch's."""
+
+    HALF = auto()
+    FLOAT32 = auto()
+    FLOAT32_ON_GPU = auto()
+    """On the CPU they stay as they are."""
+
+
+@contextmanager
+def casting(settings: Mapping[str, dtypes.dtype]) -> Iterator[None]:
+    """A block with the given dtype for each device type; `{}` switches autocast off."""
+    outer, mode.autocast = mode.autocast, settings
+    try:
+        yield
+    finally:
+        mode.autocast = outer
+
+
+class autocast(ContextDecorator):
+    """Run products and convolutions in `dtype` and losses in float32, in a block or a function.
+
+    It holds for this thread and one type of device. `dtype` defaults to bfloat16 on the CPU and to
+    float16 elsewhere. Parameters and their gradients keep their dtype; float64 is never cast.
+    """
+
+    def __init__(
+        self,
+        device_type: str,
+        dtype: dtypes.dtype | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
+        self._kind = device(device_type).type
+        dtype = dtype or (dtypes.bfloat16 if self._kind == "cpu" else dtypes.float16)
+        if enabled and dtype not in (dtypes.bfloat16, dtypes.float16, dtypes.float32):
+            raise ArgumentError(f"autocast takes bfloat16, float16 or float32, not {dtype}.")
+        self._setting = {self._kind: dtype} if enabled else {}
+        self._outer: list[Mapping[str, dtypes.dtype]] = []
+
+    def _recreate_cm(self) -> Self:
+        twin = copy(self)  # a decorated function may run in several threads at once
+        twin._outer = []
+        return twin
+
+    def __enter__(self) -> Self:
+        self._outer.append(mode.autocast)
+        others = {kind: dtype for kind, dtype in mode.autocast.items() if kind != self._kind}
+        mode.autocast = others | self._setting
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        mode.autocast = self._outer.pop()
+
+
+def _cast(rule: Cast, value: Any) -> Any:
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor):
+        return [_cast(rule, item) for item in value]
+    if not isinstance(value, Tensor) or not value.is_floating_point():
+        return value
+    kind = value.device.type
+    if kind not in mode.autocast or value.dtype is dtypes.float64:
+        return value
+    if rule is Cast.HALF:
+        return value.to(mode.autocast[kind])
+    return value.float() if rule is Cast.FLOAT32 or kind != "cpu" else value
+
+
+def call_with_casts(rule: Cast, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` on tensors that are cast by `rule`, with autocast off inside."""
+    positional = [_cast(rule, value) for value in args]
+    named = {key: _cast(rule, value) for key, value in kwargs.items()}
+    with casting({}):
+        return function(*positional, **named)

@@ -1,0 +1,233 @@
+"""`Primitive`: an op as data, and the one path by which tensors meet kernels.
+
+Every computation on tensors is a call of a primitive. The call applies autocast, shows itself to
+observers, runs the kernel, joins the trace and records its gradient, in that order.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from nove.autograd.autocast import Cast, call_with_casts
+from nove.autograd.graph import Backward, Saved, record
+from nove.autograd.modes import mode
+from nove.autograd.node import Edge
+from nove.autograd.observers import observe_forward
+from nove.autograd.tensor import Tensor, array_to_write, wrap
+from nove.backend.dtypes import NumpyDType
+
+PRIMITIVES: dict[str, Primitive] = {}
+"""The closed set, by name."""
+
+Gradient: TypeAlias = Callable[..., Any]
+
+_ARGUMENT, _SHAPE, _OUTPUT, _NEEDS, _UNUSED = range(5)
+_MOST_CACHED = 16  # arguments; `cat` takes any number
+
+
+class Spec(NamedTuple):
+    """What is known of a result before it is computed. A size is None if the values decide it."""
+
+    shape: tuple[int | None, ...]
+    dtype: NumpyDType
+
+
+def like_first(x: Any, *others: Any) -> Any:
+    """The rule of a result with the first argument's shape and dtype."""
+    return x
+
+
+def no_results(*arguments: Any) -> list[Spec]:
+    """The rule of a primitive that only writes or checks."""
+    return []
+
+
+def parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The names of a function's, kernel's or primitive's parameters. `*rest` keeps its star."""
+    if hasattr(function, "parameters"):
+        return function.parameters
+    code = inspect.unwrap(getattr(function, "portable", function)).__code__
+    names, count = code.co_varnames, code.co_argcount
+    starred = code.co_flags & inspect.CO_VARARGS
+    return names[:count] + ((f"*{names[count + code.co_kwonlyargcount]}",) if starred else ())
+
+
+def intercept(
+    name: str, cast: Cast | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Call an op or a primitive while observers or autocast are on. They skip what it calls."""
+    if cast is not None and mode.autocast:
+        function = partial(call_with_casts, cast, function)
+    return observe_forward(name, function, *args, **kwargs)
+
+
+class Primitive:
+    """One of the closed set of computations that all ops are composed of.
+
+    It is called with positional arguments: tensors, lists of tensors, and constants.
+
+    `kernel` takes arrays in place of the tensors, and gives an array, a sequence of arrays or None.
+    `result` is the shape and dtype rule. It takes anything with a `shape` and a `dtype` in place of
+    the tensors, and gives one such thing, or a list for a sequence.
+
+    `gradient` maps the name of each differentiable argument to a function. That takes the result's
+    gradient, and then whatever it needs by name: an argument, as `x`, an argument's shape, as
+    `x_shape`, or one of `outputs`. Just those are saved. Where one kernel gives all the gradients,
+    `gradient` is one function that gives one for each argument, and may ask for `needs`, which says
+    which are wanted; `only_for` names what it needs only for another argument's gradient. Gradients
+    are written with tensor ops, so they can be differentiated again. The engine sums each down to
+    its argument's shape and casts it.
+
+    `outputs` names the results. The first `differentiable` of them have a gradient each. With None,
+    there are any number, which all have one, and the function takes them as a list.
+
+    `writes` names the arguments that the kernel changes in place. `draws` says that it takes
+    numbers from a random stream.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        result: Callable[..., Any] = like_first,
+        gradient: Mapping[str, Gradient] | Gradient | None = None,
+        *,
+        autocast: Cast | None = None,
+        outputs: tuple[str, ...] = ("y",),
+        differentiable: int | None = 1,
+        only_for: Mapping[str, str] | None = None,
+        writes: tuple[str, ...] = (),
+        draws: bool = False,
+        parameters: tuple[str, ...] | None = None,
+    ) -> None:
+        self.name, self.kernel, self.result, self.gradient = name, kernel, result, gradient
+        self.autocast, self.outputs, self.differentiable = autocast, outputs, differentiable
+        self.parameters = parameters_of(kernel) if parameters is None else parameters
+        self.writes = tuple(map(self.parameters.index, writes))
+        self.draws, self._only_for = draws, only_for or {}
+        self._plans: dict[tuple[int, ...], tuple[Backward, list[tuple[int, int]]]] = {}
+        PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+    def __call__(self, *args: Any) -> Any:
+        if mode.observers or (self.autocast is not None and mode.autocast):
+            return intercept(self.name, self.autocast, Primitive.__call__, self, *args)
+        arrays, tracked = list(args), []
+        for position, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                arrays[position] = arg._array
+                if arg._node is not None or arg._origin is not None:
+                    tracked.append(position)
+            elif type(arg) is list and position not in self.writes:
+                arrays[position] = [tensor._array for tensor in arg]
+        for position in self.writes:
+            if (arg := args[position]) is not None:
+                many = type(arg) is list
+                arrays[position] = list(map(array_to_write, arg)) if many else array_to_write(arg)
+        value = self.kernel(*arrays)
+        returned: Any
+        if isinstance(value, (tuple, list)):
+            results = returned = [None if array is None else wrap(array) for array in value]
+        elif value is None:
+            results, returned = [], None
+        else:
+            results = [returned := wrap(value)]
+        if mode.tracer is not None:
+            mode.tracer(self, args, results)
+        if tracked and self.gradient is not None and mode.grad:
+            self._record(args, tracked, results)
+        return returned
+
+    def _record(self, args: Sequence[Any], tracked: list[int], results: list[Any]) -> None:
+        edges: list[Edge] = []
+        key = [len(args)]
+        for position in tracked:
+            arg = args[position]
+            if (node := arg._node if arg._origin is None else arg._history()) is not None:
+                edges.append((node, arg._slot, arg._array.shape, arg._array.dtype))
+                key.append(position)
+        if not edges:
+            return
+        if (plan := self._plans.get(tuple(key))) is None:
+            plan = self._plan(len(args), key[1:])
+            if len(args) <= _MOST_CACHED:
+                self._plans[tuple(key)] = plan
+        backward, sources = plan
+        outputs, saved = results[: self.differentiable], []
+        for kind, index in sources:
+            if kind == _ARGUMENT:
+                item = Saved(item) if isinstance(item := args[index], Tensor) else item
+            elif kind == _OUTPUT:
+                item = Saved(results[index], index if index < len(outputs) else None)
+            else:
+                item = args[index]._array.shape if kind == _SHAPE else None
+            saved.append(item)
+        record(self.name, edges, backward, outputs, saved)
+
+    def _sources(
+        self, names: Sequence[str], count: int, positions: list[int]
+    ) -> list[tuple[int, int]]:
+        """Where each of a gradient function's parameters comes from."""
+        sources = []
+        for name in names:
+            kind, argument = _ARGUMENT, name
+            if name not in self.parameters and name.endswith("_shape"):
+                kind, argument = _SHAPE, name.removesuffix("_shape")
+            other = self._only_for.get(name)
+            if other is not None and self.parameters.index(other) not in positions:
+                sources.append((_UNUSED, 0))
+            elif argument in self.parameters:
+                first = self.parameters.index(argument)
+                sources += [(kind, i) for i in range(first, count if name[0] == "*" else first + 1)]
+            else:
+                sources.append(
+                    (_NEEDS, 0) if name == "needs" else (_OUTPUT, self.outputs.index(name))
+                )
+        return sources
+
+    def _plan(self, count: int, positions: list[int]) -> tuple[Backward, list[tuple[int, int]]]:
+        """The backward function and what to save for it, if `positions` need gradients."""
+        if isinstance(self.gradient, Mapping):
+            return self._plan_each(self.gradient, count, positions)
+        function: Any = self.gradient
+        listed = self.differentiable is None
+        names = parameters_of(function)[self.differentiable or 1 :]
+        sources = self._sources(names, count, positions)
+        where = sources.index((_NEEDS, 0)) if (_NEEDS, 0) in sources else None
+
+        def backward(grads: Any, wanted: Sequence[bool], saved: list[Any]) -> list[Tensor | None]:
+            if where is not None:
+                needs = saved[where] = [False] * count
+                for position, want in zip(positions, wanted, strict=True):
+                    needs[position] = want
+            found = function(grads, *saved) if listed else function(*grads, *saved)
+            return [found[position] for position in positions]
+
+        return backward, sources
+
+    def _plan_each(
+        self, functions: Mapping[str, Gradient], count: int, positions: list[int]
+    ) -> tuple[Backward, list[tuple[int, int]]]:
+        rules: list[tuple[Gradient | None, slice]] = []
+        sources: list[tuple[int, int]] = []
+        for position in positions:
+            function = functions.get(self.parameters[min(position, len(self.parameters) - 1)])
+            start = len(sources)
+            if function is not None:
+                sources += self._sources(parameters_of(function)[1:], count, positions)
+            rules.append((function, slice(start, len(sources))))
+
+        def backward(grads: Any, wanted: Sequence[bool], saved: list[Any]) -> list[Tensor | None]:
+            found = []
+            for index, (function, part) in enumerate(rules):
+                found.append(
+                    function(grads[0], *saved[part]) if wanted[index] and function else None
+                )
+            return found
+
+        return backward, sources

@@ -1,0 +1,250 @@
+"""Views and in-place writes, and how each changes the history of the other.
+
+A view remembers only its base. When one is written to, the base gets a new node that takes the
+written part's gradient from the write, and the base's other views rebuild their nodes on next use.
+Where a view lies in its base is read from the arrays' addresses and strides.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nove.autograd.graph import edge_to, record, tracks
+from nove.autograd.modes import mode
+from nove.autograd.node import Leaf
+from nove.autograd.primitive import Primitive, Spec, no_results
+from nove.autograd.tensor import Tensor, array_to_write, wrap
+from nove.backend.devices import backend_of, namespace
+from nove.backend.dtypes import CATEGORY, Array
+from nove.errors import AutogradError, DTypeError, NoveError, ShapeError
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Whether two elements may be at one address, as after `expand` or `unfold`."""
+    if array.flags.c_contiguous:
+        return False
+    reach = array.itemsize
+    for stride, size in sorted(zip(array.strides, array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+class Placement(NamedTuple):
+    """Where a view lies in its base. Strides and the offset count elements."""
+
+    base_shape: tuple[int, ...]
+    base_strides: tuple[int, ...]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    def memory(self) -> int:
+        """How many elements the base spans."""
+        spans = zip(self.base_shape, self.base_strides, strict=True)
+        return 1 + sum(max(size - 1, 0) * stride for size, stride in spans)
+
+    def over(self, flat: Array) -> list[Array]:
+        """The base and the view, over the memory of `flat`."""
+        return [
+            backend_of(flat).as_strided(flat[at:], shape, tuple(s * flat.itemsize for s in strides))
+            for shape, strides, at in ((*self[:2], 0), self[2:])
+        ]
+
+
+def _placement(base: Tensor, view: Tensor) -> Placement:
+    whole, part = base._array, view._array
+    if overlaps_itself(whole):
+        raise AutogradError(
+            "Gradients cannot follow an in-place change through views of a tensor whose "
+            "elements share memory. Clone it first."
+        )
+    address = backend_of(whole).address
+    offset = (address(part) - address(whole)) // whole.itemsize if part.size else 0
+    return Placement(whole.shape, base.stride(), part.shape, view.stride(), offset)
+
+
+def _cut(whole: Array, place: Placement) -> tuple[Array, Array]:
+    base, view = place.over(namespace(whole).zeros(place.memory(), whole.dtype))
+    base[...] = whole
+    part = view.copy()
+    view[...] = 0
+    return base, part
+
+
+def _placed(part: Array, place: Placement) -> Array:
+    backend = backend_of(part)
+    flat = backend.xp.zeros(place.memory(), part.dtype)
+    base, view = place.over(flat)
+    if overlaps_itself(view):
+        backend.scatter_add(flat, place.over(backend.xp.arange(len(flat)))[1], part)
+    else:
+        view[...] = part
+    return base
+
+
+# Two linear maps carry gradients between a base and a view. The first gives the base with zeros in
+# the view's place, and the view's part. The second adds a part into zeros.
+_cut_view: Primitive = Primitive(
+    "cut_view",
+    _cut,
+    lambda whole, place: [whole, Spec(place.shape, whole.dtype)],
+    lambda rest, part, place: [_cut_view(rest, place)[0] + _place_view(part, place)],
+    differentiable=2,
+)
+_place_view = Primitive(
+    "place_view",
+    _placed,
+    lambda part, place: Spec(place.base_shape, part.dtype),
+    {"part": lambda g, place: _cut_view(g, place)[1]},
+)
+
+
+class Origin:
+    """A view's base, and the base's node when the view's own was made."""
+
+    __slots__ = ("base", "seen", "tracked")
+
+    def __init__(self, base: Tensor, tracked: bool) -> None:
+        self.base, self.seen = base, base._node
+        self.tracked = tracked  # False for a view made under no_grad
+
+    def refresh(self, view: Tensor) -> None:
+        """Rebuild the view's node if the base's has changed."""
+        base = self.base
+        if base._memory is not view._memory:
+            view._origin = None  # the base has been given other memory
+        elif base._node is not self.seen and self.tracked:
+            history, place = wrap(view._array), _placement(base, view)
+            if edge := edge_to(base):
+                record("view", [edge], lambda g, *_: [_place_view(g[0], place)], [history], [])
+            _inherit(view, history)
+            self.seen = base._node
+
+
+class View(Primitive):
+    """A primitive whose results share the memory of its first argument."""
+
+    def __call__(self, *args: Any) -> Any:
+        results, source = Primitive.__call__(self, *args), args[0]
+        memory, origin = source._memory, source._origin
+        memory.shared = True
+        if origin is None or origin.base._memory is not memory:
+            base, tracked = source, mode.grad
+        else:
+            base, tracked = origin.base, mode.grad and origin.tracked
+        for result in results if type(results) is list else (results,):
+            result._memory, result._origin = memory, Origin(base, tracked)
+        return results
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    return tensor if tensor._origin is None else tensor._origin.base
+
+
+def as_twin(copy: Tensor, source: Tensor) -> Tensor:
+    """Mark a copy that stands in for a view. While both live, neither can be written to."""
+    base = base_of(source)
+    for one, other in (copy, base), (base, copy):
+        memory = one._memory.lender or one._memory
+        if memory.twins is None:
+            memory.twins = weakref.WeakValueDictionary()
+        memory.twins[id(other)] = other._memory.lender or other
+    return copy
+
+
+def _inherit(tensor: Tensor, history: Tensor) -> None:
+    old = tensor._node
+    retained = old is not None and old.retained and old.retained.pop(tensor._slot, None)
+    tensor._node, tensor._slot = history._node, history._slot
+    if retained and history._node is not None:
+        history._node.retained = {history._slot: retained}
+
+
+def check_writable(name: str, target: Tensor, *sources: object) -> None:
+    """Refuse a write whose effect on other tensors or on gradients could not be right."""
+    if (target._memory.lender or target._memory).twins:
+        raise NoveError(
+            f"{name}: view, reshape or flatten had to copy this tensor, or the one it came from, "
+            "because it was not row-major in memory, so a write would not reach both. "
+            "Call contiguous() before changing the shape, or write to a clone()."
+        )
+    if overlaps_itself(target._array):
+        raise NoveError(f"{name}: elements of this tensor share memory. Write to a clone.")
+    if not mode.grad:
+        return
+    target._history()
+    origin = target._origin
+    base = target if origin is None else origin.base
+    if type(base._node) is Leaf:
+        raise AutogradError(
+            f"{name} would change a leaf that requires a gradient, or a view of one. "
+            "Do it under no_grad()."
+        )
+    if origin is not None and not origin.tracked and tracks(base, *sources):
+        raise AutogradError(
+            f"{name} would change a view that was made under no_grad(), with gradients on. "
+            "Make the view and the change under one setting."
+        )
+
+
+def rewrite_history(target: Tensor, history: Tensor) -> None:
+    """After a write: `history`, a result that nobody else holds, tells how `target` was made."""
+    if history._node is None:
+        return
+    origin = target._origin
+    if origin is not None:
+        base = origin.base
+        place, rewritten = _placement(base, target), wrap(base._array)
+        edges = [edge for edge in map(edge_to, (base, history)) if edge]
+
+        def backward(grads: Any, *_: Any) -> list[Tensor]:
+            return _cut_view(grads[0], place)[-len(edges) :]
+
+        record(history._node.name, edges, backward, [rewritten], [])
+        _inherit(base, rewritten)
+    else:
+        _inherit(target, history)
+
+
+def _assign(target: Array, source: Array) -> None:
+    target[...] = source
+
+
+overwrite = Primitive("overwrite", _assign, no_results, writes=("target",))
+"""Write to a tensor and leave its history alone."""
+
+
+def apply_in_place(
+    name: str, function: Callable[..., Tensor], target: Tensor, /, *args: Any, **kwargs: Any
+) -> Tensor:
+    """Store `function(target, ...)` in `target`."""
+    check_writable(name, target, *args, *kwargs.values())
+    before = wrap(target._array)
+    before._memory.doomed = True
+    before._node, before._slot = target._history(), target._slot
+    result = function(before, *(before if arg is target else arg for arg in args), **kwargs)
+    if result._memory is not before._memory:
+        _store(name, target, result)
+    return target
+
+
+def _store(name: str, target: Tensor, result: Tensor) -> None:
+    old, new = target._array, result._array
+    if new.shape != old.shape:
+        raise ShapeError(f"{name}: a result of shape {new.shape} does not fit shape {old.shape}.")
+    if CATEGORY[new.dtype] > CATEGORY[old.dtype]:
+        raise DTypeError(f"{name}: a {result.dtype} result does not fit a {target.dtype} tensor.")
+    result = result.to(target.dtype)
+    unseen = not target._memory.shared
+    if result._node is not None and unseen and result._array.strides == old.strides:
+        # Nothing else can see the old memory, so the new one can take its place with no copy.
+        array_to_write(target)
+        target._array, target._memory = result._array, result._memory
+    else:
+        overwrite(target, result)
+    rewrite_history(target, result)

@@ -1,0 +1,1 @@
+"""Traces of primitives, and running them again. Internal."""

@@ -1,0 +1,49 @@
+"""The ops, one file a family. Each declares its primitives, and composes its ops from them."""
+
+from typing import TYPE_CHECKING
+
+from nove.autograd.engine import EngineMethods
+from nove.ops.arithmetic import ArithmeticMethods
+from nove.ops.comparison import ComparisonMethods
+from nove.ops.conversion import ConversionMethods
+from nove.ops.creation import CreationMethods
+from nove.ops.gather import GatherMethods
+from nove.ops.indexing import IndexingMethods
+from nove.ops.join import JoinMethods
+from nove.ops.linalg import LinalgMethods
+from nove.ops.protocols import ProtocolMethods
+from nove.ops.random import RandomMethods
+from nove.ops.reduction import ReductionMethods
+from nove.ops.selection import SelectionMethods
+from nove.ops.softmax import SoftmaxMethods
+from nove.ops.sort import SortMethods
+from nove.ops.split import SplitMethods
+from nove.ops.views import ViewMethods
+
+if TYPE_CHECKING:
+    from nove.ops.unary_methods import UnaryMethods
+else:
+    UnaryMethods = type("UnaryMethods", (), {})
+
+
+class AllMethods(
+    ArithmeticMethods,
+    ComparisonMethods,
+    ConversionMethods,
+    CreationMethods,
+    EngineMethods,
+    GatherMethods,
+    IndexingMethods,
+    JoinMethods,
+    LinalgMethods,
+    ProtocolMethods,
+    RandomMethods,
+    ReductionMethods,
+    SelectionMethods,
+    SoftmaxMethods,
+    SortMethods,
+    SplitMethods,
+    UnaryMethods,
+    ViewMethods,
+):
+    """What type checkers take as `Tensor`'s base."""

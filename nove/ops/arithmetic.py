@@ -1,0 +1,307 @@
+"""Elementwise arithmetic, with broadcasting and promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from nove.autograd.autocast import Cast
+from nove.autograd.tensor import Tensor, dtype_of, methods
+from nove.backend.dtypes import BOOL, BY_NUMPY, compute_type, is_floating
+from nove.errors import ArgumentError, DTypeError
+from nove.kernels import elementwise
+from nove.ops import unary
+from nove.ops.arguments import Operand, Scalar, as_number, common_type, operands
+from nove.ops.op import Method, in_place, op, reflected
+from nove.ops.pointwise import Pointwise, no_slope
+from nove.ops.selection import where
+
+__all__ = [
+    "add", "addcdiv", "addcmul", "atan2", "div", "floor_divide", "fmod", "lerp", "mul", "neg",
+    "pow", "remainder", "round", "square", "sub",
+]  # fmt: skip
+
+_WORTH_A_KERNEL = 1 << 14
+
+
+def _same(g: Tensor) -> Tensor:
+    return g
+
+
+_neg: Pointwise = Pointwise("neg", lambda m, x: -x, {"x": lambda g: _neg(g)})
+_add = Pointwise("add", elementwise.add, {"a": _same, "b": _same}, tuned_from=_WORTH_A_KERNEL)
+_sub = Pointwise("sub", lambda m, a, b: a - b, {"a": _same, "b": lambda g: _neg(g)})
+_add_scaled = Pointwise(
+    "add_scaled",
+    lambda m, a, b, alpha: a + alpha * b,
+    {"a": _same, "b": lambda g, alpha: g * alpha},
+    options=1,
+)
+_mul: Pointwise = Pointwise(
+    "mul",
+    elementwise.mul,
+    {"a": lambda g, b: _mul(g, b), "b": lambda g, a: _mul(g, a)},
+    tuned_from=_WORTH_A_KERNEL,
+)
+
+
+@op
+def neg(input: Tensor) -> Tensor:
+    """`-input`."""
+    if dtype_of(input) == BOOL:
+        raise DTypeError("neg cannot negate booleans; use ~ to invert a mask.")
+    return _neg(input)
+
+
+def _scaled_sum(name: str, a: Operand, b: Operand, alpha: Scalar) -> Tensor:
+    if isinstance(alpha, float) and not is_floating(common_type(a, b)):
+        raise DTypeError(f"{name}: alpha must be an integer for integer tensors, not {alpha}.")
+    return _add_scaled(a, b, alpha)
+
+
+@op
+def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    """`input + alpha * other`."""
+    a, b = operands(input, other)
+    alpha = alpha if type(alpha) is int else as_number("add: alpha", alpha)
+    return _add(a, b) if alpha == 1 else _scaled_sum("add", a, b, alpha)
+
+
+@op
+def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    """`input - alpha * other`."""
+    (a, b), alpha = operands(input, other), as_number("sub: alpha", alpha)
+    if common_type(a, b) == BOOL:
+        raise DTypeError("sub cannot subtract booleans; use ^, or ~ to invert a mask.")
+    return _sub(a, b) if alpha == 1 else _scaled_sum("sub", a, b, -alpha)
+
+
+@op
+def mul(input: Operand, other: Operand) -> Tensor:
+    """`input * other`."""
+    return _mul(*operands(input, other))
+
+
+_div = Pointwise(
+    "div",
+    lambda m, a, b: a / b,
+    {"a": lambda g, b: g / b, "b": lambda g, a, b: -g * (a / b / b)},
+    floating=True,
+)
+_STEPS = {"a": no_slope, "b": no_slope}
+_floor_div = Pointwise("floor_div", lambda m, a, b: a // b, _STEPS)
+_trunc_div = Pointwise("trunc_div", lambda m, a, b: m.trunc(a / b), _STEPS)
+_trunc_div_int = Pointwise("trunc_div_int", lambda m, a, b: (a - m.fmod(a, b)) // b)
+_remainder = Pointwise(
+    "remainder", lambda m, a, b: a % b, {"a": _same, "b": lambda g, a, b: -g * _floor_div(a, b)}
+)
+_fmod = Pointwise(
+    "fmod", lambda m, a, b: m.fmod(a, b), {"a": _same, "b": lambda g, a, b: -g * _trunc_div(a, b)}
+)
+
+
+def _divide(name: str, primitive: Pointwise, a: Operand, b: Operand) -> Tensor:
+    if not is_floating(common_type(a, b)) and not (b.all() if isinstance(b, Tensor) else b):
+        raise ZeroDivisionError(f"{name}: integer division by zero.")
+    return primitive(a, b)
+
+
+@op
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`; with `rounding_mode` "floor" or "trunc", rounded to a whole number."""
+    a, b = operands(input, other)
+    if rounding_mode is None:
+        return _div(a, b)
+    if rounding_mode not in ("floor", "trunc"):
+        raise ArgumentError(f'rounding_mode must be "floor" or "trunc", not {rounding_mode!r}.')
+    truncating = _trunc_div if is_floating(common_type(a, b)) else _trunc_div_int
+    return _divide("div", _floor_div if rounding_mode == "floor" else truncating, a, b)
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input // other`."""
+    return div(input, other, rounding_mode="floor")
+
+
+@op
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """`input % other`, with the sign of `other`."""
+    return _divide("remainder", _remainder, *operands(input, other))
+
+
+@op
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """The remainder of a division, with the sign of `input`."""
+    return _divide("fmod", _fmod, *operands(input, other))
+
+
+_round = Pointwise("round", lambda m, x, digits: m.round(x, digits), {"x": no_slope}, options=1)
+
+
+@op
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Round to the nearest, and halves to even."""
+    if is_floating(dtype_of(input)):
+        return _round(input, int(decimals))
+    if decimals:
+        raise DTypeError(f"round takes decimals only for floats, not for {input.dtype}.")
+    return input.clone()
+
+
+def _base_gradient(g: Tensor, base: Tensor, exponent: Operand) -> Tensor:
+    if isinstance(exponent, Tensor):
+        # Where the exponent is 0 the gradient is too, even at a base of 0.
+        return g * exponent * base ** where((exponent == 0) & (base == 0), 0, exponent - 1)
+    if exponent == 0:
+        return no_slope(g)
+    return g * (exponent * (base if exponent == 2 else base ** (exponent - 1)))
+
+
+def _exponent_gradient(g: Tensor, base: Operand, exponent: Tensor, y: Tensor) -> Tensor:
+    base = base.to(y.dtype) if isinstance(base, Tensor) else y.new_tensor(base)
+    return g * y * where((base == 0) & (exponent >= 0), 1, base).log()
+
+
+def _power(m: Any, base: Any, exponent: Any) -> Any:
+    if isinstance(exponent, (int, float)) and exponent == 3:
+        return base * base * base  # many times faster than the general power
+    return base**exponent
+
+
+_pow = Pointwise(
+    "pow",
+    _power,
+    {"base": _base_gradient, "exponent": _exponent_gradient},
+    autocast=Cast.FLOAT32_ON_GPU,
+)
+
+
+@op
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`."""
+    return _pow(*operands(input, exponent))
+
+
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`."""
+    return input**2
+
+
+def _squared_radius(a: Tensor, b: Tensor) -> Tensor:
+    """Infinite at the origin, so that the gradient there is 0."""
+    squared = a * a + b * b
+    return squared.masked_fill(squared == 0, inf)
+
+
+_atan2 = Pointwise(
+    "atan2",
+    lambda m, a, b: m.arctan2(a, b),
+    {
+        "a": lambda g, a, b: g * b / _squared_radius(a, b),
+        "b": lambda g, a, b: -g * a / _squared_radius(a, b),
+    },
+    floating=True,
+)
+
+
+@op
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point with y = `input` and x = `other`."""
+    return _atan2(*operands(input, other))
+
+
+def _blend(m: Any, start: Any, end: Any, weight: Any) -> Any:
+    # Starting from the nearer end makes a weight of 0 or 1 exact.
+    near_start, gap = abs(weight) < 0.5, end - start
+    if isinstance(near_start, bool):
+        return start + weight * gap if near_start else end - gap * (1 - weight)
+    return m.where(near_start, start + weight * gap, end - gap * (1 - weight))
+
+
+_lerp = Pointwise(
+    "lerp",
+    _blend,
+    {
+        "start": lambda g, weight: g * (1 - weight),
+        "end": lambda g, weight: g * weight,
+        "weight": lambda g, start, end: g * (end - start),
+    },
+    floating=True,
+)
+
+
+@op
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`."""
+    return _lerp(*operands(input, end, weight))
+
+
+def _accumulate(input: Tensor, term: Callable[[Tensor], Tensor], *factors: Tensor) -> Tensor:
+    """`input + term(first factor)`, computed in float32 or wider and rounded once."""
+    dtype = common_type(input, *factors)
+    result = input + term(factors[0].to(BY_NUMPY[compute_type(dtype)]))
+    return result.to(BY_NUMPY[dtype]) if is_floating(dtype) else result
+
+
+@op
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return _accumulate(input, lambda first: first * value * tensor2, tensor1, tensor2)
+
+
+@op
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return _accumulate(input, lambda first: first * value / tensor2, tensor1, tensor2)
+
+
+@methods
+class ArithmeticMethods:
+    """Arithmetic as methods and operators."""
+
+    neg = __neg__ = neg
+    add = __add__ = __radd__ = add
+    sub = __sub__ = sub
+    mul = __mul__ = __rmul__ = mul
+    div = __truediv__ = div
+    floor_divide = __floordiv__ = floor_divide
+    remainder = __mod__ = remainder
+    pow = __pow__ = pow
+    square = square
+    round = round
+    fmod = fmod
+    atan2 = atan2
+    lerp = lerp
+    addcmul = addcmul
+    addcdiv = addcdiv
+    __rsub__: Method = reflected(sub)
+    __rtruediv__: Method = reflected(div)
+    __rfloordiv__: Method = reflected(floor_divide)
+    __rmod__: Method = reflected(remainder)
+    __rpow__: Method = reflected(pow)
+    neg_: Method = in_place(neg)
+    add_: Method = in_place(add)
+    sub_: Method = in_place(sub)
+    mul_: Method = in_place(mul)
+    div_: Method = in_place(div)
+    floor_divide_: Method = in_place(floor_divide)
+    remainder_: Method = in_place(remainder)
+    pow_: Method = in_place(pow)
+    round_: Method = in_place(round)
+    lerp_: Method = in_place(lerp)
+    addcmul_: Method = in_place(addcmul)
+    addcdiv_: Method = in_place(addcdiv)
+    __iadd__: Method = add_
+    __isub__: Method = sub_
+    __imul__: Method = mul_
+    __itruediv__: Method = div_
+    __ifloordiv__: Method = floor_divide_
+    __imod__: Method = remainder_
+    __ipow__: Method = pow_
+
+    def __abs__(self: Any) -> Tensor:
+        return unary.abs(self)
+
+    def __pos__(self: Any) -> Tensor:
+        return self

@@ -1,0 +1,269 @@
+"""Normalisation of `(N, C, ...)` by batch, by instance and by group."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nove.autograd.autocast import Cast
+from nove.autograd.fused import fused
+from nove.autograd.primitive import Primitive, Spec, like_first
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
+from nove.autograd.views import View, overwrite
+from nove.backend.dtypes import BY_NUMPY, compute_type, widen
+from nove.errors import ArgumentError, ShapeError
+from nove.kernels import batch_norm as kernels
+from nove.kernels.norm import affine
+from nove.ops.conversion import ROW_MAJOR, channels_last, widened
+from nove.ops.norm import check_companions, checked_eps, layer_norm, standardised
+from nove.ops.op import op, op_in
+from nove.backend.lock import updating
+
+
+def _composed(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    rstd: Tensor,
+    eps: float,
+    batch_statistics: bool,
+) -> Tensor:
+    shape = (-1, *[1] * (x.ndim - 2))
+    if batch_statistics:
+        normal = standardised(x, (0, *range(2, x.ndim)), eps)
+    else:
+        normal = (x - mean.reshape(shape)) * rstd.reshape(shape)
+    scale, shift = (None if each is None else each.reshape(shape) for each in (weight, bias))
+    return affine(normal, scale, shift).to(x.dtype)
+
+
+_batch_norm = fused(
+    "batch_norm",
+    lambda x, weight, bias, mean, rstd, eps, own: kernels.batch_norm(x, mean, rstd, weight, bias),
+    like_first,
+    lambda grad, x, weight, bias, mean, rstd, eps, own: kernels.batch_norm_backward(
+        grad, x, mean, rstd, weight, own
+    ),
+    _composed,
+    inputs=3,
+)
+_moments = Primitive(
+    "batch_moments",
+    lambda x: kernels.batch_moments(widen(x)),
+    lambda x: [Spec(x.shape[1:2], compute_type(x.dtype))] * 2,
+)
+_with_gradient_in = View(
+    "gradient_layout",
+    lambda x, layout: x[...],
+    gradient={"x": lambda g, layout: g.contiguous(layout)},
+)
+
+
+def _normalized(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    batch_statistics: bool,
+) -> Tensor:
+    """With `batch_statistics`, the gradient flows through `mean` and `variance`, which are x's."""
+    eps = checked_eps("batch_norm", eps)
+    compute = _composed if 0 in shape_of(x) else _batch_norm
+    return compute(x, weight, bias, mean, (variance + eps) ** -0.5, eps, batch_statistics)
+
+
+class Running(NamedTuple):
+    """Each channel's statistics so far. With no `momentum`, all `batches` count equally."""
+
+    mean: Tensor
+    var: Tensor
+    momentum: float | None
+    batches: Tensor | None = None
+
+    def update(self, mean: Tensor, variance: Tensor, count: int) -> None:
+        """Take in one batch's mean and biased variance, which are of `count` values each."""
+        tensors = [self.mean, self.var] + ([] if self.batches is None else [self.batches])
+        with updating(tensors):
+            share = self.momentum or 0.0
+            if self.momentum is None and self.batches is not None:
+                share = 1 / (int(self.batches) + 1)
+            # Everything that can fail comes before the first write.
+            values = [
+                widened(old) * (1 - float(share)) + new * float(share)
+                for old, new in ((self.mean, mean), (self.var, variance * (count / (count - 1))))
+            ]
+            values += [] if self.batches is None else [self.batches + 1]
+            for tensor, value in zip(tensors, values, strict=True):
+                overwrite(tensor, value)
+
+
+def _running(name: str, mean: Tensor | None, var: Tensor | None, momentum: float) -> Running | None:
+    if mean is None and var is None:
+        return None
+    if mean is None or var is None or momentum is None:
+        raise ArgumentError(f"{name} needs running_mean, running_var and momentum together.")
+    if mean.requires_grad or var.requires_grad:
+        raise ArgumentError(f"{name} has no gradient for running_mean and running_var.")
+    return Running(mean, var, momentum)
+
+
+def _check(
+    name: str, x: Tensor, running: Running | None, weight: Tensor | None, bias: Tensor | None
+) -> None:
+    shape = shape_of(x)
+    if len(shape) < 2:
+        raise ShapeError(f"{name} needs an input of shape (N, C, ...), not {shape}.")
+    mean, var = (None, None) if running is None else running[:2]
+    check_companions(
+        name, x, shape[1:2], running_mean=mean, running_var=var, weight=weight, bias=bias
+    )
+
+
+def _by_running(
+    name: str,
+    x: Tensor,
+    running: Running | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    if running is None:
+        raise ArgumentError(f"{name} needs running_mean and running_var outside training.")
+    wide = BY_NUMPY[compute_type(dtype_of(x))]
+    mean = running.mean.detach().to(wide, copy=True)  # for backward to keep
+    return _normalized(x, mean, widened(running.var.detach()), weight, bias, eps, False)
+
+
+def _count(name: str, x: Tensor, sets: int) -> int:
+    """How many values each of `sets` statistics is taken over."""
+    count = x.numel() // max(sets, 1)
+    if count == 1:
+        raise ShapeError(
+            f"{name} needs more than one value for each channel to take a variance in training, "
+            f"but the input has shape {shape_of(x)}."
+        )
+    return count
+
+
+def _scaled(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """`x * weight + bias`, with one value of each for a channel."""
+    zeros = x.new_zeros(x.shape[1], dtype=BY_NUMPY[compute_type(dtype_of(x))])
+    return _normalized(x, zeros, zeros, weight, bias, 1.0, False)
+
+
+def _by_group(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    if x.numel() == 0:
+        return _scaled(x, weight, bias)
+    layout = channels_last if x.is_contiguous(channels_last) else ROW_MAJOR
+    # The rows are row-major, so both the result and the gradient are given the input's layout.
+    x = _with_gradient_in(x, layout)
+    rows = widened(x).reshape(len(x) * groups, -1)
+    normal = layer_norm(rows, rows.shape[1], eps=eps).reshape(x.shape).contiguous(layout)
+    return (normal if weight is None and bias is None else _scaled(normal, weight, bias)).to(
+        x.dtype
+    )
+
+
+@op
+def batch_normalization(
+    input: Tensor,
+    running: Running | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    eps: float,
+) -> Tensor:
+    """`batch_norm`, with the running statistics as a layer keeps them."""
+    _check("batch_norm", input, running, weight, bias)
+    if not training:
+        return _by_running("batch_norm", input, running, weight, bias, eps)
+    count = _count("batch_norm", input, shape_of(input)[1])
+    if count == 0:
+        if running is not None and running.batches is not None:
+            with updating([running.batches]):
+                running.batches.add_(1)
+        return _scaled(input, weight, bias)
+    mean, variance = _moments(input)
+    result = _normalized(input, mean, variance, weight, bias, eps, True)
+    if running is not None:
+        running.update(mean, variance, count)
+    return result
+
+
+@op
+def instance_normalization(
+    input: Tensor,
+    running: Running | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    eps: float,
+) -> Tensor:
+    """`instance_norm`, with the running statistics as a layer keeps them."""
+    _check("instance_norm", input, running, weight, bias)
+    if not training:
+        return _by_running("instance_norm", input, running, weight, bias, eps)
+    batch, channels = shape_of(input)[:2]
+    count = _count("instance_norm", input, batch * channels)
+    result = _by_group(input, channels, weight, bias, eps)
+    if running is not None and count:
+        moments = _moments(input.detach().reshape(1, batch * channels, count))
+        mean, variance = (each.reshape(batch, channels).mean(0) for each in moments)
+        running.update(mean, variance, count)
+    return result
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of `(N, C, ...)`, and then scale and shift it.
+
+    In `training` it uses the batch's statistics and moves the running ones towards them by
+    `momentum`. Otherwise it uses the running ones.
+    """
+    running = _running("batch_norm", running_mean, running_var, momentum)
+    return batch_normalization(input, running, weight, bias, training, eps)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm`, where each example's channels have statistics of their own."""
+    running = _running("instance_norm", running_mean, running_var, momentum)
+    return instance_normalization(input, running, weight, bias, use_input_stats, eps)
+
+
+@op_in(Cast.FLOAT32_ON_GPU)
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each group of channels of each example, then scale and shift each channel."""
+    _check("group_norm", input, None, weight, bias)
+    if num_groups < 1 or shape_of(input)[1] % num_groups:
+        raise ShapeError(
+            f"group_norm cannot split the channels of shape {shape_of(input)} "
+            f"into {num_groups} equal groups."
+        )
+    return _by_group(input, num_groups, weight, bias, eps)

@@ -1,0 +1,207 @@
+"""Losses over classes. The input is `(C,)`, `(N, C)` or `(N, C, ...)`, and labels lack its C."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nove.autograd.autocast import Cast
+from nove.autograd.fused import fused
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
+from nove.backend.devices import IndexRange, namespace
+from nove.backend.dtypes import INT64, Array, compute_type, is_floating, widen
+from nove.errors import ArgumentError, ShapeError
+from nove.kernels import softmax as kernels
+from nove.ops.arguments import check_floating, check_indices, check_integers, check_range
+from nove.ops.conversion import widened
+from nove.ops.creation import arange
+from nove.ops.loss import check_reduction, reduced, result_dtype
+from nove.ops.op import op, op_in
+
+
+def _rows(x: Tensor) -> Tensor:
+    """`(M, C)`, with one row for each label."""
+    if x.ndim == 2:
+        return x
+    return x[None] if x.ndim == 1 else x.movedim(1, -1).flatten(0, -2)
+
+
+def _label_shape(name: str, x: Tensor, weight: Tensor | None) -> tuple[int, ...]:
+    check_floating(name, x)
+    shape = shape_of(x)
+    if not shape:
+        raise ShapeError(f"{name} needs an input of shape (C,), (N, C) or (N, C, ...), not ().")
+    classes = shape[1:2] or shape
+    if weight is not None and shape_of(weight) != classes:
+        raise ShapeError(
+            f"{name}: an input of shape {shape} needs a weight of shape {classes}, "
+            f"not {shape_of(weight)}."
+        )
+    return shape[:1] + shape[2:] if len(shape) > 1 else ()
+
+
+def _marked(target: Array, ignore_index: int, allowed: IndexRange) -> Array:
+    labels = target.astype(INT64, copy=False).reshape(-1)
+    counted = labels != ignore_index
+    labels = labels * counted
+    check_range(labels, allowed)
+    labels -= ~counted
+    return labels
+
+
+_mark_labels = Primitive("labels", _marked, lambda x, *options: Spec((math.prod(x.shape),), INT64))
+
+
+def _labels(
+    name: str, x: Tensor, target: Tensor, shape: tuple[int, ...], ignore_index: int
+) -> Tensor:
+    """The checked labels as a new int64 vector with -1 for the ignored."""
+    given, sizes = shape_of(target), shape_of(x)
+    if given != shape:
+        raise ShapeError(
+            f"{name}: an input of shape {sizes} needs labels of shape {shape}, not {given}."
+        )
+    check_integers(name, "label", target)
+    allowed = IndexRange(f"{name}: label", 0, (sizes[1:2] or sizes)[0])
+    return _mark_labels(target, ignore_index, allowed)
+
+
+def _label_weights(rows: Tensor, labels: Tensor, weight: Tensor | None) -> Tensor:
+    """How much each row counts: its class's weight, or 1, and 0 if it is ignored."""
+    if weight is None:
+        return (labels >= 0).to(rows.dtype)
+    return widened(weight)[labels].masked_fill(labels < 0, 0)
+
+
+def _picked(rows: Tensor, labels: Tensor) -> Tensor:
+    """The entry of each row of `(M, C)` that its label names, or 0 for a label of -1."""
+    return rows.gather(1, labels.clamp_min(0)[:, None])[:, 0].masked_fill(labels < 0, 0)
+
+
+@np.errstate(all="ignore")
+def _losses(logits: Array, labels: Array, reduction: str) -> tuple[Array, Array]:
+    losses, log_sum = kernels.cross_entropy(widen(logits), labels)
+    total = losses if reduction == "none" else losses.sum()
+    if reduction == "mean":  # the count stays on the device, so that the host need not wait
+        total = total / namespace(labels).count_nonzero(labels >= 0)
+    return total.astype(logits.dtype, copy=False), log_sum
+
+
+@np.errstate(all="ignore")
+def _logit_gradient(
+    grad: Array, logits: Array, labels: Array, reduction: str, log_sum: Array
+) -> list[Array]:
+    xp, each = namespace(labels), widen(grad)
+    if reduction != "none":  # the count is 0 only if every row is ignored
+        share = each if reduction == "sum" else each / xp.maximum(xp.count_nonzero(labels >= 0), 1)
+        each = xp.full(len(logits), share, each.dtype)
+    return [kernels.cross_entropy_backward(each, widen(logits), labels, log_sum)]
+
+
+def _composed(logits: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    losses = -_picked(widened(logits).log_softmax(1), labels)
+    return reduced(losses, reduction, logits.dtype, labels >= 0)
+
+
+_cross_entropy = fused(
+    "cross_entropy",
+    _losses,
+    lambda logits, labels, reduction: [
+        Spec(labels.shape if reduction == "none" else (), logits.dtype),
+        Spec(labels.shape, compute_type(logits.dtype)),
+    ],
+    _logit_gradient,
+    _composed,
+    inputs=1,
+    outputs=("y", "log_sum"),
+    saves=("log_sum",),
+    autocast=Cast.FLOAT32,
+)
+
+
+def _label_losses(rows: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    """A label of -1 has a loss of 0, and does not count in the mean."""
+    if 0 in shape_of(rows):
+        return _composed(rows, labels, reduction)
+    return _cross_entropy(rows, labels, reduction)[0]
+
+
+@op_in(Cast.FLOAT32)
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: None = None,
+    ignore_index: int = -100,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus each label's log-probability, times its class's weight. The mean is weighted too."""
+    check_reduction("nll_loss", reduction, size_average, reduce)
+    shape = _label_shape("nll_loss", input, weight)
+    labels = _labels("nll_loss", input, target, shape, ignore_index)
+    rows = widened(_rows(input))
+    weights = _label_weights(rows, labels, weight)
+    losses = -_picked(rows, labels) * weights
+    return reduced(losses.reshape(shape), reduction, input.dtype, weights)
+
+
+def _spread_loss(rows: Tensor, shares: Tensor | float, weight: Tensor | None) -> Tensor:
+    """Each row's cross-entropy with a distribution over the classes."""
+    terms = rows.log_softmax(1) * shares
+    return -(terms if weight is None else terms * weight).sum(1)
+
+
+@op_in(Cast.FLOAT32)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: None = None,
+    ignore_index: int = -100,
+    reduce: None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The cross-entropy of logits with labels, or with probabilities of the input's shape.
+
+    `weight` has a value for each class. Labels equal to `ignore_index` count for nothing, and any
+    other outside [0, C) raises. `label_smoothing` mixes the uniform distribution into the target.
+    """
+    check_reduction("cross_entropy", reduction, size_average, reduce)
+    if not 0 <= label_smoothing <= 1:
+        raise ArgumentError(
+            f"cross_entropy: label_smoothing must be between 0 and 1, not {label_smoothing}."
+        )
+    shape = _label_shape("cross_entropy", input, weight)
+    rows = _rows(input)
+    uniform = label_smoothing / max(shape_of(rows)[1], 1)
+    if shape_of(target) == shape_of(input) and is_floating(dtype_of(target)):
+        if ignore_index >= 0:
+            raise ArgumentError("cross_entropy: ignore_index needs labels, not probabilities.")
+        shares = widened(_rows(target)) * (1 - label_smoothing) + uniform
+        losses = _spread_loss(widened(rows), shares, weight)
+        return reduced(losses.reshape(shape), reduction, result_dtype(input, target))
+    labels = _labels("cross_entropy", input, target, shape, ignore_index)
+    if weight is None and not label_smoothing and reduction != "none":
+        return _label_losses(rows, labels, reduction)
+    rows = widened(rows)
+    weights = _label_weights(rows, labels, weight)
+    losses = _label_losses(rows, labels, "none") * weights
+    if label_smoothing:
+        smooth = _spread_loss(rows, uniform, weight).masked_fill(labels < 0, 0)
+        losses = (1 - label_smoothing) * losses + smooth
+    return reduced(losses.reshape(shape), reduction, input.dtype, weights)
+
+
+@op
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """Labels as int64 rows with a single 1. By default there are as many classes as are needed."""
+    if num_classes == -1:
+        if 0 in shape_of(input):
+            raise ArgumentError("one_hot needs num_classes when there are no labels.")
+        num_classes = max(int(input.max()), 0) + 1
+    check_indices("one_hot", "label", input, num_classes)
+    return (input.long()[..., None] == arange(num_classes, device=input.device)).long()

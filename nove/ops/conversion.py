@@ -1,0 +1,267 @@
+"""Copies of a tensor in another dtype, device or layout, and questions about those."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+from typing import Any, overload
+
+import numpy as np
+
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import (
+    Size,
+    Tensor,
+    array_of,
+    array_to_share,
+    dtype_of,
+    methods,
+    shape_of,
+)
+from nove.backend import devices, dtypes
+from nove.backend.devices import DeviceLike, as_device, backend_of, move
+from nove.backend.dtypes import Array, NumpyDType
+from nove.backend.table import cast
+from nove.errors import ArgumentError
+from nove.kernels import elementwise, windows
+from nove.ops.arguments import axis_of
+from nove.ops.op import Method, op
+
+__all__ = [
+    "channels_last", "clone", "contiguous_format", "is_floating_point", "is_tensor", "numel",
+    "preserve_format",
+]  # fmt: skip
+
+
+class Layout(enum.Enum):
+    """The order of a tensor's dimensions in memory. It never changes a value."""
+
+    preserve_format = enum.auto()
+    contiguous_format = enum.auto()
+    channels_last = enum.auto()
+
+
+KEEP = preserve_format = Layout.preserve_format
+ROW_MAJOR = contiguous_format = Layout.contiguous_format
+channels_last = Layout.channels_last
+
+LEGACY_NAMES = {
+    "BoolTensor": dtypes.bool_,
+    "ByteTensor": dtypes.uint8,
+    "CharTensor": dtypes.int8,
+    "ShortTensor": dtypes.int16,
+    "IntTensor": dtypes.int32,
+    "LongTensor": dtypes.int64,
+    "HalfTensor": dtypes.float16,
+    "BFloat16Tensor": dtypes.bfloat16,
+    "FloatTensor": dtypes.float32,
+    "DoubleTensor": dtypes.float64,
+}
+
+
+def _copied(x: Array, layout: Layout) -> Array:
+    if layout is channels_last and x.ndim > 2:
+        return windows.channels_first(elementwise.contiguous(windows.channels_last(x)))
+    return elementwise.contiguous(x) if layout is ROW_MAJOR or 0 in x.strides else x.copy(order="K")
+
+
+@np.errstate(all="ignore")
+def _converted(x: Array, dtype: NumpyDType) -> Array:
+    return cast(x, dtype) if dtype in dtypes.NARROW or x.dtype in dtypes.NARROW else x.astype(dtype)
+
+
+_copy = Primitive("copy", _copied, gradient={"x": lambda g: g})
+_cast_to = Primitive("cast", _converted, lambda x, dtype: Spec(x.shape, dtype), {"x": lambda g: g})
+_move: Primitive = Primitive(
+    "move",
+    lambda x, source, target: move(x, target),
+    gradient={"x": lambda g, source, target: _move(g, target, source)},
+)
+
+
+@op
+def clone(input: Tensor, *, memory_format: Layout = KEEP) -> Tensor:
+    """A copy that gradients flow back through."""
+    return _copy(input, memory_format)
+
+
+def is_contiguous(input: Tensor, memory_format: Layout = ROW_MAJOR) -> bool:
+    """Whether the elements lie in memory without gaps, in row-major or the given order."""
+    x = array_of(input)
+    last = memory_format is channels_last and x.ndim > 2
+    return (windows.channels_last(x) if last else x).flags.c_contiguous
+
+
+def contiguous(input: Tensor, memory_format: Layout = ROW_MAJOR) -> Tensor:
+    """The tensor itself if `is_contiguous`, else a copy that is."""
+    ready = is_contiguous(input, memory_format)
+    return input if ready else clone(input, memory_format=memory_format)
+
+
+def parse_target(
+    args: tuple[Any, ...], device: DeviceLike, dtype: dtypes.dtype | None
+) -> tuple[devices.device | None, dtypes.dtype | None]:
+    """The device and dtype that the arguments of a `to` call ask for."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            device, dtype = arg.device, arg.dtype
+        elif isinstance(arg, (str, devices.device)):
+            device = arg
+        elif isinstance(arg, (dtypes.dtype, type)):
+            dtype = arg  # type: ignore[assignment]
+        elif arg is not None and not (isinstance(arg, bool) and arg is args[-1]):
+            raise ArgumentError(f"to takes a device, a dtype or a tensor, not {arg!r}.")
+    return (
+        None if device is None else as_device(device),
+        None if dtype is None else dtypes.BY_NUMPY[dtypes.to_numpy_dtype(dtype)],
+    )
+
+
+@op
+def to(
+    input: Tensor,
+    *args: Any,
+    device: DeviceLike = None,
+    dtype: dtypes.dtype | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Layout = KEEP,
+) -> Tensor:
+    """The tensor on a device, in a dtype, or like another tensor; itself if it already is."""
+    where, kind = parse_target(args, device, dtype)
+    result, own = input, dtype_of(input)
+    if kind is not None and (wanted := dtypes.to_numpy_dtype(kind)) != own:
+        result = _cast_to(result if kind.is_floating_point else result.detach(), wanted)
+    if where is not None and where != (home := input.device):
+        result = _move(result, home, where)
+    result = clone(input) if copy and result is input else result
+    return result if memory_format is KEEP else contiguous(result, memory_format)
+
+
+def _cast(dtype: dtypes.dtype) -> Method:
+    def method(self: Tensor, memory_format: Layout = KEEP) -> Tensor:
+        ready = self.dtype is dtype and memory_format is KEEP
+        return self if ready else to(self, dtype, memory_format=memory_format)
+
+    method.__doc__ = f"The tensor as {dtype}."
+    return method
+
+
+def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The tensor in a dtype, which may be given as `FloatTensor`; alone, that type's name."""
+    if dtype is None:
+        names = {kind: name for name, kind in LEGACY_NAMES.items()}
+        return f"nove.{names.get(self.dtype, dtype_of(self).name)}"
+    if isinstance(dtype, str):
+        dtype = LEGACY_NAMES.get(dtype.rpartition(".")[2], dtype)
+    return to(self, dtype=getattr(dtype, "dtype", dtype))
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """The tensor with another's dtype and device."""
+    return to(self, other)
+
+
+def cpu(self: Tensor) -> Tensor:
+    """The tensor in main memory."""
+    return to(self, "cpu")
+
+
+def cuda(self: Tensor, device: DeviceLike | int = None, non_blocking: bool = False) -> Tensor:
+    """The tensor on an NVIDIA GPU."""
+    return to(self, f"cuda:{device}" if isinstance(device, int) else device or "cuda")
+
+
+def pin_memory(self: Tensor) -> Tensor:
+    """The tensor itself: pinning is a hint that changes no result."""
+    return self
+
+
+@overload
+def size(self: Tensor, dim: None = None) -> Size: ...
+@overload
+def size(self: Tensor, dim: int) -> int: ...
+def size(self: Tensor, dim: int | None = None) -> Size | int:
+    """The shape, or the size of one dimension."""
+    shape = shape_of(self)
+    if dim is not None and not shape:
+        raise IndexError(f"A 0-d tensor has no dimension {dim}.")
+    return Size(shape) if dim is None else shape[axis_of(dim, len(shape))]
+
+
+def stride(self: Tensor, dim: int | None = None) -> Any:
+    """How many elements apart neighbours are in memory, in each dimension or in one."""
+    strides = tuple(step // dtype_of(self).itemsize for step in array_of(self).strides)
+    return strides if dim is None else strides[dim]
+
+
+def dim(self: Tensor) -> int:
+    """The number of dimensions."""
+    return self.ndim
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return array_of(input).size
+
+
+def element_size(self: Tensor) -> int:
+    """The bytes in one element."""
+    return dtype_of(self).itemsize
+
+
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element."""
+    array = array_to_share(self)
+    return backend_of(array).address(array)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in float32 if it is a narrower float, else itself."""
+    return x.float() if dtype_of(x) in dtypes.NARROW else x
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a float."""
+    return dtypes.is_floating(dtype_of(input))
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a Tensor."""
+    return isinstance(obj, Tensor)
+
+
+@methods
+class ConversionMethods:
+    """Conversions and questions as methods."""
+
+    clone = clone
+    contiguous = contiguous
+    is_contiguous = is_contiguous
+    to = to
+    type = type_
+    type_as = type_as
+    cpu = cpu
+    cuda = cuda
+    pin_memory = pin_memory
+    size = size
+    stride = stride
+    dim = ndimension = dim
+    numel = nelement = numel
+    element_size = element_size
+    data_ptr = data_ptr
+    is_floating_point = is_floating_point
+    bool: Method = _cast(dtypes.bool_)
+    byte: Method = _cast(dtypes.uint8)
+    short: Method = _cast(dtypes.int16)
+    int: Method = _cast(dtypes.int32)
+    long: Method = _cast(dtypes.int64)
+    half: Method = _cast(dtypes.float16)
+    bfloat16: Method = _cast(dtypes.bfloat16)
+    float: Method = _cast(dtypes.float32)
+    double: Method = _cast(dtypes.float64)
+
+    @property
+    def is_cuda(self: Any) -> builtins.bool:
+        """Whether the memory is on an NVIDIA GPU."""
+        return self.device.type == "cuda"

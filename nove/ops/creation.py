@@ -1,0 +1,295 @@
+"""New tensors, from data or from a shape."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import Size, Tensor, adopt, methods
+from nove.backend import dtypes
+from nove.backend.devices import DeviceLike, as_device, create
+from nove.backend.dtypes import (
+    DEFAULTS,
+    FLOAT32,
+    INT64,
+    Array,
+    NumpyDType,
+    scalar_category,
+)
+from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.ops.arguments import Operand, Scalar, as_operand, integers
+from nove.ops.conversion import KEEP, LEGACY_NAMES, ROW_MAJOR, Layout
+from nove.ops.protocols import constant, from_numpy, host_values
+
+__all__ = [
+    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "arange",
+    "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like",
+    "tensor", "zeros", "zeros_like",
+]  # fmt: skip
+
+_MAX_DEPTH = 64
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every creation function takes."""
+
+    dtype: dtypes.dtype | None
+    device: DeviceLike
+    requires_grad: bool
+    pin_memory: bool
+
+
+def _creator(name: str, make: Callable[..., Array]) -> Primitive:
+    """Declare a primitive of `(shape, ..., dtype, device)`, from `make(xp, shape, ..., dtype)`."""
+
+    @np.errstate(all="ignore")
+    def kernel(*arguments: Any) -> Array:
+        return create(arguments[-1], lambda xp: make(xp, *arguments[:-1]))
+
+    return Primitive(name, kernel, lambda shape, *others: Spec(shape, others[-2]))
+
+
+_empty = _creator("empty", lambda xp, shape, dtype: xp.empty(shape, dtype))
+_zeros = _creator("zeros", lambda xp, shape, dtype: xp.zeros(shape, dtype))
+_full = _creator("full", lambda xp, shape, x, dtype: xp.full(shape, _fitted(x, dtype), dtype))
+_eye = _creator("eye", lambda xp, shape, dtype: xp.eye(*shape, dtype=dtype))
+_arange = _creator(
+    "arange", lambda xp, shape, first, gap, dtype: (xp.arange(*shape) * gap + first).astype(dtype)
+)
+_linspace = _creator(
+    "linspace", lambda xp, shape, ends, dtype: xp.linspace(*ends, *shape).astype(dtype)
+)
+
+
+def build(
+    primitive: Primitive,
+    /,
+    *arguments: Any,
+    default: NumpyDType = FLOAT32,
+    dtype: dtypes.dtype | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A leaf from `primitive(*arguments, dtype, device)`, as `Options` ask."""
+    result = primitive(*arguments, dtypes.to_numpy_dtype(dtype, default), as_device(device))
+    return result.requires_grad_() if requires_grad else result
+
+
+def checked_shape(sizes: Sequence[Any], size: Sequence[int] | None = None) -> tuple[int, ...]:
+    """A shape that was given size by size, as one sequence, or as `size=`."""
+    shape = integers(sizes if size is None else size)
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"A shape cannot have a negative size: {shape}.")
+    return shape
+
+
+def like(input: Tensor, options: Options) -> Options:
+    """`options`, with the dtype and device of `input` where they name none."""
+    dtype, device = options.get("dtype") or input.dtype, options.get("device") or input.device
+    return {**options, "dtype": dtype, "device": device}
+
+
+def _plain(data: Any, kinds: set[NumpyDType], depth: int = 0) -> Any:
+    """`data` with arrays in place of tensors. `kinds` gains the dtype of everything in it."""
+    if isinstance(data, (list, tuple, range)):
+        if depth == _MAX_DEPTH:
+            raise ShapeError(f"A tensor has at most {_MAX_DEPTH} dimensions.")
+        types = set(map(type, data))
+        if not types <= {bool, int, float}:
+            return [_plain(item, kinds, depth + 1) for item in data]
+        kinds.update(DEFAULTS[scalar_category(kind())] for kind in types)
+        return data
+    if isinstance(data, (int, float)) and not isinstance(data, np.generic):
+        kinds.add(DEFAULTS[scalar_category(data)])
+        return data
+    array = host_values(data) if isinstance(data, Tensor) else np.asarray(data)
+    if array.dtype.kind in "OUS":
+        raise DTypeError(f"A tensor holds numbers, and this {type(data).__name__} is not numeric.")
+    kinds.add(dtypes.to_numpy_dtype(dtypes.from_numpy_dtype(array.dtype.newbyteorder("="))))
+    return array
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A copy of a number, nested lists, an array or a tensor. Python floats become float32."""
+    if isinstance(data, Tensor):
+        moved = data.detach().to(options.get("device"), options.get("dtype"))
+        return moved.clone(memory_format=ROW_MAJOR).requires_grad_(
+            options.get("requires_grad", False)
+        )
+    kinds: set[NumpyDType] = set()
+    plain = _plain(data, kinds)
+    default = functools.reduce(dtypes.promote, kinds) if kinds else FLOAT32
+    dtype = dtypes.to_numpy_dtype(options.get("dtype"), default)
+    try:
+        with np.errstate(all="ignore"):
+            values = plain if isinstance(plain, np.ndarray) else np.array(plain, dtype)
+    except OverflowError as error:
+        raise DTypeError(f"tensor: {error}.") from None
+    except ValueError as error:
+        raise ShapeError(f"tensor: the data is not a block of {dtype}: {error}") from None
+    return build(constant, values, default=default, **options)
+
+
+def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: DeviceLike = None) -> Tensor:
+    """`data` as a tensor, sharing its memory and history if it can."""
+    if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
+        data = from_numpy(data)
+    if isinstance(data, Tensor):
+        return data.to(device, dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def empty(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor whose values are not set."""
+    return build(_empty, checked_shape(sizes, size), **options)
+
+
+def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+    return build(_zeros, checked_shape(sizes, size), **options)
+
+
+def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return build(_full, checked_shape(sizes, size), 1, **options)
+
+
+def _number(value: Operand) -> Scalar:
+    operand = as_operand(value)
+    return operand.item() if isinstance(operand, Tensor) else operand
+
+
+def _fitted(value: Scalar, dtype: NumpyDType) -> Any:
+    """`value` in `dtype`, which must be able to hold it."""
+    try:
+        fitted = dtype.type(float(value) if dtypes.is_floating(dtype) else value)
+    except (OverflowError, ValueError):
+        fitted = None
+    if fitted is None or (math.isfinite(value) and not math.isfinite(fitted)):
+        raise DTypeError(f"{dtype} cannot hold the value {value}.")
+    return fitted
+
+
+def full(size: Sequence[int], fill_value: Operand, **options: Unpack[Options]) -> Tensor:
+    """A tensor full of one value, whose type sets the default dtype."""
+    shape, value = checked_shape([size]), _number(fill_value)
+    return build(_full, shape, value, default=DEFAULTS[scalar_category(value)], **options)
+
+
+def empty_like(
+    input: Tensor, *, memory_format: Layout = KEEP, **options: Unpack[Options]
+) -> Tensor:
+    """`empty` with another tensor's shape, dtype and device."""
+    return empty(input.shape, **like(input, options))
+
+
+def zeros_like(
+    input: Tensor, *, memory_format: Layout = KEEP, **options: Unpack[Options]
+) -> Tensor:
+    """`zeros` with another tensor's shape, dtype and device."""
+    return zeros(input.shape, **like(input, options))
+
+
+def ones_like(input: Tensor, *, memory_format: Layout = KEEP, **options: Unpack[Options]) -> Tensor:
+    """`ones` with another tensor's shape, dtype and device."""
+    return ones(input.shape, **like(input, options))
+
+
+def full_like(
+    input: Tensor, fill_value: Operand, *, memory_format: Layout = KEEP, **options: Unpack[Options]
+) -> Tensor:
+    """`full` with another tensor's shape, dtype and device."""
+    return full(input.shape, fill_value, **like(input, options))
+
+
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """An `(n, m)` matrix with ones on its diagonal."""
+    return build(_eye, checked_shape([n, n if m is None else m]), **options)
+
+
+def arange(
+    start: Operand = 0, end: Operand | None = None, step: Operand = 1, **options: Unpack[Options]
+) -> Tensor:
+    """The numbers from `start` up to but not including `end`. `arange(n)` counts from 0."""
+    first, last, gap = map(_number, (0, start, step) if end is None else (start, end, step))
+    if not math.isfinite(last - first) or math.isnan(gap):
+        raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {gap}.")
+    if options.get("dtype") in (dtypes.int64, int):  # as in PyTorch, which drops fractions first
+        first, last, gap = int(first), int(last), int(gap)
+    if not gap or (last - first) * gap < 0:
+        raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {gap}.")
+    whole = all(isinstance(number, int) for number in (first, last, gap))
+    count = -((first - last) // gap) if whole else math.ceil((last - first) / gap)
+    return build(_arange, (count,), first, gap, default=INT64 if whole else FLOAT32, **options)
+
+
+def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    ends = _number(start), _number(end)
+    if not dtypes.is_floating(dtypes.to_numpy_dtype(options.get("dtype"))):
+        ends = int(ends[0]), int(ends[1])  # as in PyTorch
+    return build(_linspace, checked_shape([steps]), ends, **options)
+
+
+def _construct(data: Sequence[Any], dtype: dtypes.dtype, device: DeviceLike) -> Tensor:
+    """What `Tensor(...)` and `LongTensor(...)` make: integers are sizes, anything else is data."""
+    if len(data) == 1 and not isinstance(data[0], (int, np.integer, Size)):
+        return tensor(data[0], dtype=dtype, device=device)
+    return zeros(*data or (0,), dtype=dtype, device=device)
+
+
+class _LegacyType:
+    """A constructor for one dtype, such as `LongTensor([1, 2])`. It works with `isinstance`."""
+
+    def __init__(self, name: str) -> None:
+        self.dtype = LEGACY_NAMES[name]
+
+    def __call__(self, *data: Any, device: DeviceLike = None) -> Tensor:
+        return _construct(data, self.dtype, device)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, Tensor) and value.dtype is self.dtype
+
+
+BoolTensor = _LegacyType("BoolTensor")
+ByteTensor = _LegacyType("ByteTensor")
+IntTensor = _LegacyType("IntTensor")
+LongTensor = _LegacyType("LongTensor")
+FloatTensor = _LegacyType("FloatTensor")
+DoubleTensor = _LegacyType("DoubleTensor")
+
+
+@methods
+class CreationMethods:
+    """New tensors with this one's dtype and device."""
+
+    def __init__(self: Any, *data: Any, device: DeviceLike = None) -> None:
+        adopt(self, _construct(data, dtypes.float32, device), shared=False)
+
+    def new_tensor(self: Any, data: Any, **options: Unpack[Options]) -> Tensor:
+        """`tensor` with this tensor's dtype and device."""
+        return tensor(data, **like(self, options))
+
+    def new_empty(self: Any, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+        """`empty` with this tensor's dtype and device."""
+        return empty(*sizes, size=size, **like(self, options))
+
+    def new_zeros(self: Any, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+        """`zeros` with this tensor's dtype and device."""
+        return zeros(*sizes, size=size, **like(self, options))
+
+    def new_ones(self: Any, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
+        """`ones` with this tensor's dtype and device."""
+        return ones(*sizes, size=size, **like(self, options))
+
+    def new_full(
+        self: Any, size: Sequence[int], fill_value: Operand, **options: Unpack[Options]
+    ) -> Tensor:
+        """`full` with this tensor's dtype and device."""
+        return full(size, fill_value, **like(self, options))

@@ -1,0 +1,91 @@
+"""Dropout of single elements and of whole channels."""
+
+from __future__ import annotations
+
+from nove.autograd.primitive import Primitive
+from nove.autograd.tensor import Tensor, shape_of
+from nove.backend.dtypes import Array
+from nove.errors import ArgumentError, ShapeError
+from nove.kernels import dropout as kernels
+from nove.kernels import windows
+from nove.ops.activation import elementwise
+from nove.ops.conversion import channels_last
+from nove.ops.op import op
+from nove.ops.random import random_key
+
+
+def check_probability(name: str, p: float) -> None:
+    """Refuse a dropout probability outside [0, 1]."""
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"{name}: the probability p must be between 0 and 1, not {p}.")
+
+
+def _dropped(x: Array, p: float, key: Array, last: bool) -> Array:
+    if last:  # counting positions in the order of memory saves a copy and keeps the layout
+        return windows.channels_first(kernels.dropout(windows.channels_last(x), p, int(key)))
+    return kernels.dropout(x, p, int(key))
+
+
+# It is linear, so its gradient is the same primitive with the same key.
+_masked: Primitive = Primitive(
+    "dropout", _dropped, gradient={"x": lambda g, p, key, last: _masked(g, p, key, last)}
+)
+
+
+def drop(x: Tensor, p: float) -> Tensor:
+    """Zero each element of a float tensor with probability `p`, and scale the rest to make up."""
+    if p == 1 or x.numel() == 0:
+        return x * 0
+    if x.ndim == 0:
+        return drop(x[None], p)[0]
+    last = not x.is_contiguous() and x.is_contiguous(channels_last)
+    return _masked(x, float(p), random_key(), last)
+
+
+@op
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In training, zero each element with probability `p` and divide the rest by `1 - p`."""
+    check_probability("dropout", p)
+    if not training or p == 0:
+        return input
+    return elementwise("dropout", input, inplace, lambda x: drop(x, p))
+
+
+def _drop_channels(
+    name: str, input: Tensor, p: float, training: bool, inplace: bool, ranks: dict[int, int]
+) -> Tensor:
+    """`ranks` has, for each allowed number of dimensions, how many of them are spatial."""
+    check_probability(name, p)
+    shape = shape_of(input)
+    if len(shape) not in ranks:
+        allowed = " or ".join(map(str, ranks))
+        raise ShapeError(f"{name} needs {allowed} dimensions, not shape {shape}.")
+    if not training or p == 0:
+        return input
+    spatial = ranks[len(shape)]
+    channels = shape[: len(shape) - spatial] + (1,) * spatial
+    return elementwise(name, input, inplace, lambda x: x * drop(x.new_ones(channels), p))
+
+
+@op
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of `(N, C, L)` or `(C, L)`."""
+    return _drop_channels("dropout1d", input, p, training, inplace, {2: 1, 3: 1})
+
+
+@op
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of `(N, C, H, W)`. As in PyTorch, N is never left out."""
+    return _drop_channels("dropout2d", input, p, training, inplace, {2: 0, 3: 1, 4: 2})
+
+
+@op
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of `(N, C, D, H, W)` or `(C, D, H, W)`."""
+    return _drop_channels("dropout3d", input, p, training, inplace, {4: 3, 5: 3})

@@ -1,0 +1,236 @@
+"""Reading and writing `tensor[key]`.
+
+As in PyTorch, a key is applied in two stages: its integers, slices and Nones take a view, and its
+tensors and lists then pick from that view.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
+from nove.autograd.views import View, check_writable, rewrite_history
+from nove.backend.devices import backend_of, namespace
+from nove.backend.dtypes import BOOL, Array, int64
+from nove.errors import ShapeError
+from nove.ops.arguments import Operand, as_operand, check_indices
+from nove.ops.creation import tensor, zeros
+from nove.ops.op import op
+
+Key: TypeAlias = tuple[Any, ...]
+_ALL = slice(None)
+
+
+def _item(item: Any, x: Tensor) -> Any:
+    """One part of a key, as None, Ellipsis, an int, a slice or a tensor on `x`'s device."""
+    if item is None or item is ... or type(item) is int:
+        return item
+    if isinstance(item, slice):
+        if item.step is not None and item.step <= 0:
+            raise IndexError("A slice's step must be positive; use flip to reverse.")
+        parts = item.start, item.stop, item.step
+        if Tensor in map(type, parts):
+            return slice(*(None if part is None else operator.index(part) for part in parts))
+        return item
+    if isinstance(item, (list, tuple, range, np.ndarray, bool, np.bool_)):
+        empty = isinstance(item, (list, tuple, range)) and not item
+        item = zeros(0, dtype=int64) if empty else tensor(item)
+    if not isinstance(item, Tensor):
+        try:
+            return operator.index(item)
+        except TypeError:
+            raise IndexError(f"A {type(item).__name__} cannot be an index.") from None
+    if dtype_of(item).kind not in "ib":
+        raise IndexError(f"An index tensor must be long, int or bool, not {item.dtype}.")
+    return int(item) if item.ndim == 0 and dtype_of(item) != BOOL else item.to(x.device)
+
+
+def _width(item: Any) -> int:
+    """How many dimensions a part of a key uses up."""
+    if isinstance(item, Tensor) and dtype_of(item) == BOOL:
+        return item.ndim
+    return 0 if item is None or item is ... else 1
+
+
+def _stages(x: Tensor, key: Any) -> tuple[Key, Key]:
+    """The key that takes a view, and the key of slices and index tensors, empty if unneeded."""
+    if type(key) is int:
+        return (key, ...), ()
+    if isinstance(key, list) and any(isinstance(item, (list, tuple, slice)) for item in key):
+        raise IndexError("A nested list is ambiguous as an index; use a tuple or a tensor.")
+    if isinstance(key, list) and any(isinstance(item, Tensor) for item in key):
+        raise IndexError("A list of tensors is ambiguous as an index; use a tuple, or stack them.")
+    items = [_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
+    shape = shape_of(x)
+    spare = len(shape) - sum(map(_width, items))
+    if spare < 0:
+        raise IndexError(f"Too many indices for a tensor of shape {shape}.")
+    basic: list[Any] = []
+    picks: list[Any] = []
+    axis = 0
+    for item in items:
+        width = _width(item)
+        if item is ...:
+            width, spare = spare, 0
+            basic += [_ALL] * width
+            picks += [_ALL] * width
+        elif isinstance(item, Tensor):
+            basic += [_ALL] * width or [None]
+            picks += _positions(item, shape, axis)
+        else:
+            basic.append(item)
+            picks += [] if isinstance(item, int) else [_ALL]
+        axis += width
+    return (*basic, ...), tuple(picks) if any(pick is not _ALL for pick in picks) else ()
+
+
+def _positions(index: Tensor, shape: tuple[int, ...], axis: int) -> Sequence[Tensor]:
+    if dtype_of(index) != BOOL:
+        check_indices(f"dimension {axis}", "index", index, shape[axis], -shape[axis])
+        return [index]
+    if index.shape != shape[axis : axis + index.ndim]:
+        raise IndexError(
+            f"A mask of shape {shape_of(index)} does not fit shape {shape} at dimension {axis}."
+        )
+    return index.nonzero(as_tuple=True)
+
+
+def _picked(x: Any, *key: Any) -> Spec:
+    """The rule of `x[key]`, found by indexing arrays that take no memory."""
+    dummies = (np.broadcast_to(0, k.shape) if hasattr(k, "shape") else k for k in key)
+    return Spec(np.broadcast_to(False, x.shape)[tuple(dummies)].shape, x.dtype)
+
+
+def _read(x: Tensor, *key: Any) -> Tensor:
+    """`x[key]` for one stage of a key. Its gradient is `_spread`, and the other way round."""
+    return (_slice if key[-1] is ... else _take)(x, *key)
+
+
+@np.errstate(all="ignore")
+def _stored(target: Array, value: Array, accumulate: bool, *key: Any) -> Array:
+    if accumulate:
+        backend_of(target).scatter_add(target, key, value)
+    else:
+        target[key] = value
+    return target
+
+
+def _into_zeros(part: Array, shape: tuple[int, ...], *key: Any) -> Array:
+    return _stored(namespace(part).zeros(shape, part.dtype), part, key[-1] is not ..., *key)
+
+
+_SPREAD = {"x": lambda g, x_shape, *key: _spread(g, x_shape, *key)}
+_slice = View("slice", lambda x, *key: x[key], _picked, _SPREAD)
+_take = Primitive("take", lambda x, *key: x[key], _picked, _SPREAD)
+_spread = Primitive(
+    "spread", _into_zeros, lambda part, shape, *key: Spec(shape, part.dtype), {"part": _read}
+)
+_put: Primitive = Primitive(
+    "put",
+    _stored,
+    gradient={
+        "target": lambda g, accumulate, *key: g if accumulate else _put(g.clone(), 0, False, *key),
+        "value": _read,
+    },
+    writes=("target",),
+)
+"""Its result is the target's memory with the target's new history."""
+
+
+@op
+def getitem(input: Tensor, key: Any) -> Tensor:
+    """A view for integers, slices, None and Ellipsis; a copy if the key has tensors or lists."""
+    basic, picks = _stages(input, key)
+    if not picks:
+        return _read(input, *basic)
+    return _read(_viewed(input, basic), *picks)
+
+
+def _viewed(x: Tensor, basic: Key) -> Tensor:
+    return x if all(item is _ALL for item in basic[:-1]) else _read(x, *basic)
+
+
+def _write(name: str, target: Tensor, key: Key, value: Any, accumulate: bool = False) -> None:
+    """`target[key] = value`, or `+=`, for one stage of a key."""
+    value = as_operand(value)
+    if isinstance(value, Tensor):
+        value = value.to(target.device, target.dtype)
+    else:
+        value = target.new_full((), value)
+    check_writable(name, target, value)
+    array = array_of(target)
+    shape = array[key].shape if key[-1] is ... else _picked(array, *key).shape
+    if value.ndim > len(shape) and value.shape[: value.ndim - len(shape)].numel() == 1:
+        value = value.reshape(value.shape[value.ndim - len(shape) :])
+    pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+    if value.ndim > len(shape) or any(size not in (1, room) for size, room in pairs):
+        raise ShapeError(f"{name} cannot write shape {shape_of(value)} into shape {shape}.")
+    source = value.clone() if shares_memory(value, target) else value
+    rewrite_history(target, _put(target, source, accumulate, *key))
+
+
+@op
+def setitem(input: Tensor, key: Any, value: Operand) -> None:
+    """Write `value`, broadcast and cast, to the elements that `input[key]` reads."""
+    basic, picks = _stages(input, key)
+    _write("setitem", _viewed(input, basic) if picks else input, picks or basic, value)
+
+
+@op
+def index_put_(
+    input: Tensor, indices: Sequence[Any], values: Operand, accumulate: bool = False
+) -> Tensor:
+    """`input[indices] = values`. With `accumulate` it adds, each time that an index appears."""
+    basic, picks = _stages(input, tuple(indices))
+    target = _viewed(input, basic)
+    if accumulate and not picks:
+        target.add_(values)
+    else:
+        _write("index_put_", target, picks or (...,), values, accumulate)
+    return input
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Any], values: Operand, accumulate: bool = False
+) -> Tensor:
+    """`index_put_` on a copy."""
+    return index_put_(input.clone(), indices, values, accumulate)
+
+
+@op
+def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite with `src`, broadcast, cast and moved as needed."""
+    _write("copy_", input, (...,), src)
+    return input
+
+
+@op
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Overwrite every element with `value`."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise ShapeError(f"fill_ needs a single value, not shape {shape_of(value)}.")
+    _write("fill_", input, (...,), value)
+    return input
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Overwrite with zeros."""
+    return fill_(input, 0)
+
+
+@methods
+class IndexingMethods:
+    """Indexing and overwriting as methods."""
+
+    __getitem__ = getitem
+    __setitem__ = setitem
+    index_put = index_put
+    index_put_ = index_put_
+    copy_ = copy_
+    fill_ = fill_
+    zero_ = zero_

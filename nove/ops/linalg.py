@@ -1,0 +1,238 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nove.autograd.autocast import Cast
+from nove.autograd.graph import tracks
+from nove.autograd.modes import mode
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import Tensor, methods, shape_of
+from nove.backend.dtypes import FLOAT32, NARROW, Array, widen
+from nove.backend.table import as_dtype
+from nove.errors import DTypeError, ShapeError
+from nove.kernels import dense
+from nove.kernels import linalg as kernels
+from nove.kernels.elementwise import contiguous
+from nove.ops.activation import ACTIVATIONS
+from nove.ops.arguments import check_floating, one_dtype, operands
+from nove.ops.op import Method, op, reflected
+
+__all__ = ["bmm", "dot", "matmul", "mm", "outer"]
+
+
+def _mismatch(name: str, a: Tensor, b: Tensor, why: str) -> ShapeError:
+    return ShapeError(f"{name} cannot multiply shapes {shape_of(a)} and {shape_of(b)}: {why}.")
+
+
+def _multiplied(a: Array, b: Array) -> Array:
+    one_dtype("matmul", a, b)
+    return kernels.matmul(a, b)
+
+
+def _product_spec(a: Any, b: Any) -> Spec:
+    return Spec(
+        (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype
+    )
+
+
+_product: Primitive = Primitive(
+    "matmul",
+    _multiplied,
+    _product_spec,
+    {"a": lambda g, b: _product(g, b.mT), "b": lambda g, a: _product(a.mT, g)},
+    autocast=Cast.HALF,
+)
+
+
+@op
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """`input @ other`. Vectors count as a row and a column, and leading dimensions broadcast."""
+    a, b = operands(input, other)
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
+        raise DTypeError("matmul needs two tensors; to scale one, use *.")
+    if not a.ndim or not b.ndim:
+        raise _mismatch("matmul", a, b, "each needs at least one dimension")
+    inner = b.shape[-2 if b.ndim > 1 else 0]
+    if a.shape[-1] != inner:
+        raise _mismatch("matmul", a, b, f"the inner sizes are {a.shape[-1]} and {inner}")
+    batches = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False)
+    if any(m != n and 1 not in (m, n) for m, n in batches):
+        raise _mismatch("matmul", a, b, "their leading dimensions do not broadcast")
+    if b.ndim == 1:
+        return matmul(a, b[:, None]).squeeze(-1)
+    if a.ndim == 1:
+        return _product(a[None], b).squeeze(-2)
+    if b.ndim == 2 < a.ndim:  # one large product, and no sum over the batch in b's gradient
+        return _product(a.flatten(0, -2), b).reshape(*a.shape[:-1], b.shape[1])
+    return _product(a, b)
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    if (input.ndim, mat2.ndim) != (2, 2):
+        raise _mismatch("mm", input, mat2, "both must be matrices")
+    return matmul(input, mat2)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    if (input.ndim, mat2.ndim) != (3, 3) or len(input) != len(mat2):
+        raise _mismatch("bmm", input, mat2, "both must be batches of as many matrices")
+    return matmul(input, mat2)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    if (input.ndim, tensor.ndim) != (1, 1):
+        raise _mismatch("dot", input, tensor, "both must be vectors")
+    return matmul(input, tensor)
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of products of two vectors' elements."""
+    if (input.ndim, vec2.ndim) != (1, 1):
+        raise _mismatch("outer", input, vec2, "both must be vectors")
+    return input[:, None] * vec2
+
+
+def as_rows(x: Array) -> Array:
+    """`(..., N)` as a matrix."""
+    if x.ndim == 2:
+        return x
+    if x.ndim > 2 and not x.flags.c_contiguous and x.strides[0] < x.strides[1]:
+        x = contiguous(x)  # the kernel is quicker than the copy that reshape would make
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def with_width(x: Any, width: int) -> Spec:
+    """The rule of a result like `x` but for its last size."""
+    return Spec((*x.shape[:-1], width), x.dtype)
+
+
+def _affine(x: Array, weight: Array, bias: Array | None) -> Array:
+    if x.dtype is not weight.dtype or (bias is not None and bias.dtype is not x.dtype):
+        mixed = x.dtype == FLOAT32 and weight.dtype in NARROW
+        one_dtype(
+            "linear", x, *(widen(w) if mixed else w for w in (weight[:0], bias) if w is not None)
+        )
+    if x.ndim == 2:
+        return kernels.linear(x, weight, bias)
+    return kernels.linear(as_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
+
+
+def _affine_gradients(
+    grad: Array, x: Array | None, weight: Array | None, with_bias: bool
+) -> Sequence[Array | None]:
+    rows = None if x is None else as_rows(x)
+    found = kernels.linear_backward(as_rows(grad), rows, as_dtype(weight, grad.dtype), with_bias)
+    x_grad, *others = found if grad.dtype is FLOAT32 else [as_dtype(g, grad.dtype) for g in found]
+    if x_grad is not None and grad.ndim != 2:
+        x_grad = x_grad.reshape(*grad.shape[:-1], x_grad.shape[1])
+    return x_grad, *others
+
+
+_linear_backward = Primitive(
+    "linear_backward",
+    _affine_gradients,
+    lambda grad, x, weight, with_bias: [
+        None if weight is None else with_width(grad, weight.shape[1]),
+        None if x is None else Spec((grad.shape[-1], x.shape[-1]), grad.dtype),
+        Spec(grad.shape[-1:], grad.dtype) if with_bias else None,
+    ],
+)
+
+
+def _linear_gradients(
+    g: Tensor, needs: list[bool], x: Tensor | None, weight: Tensor | None
+) -> Sequence[Tensor | None]:
+    x, weight = x if needs[1] else None, weight if needs[0] else None
+    if not mode.grad:
+        return _linear_backward(g, x, weight, needs[2])
+    rows = g[None].flatten(0, -2)
+    return (
+        None if weight is None else g @ weight.to(g.dtype),
+        None if x is None else rows.T @ x[None].flatten(0, -2),
+        rows.sum(0) if needs[2] else None,
+    )
+
+
+_linear = Primitive(
+    "linear",
+    _affine,
+    lambda x, weight, bias: with_width(x, weight.shape[0]),
+    _linear_gradients,
+    autocast=Cast.HALF,
+    only_for={"x": "weight", "weight": "x"},
+)
+
+
+@op
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, from `(..., in)` to `(..., out)`. `weight` is `(out, in)`.
+
+    A float32 input may meet a weight and a bias in half precision. The result is float32.
+    """
+    check_floating("linear", input)
+    shape, filters = shape_of(input), shape_of(weight)
+    if not shape or len(filters) not in (1, 2) or shape[-1] != filters[-1]:
+        raise ShapeError(
+            f"linear: an input of shape {shape} does not fit a weight of shape {filters}; "
+            "their last sizes must be equal."
+        )
+    if len(filters) == 2 and (bias is None or shape_of(bias) == filters[:1]):
+        return _linear(input, weight, bias)
+    y = _linear(input, weight, None) if len(filters) == 2 else linear(input, weight[None])[..., 0]
+    return y if bias is None else y + bias.to(y.dtype).expand(y.shape)
+
+
+def _activated(x: Array, weight: Array, bias: Array, kind: str) -> list[Array]:
+    one_dtype("linear", x, weight, bias)
+    both = dense.activated_linear(as_rows(x), weight, bias, kind)
+    return [y.reshape(*x.shape[:-1], len(weight)) for y in both]
+
+
+def _activated_gradients(
+    g: Tensor, needs: list[bool], x: Tensor, weight: Tensor, bias: Tensor, kind: str, before: Tensor
+) -> Sequence[Tensor | None]:
+    before = _linear(x, weight, bias) if mode.grad else before  # which then needs a history
+    return _linear_gradients(ACTIVATIONS[kind][1](g, before), needs, x, weight)
+
+
+_activated_linear = Primitive(
+    "activated_linear",
+    _activated,
+    lambda x, weight, *others: [with_width(x, weight.shape[0])] * 2,
+    _activated_gradients,
+    autocast=Cast.HALF,
+    outputs=("y", "before"),
+)
+
+
+@op
+def activated_linear(input: Tensor, weight: Tensor, bias: Tensor, kind: str) -> Tensor:
+    """One of `ACTIVATIONS` of `linear`, from one kernel where that is possible."""
+    shape, filters = shape_of(input), shape_of(weight)
+    fits = len(filters) == 2 and shape[-1:] == filters[1:] and shape_of(bias) == filters[:1]
+    alike = weight.is_floating_point() and (mode.autocast or input.dtype is weight.dtype)
+    # With a frozen weight, the separate ops keep less for backward.
+    if fits and alike and (weight.requires_grad or not tracks(input, bias)):
+        return _activated_linear(input, weight, bias, kind)[0]
+    return ACTIVATIONS[kind][0](linear(input, weight, bias))
+
+
+@methods
+class LinalgMethods:
+    """Matrix products as methods and operators."""
+
+    matmul = __matmul__ = matmul
+    mm = mm
+    bmm = bmm
+    dot = dot
+    outer = outer
+    __rmatmul__: Method = reflected(matmul)

@@ -1,0 +1,239 @@
+"""Losses that compare an input with a target element by element.
+
+`reduction` is "mean", "sum" or "none". `size_average` and `reduce`, which it replaced in PyTorch,
+only keep their places in the signatures.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+from nove.autograd.autocast import Cast
+from nove.autograd.tensor import Tensor, shape_of
+from nove.backend import dtypes
+from nove.errors import ArgumentError, ShapeError
+from nove.ops.activation import logsigmoid
+from nove.ops.arguments import check_floating, common_type
+from nove.ops.conversion import widened
+from nove.ops.op import op_in
+from nove.ops.pointwise import Pointwise
+from nove.ops.selection import where
+
+
+def _warn(message: str) -> None:
+    """Warn at the user's line, however many layers and wrappers lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("nove.", "numpy.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def check_reduction(name: str, reduction: str, *legacy: object, batchmean: bool = False) -> None:
+    """Refuse an unknown `reduction`, and any value for `size_average` or `reduce`."""
+    if any(argument is not None for argument in legacy):
+        raise ArgumentError(f"{name} does not support size_average or reduce; use reduction.")
+    if reduction not in ("mean", "sum", "none") and not (batchmean and reduction == "batchmean"):
+        others = '"batchmean", ' if batchmean else ""
+        raise ArgumentError(
+            f'{name}: reduction must be {others}"mean", "sum" or "none", not {reduction!r}.'
+        )
+
+
+def reduced(
+    losses: Tensor, reduction: str, dtype: dtypes.dtype, weights: Tensor | None = None
+) -> Tensor:
+    """The losses, their sum or their mean, which is over the sum of `weights` if there are any."""
+    if reduction == "mean":
+        losses = losses.mean() if weights is None else losses.sum() / widened(weights).sum()
+    return (losses.sum() if reduction == "sum" else losses).to(dtype)
+
+
+def result_dtype(input: Tensor, target: Tensor) -> dtypes.dtype:
+    """The dtype of a loss."""
+    return dtypes.BY_NUMPY[common_type(input, target)]
+
+
+def _check_same_shape(name: str, input: Tensor, other: Tensor, what: str) -> None:
+    if shape_of(input) != shape_of(other):
+        raise ShapeError(
+            f"{name}: the input has shape {shape_of(input)}, "
+            f"but the {what} has shape {shape_of(other)}."
+        )
+
+
+def _difference(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    if weight is not None:
+        _check_same_shape(name, input, weight, "weight")
+    sizes = zip(reversed(shape_of(input)), reversed(shape_of(target)), strict=False)
+    if any(m != n and 1 not in (m, n) for m, n in sizes):
+        _check_same_shape(name, input, target, "target")
+    if shape_of(input) != shape_of(target):
+        _warn(
+            f"{name}: the input has shape {shape_of(input)}, but the target has shape "
+            f"{shape_of(target)}. They are broadcast, which is seldom what is meant."
+        )
+    difference = widened(input) - widened(target)
+    check_floating(name, difference)
+    return difference
+
+
+def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return losses
+    sizes = zip(reversed(weight.shape), reversed(losses.shape), strict=False)
+    if weight.ndim > losses.ndim or any(m not in (1, n) for m, n in sizes):
+        _check_same_shape(name, losses, weight, "weight")
+    return losses * weight
+
+
+@op_in(Cast.FLOAT32)
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The squared difference. Shapes that differ are broadcast, with a warning."""
+    check_reduction("mse_loss", reduction, size_average, reduce)
+    losses = _weighted("mse_loss", _difference("mse_loss", input, target, weight) ** 2, weight)
+    return reduced(losses, reduction, result_dtype(input, target), weight)
+
+
+@op_in(Cast.FLOAT32)
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The absolute difference. Shapes that differ are broadcast, with a warning."""
+    check_reduction("l1_loss", reduction, size_average, reduce)
+    losses = _weighted("l1_loss", _difference("l1_loss", input, target, weight).abs(), weight)
+    return reduced(losses, reduction, result_dtype(input, target), weight)
+
+
+def _huber(difference: Tensor, delta: float) -> Tensor:
+    near = difference.clamp(-delta, delta)
+    return near * (difference - 0.5 * near)
+
+
+@op_in(Cast.FLOAT32)
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Half the squared difference up to `delta`, and a line of slope `delta` beyond it."""
+    check_reduction("huber_loss", reduction)
+    if not delta > 0:
+        raise ArgumentError(f"huber_loss: delta must be positive, not {delta}.")
+    losses = _huber(_difference("huber_loss", input, target, weight), delta)
+    return reduced(_weighted("huber_loss", losses, weight), reduction, result_dtype(input, target))
+
+
+@op_in(Cast.FLOAT32)
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """`huber_loss` with a `delta` of `beta`, divided by `beta`. At 0 it is `l1_loss`."""
+    check_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    if not beta >= 0:
+        raise ArgumentError(f"smooth_l1_loss: beta must be at least 0, not {beta}.")
+    difference = _difference("smooth_l1_loss", input, target)
+    losses = _huber(difference, beta) / beta if beta else difference.abs()
+    return reduced(losses, reduction, result_dtype(input, target))
+
+
+# The logarithms stop at -100 and the gradient at 1e12, so that 0 and 1 give finite results.
+_log_loss = Pointwise(
+    "binary_cross_entropy",
+    lambda m, p, t: (t - 1) * m.maximum(m.log1p(-p), -100) - t * m.maximum(m.log(p), -100),
+    {
+        "p": lambda g, p, t: g * (p - t) / (p * (1 - p)).clamp_min(1e-12),
+        "t": lambda g, p: g * ((-p).log1p() - p.log()),
+    },
+)
+
+
+@op_in(Cast.FLOAT32)
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-target * log(input) - (1 - target) * log(1 - input)`, for probabilities."""
+    name = "binary_cross_entropy"
+    check_reduction(name, reduction, size_average, reduce)
+    check_floating(name, input, target)
+    _check_same_shape(name, input, target, "target")
+    for what, values in ("input", input.detach()), ("target", target.detach()):
+        if (outside := ~((values >= 0) & (values <= 1))).any():
+            raise ArgumentError(
+                f"{name}: the {what} must be between 0 and 1, not {values[outside][0].item()}. "
+                f"For logits, use {name}_with_logits."
+            )
+    losses = _weighted(name, _log_loss(widened(input), widened(target)), weight)
+    return reduced(losses, reduction, input.dtype)
+
+
+@op_in(Cast.FLOAT32)
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, with its first term times `pos_weight`."""
+    name = "binary_cross_entropy_with_logits"
+    check_reduction(name, reduction, size_average, reduce)
+    check_floating(name, input)
+    check_floating(name, target)
+    _check_same_shape(name, input, target, "target")
+    x, t = widened(input), widened(target)
+    likelihood = logsigmoid(x)
+    if pos_weight is not None:
+        likelihood = likelihood * (1 + _weighted(name, t, widened(pos_weight) - 1))
+    return reduced(_weighted(name, (1 - t) * x - likelihood, weight), reduction, target.dtype)
+
+
+@op_in(Cast.FLOAT32)
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target * (log(target) - input)`, for log-probabilities as `input`.
+
+    The "batchmean" reduction, a sum over the batch's size, gives the Kullback-Leibler divergence.
+    """
+    check_reduction("kl_div", reduction, size_average, reduce, batchmean=True)
+    check_floating("kl_div", input)
+    check_floating("kl_div", target)
+    if reduction == "mean":
+        _warn('kl_div: "mean" divides by every element; the divergence needs "batchmean".')
+    x, t = widened(input), widened(target)
+    losses = t.exp() * (t - x) if log_target else t * (where(t == 0, 1, t).log() - x)
+    if reduction == "batchmean":
+        losses = losses.sum() / (len(input) if input.ndim else 1)
+    return reduced(losses, reduction, result_dtype(input, target))

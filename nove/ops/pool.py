@@ -1,0 +1,237 @@
+"""Maximum and average pooling."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import Tensor
+from nove.errors import ArgumentError
+from nove.kernels import pool as kernels
+from nove.kernels.windows import Window
+from nove.ops.arguments import check_floating
+from nove.ops.conversion import widened
+from nove.ops.creation import arange
+from nove.ops.op import op
+from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
+
+
+def _window(
+    name: str,
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+) -> Window:
+    check_floating(name, x)
+    dims = x.ndim - 2
+    size = per_dimension(name, "kernel_size", kernel_size, dims)
+    stride = size if stride is None or (isinstance(stride, tuple | list) and not stride) else stride
+    padding = per_dimension(name, "padding", padding, dims, 0)
+    if any(2 * p > k for p, k in zip(padding, size, strict=True)):
+        raise ArgumentError(f"{name}: padding {padding} is over half of kernel_size {size}.")
+    stride = per_dimension(name, "stride", stride, dims)
+    dilation = per_dimension(name, "dilation", dilation, dims)
+    return slide(name, x, size, stride, padding, dilation, ceil_mode)
+
+
+def _positions(winner: Tensor, window: Window) -> Tensor:
+    """Where each winning tap lies in its channel of the input, counted in row-major order."""
+    taps = winner.long()
+    positions = taps.new_zeros(())
+    for axis, (k, s, p, d, n, out) in enumerate(zip(*window, strict=True)):
+        later = window.size[axis + 1 :]
+        starts = (arange(out, device=taps.device) * s - p).reshape(out, *[1] * len(later))
+        positions = positions * n + starts + taps // math.prod(later) % k * d
+    return positions
+
+
+def _pick(g: Tensor, winner: Tensor, window: Window) -> Tensor:
+    positions = _positions(winner, window)
+    return g.flatten(2).gather(2, positions.flatten(2)).reshape(positions.shape)
+
+
+def _resized(x: Any, size: Ints) -> Spec:
+    return Spec((*x.shape[:2], *size), x.dtype)
+
+
+def _with_winners(x: Any, window: Window) -> list[Spec]:
+    taps = np.dtype(np.uint8 if math.prod(window.size) <= 256 else np.int32)
+    return [y := _resized(x, window.output), Spec(y.shape, taps)]
+
+
+_route = Primitive(
+    "max_pool_backward",
+    kernels.max_pool_backward,
+    lambda grad, winner, window: _resized(grad, window.input),
+    {"grad": _pick},
+)
+_maxima = Primitive(
+    "max_pool", kernels.max_pool, _with_winners, {"x": _route}, outputs=("y", "winner")
+)
+
+sum_pool: Primitive = Primitive(
+    "sum_pool",
+    kernels.sum_pool,
+    lambda x, window, scale: _resized(x, window.output),
+    {"x": lambda g, window, scale: spread(g, window, scale)},
+)
+"""Each window's sum, times a scale."""
+
+spread = Primitive(
+    "sum_pool_backward",
+    kernels.sum_pool_backward,
+    lambda grad, window, scale: _resized(grad, window.input),
+    {"grad": sum_pool},
+)
+"""The transpose of `sum_pool`: each value, times a scale, added to all of its window."""
+
+
+def _max_pool(
+    dims: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    return_indices: bool,
+) -> Tensor | tuple[Tensor, Tensor]:
+    name = f"max_pool{dims}d"
+    x = batched(name, input, dims)
+    window = _window(name, x, kernel_size, stride, padding, dilation, ceil_mode)
+    values, winner = _maxima(x, window)
+    result = batched_as(values, input)
+    return (result, batched_as(_positions(winner, window), input)) if return_indices else result
+
+
+def tiling(large: Ints, small: Ints) -> Window | None:
+    """The window whose `small` positions tile `large` exactly, if there is one."""
+    if 0 in small or any(map(int.__mod__, large, small)):
+        return None
+    size = tuple(map(int.__floordiv__, large, small))
+    return Window(size, size, (0,) * len(size), (1,) * len(size), large, small)
+
+
+def _counts(window: Window, include_padding: bool) -> list[list[int]]:
+    """For each dimension, how many elements each position of the window averages."""
+    counts = []
+    for k, s, p, _, n, out in zip(*window, strict=True):
+        low, high = (-p, n + p) if include_padding else (0, n)
+        counts.append([min(at + k, high) - max(at, low) for at in range(-p, out * s - p, s)])
+    return counts
+
+
+def _avg_pool(
+    dims: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Tensor:
+    name = f"avg_pool{dims}d"
+    x = batched(name, input, dims)
+    window = _window(name, x, kernel_size, stride, padding, 1, ceil_mode)
+    if divisor == 0:
+        raise ArgumentError(f"{name}: divisor_override must not be 0.")
+    if divisor or not (ceil_mode or (any(window.padding) and not count_include_pad)):
+        return batched_as(sum_pool(x, window, 1 / float(divisor or math.prod(window.size))), input)
+    counts = reduce(np.multiply.outer, map(np.array, _counts(window, count_include_pad)))
+    total = sum_pool(widened(x), window, 1.0)
+    return batched_as((total / total.new_tensor(counts)).to(x.dtype), input)
+
+
+@op
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Each window's maximum in `(N, C, L)`; with `return_indices`, also its flat position."""
+    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@op
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Each window's maximum in `(N, C, H, W)`; with `return_indices`, also its flat position."""
+    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@op
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Each window's maximum in `(N, C, D, H, W)`; with `return_indices`, also its flat position."""
+    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@op
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """Each window's mean in `(N, C, L)`. The stride defaults to the window's size."""
+    return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
+
+
+@op
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Each window's mean in `(N, C, H, W)`. The stride defaults to the window's size."""
+    return _avg_pool(
+        2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    )
+
+
+@op
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Each window's mean in `(N, C, D, H, W)`. The stride defaults to the window's size."""
+    return _avg_pool(
+        3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    )

@@ -1,0 +1,195 @@
+"""Tensors as Python, NumPy and DLPack see them: numbers, lists, text, copies and pickles."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nove.autograd.modes import mode
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import (
+    Memory,
+    Tensor,
+    adopt,
+    array_of,
+    array_to_share,
+    dtype_of,
+    methods,
+    shape_of,
+    wrap,
+)
+from nove.backend.devices import CPU, as_device, device, move, to_host
+from nove.backend.dtypes import DEFAULTS, Array, NumpyDType, from_numpy_dtype, is_floating, widen
+from nove.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError
+
+__all__ = ["from_dlpack", "from_numpy"]
+
+
+def _constant(values: Array, dtype: NumpyDType, where: device) -> Array:
+    with np.errstate(all="ignore"):
+        return move(np.array(values, dtype, order="C"), where)
+
+
+constant = Primitive("constant", _constant, lambda values, dtype, where: Spec(values.shape, dtype))
+"""The way in for values from the host: a copy of a NumPy array."""
+
+read = Primitive("read", lambda x: to_host(x))
+"""The way out: the values on the host. What follows may depend on them."""
+
+
+def host_values(tensor: Tensor) -> Array:
+    """The values as a NumPy array, which is only to be read."""
+    return array_of(read(tensor))
+
+
+def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
+    """A tensor that shares an array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise DTypeError(f"from_numpy needs a NumPy array, not {type(ndarray).__name__}.")
+    from_numpy_dtype(ndarray.dtype)
+    if any(stride < 0 or stride % ndarray.itemsize for stride in ndarray.strides):
+        raise ArgumentError("from_numpy cannot share reversed or unevenly spaced memory; copy it.")
+    return wrap(np.asarray(ndarray).view(), Memory())
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor that shares the main memory of any array with a `__dlpack__` method."""
+    return from_numpy(np.from_dlpack(ext_tensor))
+
+
+def _lent(tensor: Tensor) -> Array:
+    """The array, for a library that may write to it and knows nothing of gradients."""
+    if mode.grad and tensor.requires_grad:
+        raise AutogradError("This tensor requires a gradient; share its values with detach().")
+    if tensor.device == CPU:
+        read(tensor)
+    return array_to_share(tensor)
+
+
+def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
+    """An array that shares this tensor's memory. With `force` it detaches and moves if need be."""
+    tensor = self.detach().cpu() if force else self
+    if tensor.device != CPU:
+        raise DeviceError(f"This tensor is on {self.device}; call cpu() before numpy().")
+    return _lent(tensor).view()
+
+
+def item(self: Tensor) -> Any:
+    """The only element, as a Python number."""
+    if self.numel() != 1:
+        raise ShapeError(
+            f"A tensor of shape {shape_of(self)} is not a single value. "
+            "Reduce it first, with mean(), any() or the like, or use tolist()."
+        )
+    return widen(host_values(self)).item()
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return widen(host_values(self)).tolist()
+
+
+def _float_formatter(values: Array) -> Any:
+    """One notation for all the values: whole, fixed or scientific, as their range needs."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)]).astype(np.float64)
+    if sizes.size and (sizes.max() >= 1e8 or sizes.min() < 1e-4):
+        pattern = "{:.4e}"
+    else:
+        pattern = "{:.4f}" if (sizes % 1).any() else "{:#.0f}"
+    ends = (values.min(), values.max()) if values.size else ()
+    finite = values[np.isfinite(values)]
+    ends = (*ends, finite.min(), finite.max()) if finite.size else ends
+    width = max((len(pattern.format(value)) for value in ends), default=0)
+    return lambda value: pattern.format(value).rjust(width)
+
+
+def _text(self: Tensor) -> str:
+    values = widen(host_values(self))
+    formatter: Any = {"float_kind": _float_formatter(values)} if values.dtype.kind == "f" else None
+    parts = [np.array2string(values, 80, separator=", ", prefix="tensor(", formatter=formatter)]
+    if values.size == 0 and values.ndim > 1:
+        parts.append(f"size={values.shape}")
+    if self.device != CPU:
+        parts.append(f"device='{self.device}'")
+    if dtype_of(self) not in DEFAULTS or (not values.size and not is_floating(values.dtype)):
+        parts.append(f"dtype={self.dtype}")
+    if self.requires_grad:
+        parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+    return f"tensor({', '.join(parts)})"
+
+
+def rebuild(kind: type[Tensor], array: Array, where: str, requires_grad: bool) -> Tensor:
+    """Make a pickled or copied tensor again. Pickles refer to this name, so it must not move."""
+    tensor = object.__new__(kind)
+    adopt(tensor, wrap(move(array, as_device(where))))  # others of one copy may hold this array
+    return tensor.requires_grad_(requires_grad)
+
+
+@methods
+class ProtocolMethods:
+    """Python's protocols."""
+
+    numpy = numpy
+    item = item
+    tolist = tolist
+    __repr__ = _text
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(numpy(self), dtype, copy=copy)
+
+    def __dlpack__(self: Any, **options: Any) -> Any:
+        return _lent(self).__dlpack__(**options)
+
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return array_of(self).__dlpack_device__()
+
+    def __bool__(self: Any) -> bool:
+        return bool(item(self))
+
+    def __int__(self: Any) -> int:
+        return int(item(self))
+
+    def __float__(self: Any) -> float:
+        return float(item(self))
+
+    def __index__(self: Any) -> int:
+        if is_floating(dtype_of(self)) or self.numel() != 1:
+            raise DTypeError("Only an integer tensor of one element can be used as an integer.")
+        return int(item(self))
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(item(self), spec) if spec or self.ndim == 0 else repr(self)
+
+    def __len__(self: Any) -> int:
+        if self.ndim == 0:
+            raise DTypeError("A 0-d tensor has no length.")
+        return shape_of(self)[0]
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        if self.ndim == 0:
+            raise DTypeError("A 0-d tensor cannot be iterated over.")
+        return iter(self.unbind())
+
+    def __contains__(self: Any, value: object) -> bool:
+        return bool(self.eq(value).any())
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        array_to_share(self)  # copy.copy comes this way, and keeps the array
+        arguments = type(self), host_values(self), str(self.device), self.requires_grad
+        return rebuild, arguments, vars(self) or None
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Tensor:
+        if not self.is_leaf:
+            raise AutogradError("Only leaves can be deep-copied; use clone(), or detach() first.")
+        original = array_of(self)
+        if id(original) not in memo:  # tensors that were tied through `data` stay tied
+            memo[id(original)] = array_of(self.detach().clone())
+        array = memo[id(original)]
+        twin = memo[id(self)] = rebuild(type(self), array, str(self.device), self.requires_grad)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        if type(self) is Tensor and self.grad is not None:
+            twin.grad = self.grad.detach().clone()
+        return twin

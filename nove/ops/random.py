@@ -1,0 +1,336 @@
+"""Random tensors, and the streams that they are drawn from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
+from nove.backend.devices import DeviceLike, as_device, backend_on, create
+from nove.backend.dtypes import (
+    BY_NUMPY,
+    FLOAT64,
+    INT64,
+    NARROW,
+    Array,
+    NumpyDType,
+    compute_type,
+    finfo,
+    iinfo,
+    is_floating,
+)
+from nove.backend.random import Stream, current_stream
+from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.ops.arguments import Operand, check_floating
+from nove.ops.conversion import KEEP, Layout
+from nove.ops.creation import Options, build, checked_shape, like, tensor
+from nove.ops.op import op
+from nove.ops.protocols import host_values
+from nove.ops.sort import searchsorted
+
+__all__ = [
+    "Generator", "bernoulli", "get_rng_state", "initial_seed", "manual_seed", "multinomial",
+    "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "set_rng_state",
+]  # fmt: skip
+
+_UNSEEDED = 0x6E6F7665
+
+
+class Generator:
+    """A random stream of its own, to pass as `generator=`. Unseeded ones all start alike."""
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = as_device(device)
+        self._stream = Stream(_UNSEEDED)
+
+    def manual_seed(self, seed: int) -> Self:
+        """Start again from `seed`."""
+        self._stream.reseed(int(seed))
+        return self
+
+    def seed(self) -> int:
+        """Start again from a seed that the operating system draws, and return it."""
+        return self.manual_seed(Stream().seed).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed that this stream started from."""
+        return self._stream.seed
+
+    def get_state(self) -> Tensor:
+        """The stream's position, as a uint8 tensor."""
+        return tensor(self._stream.get_state())
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Go back to a position from `get_state`."""
+        self._stream.set_state(host_values(new_state))
+        self._stream.rewound_to = self._stream.get_state().tobytes().hex()
+        return self
+
+
+def stream_of(generator: Generator | None) -> Stream:
+    """The stream for a `generator=` argument."""
+    return current_stream() if generator is None else generator._stream
+
+
+def _default_generator() -> Generator:
+    generator = Generator()
+    generator._stream = current_stream()
+    return generator
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed nove's draws on every device. NumPy's and Python's own streams are left alone."""
+    return _default_generator().manual_seed(seed)
+
+
+def initial_seed() -> int:
+    """The seed that nove's stream started from."""
+    return current_stream().seed
+
+
+def get_rng_state() -> Tensor:
+    """The position of nove's stream, as a uint8 tensor."""
+    return _default_generator().get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Go back to a position from `get_rng_state`."""
+    _default_generator().set_state(new_state)
+
+
+def _sampler(name: str, sample: Callable[..., Array]) -> Primitive:
+    """Declare a primitive of `(shape, generator, ..., dtype, device)`.
+
+    It draws with `sample(the device's generator, shape, ..., dtype)`.
+    """
+
+    def kernel(shape: tuple[int, ...], generator: Generator | None, *rest: Any) -> Array:
+        *options, dtype, where = rest
+
+        def make(xp: Any) -> Array:
+            source = backend_on(where).generator(stream_of(generator).numpy)
+            return xp.asarray(sample(source, shape, *options, dtype)).astype(dtype, copy=False)
+
+        with np.errstate(all="ignore"):
+            return create(where, make)
+
+    return Primitive(name, kernel, lambda shape, *others: Spec(shape, others[-2]), draws=True)
+
+
+def _drawn_type(dtype: NumpyDType) -> NumpyDType:
+    if not is_floating(dtype):
+        raise DTypeError(f"Uniform and normal draws are floats, not {dtype}; see randint.")
+    return compute_type(dtype)
+
+
+def _spread(values: Array, scale: float, shift: float) -> Array:
+    if (scale, shift) != (1, 0):
+        values *= scale
+        values += shift
+    return values
+
+
+def _below_one(
+    source: Any, shape: tuple[int, ...], scale: float, shift: float, dtype: NumpyDType
+) -> Array:
+    values = source.random(shape, dtype=_drawn_type(dtype))
+    if dtype in NARROW:  # rounding to the nearest could give 1, so round down instead
+        values = values - values % (finfo(BY_NUMPY[dtype]).eps / 2)
+    return _spread(values, scale, shift)
+
+
+def _integers(source: Any, shape: tuple[int, ...], low: int, high: int, dtype: NumpyDType) -> Array:
+    limits = iinfo(BY_NUMPY[dtype]) if dtype.kind in "iu" else None
+    if limits and not limits.min <= low < high <= limits.max + 1:
+        raise DTypeError(f"randint: {dtype} cannot hold the range [{low}, {high}).")
+    return source.integers(low, high, shape)
+
+
+_uniform = _sampler("uniform", _below_one)
+_normal = _sampler(
+    "normal",
+    lambda source, shape, scale, shift, dtype: _spread(
+        source.standard_normal(shape, dtype=_drawn_type(dtype)), scale, shift
+    ),
+)
+_randint = _sampler("randint", _integers)
+_randperm = _sampler("randperm", lambda source, shape, dtype: source.random(shape).argsort())
+
+random_key = Primitive(
+    "random_key", lambda: np.int64(current_stream().key()), lambda: Spec((), INT64), draws=True
+)
+"""63 random bits on the host, for a kernel that hashes them with each element's position."""
+
+
+def rand(
+    *sizes: Any,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Uniform draws from [0, 1)."""
+    return build(_uniform, checked_shape(sizes, size), generator, 1, 0, **options)
+
+
+def randn(
+    *sizes: Any,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Draws from the standard normal distribution."""
+    return build(_normal, checked_shape(sizes, size), generator, 1, 0, **options)
+
+
+def rand_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: Layout = KEEP,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`rand` with another tensor's shape, dtype and device."""
+    return rand(input.shape, generator=generator, **like(input, options))
+
+
+def randn_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: Layout = KEEP,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randn` with another tensor's shape, dtype and device."""
+    return randn(input.shape, generator=generator, **like(input, options))
+
+
+def randint(
+    low: int = 0,
+    high: Any = None,
+    size: Any = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Uniform integers from [low, high). As `randint(high, size)` they start at 0."""
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    if size is None or low >= high:
+        raise ArgumentError(f"randint needs low < high and a size, not {low}, {high} and {size}.")
+    shape = checked_shape([size])
+    return build(_randint, shape, generator, int(low), int(high), default=INT64, **options)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """The integers below `n` in random order."""
+    return build(_randperm, checked_shape([n]), generator, default=INT64, **options)
+
+
+@op
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Normal draws, of `size` or of the shape of `mean` and `std`. They have no gradient."""
+    mean, std = (x.detach() if isinstance(x, Tensor) else x for x in (mean, std))
+    if (std < 0).any() if isinstance(std, Tensor) else std < 0:
+        raise ArgumentError("normal: std must not be negative.")
+    template = mean + std
+    if isinstance(template, Tensor):
+        size, options = template.shape if size is None else size, like(template, options)
+    if size is None:
+        raise ArgumentError("normal needs a size, or a tensor as mean or std.")
+    required = options.pop("requires_grad", False)
+    return (randn(size, generator=generator, **options) * std + mean).requires_grad_(required)
+
+
+def _uniform_like(x: Tensor, generator: Generator | None) -> Tensor:
+    return rand(x.shape, generator=generator, dtype=BY_NUMPY[FLOAT64], device=x.device)
+
+
+@op
+def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Overwrite with 1 at probability `p`, and otherwise 0."""
+    valid = (p >= 0) & (p <= 1)
+    if not (valid.all() if isinstance(valid, Tensor) else valid):
+        raise ArgumentError("bernoulli: probabilities must be in [0, 1].")
+    return input.copy_(_uniform_like(input, generator) < p)
+
+
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    """1 with each element's probability, and otherwise 0."""
+    return bernoulli_(input.new_empty(input.shape), input, generator=generator)
+
+
+@op
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices drawn in proportion to a vector of weights, or to each row of a matrix."""
+    check_floating("multinomial", input)
+    if input.ndim not in (1, 2):
+        raise ShapeError(f"multinomial needs a vector or a matrix, not shape {shape_of(input)}.")
+    weights = input.detach().double()
+    if not ((weights >= 0) & (weights < math.inf)).all():
+        raise ArgumentError("multinomial: a weight is negative, infinite or NaN.")
+    needed = 1 if replacement else num_samples
+    if num_samples < 1 or ((weights > 0).sum(-1) < needed).any():
+        raise ArgumentError(f"multinomial cannot draw {num_samples}: too few weights are positive.")
+    if not replacement:
+        # Each index waits an exponential time at its weight's rate, and the earliest are drawn.
+        waits = -(-_uniform_like(weights, generator)).log1p() / weights
+        return waits.topk(num_samples, largest=False).indices
+    totals = weights.cumsum(-1)
+    spots = _uniform_like(weights.new_empty(*weights.shape[:-1], num_samples), generator)
+    return searchsorted(totals / totals[..., -1:], spots, right=True)
+
+
+def _refill(
+    x: Tensor, draw: Primitive, scale: float, shift: float, generator: Generator | None
+) -> Tensor:
+    check_floating("A random fill", x)
+    dtype = compute_type(dtype_of(x))
+    return x.copy_(draw(shape_of(x), generator, float(scale), float(shift), dtype, x.device))
+
+
+def uniform_(
+    input: Tensor, low: float = 0.0, /, to: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Overwrite with uniform draws from [low, to)."""
+    if not low <= to:
+        raise ArgumentError(f"uniform_ needs its lower bound first, not {low} and {to}.")
+    return _refill(input, _uniform, to - low, low, generator)
+
+
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Overwrite with normal draws."""
+    if not std >= 0:
+        raise ArgumentError(f"normal_: std must be at least 0, not {std}.")
+    return _refill(input, _normal, std, mean, generator)
+
+
+@methods
+class RandomMethods:
+    """Random draws as methods."""
+
+    bernoulli = bernoulli
+    bernoulli_ = bernoulli_
+    multinomial = multinomial
+    uniform_ = uniform_
+    normal_ = normal_

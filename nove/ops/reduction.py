@@ -1,0 +1,367 @@
+"""Sums, products and the statistics that are built on them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nove.autograd.autocast import Cast
+from nove.autograd.primitive import Gradient, Primitive, Spec
+from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
+from nove.backend import dtypes
+from nove.backend.dtypes import FLOAT64, Array, compute_type, is_floating, widen
+from nove.errors import ArgumentError, ShapeError
+from nove.kernels.formulas import Formula, math_for
+from nove.ops.arguments import Dims, axes_of, axis_of, check_floating, integers
+from nove.ops.conversion import widened
+from nove.ops.join import cat
+from nove.ops.op import op, op_in
+from nove.ops.selection import where
+
+__all__ = [
+    "all", "any", "count_nonzero", "cumprod", "cumsum", "diff", "logsumexp", "mean", "norm", "prod",
+    "std", "sum", "var",
+]  # fmt: skip
+
+# NumPy adds one by one across strided memory, so longer float32 sums are kept in float64.
+_LONG_SUM = 2048
+
+
+def kept_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    """`shape` with 1 at the reduced dimensions."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
+    return math.prod([shape[axis] for axis in axes])
+
+
+def _accumulating(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """`x` in the dtype of its sum or product: as asked, or int64 for integers."""
+    if dtype is not None:
+        return x.to(dtype)
+    return x if is_floating(dtype_of(x)) else x.long()
+
+
+def as_asked(result: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """`result` in the dtype that the caller named, if any, whatever autocast has made of it."""
+    return result if dtype is None else result.to(dtype)
+
+
+_ARRAY_METHODS = {
+    "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "logical_and": "all",
+    "logical_or": "any",
+}  # fmt: skip
+
+
+class Reduction(Primitive):
+    """A primitive of `(x, axes, keepdim)` that any back end can evaluate.
+
+    It folds the elements with the function that NumPy calls `combine`, in float32 or wider, and
+    gives the formula `finish(m, total, count)` in the dtype of `x`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        combine: str,
+        gradient: Gradient | None = None,
+        finish: Formula | None = None,
+        autocast: Cast | None = None,
+    ) -> None:
+        self.combine, self.finish = combine, finish
+        super().__init__(
+            name,
+            np.errstate(all="ignore")(self._evaluate),
+            reduced_spec,
+            gradient and {"x": gradient},
+            autocast=autocast,
+            parameters=("x", "axes", "keepdim"),
+        )
+
+    def _evaluate(self, x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
+        count, method = _count(x.shape, axes), _ARRAY_METHODS[self.combine]
+        if method in ("sum", "prod"):
+            long = method == "sum" and count > _LONG_SUM and is_floating(x.dtype)
+            wide = FLOAT64 if long else compute_type(x.dtype)
+            total = getattr(x, method)(axis=axes, keepdims=keepdim, dtype=wide)
+        else:
+            total = getattr(widen(x), method)(axis=axes, keepdims=keepdim)
+        total = total if self.finish is None else self.finish(math_for(x), total, count)
+        return total.astype(x.dtype, copy=False)
+
+
+def reduced_spec(x: Any, axes: tuple[int, ...], keepdim: bool) -> Spec:
+    """The rule of a reduction."""
+    rest = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    return Spec(kept_shape(x.shape, axes) if keepdim else rest, x.dtype)
+
+
+def _broadcast_back(g: Tensor, x_shape: tuple[int, ...], axes: tuple[int, ...]) -> Tensor:
+    return g.reshape(kept_shape(x_shape, axes)).expand(x_shape)
+
+
+_sum = Reduction("sum", "add", _broadcast_back, autocast=Cast.FLOAT32_ON_GPU)
+_mean = Reduction(
+    "mean",
+    "add",
+    lambda g, x_shape, axes: _broadcast_back(g / _count(x_shape, axes), x_shape, axes),
+    lambda m, total, count: total / count,
+)
+_prod = Reduction(
+    "prod",
+    "multiply",
+    lambda g, x, axes: g.reshape(kept_shape(x.shape, axes)) * _product_of_others(x, axes[0]),
+    autocast=Cast.FLOAT32,
+)
+_all = Reduction("all", "logical_and")
+_any = Reduction("any", "logical_or")
+
+
+@op
+def sum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """The sum over `dim`, or over everything. Integers and booleans give int64."""
+    x = _accumulating(input, dtype)
+    return as_asked(_sum(x, axes_of(dim, x.ndim), keepdim), dtype)
+
+
+@op
+def mean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """The mean over `dim`, or over everything."""
+    x = input if dtype is None else input.to(dtype)
+    check_floating("mean", x)
+    return _mean(x, axes_of(dim, x.ndim), keepdim)
+
+
+@op
+def sum_to_size(input: Tensor, *size: int | tuple[int, ...]) -> Tensor:
+    """Sum over the dimensions that broadcasting from `size` would have added or stretched."""
+    shape = integers(size)
+    extra = input.ndim - len(shape)
+    padded = (1,) * extra + shape
+    axes = [axis for axis, n in enumerate(input.shape) if extra < 0 or n != padded[axis]]
+    if extra < 0 or [axis for axis in axes if padded[axis] != 1]:
+        raise ShapeError(f"sum_to_size: {shape} does not broadcast to {shape_of(input)}.")
+    return (sum(input, axes, True) if axes or not shape else input).reshape(shape)
+
+
+def _shifted(x: Tensor, steps: int, fill: float) -> Tensor:
+    """`x` moved left along its last dimension, or right if `steps` is negative."""
+    filler = x.new_full((*x.shape[:-1], min(abs(steps), x.shape[-1])), fill)
+    return cat([x[..., steps:], filler] if steps > 0 else [filler, x[..., :steps]], -1)
+
+
+def _product_of_others(x: Tensor, axis: int) -> Tensor:
+    """Without dividing, so that zeros are no trouble."""
+    x = x.movedim(axis, -1)
+    before = cumprod(_shifted(x, -1, 1), -1)
+    after = cumprod(_shifted(x, 1, 1).flip(-1), -1).flip(-1)
+    return (before * after).movedim(-1, axis)
+
+
+@op
+def prod(
+    input: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """The product over `dim`, or over everything."""
+    x = _accumulating(input, dtype)
+    axis = 0 if dim is None else axis_of(dim, x.ndim)
+    if dim is None or x.ndim == 0:
+        x, keepdim = x.reshape(-1), False
+    return as_asked(_prod(x, (axis,), keepdim), dtype)
+
+
+def _scan(name: str, gradient: Gradient) -> Primitive:
+    @np.errstate(all="ignore")
+    def kernel(x: Array, axis: int) -> Array:
+        wide = FLOAT64 if is_floating(x.dtype) else x.dtype
+        value = getattr(widen(x), name)(axis=axis, dtype=wide)
+        return value.astype(x.dtype, copy=False).reshape(x.shape)
+
+    return Primitive(name, kernel, gradient={"x": gradient}, autocast=Cast.FLOAT32_ON_GPU)
+
+
+_cumsum: Primitive = _scan("cumsum", lambda g, axis: _cumsum(g.flip(axis), axis).flip(axis))
+
+
+@op
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running sum along `dim`."""
+    return as_asked(_cumsum(_accumulating(input, dtype), axis_of(dim, input.ndim)), dtype)
+
+
+def _cumprod_gradient(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
+    """y[i-1] * r[i], where r[i] = grad[i] + x[i+1] * r[i+1] is solved in doubling steps."""
+    if x.ndim == 0:
+        return grad
+    total, y = grad.movedim(axis, -1), y.movedim(axis, -1)
+    factor, steps = _shifted(x.movedim(axis, -1), 1, 0), 1
+    while steps < total.shape[-1]:
+        total = total + factor * _shifted(total, steps, 0)
+        factor, steps = factor * _shifted(factor, steps, 0), steps * 2
+    return (_shifted(y, -1, 1) * total).movedim(-1, axis)
+
+
+_cumprod = _scan("cumprod", _cumprod_gradient)
+
+
+@op
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running product along `dim`."""
+    return as_asked(_cumprod(_accumulating(input, dtype), axis_of(dim, input.ndim)), dtype)
+
+
+@op
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """The differences between neighbours along `dim`, taken `n` times."""
+    if n < 0:
+        raise ArgumentError(f"diff: n must be at least 0, not {n}.")
+    x = cat([part for part in (prepend, input, append) if part is not None] if n else [input], dim)
+    for _ in range(min(n, x.shape[dim])):
+        later, earlier = (x.narrow(dim, start, x.shape[dim] - 1) for start in (1, 0))
+        x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
+    return x
+
+
+def _variance(
+    name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
+) -> Tensor:
+    check_floating(name, x)
+    if isinstance(dim, bool):  # var(x, False) means unbiased=False
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else int(unbiased)
+    elif unbiased is not None:
+        raise ArgumentError(f"{name} takes unbiased or correction, not both.")
+    x, axes = widened(x), axes_of(dim, x.ndim)
+    deviation = x - mean(x, axes, True)
+    return sum(deviation * deviation, axes, keepdim) / max(_count(x.shape, axes) - correction, 0)
+
+
+def _root(x: Tensor, p: float) -> Tensor:
+    """The p-th root, with a gradient of 0 and not infinity at 0."""
+    zero = x == 0
+    return where(zero, 0 if p > 0 else math.inf, where(zero, 1, x) ** (1 / p))
+
+
+@op
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance: squared deviations over the count less `correction`, which defaults to 1."""
+    return _variance("var", input, dim, unbiased, keepdim, correction).to(input.dtype)
+
+
+@op
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    return _root(_variance("std", input, dim, unbiased, keepdim, correction), 2).to(input.dtype)
+
+
+@op_in(Cast.FLOAT32_ON_GPU)
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """The vector p-norm over `dim`, or over everything; Euclidean by default."""
+    p = 2 if p is None or p == "fro" else p
+    if isinstance(p, str):
+        raise ArgumentError(f'norm: p must be a number or "fro", not {p!r}.')
+    given = input if dtype is None else input.to(dtype)
+    check_floating("norm", given)
+    x = widened(given)
+    if math.isinf(p):
+        result = x.abs().amax(dim, keepdim) if p > 0 else x.abs().amin(dim, keepdim)
+    elif p == 0:
+        result = sum(x.abs().sign(), dim, keepdim)
+    elif p == 2:
+        result = _root(sum(x * x, dim, keepdim), 2)
+    else:
+        result = _root(sum(_root(x.abs(), 1 / p), dim, keepdim), p)
+    return result.to(given.dtype)
+
+
+@op_in(Cast.FLOAT32_ON_GPU)
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` over `dim`, without overflow."""
+    given = input if is_floating(dtype_of(input)) else input.float()
+    x = widened(given)
+    if x.numel() == 0:
+        return sum(given, dim, keepdim).log()
+    peak = x.detach().amax(dim, True).nan_to_num(math.nan, 0, 0)
+    total = sum((x - peak).exp(), dim, keepdim).log()
+    return (total + peak.reshape(total.shape)).to(given.dtype)
+
+
+def _truth(reduce: Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    result = reduce(x.bool(), axes_of(dim, len(shape_of(x))), keepdim)
+    return result.byte() if x.dtype is dtypes.uint8 else result
+
+
+@op
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is non-zero."""
+    return _truth(_all, input, dim, keepdim)
+
+
+@op
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element is non-zero."""
+    return _truth(_any, input, dim, keepdim)
+
+
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements are non-zero."""
+    return sum(input.bool(), dim)
+
+
+@methods
+class ReductionMethods:
+    """Reductions as methods."""
+
+    sum = sum
+    sum_to_size = sum_to_size
+    mean = mean
+    prod = prod
+    cumsum = cumsum
+    cumprod = cumprod
+    diff = diff
+    var = var
+    std = std
+    norm = norm
+    logsumexp = logsumexp
+    all = all
+    any = any
+    count_nonzero = count_nonzero

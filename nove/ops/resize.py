@@ -1,0 +1,237 @@
+"""Changing the size of `(N, C, *size)`: adaptive average pooling and interpolation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
+from nove.backend.devices import device_of, move, namespace
+from nove.backend.dtypes import Array, is_floating
+from nove.errors import ArgumentError, ShapeError
+from nove.ops.arguments import check_floating
+from nove.ops.conversion import widened
+from nove.ops.op import op
+from nove.ops.pool import spread, sum_pool, tiling
+from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension
+
+OutputSize: TypeAlias = int | Sequence[int | None]
+"""The size of the result, where None keeps that of the input."""
+
+Scales: TypeAlias = float | Sequence[float]
+
+_SMOOTH_MODES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+"""The modes that take `align_corners`, and how many dimensions each resizes."""
+
+_CUBIC = -0.75  # the free parameter of Keys's kernel, as PyTorch and OpenCV set it
+
+
+class Blend(NamedTuple):
+    """Output `targets[i]` gets `weights[i]` times input `sources[i]`. These are host vectors."""
+
+    targets: Array
+    sources: Array
+    weights: Array
+    size: int
+
+
+def _rounds(targets: Array) -> list[Array]:
+    """The entries in groups, within which targets rise and never repeat."""
+    order = np.argsort(targets, kind="stable")
+    rising = targets[order]
+    rank = np.arange(len(order)) - np.searchsorted(rising, rising)
+    return np.split(order[np.argsort(rank, kind="stable")], np.bincount(rank).cumsum()[:-1])
+
+
+@np.errstate(all="ignore")
+def _resampled(x: Array, axis: int, blend: Blend) -> Array:
+    lines, where = x.swapaxes(0, axis), device_of(x)
+    total = namespace(lines).zeros_like(lines, shape=(blend.size, *lines.shape[1:]))
+    for entries in _rounds(blend.targets):
+        weights = blend.weights[entries].astype(lines.dtype).reshape(-1, *[1] * (lines.ndim - 1))
+        part = lines[move(blend.sources[entries], where)]
+        part *= move(weights, where)
+        whole = len(entries) == blend.size
+        total[... if whole else move(blend.targets[entries], where)] += part
+    return total.swapaxes(0, axis)
+
+
+def _transposed(g: Tensor, x_shape: Ints, axis: int, blend: Blend) -> Tensor:
+    return _resample(g, axis, Blend(blend.sources, blend.targets, blend.weights, x_shape[axis]))
+
+
+_resample = Primitive(
+    "resample",
+    _resampled,
+    lambda x, axis, blend: Spec((*x.shape[:axis], blend.size, *x.shape[axis + 1 :]), x.dtype),
+    {"x": _transposed},
+)
+
+
+def _blended(x: Tensor, blends: Iterable[Blend]) -> Tensor:
+    result = widened(x)
+    for axis, blend in enumerate(blends, 2):
+        result = _resample(result, axis, blend)
+    return result.to(x.dtype)
+
+
+def _bins(source: int, size: int) -> Blend:
+    """Each output averages the inputs that its share of the range touches."""
+    edges = np.arange(size + 1) * source
+    starts, ends = edges[:-1] // max(size, 1), -(-edges[1:] // max(size, 1))
+    lengths = ends - starts
+    targets, offsets = np.nonzero(np.arange(lengths.max(initial=0)) < lengths[:, None])
+    return Blend(targets, starts[targets] + offsets, 1 / lengths[targets], size)
+
+
+def _averaged(x: Tensor, size: Ints) -> Tensor:
+    source = shape_of(x)[2:]
+    if window := tiling(source, size):
+        return sum_pool(x, window, 1 / math.prod(window.size))
+    return _blended(x, map(_bins, source, size))
+
+
+def _adaptive_avg_pool(dims: int, input: Tensor, size: OutputSize) -> Tensor:
+    name = f"adaptive_avg_pool{dims}d"
+    x = batched(name, input, dims)
+    check_floating(name, x)
+    wanted = list(size) if isinstance(size, Iterable) else [size] * dims
+    if len(wanted) != dims:
+        raise ArgumentError(f"{name}: output_size needs {dims} sizes, not {size}.")
+    full = [n if m is None else m for n, m in zip(shape_of(x)[2:], wanted, strict=True)]
+    return batched_as(_averaged(x, per_dimension(name, "output_size", full, dims, 0)), input)
+
+
+@op
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average `(N, C, L)` over windows that are chosen to give `output_size`."""
+    return _adaptive_avg_pool(1, input, output_size)
+
+
+@op
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average `(N, C, H, W)` over windows that are chosen to give `output_size`."""
+    return _adaptive_avg_pool(2, input, output_size)
+
+
+@op
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average `(N, C, D, H, W)` over windows that are chosen to give `output_size`."""
+    return _adaptive_avg_pool(3, input, output_size)
+
+
+def _nearest(source: int, size: int, step: float, exact: bool) -> Array:
+    if not exact and size in (source, 2 * source):  # here PyTorch disregards the scale factor
+        step = source / size
+    # In float32, so that a position on a boundary falls on the same side as it does in PyTorch.
+    positions = (np.arange(size, dtype=np.float32) + (0.5 if exact else 0)) * np.float32(step)
+    return np.minimum(positions.astype(np.int64), source - 1)
+
+
+def _repeated(x: Tensor, size: Ints, steps: Sequence[float], exact: bool) -> Tensor:
+    source = shape_of(x)[2:]
+    picks = [_nearest(*each, exact) for each in zip(source, size, steps, strict=True)]
+    if not is_floating(dtype_of(x)):
+        return x[(..., *np.ix_(*picks))]
+    window = tiling(size, source)
+    if window and all(
+        np.array_equal(pick, np.arange(len(pick)) // k)
+        for pick, k in zip(picks, window.size, strict=True)
+    ):
+        return spread(x, window, 1.0)
+    return _blended(x, (Blend(np.arange(len(p)), p, np.ones(len(p)), len(p)) for p in picks))
+
+
+def _cubic(distance: Array) -> Array:
+    near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, _CUBIC * (distance - 1) * (distance - 2) ** 2)
+
+
+def _smooth(source: int, size: int, step: float, align_corners: bool, cubic: bool) -> Blend:
+    targets = np.arange(size)
+    if size == source and not cubic:
+        return Blend(targets, targets, np.ones(size), size)
+    if align_corners:
+        positions = targets * ((source - 1) / max(size - 1, 1))
+    else:
+        positions = (targets + 0.5) * step - 0.5
+    taps = np.floor(positions)[:, None] + (np.arange(-1, 3) if cubic else np.arange(2))
+    distance = abs(taps - positions[:, None])
+    weights = _cubic(distance) if cubic else 1 - distance
+    sources = taps.astype(np.int64).clip(0, source - 1)
+    return Blend(targets.repeat(taps.shape[1]), sources.ravel(), weights.ravel(), size)
+
+
+def _check_mode(x: Tensor, mode: str, align_corners: bool | None) -> None:
+    shape = shape_of(x)
+    if mode not in (modes := ("nearest", "nearest-exact", "area", *_SMOOTH_MODES)):
+        raise ArgumentError(f"interpolate: mode must be one of {', '.join(modes)}, not {mode!r}.")
+    if align_corners is not None and mode not in _SMOOTH_MODES:
+        raise ArgumentError(f'interpolate: mode "{mode}" does not take align_corners.')
+    ranks = [_SMOOTH_MODES[mode] + 2] if mode in _SMOOTH_MODES else [3, 4, 5]
+    if len(shape) not in ranks or 0 in shape[1:]:
+        raise ShapeError(
+            f'interpolate: mode "{mode}" needs (N, C, ...) with {" or ".join(map(str, ranks))} '
+            f"dimensions, where only N may be 0, not shape {shape}."
+        )
+    if not mode.startswith("nearest"):
+        check_floating("interpolate", x)
+
+
+def _geometry(
+    source: Ints, size: Sizes | None, scale_factor: Scales | None, recompute: bool | None
+) -> tuple[Ints, list[float]]:
+    """The size of the result, and how far apart its elements lie in the input."""
+    if scale_factor is not None and size is None:
+        scales = (
+            list(scale_factor)
+            if isinstance(scale_factor, Iterable)
+            else [scale_factor] * len(source)
+        )
+        if len(scales) != len(source):
+            raise ArgumentError(f"interpolate: scale_factor {scales} does not fit size {source}.")
+        size = tuple(math.floor(n * float(scale)) for n, scale in zip(source, scales, strict=True))
+        if min(size) < 1:
+            raise ShapeError(f"interpolate: scale_factor {scales} leaves nothing of size {source}.")
+        if not recompute:
+            return size, [1 / float(scale) for scale in scales]
+    elif size is None or scale_factor is not None or recompute:
+        raise ArgumentError(
+            "interpolate needs either size or scale_factor, "
+            "and takes recompute_scale_factor only with scale_factor."
+        )
+    size = per_dimension("interpolate", "size", size, len(source))
+    return size, [n / m for n, m in zip(source, size, strict=True)]
+
+
+@op
+def interpolate(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Scales | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize `(N, C, ...)` to `size`, or by `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear".
+    With `align_corners` the centres of the corner elements stay in place, and not their edges.
+    `antialias` is not supported.
+    """
+    if antialias:
+        raise ArgumentError('interpolate does not support antialias; to shrink, try mode="area".')
+    _check_mode(input, mode, align_corners)
+    source = shape_of(input)[2:]
+    size, steps = _geometry(source, size, scale_factor, recompute_scale_factor)
+    if mode == "area":
+        return _averaged(input, size)
+    if mode not in _SMOOTH_MODES:
+        return _repeated(input, size, steps, mode == "nearest-exact")
+    each = zip(source, size, steps, strict=True)
+    return _blended(input, [_smooth(*one, bool(align_corners), mode == "bicubic") for one in each])

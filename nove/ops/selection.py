@@ -1,0 +1,199 @@
+"""Choosing, element by element, between operands."""
+
+from __future__ import annotations
+
+from typing import Any, overload
+
+from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
+from nove.backend.dtypes import BOOL, BY_NUMPY, finfo, is_floating
+from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.ops.arguments import Operand, as_operand, common_type, operands
+from nove.ops.creation import arange
+from nove.ops.op import Method, in_place, op
+from nove.ops.pointwise import Pointwise
+
+__all__ = [
+    "clamp", "clamp_max", "clamp_min", "clip", "masked_fill", "maximum", "minimum", "nan_to_num",
+    "tril", "triu", "where",
+]  # fmt: skip
+
+
+def check_mask(name: str, mask: Tensor) -> None:
+    """Refuse a mask that is not boolean."""
+    if dtype_of(mask) != BOOL:
+        raise DTypeError(f"{name} needs a boolean mask, not {mask.dtype}; use bool().")
+
+
+_where: Pointwise = Pointwise(
+    "where",
+    lambda m, a, b, mask: m.where(mask, a, b),
+    {"a": lambda g, mask: _where(g, 0, mask), "b": lambda g, mask: _where(0, g, mask)},
+    options=1,
+)
+
+
+def _choose(name: str, mask: Tensor, a: Operand, b: Operand) -> Tensor:
+    check_mask(name, mask)
+    a, b = as_operand(a), as_operand(b)
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        a = mask.new_full((), a, dtype=BY_NUMPY[common_type(a, b)])
+    return _where(*operands(a, b, mask))
+
+
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+@op
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor | tuple[Tensor, ...]:
+    """`input` where `condition` holds and `other` elsewhere; alone, the indices where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    return _choose("where", condition, input, other)
+
+
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, self, other)
+
+
+@op
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input` with `value` where `mask` is true."""
+    fill = value.to(input.dtype) if isinstance(value, Tensor) else input.new_full((), value)
+    if fill.ndim:
+        raise ShapeError(f"masked_fill needs a single value, not shape {shape_of(fill)}.")
+    return _choose("masked_fill", mask, fill, input)
+
+
+def _winner_gradient(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0, where(ties, g / 2, g))
+
+
+_maximum = Pointwise(
+    "maximum",
+    lambda m, a, b: m.maximum(a, b),
+    {
+        "a": lambda g, a, b: _winner_gradient(g, a < b, a == b),
+        "b": lambda g, a, b: _winner_gradient(g, b < a, a == b),
+    },
+)
+_minimum = Pointwise(
+    "minimum",
+    lambda m, a, b: m.minimum(a, b),
+    {
+        "a": lambda g, a, b: _winner_gradient(g, a > b, a == b),
+        "b": lambda g, a, b: _winner_gradient(g, b > a, a == b),
+    },
+)
+_clamp_min = Pointwise(
+    "clamp_min",
+    lambda m, x, low: m.maximum(x, low),
+    {"x": lambda g, x, low: where(x >= low, g, 0), "low": lambda g, x, low: where(x < low, g, 0)},
+)
+_clamp_max = Pointwise(
+    "clamp_max",
+    lambda m, x, top: m.minimum(x, top),
+    {"x": lambda g, x, top: where(x <= top, g, 0), "top": lambda g, x, top: where(x > top, g, 0)},
+)
+
+
+@op
+def maximum(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair. Equal values share the gradient."""
+    return _maximum(*operands(input, other))
+
+
+@op
+def minimum(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair. Equal values share the gradient."""
+    return _minimum(*operands(input, other))
+
+
+@op
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`input`, raised to at least `min`."""
+    return _clamp_min(*operands(input, min))
+
+
+@op
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`input`, lowered to at most `max`."""
+    return _clamp_max(*operands(input, max))
+
+
+@op
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """`input`, limited to [min, max]."""
+    if min is None and max is None:
+        raise ArgumentError("clamp needs min, max or both.")
+    raised = input if min is None else clamp_min(input, min)
+    return raised if max is None else clamp_max(raised, max)
+
+
+clip = clamp
+
+_nan_to_num = Pointwise(
+    "nan_to_num",
+    lambda m, x, nan, high, low: m.where(
+        m.isfinite(x), x, m.where(x > 0, high, m.where(x < 0, low, m.where(m.isnan(x), nan, x)))
+    ),
+    {"x": lambda g, x: g * x.isfinite()},
+    options=3,
+)
+
+
+@op
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replace NaN, and infinities by default with the dtype's largest values."""
+    if not is_floating(dtype_of(input)):
+        return input.clone()
+    limits = finfo(input.dtype)
+    high = limits.max if posinf is None else posinf
+    low = limits.min if neginf is None else neginf
+    return _nan_to_num(input, float(nan or 0), float(high), float(low))
+
+
+def _offsets(name: str, x: Tensor) -> Tensor:
+    """Each element's distance to the right of the main diagonal."""
+    if len(shape := shape_of(x)) < 2:
+        raise ShapeError(f"{name} needs at least two dimensions, not shape {shape}.")
+    return arange(shape[-1], device=x.device) - arange(shape[-2], device=x.device)[:, None]
+
+
+@op
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros above the given diagonal."""
+    return masked_fill(input, _offsets("tril", input) > diagonal, 0)
+
+
+@op
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros below the given diagonal."""
+    return masked_fill(input, _offsets("triu", input) < diagonal, 0)
+
+
+@methods
+class SelectionMethods:
+    """Elementwise choices as methods."""
+
+    where = _where_method
+    masked_fill = masked_fill
+    maximum = maximum
+    minimum = minimum
+    clamp = clip = clamp
+    clamp_min = clamp_min
+    clamp_max = clamp_max
+    nan_to_num = nan_to_num
+    tril = tril
+    triu = triu
+    masked_fill_: Method = in_place(masked_fill)
+    clamp_: Method = in_place(clamp)
+    clip_: Method = clamp_
+    clamp_min_: Method = in_place(clamp_min)
+    clamp_max_: Method = in_place(clamp_max)
+    nan_to_num_: Method = in_place(nan_to_num)
+    tril_: Method = in_place(tril)
+    triu_: Method = in_place(triu)
