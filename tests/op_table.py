@@ -7,7 +7,8 @@ followed by a description of each input: a shape for standard normal values, or 
     case("a.gather(1, b)", (3, 4), ints((3, 2), 4))
 
 Each case is checked against finite differences, to the first and second order; for the same result
-on the strict device, on a GPU if there is one, and for non-contiguous inputs; and against PyTorch
+on the strict device, on a GPU if there is one, and for non-contiguous inputs; against the
+shape and dtype rules of its primitives, and a replay of their trace; and against PyTorch
 in four float dtypes: in full by `make parity`, and by its fingerprint without PyTorch. A new case
 needs `make fingerprints`.
 """
@@ -21,8 +22,11 @@ import pytest
 
 import nove
 from nove.autograd import gradcheck, gradgradcheck
+from nove.compiler.replay import replay
+from nove.compiler.trace import Trace
 from tests.devices import ACCELERATORS
 from tests.fingerprints import fingerprint_test
+from tests.traces import assert_rules_hold
 
 TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 """The largest error, as a share of 1 plus the largest reference value."""
@@ -126,8 +130,8 @@ def flatten(result):
         yield result
 
 
-def outcome(lib, case, inputs):
-    """The dtype and values of each result, and then of each input's gradient."""
+def with_gradients(lib, case, inputs):
+    """Each result, and then each input's gradient."""
     results = evaluate(lib, case, inputs)
     tracked = [y for y in results if y.requires_grad]
     leaves = [x for x in inputs if x.requires_grad]
@@ -135,7 +139,15 @@ def outcome(lib, case, inputs):
         rng = np.random.default_rng(1)
         seeds = [y.new_tensor(np.asarray(rng.integers(1, 9, y.shape) / 4)) for y in tracked]
         results += lib.autograd.grad(tracked, leaves, seeds, materialize_grads=True)
+    return results
+
+
+def described(results):
     return [(str(y.dtype).split(".")[1], y.detach().cpu().double().numpy()) for y in results]
+
+
+def outcome(lib, case, inputs):
+    return described(with_gradients(lib, case, inputs))
 
 
 def assert_same(found, expected, dtype):
@@ -179,6 +191,18 @@ def suite(*cases):
                 for options in *({"device": name} for name in ACCELERATORS), {"strided": True}:
                     found = outcome(nove, case, make_inputs(nove, case, dtype, **options))
                     assert_same(found, expected, dtype)
+
+        @each(cases)
+        def test_its_primitives_follow_their_rules_and_replay(self, case):
+            for dtype in case.dtypes[1::2] or case.dtypes:
+                inputs = make_inputs(nove, case, dtype)
+                trace = Trace(lambda *inputs: with_gradients(nove, case, inputs), inputs)
+                assert_rules_hold(trace)
+                assert all(hole.endswith("are read") for hole in trace.holes)
+                trace.holes.clear()  # the same inputs are read as the same values
+                nove.manual_seed(0)
+                inputs = make_inputs(nove, case, dtype)
+                assert_same(described(replay(trace, inputs)), described(trace.result), dtype)
 
         @pytest.mark.parity
         @each(cases)

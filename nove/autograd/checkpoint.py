@@ -53,7 +53,9 @@ class _Segment:
         """Memory that both runs write to is state, such as a norm's statistics: not a temporary."""
         memory = target._memory.lender or target._memory
         if memory in self.written:
-            undo.callback(_put_back, target.detach(), target.detach().clone(), memory, memory.version)
+            undo.callback(
+                _put_back, target.detach(), target.detach().clone(), memory, memory.version
+            )
 
     def drop(self, saved: Saved) -> None:
         self.dropped.append((weakref.ref(saved), _signature(saved)))

@@ -13,10 +13,10 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend.arguments import is_whole
 from nove.backend.dtypes import Array, widen
+from nove.backend.lock import updating
 from nove.distributed.flat import describe, flat_copy, from_bytes
 from nove.distributed.world import current, get_world_size
 from nove.errors import ArgumentError, DTypeError, ShapeError
-from nove.backend.lock import updating
 from nove.store.nested import load, save
 
 

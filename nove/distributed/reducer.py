@@ -10,11 +10,11 @@ import numpy as np
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend.devices import namespace
 from nove.backend.dtypes import compute_type
+from nove.backend.lock import updating
 from nove.distributed.channel import Pending
 from nove.distributed.flat import broadcast_all, describe, fingerprint, pieces, runs
 from nove.distributed.world import World
 from nove.errors import DistributedError
-from nove.backend.lock import updating
 
 _FIRST_BUCKET_BYTES = 1 << 20  # small, so that sending starts early
 _serials = itertools.count()  # ranks make reducers together, so this tells twin models apart

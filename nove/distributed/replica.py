@@ -7,11 +7,11 @@ from functools import partial
 
 from nove.autograd.node import Endings, Leaf
 from nove.autograd.tensor import Tensor
+from nove.backend.lock import updating
 from nove.distributed.flat import broadcast_all
 from nove.distributed.likeness import check_alike
 from nove.distributed.reducer import Exchange, Reducer
 from nove.distributed.world import World, joined
-from nove.backend.lock import updating
 from nove.store.paramstore import ParamStore
 
 

@@ -10,6 +10,11 @@ from nove.backend.dtypes import Array, widen
 from nove.backend.table import exact_kernel, expects
 
 
+def _penalised(grad: Array, param: Array, weight_decay: float) -> Array:
+    """The gradient with that of the L2 penalty, in float32 or wider."""
+    return widen(grad) + weight_decay * widen(param) if weight_decay else widen(grad)
+
+
 @expects(params="N of *s", grads="N of *s", velocities="N of *s?", writes=["params", "velocities"])
 @exact_kernel
 def sgd(
@@ -24,9 +29,7 @@ def sgd(
 ) -> None:
     """One step of gradient descent. `velocities` is None without momentum."""
     for index, param in enumerate(params):
-        step = widen(grads[index])
-        if weight_decay:
-            step = step + weight_decay * widen(param)
+        step = _penalised(grads[index], param, weight_decay)
         if velocities is not None:
             velocity = velocities[index]
             velocity *= momentum
@@ -93,3 +96,73 @@ def scale(arrays: list[Array], factor: Array) -> None:
             array *= factor
         else:
             array[...] = widen(array) * factor
+
+
+@exact_kernel
+def adagrad(
+    params: list[Array],
+    grads: list[Array],
+    sums: list[Array],
+    step: float,
+    lr: float,
+    lr_decay: float,
+    eps: float,
+    weight_decay: float,
+) -> None:
+    """Step number `step` of Adagrad."""
+    rate = lr / (1 + (step - 1) * lr_decay)
+    for param, given, total in zip(params, grads, sums, strict=True):
+        grad = _penalised(given, param, weight_decay)
+        total += grad * grad
+        param[...] = widen(param) - rate * grad / (total**0.5 + eps)
+
+
+@exact_kernel
+def rmsprop(
+    params: list[Array],
+    grads: list[Array],
+    squares: list[Array],
+    means: list[Array] | None,
+    velocities: list[Array] | None,
+    lr: float,
+    alpha: float,
+    eps: float,
+    momentum: float,
+    weight_decay: float,
+) -> None:
+    """One step of RMSprop, which is centred if there are `means`."""
+    for index, param in enumerate(params):
+        grad, square = _penalised(grads[index], param, weight_decay), squares[index]
+        square *= alpha
+        square += (1 - alpha) * grad * grad
+        if means is not None:
+            means[index] += (1 - alpha) * (grad - means[index])
+            square = square - means[index] * means[index]
+        change = grad / (square**0.5 + eps)
+        if velocities is not None:
+            velocities[index] *= momentum
+            velocities[index] += change
+            change = velocities[index]
+        param[...] = widen(param) - lr * change
+
+
+@exact_kernel
+def adadelta(
+    params: list[Array],
+    grads: list[Array],
+    squares: list[Array],
+    changes: list[Array],
+    lr: float,
+    rho: float,
+    eps: float,
+    weight_decay: float,
+) -> None:
+    """One step of Adadelta. `changes` are the moving averages of the squared changes."""
+    for param, given, square, moved in zip(params, grads, squares, changes, strict=True):
+        grad = _penalised(given, param, weight_decay)
+        square *= rho
+        square += (1 - rho) * grad * grad
+        change = (moved + eps) ** 0.5 / (square + eps) ** 0.5 * grad
+        moved *= rho
+        moved += (1 - rho) * change * change
+        param[...] = widen(param) - lr * change

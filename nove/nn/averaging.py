@@ -13,11 +13,11 @@ from nove.autograd.parameter import Buffer
 from nove.autograd.tensor import Tensor, tensors_in
 from nove.backend.devices import DeviceLike
 from nove.backend.dtypes import bfloat16, dtype, float16, float32
+from nove.backend.lock import updating
 from nove.errors import ArgumentError, MismatchError
 from nove.nn.module import Module
 from nove.nn.options import number, switch
 from nove.ops.creation import tensor
-from nove.backend.lock import updating
 
 _HALVES = float16, bfloat16
 

@@ -9,6 +9,7 @@ from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
 from nove.backend.dtypes import int64
+from nove.backend.lock import updating
 from nove.errors import ShapeError
 from nove.nn import init
 from nove.nn.module import Module
@@ -16,7 +17,6 @@ from nove.nn.options import number, size, switch
 from nove.nn.weights import DTypeLike, blank, reset_affine
 from nove.ops.batch_norm import Running, batch_normalization, instance_normalization
 from nove.ops.creation import empty
-from nove.backend.lock import updating
 
 
 class _ChannelNorm(Module):

@@ -7,9 +7,9 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self, overload
 
+from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, DTypeError
 from nove.nn.module import Module
-from nove.backend.lock import exclusive
 
 
 def position(index: int, length: int) -> int:

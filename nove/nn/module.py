@@ -12,6 +12,7 @@ from nove.autograd.hooks import RemovableHandle
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import dtypes
 from nove.backend.devices import DeviceLike
+from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, DTypeError
 from nove.nn.calling import ForwardHook, ForwardHooks
 from nove.nn.members import Members
@@ -26,7 +27,6 @@ from nove.nn.overrides import (
 from nove.ops.conversion import KEEP, Layout, parse_target
 from nove.store.interrupts import uninterrupted
 from nove.store.loading import Request, run, run_hooks
-from nove.backend.lock import exclusive
 from nove.store.moving import Conversion, Move
 from nove.store.report import IncompatibleKeys
 from nove.store.sources import Source

@@ -13,12 +13,12 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from nove.autograd.tensor import Tensor, wrap
+from nove.backend.lock import exclusive
 from nove.errors import MismatchError
 from nove.nn.members import Members
 from nove.store.advice import mismatch_error
 from nove.store.interrupts import uninterrupted
 from nove.store.loading import Request, commit, mark_loaded, prepare
-from nove.backend.lock import exclusive
 from nove.store.matching import Match, Misfit, same_values, tie_groups
 from nove.store.mirror import mirror
 from nove.store.report import IncompatibleKeys

@@ -11,6 +11,7 @@ from nove.autograd.tensor import Tensor, wrap
 from nove.backend.arguments import whole_number
 from nove.backend.devices import DeviceLike, move, to_host
 from nove.backend.dtypes import FLOAT32, uint8
+from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels.quantized import BITS, pack, row_bytes, unpack
 from nove.nn import init
@@ -20,7 +21,6 @@ from nove.nn.weights import DTypeLike
 from nove.ops.creation import zeros
 from nove.ops.quantized import check_packed, quantized_linear
 from nove.store.interrupts import uninterrupted
-from nove.backend.lock import exclusive
 
 
 class QuantizedLinear(Module):

@@ -10,13 +10,13 @@ from nove.autograd.primitive import Primitive, Spec, like_first
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.autograd.views import View, overwrite
 from nove.backend.dtypes import BY_NUMPY, compute_type, widen
+from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import batch_norm as kernels
 from nove.kernels.norm import affine
 from nove.ops.conversion import ROW_MAJOR, channels_last, widened
 from nove.ops.norm import check_companions, checked_eps, layer_norm, standardised
 from nove.ops.op import op, op_in
-from nove.backend.lock import updating
 
 
 def _composed(

@@ -4,7 +4,7 @@ from typing import Any
 
 from nove.backend.arguments import is_real, scalar
 from nove.errors import ArgumentError
-from nove.kernels import optim as kernels
+from nove.ops import optim as updates
 from nove.optim.batched import Batch, BatchedOptimizer
 from nove.optim.optimizer import Group, Params
 
@@ -57,7 +57,7 @@ class Adam(BatchedOptimizer):
 
     def _update(self, batch: Batch) -> None:
         group, buffers = batch.group, batch.buffers
-        kernels.adam(
+        updates.adam(
             batch.params,
             batch.grads,
             buffers["exp_avg"],

@@ -1,8 +1,6 @@
 """Optimizers that divide the gradient by its size so far: Adagrad, RMSprop and Adadelta."""
 
-import numpy as np
-
-from nove.backend.dtypes import widen
+from nove.ops import optim as updates
 from nove.optim.batched import Batch, BatchedOptimizer
 from nove.optim.optimizer import Group, Params
 
@@ -40,16 +38,12 @@ class Adagrad(BatchedOptimizer):
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return ("sum",)
 
-    @np.errstate(all="ignore")
     def _update(self, batch: Batch) -> None:
-        lr, decay, eps, start = batch.options("lr", "lr_decay", "eps", "initial_accumulator_value")
-        rate = lr / (1 + (batch.step - 1) * decay)
-        for param, grad, buffers in batch.each():
-            total = buffers["sum"]
-            if batch.fresh:
-                total += start
-            total += grad * grad
-            param[...] = widen(param) - rate * grad / (total**0.5 + eps)
+        sums, (start,) = batch.buffers["sum"], batch.options("initial_accumulator_value")
+        for total in sums if batch.fresh else ():
+            total.fill_(start)
+        options = batch.options("lr", "lr_decay", "eps", "weight_decay")
+        updates.adagrad(batch.params, batch.grads, sums, batch.step, *options)
 
 
 class RMSprop(BatchedOptimizer):
@@ -90,22 +84,10 @@ class RMSprop(BatchedOptimizer):
         velocity = ("momentum_buffer",) if group["momentum"] else ()
         return ("square_avg", *velocity) + (("grad_avg",) if group["centered"] else ())
 
-    @np.errstate(all="ignore")
     def _update(self, batch: Batch) -> None:
-        lr, alpha, eps, momentum = batch.options("lr", "alpha", "eps", "momentum")
-        for param, grad, buffers in batch.each():
-            square = buffers["square_avg"]
-            square *= alpha
-            square += (1 - alpha) * grad * grad
-            if (mean := buffers.get("grad_avg")) is not None:
-                mean += (1 - alpha) * (grad - mean)
-                square = square - mean * mean
-            change = grad / (square**0.5 + eps)
-            if (velocity := buffers.get("momentum_buffer")) is not None:
-                velocity *= momentum
-                velocity += change
-                change = velocity
-            param[...] = widen(param) - lr * change
+        state = map(batch.buffers.get, ("square_avg", "grad_avg", "momentum_buffer"))
+        options = batch.options("lr", "alpha", "eps", "momentum", "weight_decay")
+        updates.rmsprop(batch.params, batch.grads, *state, *options)
 
 
 class Adadelta(BatchedOptimizer):
@@ -139,14 +121,6 @@ class Adadelta(BatchedOptimizer):
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return "square_avg", "acc_delta"
 
-    @np.errstate(all="ignore")
     def _update(self, batch: Batch) -> None:
-        lr, rho, eps = batch.options("lr", "rho", "eps")
-        for param, grad, buffers in batch.each():
-            square, moved = buffers["square_avg"], buffers["acc_delta"]
-            square *= rho
-            square += (1 - rho) * grad * grad
-            change = (moved + eps) ** 0.5 / (square + eps) ** 0.5 * grad
-            moved *= rho
-            moved += (1 - rho) * change * change
-            param[...] = widen(param) - lr * change
+        options = batch.options("lr", "rho", "eps", "weight_decay")
+        updates.adadelta(batch.params, batch.grads, *batch.buffers.values(), *options)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import inf
 from typing import Any
 
-import numpy as np
-
 from nove.autograd.modes import enable_grad
 from nove.autograd.observers import observe_forward
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, array_of, dtype_of, shape_of
 from nove.backend.arguments import flag, real_number, scalar
-from nove.backend.devices import device_of, move, namespace
-from nove.backend.dtypes import FLOAT32, Array, compute_type, widen
-from nove.errors import ArgumentError, ShapeError
-from nove.optim.optimizer import Group, Optimizer, State
+from nove.backend.devices import device_of
+from nove.backend.dtypes import BY_NUMPY, Array, compute_type
 from nove.backend.lock import updating
+from nove.errors import ArgumentError, ShapeError
+from nove.ops.creation import tensor
+from nove.ops.optim import count_step
+from nove.optim.optimizer import Group, Optimizer, State
 
 _NON_NEGATIVE = "eps", "initial_accumulator_value", "lr", "lr_decay", "momentum", "weight_decay"
 _RANGES = {
@@ -29,29 +29,22 @@ _FLAGS = "amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"
 
 
 class Batch:
-    """The arrays of some parameters of one group that share a device, a dtype and an age."""
+    """Some parameters of one group that share a device, a dtype and an age, with their state."""
 
-    def __init__(self, group: Group, names: tuple[str, ...], step: float, fresh: bool) -> None:
+    step: Tensor
+    """Counted from 1, if the optimizer counts."""
+
+    def __init__(self, group: Group, names: tuple[str, ...], fresh: bool) -> None:
         self.group = group
-        self.step = step  # counted from 1, if the optimizer counts
         self.fresh = fresh  # whether the buffers have just been made
-        self.params: list[Array] = []
-        self.grads: list[Array] = []
-        self.buffers: dict[str, list[Array]] = {name: [] for name in names}
-        self.written: list[Tensor] = []
-        self.counters: list[Array] = []
+        self.params: list[Tensor] = []
+        self.grads: list[Tensor] = []
+        self.buffers: dict[str, list[Tensor]] = {name: [] for name in names}
+        self.counters: list[Tensor] = []
 
     def options(self, *names: str) -> list[float]:
         """Some of the group's options as Python floats, which never widen an array."""
         return [float(self.group[name]) for name in names]
-
-    def each(self) -> Iterator[tuple[Array, Array, dict[str, Array]]]:
-        """Each parameter, its wide gradient with the L2 penalty added, and its buffers."""
-        decay = self.group["weight_decay"]
-        for index, param in enumerate(self.params):
-            grad = widen(self.grads[index])
-            buffers = {name: arrays[index] for name, arrays in self.buffers.items()}
-            yield param, grad + float(decay) * widen(param) if decay else grad, buffers
 
 
 class BatchedOptimizer(Optimizer, guard=False):
@@ -92,47 +85,46 @@ class BatchedOptimizer(Optimizer, guard=False):
             with enable_grad():
                 loss = closure()
         params = self._parameters()
-        if params and not any(p.requires_grad or p._grad is not None for p in params):
+        if params and not any(p.requires_grad or p.grad is not None for p in params):
             warnings.warn(
                 f"{type(self).__name__}.step can change nothing, as all its parameters are frozen. "
                 "Make the optimizer after freezing layers or attaching an adapter.",
                 stacklevel=2,
             )
         with updating(params):
-            # All are gathered, and so checked, before the first is written.
-            for batch in [batch for group in self.param_groups for batch in self._batches(group)]:
-                for param in batch.written:
-                    param._memory.version += 1
-                for counter in batch.counters:
-                    counter[()] = batch.step
-                observe_forward(f"{type(self).__name__}.step", self._update, batch)
+            observe_forward(f"{type(self).__name__}.step", self._step)
         return loss
+
+    def _step(self) -> None:
+        # All are gathered, and so checked, before the first is written.
+        for batch in [batch for group in self.param_groups for batch in self._batches(group)]:
+            if batch.counters:
+                batch.step = count_step(batch.counters)
+            self._update(batch)
 
     def _batches(self, group: Group) -> list[Batch]:
         names, counts, maximize = self._buffers(group), self._counts_steps, group.get("maximize")
         batches: dict[object, Batch] = {}
         last_key = None
         for param in group["params"]:
-            if param._grad is None:
+            if (grad := param.grad) is None:
                 continue
-            array, grad = param._array, param._grad._array
-            if type(grad) is not type(array) or grad.shape != array.shape:
-                grad = _fitted("gradient", grad, array)
+            array, given = array_of(param), array_of(grad)
+            if type(given) is not type(array) or given.shape != array.shape:
+                grad = _fitted("gradient", grad, param)
             state = self.state[param] if names else {}
             fresh = bool(names) and state.get(names[0]) is None
             if counts and "step" not in state:
-                state["step"] = _counter(0)
-            step = state["step"]._array.item() + 1.0 if counts else 0
-            key = device_of(array), array.dtype, step, fresh
+                state["step"] = tensor(0.0)
+            key = device_of(array), array.dtype, counts and array_of(state["step"]).item(), fresh
             if key != last_key:  # most parameters are like the one before, and hashing is slow
-                batch, last_key = batches.setdefault(key, Batch(group, names, step, fresh)), key
-            batch.written.append(param)
-            batch.params.append(array)
-            batch.grads.append(-grad if maximize else grad)
+                batch, last_key = batches.setdefault(key, Batch(group, names, fresh)), key
+            batch.params.append(param)
+            batch.grads.append(-grad.detach() if maximize else grad)
             if counts:
-                batch.counters.append(state["step"]._array)
-            for name, arrays in batch.buffers.items():
-                arrays.append(_buffer(state, name, array))
+                batch.counters.append(state["step"])
+            for name, buffers in batch.buffers.items():
+                buffers.append(_buffer(state, name, param, array))
         return list(batches.values())
 
     def _restored(self, saved: State, param: Tensor, group: Group, label: str) -> State:
@@ -144,42 +136,35 @@ class BatchedOptimizer(Optimizer, guard=False):
             if not isinstance(buffer, Tensor):
                 raise self._misfit(f"{label} has no tensor {name}")
             if buffer.shape != param.shape:
-                shapes = f"{buffer._array.shape}, the parameter {param._array.shape}"
+                shapes = f"{shape_of(buffer)}, the parameter {shape_of(param)}"
                 raise self._misfit(f"{name} of {label} has shape {shapes}")
-            state[name] = _zeros(param._array).copy_(buffer)
+            state[name] = _zeros(param).copy_(buffer)
         if self._counts_steps:
             if "step" not in state:
                 raise self._misfit(f"{label} has no step count")
-            state["step"] = _counter(float(state["step"]))
+            state["step"] = tensor(float(state["step"]))
         return state
 
 
-def _counter(steps: float) -> Tensor:
-    return wrap(np.array(steps, FLOAT32))
+def _zeros(param: Tensor) -> Tensor:
+    """In the parameter's memory order."""
+    return param.detach().to(BY_NUMPY[compute_type(dtype_of(param))], copy=True).zero_()
 
 
-def _zeros(param: Array) -> Tensor:
-    return wrap(namespace(param).zeros_like(param, compute_type(param.dtype)))
-
-
-def _buffer(state: State, name: str, param: Array) -> Array:
-    """A buffer's array, made if it is missing and converted if its parameter has been."""
-    buffer = state.get(name)
-    if buffer is None:
+def _buffer(state: State, name: str, param: Tensor, like: Array) -> Tensor:
+    """A buffer, made if it is missing and converted if its parameter has been."""
+    if (buffer := state.get(name)) is None:
         buffer = state[name] = _zeros(param)
-    array = buffer._array
-    if type(array) is not type(param) or array.shape != param.shape or array.dtype != param.dtype:
-        fitted = _fitted(name, array, param)
-        if fitted is not array:
-            state[name] = wrap(fitted)
-        return fitted
-    return array
+    array = array_of(buffer)
+    if type(array) is not type(like) or array.shape != like.shape or array.dtype != like.dtype:
+        buffer = state[name] = _fitted(name, buffer, param)
+    return buffer
 
 
-def _fitted(what: str, array: Array, param: Array) -> Array:
-    if array.shape != param.shape:
+def _fitted(what: str, companion: Tensor, param: Tensor) -> Tensor:
+    if shape_of(companion) != shape_of(param):
         raise ShapeError(
-            f"A parameter of shape {param.shape} has a {what} of shape {array.shape}. "
+            f"A parameter of shape {shape_of(param)} has a {what} of shape {shape_of(companion)}. "
             "After resizing a parameter, clear its gradient and make a new optimizer."
         )
-    return move(array, device_of(param)).astype(compute_type(param.dtype), copy=False)
+    return companion.to(param.device, BY_NUMPY[compute_type(dtype_of(param))])

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 
-from nove.autograd.tensor import Memory, Tensor
+from nove.autograd.tensor import Memory, Tensor, array_to_write, stamp_of
 from nove.backend.lock import updating
 
 
@@ -27,25 +27,21 @@ def guarded(step: Callable[..., Any]) -> Callable[..., Any]:
             # Writes through `.data` leave no trace. They cannot be counted beforehand, because a
             # second-order method differentiates through the parameters within its step.
             for param in params:
-                if param._grad is not None:
-                    param._memory.version += 1
+                if param.grad is not None:
+                    array_to_write(param)
             return result
 
     return call
-
-
-def _traces(params: list[Tensor]) -> list[tuple[Memory, int, int]]:
-    return [(param._memory, param._memory.version, param._memory.loans) for param in params]
 
 
 def _letting_go(
     closure: Callable[..., Any], held: ExitStack, params: list[Tensor]
 ) -> Callable[..., Any]:
     """The closure, run with the lock released unless the step may already have begun to write."""
-    untouched = _traces(params)
+    untouched = list(map(stamp_of, params))
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if _traces(params) != untouched:
+        if list(map(stamp_of, params)) != untouched:
             return closure(*args, **kwargs)
         held.close()
         try:

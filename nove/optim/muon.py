@@ -2,12 +2,13 @@
 
 from math import sqrt
 
-import numpy as np
-
+from nove.autograd.autocast import casting
+from nove.autograd.modes import no_grad
+from nove.autograd.tensor import Tensor, shape_of
+from nove.autograd.views import overwrite
 from nove.backend.arguments import is_real, scalar, whole_number
-from nove.backend.dtypes import FLOAT32, Array, bfloat16, widen
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels.linalg import matmul
+from nove.ops.conversion import widened
 from nove.optim.batched import Batch, BatchedOptimizer
 from nove.optim.optimizer import Group, Params
 
@@ -59,19 +60,20 @@ class Muon(BatchedOptimizer):
         for param in group["params"]:
             if param.ndim != 2:
                 raise ShapeError(
-                    f"Muon takes only matrices, not a parameter of shape {param._array.shape}. "
+                    f"Muon takes only matrices, not a parameter of shape {shape_of(param)}. "
                     "Give the other parameters to AdamW."
                 )
 
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",)
 
-    @np.errstate(all="ignore")
+    @no_grad()
+    @casting({})
     def _update(self, batch: Batch) -> None:
         group, velocities = batch.group, batch.buffers["momentum_buffer"]
         lr, decay, momentum = batch.options("lr", "weight_decay", "momentum")
-        for param, narrow, velocity in zip(batch.params, batch.grads, velocities, strict=True):
-            grad, (rows, columns) = widen(narrow), param.shape
+        for param, given, velocity in zip(batch.params, batch.grads, velocities, strict=True):
+            grad, (rows, columns) = widened(given), param.shape
             velocity += (1 - momentum) * (grad - velocity)
             ahead = velocity - (1 - momentum) * (velocity - grad) if group["nesterov"] else velocity
             change = _orthogonal(ahead.T, group).T if rows > columns else _orthogonal(ahead, group)
@@ -79,21 +81,20 @@ class Muon(BatchedOptimizer):
                 rate = lr * 0.2 * sqrt(max(rows, columns))
             else:
                 rate = lr * sqrt(max(1, rows / max(columns, 1)))
-            change = change.astype(velocity.dtype, copy=False)
-            param[...] = widen(param) * (1 - lr * decay) - rate * change
+            overwrite(param, widened(param) * (1 - lr * decay) - rate * change.to(velocity.dtype))
 
 
-def _rounded(x: Array) -> Array:
-    return x.astype(FLOAT32, copy=False).astype(bfloat16._numpy).astype(FLOAT32)
+def _rounded(x: Tensor) -> Tensor:
+    return x.float().bfloat16().float()
 
 
-def _orthogonal(matrix: Array, group: Group) -> Array:
+def _orthogonal(matrix: Tensor, group: Group) -> Tensor:
     """A wide matrix with its singular values brought near 1, rounded to bfloat16 as in PyTorch."""
     a, b, c = map(float, group["ns_coefficients"])
     x = _rounded(matrix)
     x = _rounded(x / _rounded(((x * x).sum() ** 0.5).clip(float(group["eps"]), None)))
     for _ in range(group["ns_steps"]):
-        gram = _rounded(matmul(x, x.T))
-        polynomial = _rounded(b * gram + c * matmul(gram, gram))
-        x = _rounded(a * x + matmul(polynomial, x))
+        gram = _rounded(x @ x.T)
+        polynomial = _rounded(b * gram + c * (gram @ gram))
+        x = _rounded(a * x + polynomial @ x)
     return x

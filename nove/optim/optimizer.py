@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from nove.autograd.tensor import Tensor
+from nove.backend.lock import updating
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.optim.guard import guarded
 from nove.optim.order import WRAPPED, is_optimizer_state, match_names, reordered
 from nove.optim.plain import copied, plain
 from nove.store.interrupts import uninterrupted
-from nove.backend.lock import updating
 from nove.store.patterns import join
 
 Group: TypeAlias = dict[str, Any]
@@ -90,9 +90,9 @@ class Optimizer:
         """Drop the parameters' gradients, or fill them with zeros."""
         for param in self._parameters():
             if set_to_none:
-                param._grad = None
-            elif param._grad is not None:
-                param._grad.detach_().zero_()
+                param.grad = None
+            elif param.grad is not None:
+                param.grad.detach_().zero_()
 
     def state_dict(self) -> dict[str, Any]:
         """`{"state": {number: {...}}, "param_groups": [...]}`, with parameters numbered in order.

@@ -1,7 +1,7 @@
 """Stochastic gradient descent."""
 
 from nove.errors import ArgumentError
-from nove.kernels import optim as kernels
+from nove.ops import optim as updates
 from nove.optim.batched import Batch, BatchedOptimizer
 from nove.optim.optimizer import Group, Params
 
@@ -48,7 +48,7 @@ class SGD(BatchedOptimizer):
 
     def _update(self, batch: Batch) -> None:
         group = batch.group
-        kernels.sgd(
+        updates.sgd(
             batch.params,
             batch.grads,
             batch.buffers.get("momentum_buffer"),

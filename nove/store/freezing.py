@@ -6,8 +6,8 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, TypedDict
 
 from nove.autograd.parameter import Parameter
-from nove.errors import StoreError
 from nove.backend.lock import exclusive
+from nove.errors import StoreError
 from nove.store.patterns import Patterns, join, select
 
 if TYPE_CHECKING:

@@ -15,11 +15,11 @@ from nove.autograd.tensor import Tensor, wrap
 from nove.autograd.views import overlaps_itself
 from nove.backend import devices
 from nove.backend.dtypes import Array
+from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, DTypeError
 from nove.store.advice import mismatch_error
 from nove.store.format import checksum
 from nove.store.interrupts import uninterrupted
-from nove.backend.lock import exclusive
 from nove.store.matching import Match, Misfit, fit, match_names, same_values
 from nove.store.moving import Conversion, Move
 from nove.store.patterns import Patterns, as_list, join, matches, select

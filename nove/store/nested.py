@@ -20,10 +20,10 @@ import numpy as np
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend import devices, dtypes
 from nove.backend.dtypes import Array
+from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
 from nove.store import reader, writer
 from nove.store.format import CODES, DTYPES, MAX_NESTING, Notes
-from nove.backend.lock import exclusive
 from nove.store.patterns import join
 from nove.store.sources import PathLike, as_path
 from nove.store.subtypes import rebuild, tag_of

@@ -10,10 +10,10 @@ from typing import Any
 from nove.autograd.hooks import Hooks, RemovableHandle
 from nove.autograd.tensor import Tensor, wrap
 from nove.backend.devices import DeviceLike
+from nove.backend.lock import exclusive
 from nove.errors import ArgumentError
 from nove.store.freezing import set_frozen
 from nove.store.loading import LoadHook, Request, run
-from nove.backend.lock import exclusive
 from nove.store.matching import tie_groups
 from nove.store.moving import Conversion
 from nove.store.patterns import Patterns, as_list, select

@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 from nove.autograd.modes import mode
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
-from nove.errors import DTypeError, StoreError
 from nove.backend.lock import updating
+from nove.errors import DTypeError, StoreError
 from nove.store.patterns import hint, join
 
 V = TypeVar("V")

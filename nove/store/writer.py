@@ -14,6 +14,7 @@ import numpy as np
 
 from nove.backend.devices import to_host
 from nove.backend.dtypes import Array
+from nove.backend.lock import exclusive
 from nove.errors import StoreError
 from nove.store import shards
 from nove.store.atomic import Staging, staging, through_links
@@ -27,7 +28,6 @@ from nove.store.format import (
     row_major,
     to_metadata,
 )
-from nove.backend.lock import exclusive
 from nove.store.sharing import shared_map
 
 _LIBRARY_NAMES = {dtype: dtype.name for dtype in DTYPES.values()}  # `name` is slow to compute

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any, Literal, Self, SupportsFloat
 
 from nove.backend.arguments import is_whole, whole_number
+from nove.backend.lock import exclusive
+from nove.backend.lockfile import LockFile
 from nove.backend.threads import get_num_threads
 from nove.data import DataLoader
 from nove.distributed.team import Team
@@ -20,7 +22,6 @@ from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
 from nove.store.atomic import Staging, clear_leftovers, make_folder
 from nove.store.interrupts import deferring_signals, uninterrupted
 from nove.store.loading import run_hooks
-from nove.backend.lock import exclusive
 from nove.store.lockfile import LockFile
 from nove.store.sources import PathLike, as_path
 from nove.store.writer import Contents, Scratch

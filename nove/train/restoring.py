@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nove.autograd.tensor import Tensor
+from nove.backend.lock import exclusive
 from nove.distributed.team import Team
 from nove.errors import CorruptFileError, MismatchError
 from nove.nn import Module
@@ -20,7 +21,6 @@ from nove.optim.plain import plain
 from nove.store import loading, reader
 from nove.store.freezing import Flags, write_flags
 from nove.store.interrupts import uninterrupted
-from nove.backend.lock import exclusive
 from nove.store.nested import unpack
 from nove.store.sources import FileSource
 from nove.train import layout

@@ -7,8 +7,8 @@ import pytest
 
 import nove
 from nove import optim
-from nove.errors import ArgumentError, AutogradError, DTypeError, MismatchError
 from nove.backend.lock import exclusive
+from nove.errors import ArgumentError, AutogradError, DTypeError, MismatchError
 
 
 class SignDescent(optim.Optimizer):

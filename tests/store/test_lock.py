@@ -11,8 +11,9 @@ import pytest
 
 import nove
 from nove import nn
-from nove.store import lock
+from nove.backend import lock
 from nove.backend.lock import exclusive, updating
+from nove.store import lock
 
 PATIENCE = 20
 

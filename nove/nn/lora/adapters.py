@@ -16,6 +16,7 @@ from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import is_whole, real_number, whole_number
 from nove.backend.dtypes import float32, float64
+from nove.backend.lock import exclusive
 from nove.backend.random import Stream, using_stream
 from nove.errors import ArgumentError, StoreError
 from nove.nn import functional as F
@@ -25,7 +26,6 @@ from nove.nn.lora import baseline
 from nove.nn.module import Module
 from nove.ops.random import randn
 from nove.store.interrupts import uninterrupted
-from nove.backend.lock import exclusive
 from nove.store.patterns import Patterns, as_list, select
 
 

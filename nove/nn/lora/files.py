@@ -15,6 +15,7 @@ import numpy as np
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import is_real, real_number
+from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, CorruptFileError, MismatchError, StoreError
 from nove.nn import init
 from nove.nn.lora import baseline
@@ -34,7 +35,6 @@ from nove.store.atomic import write_bytes
 from nove.store.format import Notes
 from nove.store.interrupts import deferring_signals, uninterrupted
 from nove.store.loading import Request, commit, prepare, run_hooks
-from nove.backend.lock import exclusive
 from nove.store.matching import tie_groups
 from nove.store.mirror import mirror
 from nove.store.moving import Conversion

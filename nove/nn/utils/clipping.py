@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, array_of, dtype_of
 from nove.autograd.views import check_writable
-from nove.backend.devices import device_of, move, namespace
-from nove.backend.dtypes import Array, compute_type, widen
+from nove.backend.dtypes import BY_NUMPY, compute_type
 from nove.errors import ArgumentError, AutogradError
-from nove.kernels import optim as kernels
+from nove.ops.conversion import widened
 from nove.ops.creation import zeros
 from nove.ops.join import stack
+from nove.ops.optim import scale, sum_of_squares
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -21,34 +19,30 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [tensor.grad for tensor in tensors if tensor.grad is not None]
 
 
-def _alike(grads: list[Tensor]) -> list[list[Array]]:
-    """The arrays, in groups of one device and dtype."""
-    groups: dict[object, list[Array]] = {}
+def _alike(grads: list[Tensor]) -> list[list[Tensor]]:
+    """The gradients in groups of one device and dtype."""
+    groups: dict[object, list[Tensor]] = {}
     for grad in grads:
-        groups.setdefault((type(grad._array), grad._array.dtype), []).append(grad._array)
+        groups.setdefault((type(array_of(grad)), dtype_of(grad)), []).append(grad)
     return list(groups.values())
 
 
 def _total_norm(grads: list[Tensor], order: float) -> Tensor:
     where = grads[0].device
     if order != 2:
-        norms = [wrap(widen(grad._array)).norm(order).to(where) for grad in grads]
-        return stack(norms).norm(order)
-    squares = [move(kernels.sum_of_squares(arrays), where) for arrays in _alike(grads)]
-    return wrap(sum(squares[1:], squares[0]) ** 0.5)
+        return stack([widened(grad).norm(order).to(where) for grad in grads]).norm(order)
+    squares = [sum_of_squares(group).to(where) for group in _alike(grads)]
+    return sum(squares[1:], squares[0]).sqrt()
 
 
-def _scale(grads: list[Tensor], factor: Array) -> None:
+def _scale(grads: list[Tensor], factor: Tensor) -> None:
     for grad in grads:
         check_writable("clip_grad_norm_", grad)
-        grad._memory.version += 1
-    for arrays in _alike(grads):
-        nearby = move(factor, device_of(arrays[0]))
-        kernels.scale(arrays, nearby.astype(compute_type(arrays[0].dtype), copy=False))
+    for group in _alike(grads):
+        scale(group, factor.to(group[0].device, BY_NUMPY[compute_type(dtype_of(group[0]))]))
 
 
 @no_grad
-@np.errstate(all="ignore")
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -70,8 +64,7 @@ def clip_grad_norm_(
     if error_if_nonfinite and not math.isfinite(size := total.item()):
         raise AutogradError(f"The gradients' norm is non-finite ({size}), so it cannot be clipped.")
     # The factor stays on the device. NaN spreads to all the gradients, as in PyTorch.
-    factor = namespace(total._array).minimum(max_norm / (total._array + 1e-6), 1)
-    _scale(grads, factor[...])
+    _scale(grads, (max_norm / (total + 1e-6)).clamp_max(1))
     return total
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.creation import tensor
@@ -72,7 +72,7 @@ def pack_padded_sequence(
     if x.ndim < 2 or counts.shape != (x.shape[1],) or not counts.size:
         raise ShapeError(
             f"pack_padded_sequence needs one length for each sequence, but lengths has shape "
-            f"{counts.shape} and the input {input._array.shape}, with batch_first={batch_first}."
+            f"{counts.shape} and the input {shape_of(input)}, with batch_first={batch_first}."
         )
     if counts.min() < 1 or counts.max() > len(x):
         raise ArgumentError(
