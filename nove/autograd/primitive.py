@@ -70,8 +70,8 @@ class Primitive:
     It is called with positional arguments: tensors, lists of tensors, and constants.
 
     `kernel` takes arrays in place of the tensors, and gives an array, a sequence of arrays or None.
-    `result` is the shape and dtype rule. It takes anything with a `shape` and a `dtype` in place of
-    the tensors, and gives one such thing, or a list for a sequence.
+    `result` is the shape and dtype rule. It takes anything with a `shape`, an `ndim` and a
+    `dtype` in place of the tensors, and gives a `Spec` or one of those, or a list for a sequence.
 
     `gradient` maps the name of each differentiable argument to a function. That takes the result's
     gradient, and then whatever it needs by name: an argument, as `x`, an argument's shape, as

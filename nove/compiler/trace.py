@@ -20,7 +20,7 @@ class Value:
     """An array of a trace, without its elements."""
 
     def __init__(self, number: int, array: Array) -> None:
-        self.number = number
+        self.number, self.ndim = number, array.ndim
         self.shape, self.dtype, self.strides = array.shape, array.dtype, array.strides
 
     def __repr__(self) -> str:

@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from nove.backend.lockfile import MARKER_SUFFIX, UNSUPPORTED, LockFile
 from nove.errors import ArgumentError
 from nove.store.format import digest
 from nove.store.interrupts import deferring_signals, uninterrupted
+from nove.store.lockfile import MARKER_SUFFIX, UNSUPPORTED, LockFile
 
 _HIDDEN = re.compile(rf"(\.nove-tmp-[0-9a-f]{{16}})(\.lock({re.escape(MARKER_SUFFIX)})?)?")
 

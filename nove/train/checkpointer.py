@@ -14,7 +14,6 @@ from typing import Any, Literal, Self, SupportsFloat
 
 from nove.backend.arguments import is_whole, whole_number
 from nove.backend.lock import exclusive
-from nove.backend.lockfile import LockFile
 from nove.backend.threads import get_num_threads
 from nove.data import DataLoader
 from nove.distributed.team import Team

@@ -11,6 +11,7 @@ from nove.compiler.trace import Trace
 from nove.errors import NoveError, ShapeError
 from nove.utils.checkpoint import checkpoint
 from tests.models import configs
+from tests.models.test_rwkv import VARIANTS, random_model
 from tests.traces import assert_rules_hold, portable_kernels
 
 
@@ -91,6 +92,13 @@ def test_a_model_familys_step_is_closed_and_replays(name, half, device):
     with portable_kernels():
         found, expected = check_step(model, batches, loss_of, adamw)
     assert all(map(nove.equal, found, expected))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_an_rwkv_step_is_closed_and_replays(variant):
+    model = random_model(variant).train()
+    batches = [tuple(nove.randint(13, (2, 2, 5))) for _ in range(3)]
+    assert_close(*check_step(model, batches, classifying(model), adamw))
 
 
 @pytest.mark.parametrize(
