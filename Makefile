@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test portable parity fingerprints lint bench gpu
+.PHONY: train test portable slow parity fingerprints lint bench gpu
 
 train: $(VENV)/train.installed
 	$(BIN)/python examples/digits.py
@@ -18,6 +18,9 @@ test: $(VENV)/test.installed
 # The ops, layers and optimizers as an install without `fast` computes them.
 portable: $(VENV)/test.installed
 	NOVE_KERNELS=portable $(PYTEST) --maxprocesses 4 tests/autograd tests/ops tests/nn tests/optim
+
+slow: $(VENV)/test.installed
+	$(PYTEST) --maxprocesses 2 -m slow
 
 parity: $(VENV)/parity.installed
 	$(PYTEST) --maxprocesses 2 -m parity

@@ -1,4 +1,7 @@
-"""Write docs/api.md from the docstrings of the public names: `python docs/make_api.py`."""
+"""Write the files that follow from the public names: `python docs/make_api.py`.
+
+They are docs/api.md, from the docstrings, and the types of the methods that `unary` adds.
+"""
 
 import importlib
 import inspect
@@ -80,5 +83,21 @@ def reference() -> str:
     return "\n".join(lines) + "\n"
 
 
+def unary_methods() -> str:
+    """The text of nove/ops/unary_methods.py."""
+    names = importlib.import_module("nove.ops.pointwise").UNARY
+    lines = [
+        '"""Written by `python docs/make_api.py`."""\n',
+        "from nove.ops.op import Method\n\n",
+        "class UnaryMethods:",
+        '    """For type checkers: the methods that `nove.ops.unary` gives `Tensor`."""\n',
+        *(f"    {name}{suffix}: Method" for name in sorted(names) for suffix in ("", "_")),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+GENERATED = {"docs/api.md": reference, "nove/ops/unary_methods.py": unary_methods}
+
 if __name__ == "__main__":
-    Path(__file__).with_name("api.md").write_text(reference(), "utf-8")
+    for path, make in GENERATED.items():
+        Path(__file__).parents[1].joinpath(path).write_text(make(), "utf-8")

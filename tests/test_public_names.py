@@ -9,10 +9,10 @@ import pytest
 from docs import make_api
 
 
-def test_the_api_reference_is_current():
-    """The page is also the record of the public surface: review its diff for removals."""
-    page = Path(make_api.__file__).with_name("api.md")
-    assert page.read_text("utf-8") == make_api.reference(), "run python docs/make_api.py"
+@pytest.mark.parametrize("path", make_api.GENERATED)
+def test_the_generated_files_are_current(path):
+    text = Path(make_api.__file__).parents[1].joinpath(path).read_text("utf-8")
+    assert text == make_api.GENERATED[path](), "run python docs/make_api.py"
 
 
 @pytest.mark.parametrize("namespace", make_api.NAMESPACES)

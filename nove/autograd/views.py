@@ -95,7 +95,7 @@ _cut_view: Primitive = Primitive(
     lambda rest, part, place: [_cut_view(rest, place)[0] + _place_view(part, place)],
     differentiable=2,
 )
-_place_view = Primitive(
+_place_view: Primitive = Primitive(
     "place_view",
     _placed,
     lambda part, place: Spec(place.base_shape, part.dtype),

@@ -6,12 +6,13 @@ may branch on a Python number, but not on an element. Here `m` is an array libra
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import Signature, signature
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import Kernel, kernel
+from nove.backend.table import Kernel, expects, kernel
 from nove.kernels import special
 
 Formula: TypeAlias = Callable[..., Any]
@@ -37,10 +38,13 @@ def math_for(array: Array) -> Any:
 
 
 def formula_kernel(formula: Formula) -> Kernel[..., Array]:
-    """Decorator: enter a formula in the kernel table, for operands of one shape and dtype."""
+    """Decorator: enter a formula in the kernel table, for arrays of one shape, and flags."""
 
     @wraps(formula)
     def portable(*operands: Any) -> Array:
         return formula(math_for(operands[0]), *operands)
 
-    return kernel(portable)
+    _, *parameters = signature(formula).parameters.values()
+    portable.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    arrays: Any = {each.name: "*S" for each in parameters if each.annotation is not bool}
+    return expects(**arrays)(kernel(portable))

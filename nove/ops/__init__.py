@@ -1,7 +1,5 @@
 """The ops, one file a family. Each declares its primitives, and composes its ops from them."""
 
-from typing import TYPE_CHECKING
-
 from nove.autograd.engine import EngineMethods
 from nove.ops.arithmetic import ArithmeticMethods
 from nove.ops.comparison import ComparisonMethods
@@ -18,12 +16,8 @@ from nove.ops.selection import SelectionMethods
 from nove.ops.softmax import SoftmaxMethods
 from nove.ops.sort import SortMethods
 from nove.ops.split import SplitMethods
+from nove.ops.unary_methods import UnaryMethods
 from nove.ops.views import ViewMethods
-
-if TYPE_CHECKING:
-    from nove.ops.unary_methods import UnaryMethods
-else:
-    UnaryMethods = type("UnaryMethods", (), {})
 
 
 class AllMethods(

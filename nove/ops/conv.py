@@ -55,7 +55,7 @@ _weight_grad: Primitive = Primitive(
         "x": lambda g, grad, window, groups: _input_grad(grad, g, window, groups),
     },
 )
-_bias_grad = Primitive(
+_bias_grad: Primitive = Primitive(
     "conv_bias_grad", kernels.conv_bias_grad, lambda g: Spec(g.shape[1:2], g.dtype)
 )
 

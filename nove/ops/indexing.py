@@ -127,7 +127,7 @@ def _into_zeros(part: Array, shape: tuple[int, ...], *key: Any) -> Array:
 _SPREAD = {"x": lambda g, x_shape, *key: _spread(g, x_shape, *key)}
 _slice = View("slice", lambda x, *key: x[key], _picked, _SPREAD)
 _take = Primitive("take", lambda x, *key: x[key], _picked, _SPREAD)
-_spread = Primitive(
+_spread: Primitive = Primitive(
     "spread", _into_zeros, lambda part, shape, *key: Spec(shape, part.dtype), {"part": _read}
 )
 _put: Primitive = Primitive(

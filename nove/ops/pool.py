@@ -84,7 +84,7 @@ sum_pool: Primitive = Primitive(
 )
 """Each window's sum, times a scale."""
 
-spread = Primitive(
+spread: Primitive = Primitive(
     "sum_pool_backward",
     kernels.sum_pool_backward,
     lambda grad, window, scale: _resized(grad, window.input),

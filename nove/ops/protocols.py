@@ -189,7 +189,7 @@ class ProtocolMethods:
             memo[id(original)] = array_of(self.detach().clone())
         array = memo[id(original)]
         twin = memo[id(self)] = rebuild(type(self), array, str(self.device), self.requires_grad)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         if type(self) is Tensor and self.grad is not None:
             twin.grad = self.grad.detach().clone()
         return twin

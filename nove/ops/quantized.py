@@ -36,7 +36,7 @@ _forward: Primitive = Primitive(
     },
     autocast=Cast.HALF,
 )
-_backward = Primitive(
+_backward: Primitive = Primitive(
     f"{_NAME}_backward",
     _transposed_product,
     lambda grad, packed, kind, width: with_width(grad, width),

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Gradient, Primitive, Spec
 from nove.autograd.tensor import Tensor, array_of, methods, shape_of
 from nove.autograd.views import View, as_twin, base_of
 from nove.backend.devices import backend_of
@@ -31,7 +31,7 @@ def _shaped(x: Any, shape: tuple[int, ...]) -> Spec:
     return Spec(shape, x.dtype)
 
 
-_RESHAPED = {"x": lambda g, x_shape: reshape(g, x_shape)}
+_RESHAPED: dict[str, Gradient] = {"x": lambda g, x_shape: g.reshape(x_shape)}
 _reshape = View("reshape", lambda x, shape: x.reshape(shape), _shaped, _RESHAPED)
 reshaped_copy = Primitive(
     "reshape_copy", lambda x, shape: contiguous(x).reshape(shape), _shaped, _RESHAPED

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 
-from nove.autograd.tensor import Memory, Tensor, array_to_write, stamp_of
+from nove.autograd.tensor import Tensor, array_to_write, stamp_of
 from nove.backend.lock import updating
 
 

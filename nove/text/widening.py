@@ -9,26 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from nove import nn
-from nove.autograd.modes import is_grad_enabled
-from nove.autograd.tensor import Tensor, array_of, wrap
-from nove.backend.dtypes import FLOAT32, NARROW, float32
-from nove.kernels import linalg as kernels
+from nove.autograd.tensor import Tensor
+from nove.backend.dtypes import NARROW, float32
 from nove.nn import functional as F
-from nove.ops.linalg import as_rows
-from nove.ops.op import op
 from nove.store.moving import Move
-
-
-@op
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`, with no cast of a half-precision weight if all else is float32."""
-    x, w, b = input._array, weight._array, array_of(bias)
-    if not (w.dtype in NARROW and x.dtype == FLOAT32):
-        return F.linear(input, weight, bias)
-    bias_fits = b is None or (b.shape == w.shape[:1] and b.dtype == FLOAT32)
-    if is_grad_enabled() or x.shape[-1:] != w.shape[1:] or not bias_fits:
-        return F.linear(input, weight.float(), bias)
-    return wrap(kernels.linear(as_rows(x), w, b).reshape(*x.shape[:-1], len(w)))
 
 
 class WideLinear(nn.Linear):
@@ -37,7 +21,7 @@ class WideLinear(nn.Linear):
     _is_plain_linear = True  # so that it can be quantised
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return F.linear(input, self.weight, self.bias)
 
 
 class WideEmbedding(nn.Embedding):

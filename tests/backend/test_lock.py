@@ -13,7 +13,6 @@ import nove
 from nove import nn
 from nove.backend import lock
 from nove.backend.lock import exclusive, updating
-from nove.store import lock
 
 PATIENCE = 20
 

@@ -67,9 +67,14 @@ def adamw(params):
     return optim.AdamW(params, 1e-4, eps=1e-3)
 
 
-@pytest.mark.parametrize("name", [*WORKLOADS, *FURTHER, *MINIATURES])
-def test_a_benchmark_step_is_closed_and_replays(name):
-    workload = (WORKLOADS | FURTHER | MINIATURES)[name]
+@pytest.mark.parametrize(
+    "workload",
+    [
+        *(pytest.param(workload, id=f"small {name}") for name, workload in MINIATURES.items()),
+        *(pytest.param(w, id=n, marks=pytest.mark.slow) for n, w in (WORKLOADS | FURTHER).items()),
+    ],
+)
+def test_a_benchmark_step_is_closed_and_replays(workload):
     model = workload.build(nove)
     # The minilm workload keeps its padding mask in a closure.
     cells = [cell.cell_contents for cell in type(model).forward.__closure__ or ()]

@@ -60,3 +60,29 @@ def test_a_nan_reaches_the_gradient_of_elu(function):
     x = nove.tensor([math.nan, math.inf], requires_grad=True)
     function(x).sum().backward()
     assert x.grad.isnan().tolist() == [True, False]
+
+
+def test_linspace_of_integers_drops_the_fractions_of_its_ends():
+    assert nove.linspace(0.9, 4.9, 3, dtype=nove.int64).tolist() == [0, 2, 4]
+    assert nove.linspace(-2.0, 4.3, 8, dtype=nove.int64).tolist() == [-2, -1, 0, 0, 1, 2, 3, 4]
+
+
+def test_an_empty_batch_is_counted_and_changes_no_statistic():
+    norm = nove.nn.BatchNorm1d(2)
+    norm(nove.zeros(0, 2))
+    assert (norm.num_batches_tracked.item(), norm.running_var.tolist()) == (1, [1, 1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: F.layer_norm(x, [2], eps=-1e-5),
+        lambda x: F.rms_norm(x, [2], eps=-1e-5),
+        lambda x: F.group_norm(x, 1, eps=-1e-5),
+        lambda x: F.batch_norm(x, None, None, training=True, eps=-1e-5),
+        lambda x: x.isclose(x, rtol=-1e-5),
+    ],
+)
+def test_a_negative_tolerance_is_refused(call):
+    with pytest.raises(ArgumentError, match="at least 0"):
+        call(nove.ones(2, 2))
