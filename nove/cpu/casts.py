@@ -32,8 +32,3 @@ def converted(x: Array, dtype: NumpyDType) -> Array:
     y = empty(x.shape, dtype)
     _convert(parts_for(x.size), x, KINDS[x.dtype], y, KINDS[dtype], x.size)
     return y
-
-
-def as_dtype(x: Array | None, dtype: NumpyDType) -> Array:
-    """The array itself if it has this dtype or is None, else a copy that has."""
-    return x if x is None or x.dtype == dtype else table.cast(x, dtype)

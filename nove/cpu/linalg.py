@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.table import as_dtype
 from nove.cpu import formats
-from nove.cpu.casts import as_dtype
 from nove.cpu.coded import DEEPEST, FEW, few_rows, many_rows
 from nove.cpu.formats import BFLOAT16, FLOAT16, KINDS
 from nove.cpu.gemm import GEMM_SCRATCH, corner, gemm, transposed, zero
