@@ -35,7 +35,8 @@ import nove.nn.functional as F
 from nove import nn, optim
 from nove.cli.main import main as command
 from nove.data import DataLoader, Dataset
-from nove.train import Accuracy, layout, writing
+from nove.train import Accuracy
+from nove.train.checkpoint import layout, writer
 
 STYLES = "foreground", "background", "trainer"
 STAGES = "pruning", "commit", "write", "step"
@@ -137,9 +138,9 @@ def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
     last_saves: list[Callable[[], object]] = []
     warnings.filterwarnings("error", "Passing over")
     for owner, name, stage in (
-        (writing, "write", "write"),
-        (writing, "commit", "commit"),
-        (writing, "prune", "pruning"),
+        (writer, "write", "write"),
+        (writer, "commit", "commit"),
+        (writer, "prune", "pruning"),
         (sys.modules[nove.Trainer.__module__], "update", "step"),
         (sys.modules[__name__], "take_step", "step"),
     ):

@@ -18,6 +18,7 @@ import numpy as np
 import nove
 import nove.nn.functional as F
 from benchmarks.runner import resident_bytes
+from nove.autograd.tensor import array_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHORT, LONG = list(range(1000, 1016)), list(range(1000, 1512))
@@ -89,7 +90,7 @@ class Ours:
 
     def memory(self) -> tuple[int, int]:
         """The bytes of the weights, and those of the whole process."""
-        arrays = {id(t._array): t._array for t in self.pipe.model.store.state_dict().values()}
+        arrays = {id(array_of(t)): array_of(t) for t in self.pipe.model.store.state_dict().values()}
         return sum(array.nbytes for array in arrays.values()), resident_bytes("VmRSS")
 
     def perplexity(self, file: Path) -> float:

@@ -8,12 +8,12 @@ from math import pi as pi
 
 from nove import autograd as autograd
 from nove.autograd.autocast import autocast as autocast
+from nove.autograd.debug import profile as profile
 from nove.autograd.modes import enable_grad as enable_grad
 from nove.autograd.modes import inference_mode as inference_mode
 from nove.autograd.modes import is_grad_enabled as is_grad_enabled
 from nove.autograd.modes import no_grad as no_grad
 from nove.autograd.modes import set_grad_enabled as set_grad_enabled
-from nove.autograd.profile import profile as profile
 from nove.autograd.tensor import Size as Size
 from nove.autograd.tensor import Tensor as Tensor
 from nove.backend.devices import device as device

@@ -18,7 +18,7 @@ from nove_cuda.layout import empty, restored
 Define = Callable[..., Sequence[Any]]
 """Adds an operation to a graph: takes it, the settings and its inputs, and gives its outputs."""
 
-_TYPES = {FLOAT32: "FLOAT", float16._numpy: "HALF", bfloat16._numpy: "BFLOAT16"}
+_TYPES = {FLOAT32: "FLOAT", float16.numpy_dtype: "HALF", bfloat16.numpy_dtype: "BFLOAT16"}
 _ALIGNMENT = 16
 _PYTHON_ENGINES = ["sdpa_fwd_", "sdpa_bwd_"]  # the frontend's own, which would import PyTorch
 _lock = threading.Lock()  # a cuDNN handle serves one thread at a time

@@ -15,7 +15,7 @@ from nove.backend.table import Kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-ELEMENTS = {FLOAT32: "float", float16._numpy: "Half", bfloat16._numpy: "BFloat"}
+ELEMENTS = {FLOAT32: "float", float16.numpy_dtype: "Half", bfloat16.numpy_dtype: "BFloat"}
 """The dtypes that stand-ins take, and their names in `source/common.cuh`."""
 
 OPERANDS: dict[str, int] = {}

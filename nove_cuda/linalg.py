@@ -15,7 +15,11 @@ from nove_cuda import columns
 from nove_cuda.launch import stand_in
 from nove_cuda.layout import empty, row_major
 
-_TYPES = {FLOAT32: "CUDA_R_32F", float16._numpy: "CUDA_R_16F", bfloat16._numpy: "CUDA_R_16BF"}
+_TYPES = {
+    FLOAT32: "CUDA_R_32F",
+    float16.numpy_dtype: "CUDA_R_16F",
+    bfloat16.numpy_dtype: "CUDA_R_16BF",
+}
 _ZERO, _ONE = np.zeros((), FLOAT32), np.ones((), FLOAT32)
 
 

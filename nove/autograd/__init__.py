@@ -1,6 +1,6 @@
 """Automatic differentiation: gradients on request, ops of your own, and checks of them."""
 
-from nove.autograd.anomaly import detect_anomaly, set_detect_anomaly
+from nove.autograd.debug import detect_anomaly, set_detect_anomaly
 from nove.autograd.engine import backward, grad
 from nove.autograd.function import Function
 from nove.autograd.gradcheck import gradcheck, gradgradcheck

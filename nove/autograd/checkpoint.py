@@ -12,7 +12,7 @@ from nove.autograd.autocast import casting
 from nove.autograd.graph import Saved
 from nove.autograd.modes import GradMode, mode
 from nove.autograd.node import Node
-from nove.autograd.tensor import Memory, Tensor
+from nove.autograd.tensor import Storage, Tensor
 from nove.autograd.views import overwrite
 from nove.backend.random import Stream, current_stream, using_stream
 from nove.errors import AutogradError
@@ -44,17 +44,17 @@ class _Segment:
         self.autocast = mode.autocast
         self.draws = current_stream().get_state() if replay_draws else None
         self.dropped: list[tuple[weakref.ref[Saved], Any]] = []
-        self.written: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self.written: weakref.WeakSet[Storage] = weakref.WeakSet()
 
     def note_write(self, target: Tensor) -> None:
-        self.written.add(target._memory.lender or target._memory)
+        self.written.add(target._storage.owner or target._storage)
 
     def plan_undo(self, undo: ExitStack, target: Tensor) -> None:
-        """Memory that both runs write to is state, such as a norm's statistics: not a temporary."""
-        memory = target._memory.lender or target._memory
-        if memory in self.written:
+        """What both runs write to is state, such as a norm's statistics: not a temporary."""
+        storage = target._storage.owner or target._storage
+        if storage in self.written:
             undo.callback(
-                _put_back, target.detach(), target.detach().clone(), memory, memory.version
+                _put_back, target.detach(), target.detach().clone(), storage, storage.version
             )
 
     def drop(self, saved: Saved) -> None:
@@ -89,9 +89,9 @@ class _Segment:
                 saved.array = twin.array
 
 
-def _put_back(target: Tensor, values: Tensor, memory: Memory, version: int) -> None:
+def _put_back(target: Tensor, values: Tensor, storage: Storage, version: int) -> None:
     overwrite(target, values)
-    memory.version = version
+    storage.version = version
 
 
 def _kept(value: Any) -> Any:

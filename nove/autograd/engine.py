@@ -186,7 +186,7 @@ class _Pass:
             grad, inherits = self.receive(node, slot)
             grads.append(grad)
             if grad is not None:
-                given.append(grad._memory)
+                given.append(grad._storage)
         if not given or (self.targets is not None and node not in self.useful):
             return
         wanted = self.wanted(node)
@@ -201,7 +201,7 @@ class _Pass:
             if wanted[index] and (grad := results[index]) is not None:
                 if grad._array.shape != shape or grad._array.dtype is not dtype:
                     grad = _fit(grad, shape, dtype)
-                private = may_own and (inherits or grad._memory not in given)
+                private = may_own and (inherits or grad._storage not in given)
                 self.send((source, slot), grad, private and 0 not in grad._array.strides)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from nove.autograd.graph import OpNode, Saved, edge_to, record, tracks
 from nove.autograd.modes import GradMode
 from nove.autograd.observers import observe_forward
-from nove.autograd.tensor import Memory, Tensor
+from nove.autograd.tensor import Storage, Tensor
 from nove.autograd.views import check_writable, rewrite_history
 from nove.errors import AutogradError
 
@@ -136,9 +136,9 @@ def _record(
             check_writable(name, output, *args)
             rewrite_history(output, history)
             results[place] = output
-        elif any(isinstance(x, Tensor) and x._memory is output._memory for x in args):
+        elif any(isinstance(x, Tensor) and x._storage is output._storage for x in args):
             # Were it an alias, a write to either would leave the other's history wrong.
-            history._array, history._memory = output.detach().clone()._array, Memory()
+            history._array, history._storage = output.detach().clone()._array, Storage()
         if dirty or _position(output, args) is None:
             slots[id(output)] = slot
     saved += [Saved(x, slots.get(id(x))) if isinstance(x, Tensor) else x for x in ctx._saved]

@@ -26,20 +26,20 @@ class Saved:
         "__weakref__",
         "array",
         "is_output",
-        "memory",
         "node",
         "restore",
         "shape",
         "slot",
+        "storage",
         "version",
     )
     restore: Callable[[Node], None]  # brings the array back, if `checkpoint` has dropped it
 
     def __init__(self, tensor: Tensor, output: int | None = None) -> None:
         """`output` says which of the op's own results it is, if it is one."""
-        kept = tensor.detach().clone() if tensor._memory.doomed else tensor
-        self.array, self.memory = kept._array, kept._memory
-        self.version, self.shape = self.memory.version, self.array.shape
+        kept = tensor.detach().clone() if tensor._storage.overwritten else tensor
+        self.array, self.storage = kept._array, kept._storage
+        self.version, self.shape = self.storage.version, self.array.shape
         self.is_output = output is not None
         self.node = tensor._history() if output is None else None
         self.slot = tensor._slot if output is None else output
@@ -48,7 +48,7 @@ class Saved:
 
     def check(self, owner: Node) -> None:
         """Raise if the tensor has been written to since it was saved."""
-        if self.memory.version != self.version:
+        if self.storage.version != self.version:
             raise AutogradError(
                 f"The gradient of {owner.name} needs a tensor of shape {self.shape} that was "
                 "changed after the forward pass, by an in-place op, an optimizer step or a load. "
@@ -60,7 +60,7 @@ class Saved:
         self.check(owner)
         if self.array is None:
             self.restore(owner)
-        tensor = wrap(self.array, self.memory)
+        tensor = wrap(self.array, self.storage)
         tensor._node, tensor._slot = owner if self.is_output else self.node, self.slot
         return tensor
 

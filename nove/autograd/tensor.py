@@ -52,19 +52,19 @@ class Size(tuple[int, ...]):
         return f"nove.Size({list(self)})"
 
 
-class Memory:
+class Storage:
     """What a tensor and its views have in common. `array_to_write` counts `version` up."""
 
     version = 0
     shared = False
     """Whether anything but one tensor has ever been able to see it."""
-    loans = 0
+    data_reads = 0
     """How often `data` has handed it out, to writers who leave `version` alone."""
-    doomed = False
+    overwritten = False
     """Whether an in-place op is about to overwrite it, so that saving it needs a copy."""
-    twins: weakref.WeakValueDictionary[int, Tensor | Memory] | None = None
+    view_copies: weakref.WeakValueDictionary[int, Tensor | Storage] | None = None
     """Copies that `view` or `reshape` had to make of it, and what it is such a copy of."""
-    lender: Memory | None = None
+    owner: Storage | None = None
     """The same bytes as their owner knows them, if `data` handed them out."""
 
 
@@ -81,13 +81,13 @@ class Tensor(AllMethods):
         "_array",
         "_grad",
         "_leaf",
-        "_memory",
         "_node",
         "_origin",
         "_slot",
+        "_storage",
     )
     _array: Array
-    _memory: Memory
+    _storage: Storage
     _node: Node | None  # read it through _history(), which brings a view up to date
     _slot: int
     _origin: Origin | None
@@ -184,24 +184,24 @@ class Tensor(AllMethods):
     @property
     def data(self) -> Tensor:
         """The same memory with no history. Autograd does not notice writes made through it."""
-        self._memory.shared = True
-        self._memory.loans += 1
-        loan = Memory()
-        loan.lender = self._memory.lender or self._memory
-        return wrap(self._array, loan)
+        self._storage.shared = True
+        self._storage.data_reads += 1
+        alias = Storage()
+        alias.owner = self._storage.owner or self._storage
+        return wrap(self._array, alias)
 
     @data.setter
     def data(self, value: Tensor) -> None:
         if self.requires_grad and not value.dtype.is_floating_point:
             raise DTypeError(f"A tensor that requires a gradient cannot hold {value.dtype}.")
         if value._array is not self._array:
-            value._memory.shared = True
-            self._array, self._memory, self._origin = value._array, Memory(), None
-            self._memory.shared = True
+            value._storage.shared = True
+            self._array, self._storage, self._origin = value._array, Storage(), None
+            self._storage.shared = True
 
     def detach(self) -> Tensor:
         """The same memory with no history."""
-        return wrap(self._array, self._memory)
+        return wrap(self._array, self._storage)
 
     def detach_(self) -> Self:
         """Forget this tensor's history."""
@@ -234,24 +234,24 @@ class Tensor(AllMethods):
         return id(self)
 
 
-def wrap(array: Array, memory: Memory | None = None) -> Tensor:
-    """A tensor with no history around a new `array`, or around a view of `memory`."""
+def wrap(array: Array, storage: Storage | None = None) -> Tensor:
+    """A tensor with no history around a new `array`, or around a view of `storage`."""
     tensor = _new(Tensor)
-    if memory is None:
-        memory = Memory()
+    if storage is None:
+        storage = Storage()
     else:
-        memory.shared = True
+        storage.shared = True
     if type(array) is not _NDARRAY and isinstance(array, np.generic):
         array = np.asarray(array)  # NumPy returns a scalar where a result has no dimensions
-    tensor._array, tensor._memory, tensor._slot = array, memory, 0
+    tensor._array, tensor._storage, tensor._slot = array, storage, 0
     tensor._node = tensor._origin = tensor._grad = None
     return tensor
 
 
 def adopt(tensor: Tensor, source: Tensor, shared: bool = True) -> None:
     """Initialise a new `tensor` of any class around the memory of `source`, with no history."""
-    source._memory.shared |= shared
-    tensor._array, tensor._memory, tensor._slot = source._array, source._memory, 0
+    source._storage.shared |= shared
+    tensor._array, tensor._storage, tensor._slot = source._array, source._storage, 0
     tensor._node = tensor._origin = tensor._grad = None
 
 
@@ -271,24 +271,24 @@ def array_to_write(tensor: Tensor) -> Array:
     """The array, to change in place. Every write starts here, so that backward notices it."""
     for listener in mode.on_write:
         listener(tensor)
-    tensor._memory.version += 1
+    tensor._storage.version += 1
     return tensor._array
 
 
 def array_to_share(tensor: Tensor) -> Array:
     """The array, for code that keeps it, and expects it to stay the tensor's."""
-    tensor._memory.shared = True
+    tensor._storage.shared = True
     return tensor._array
 
 
-def stamp_of(tensor: Tensor) -> tuple[Memory, int, int]:
+def stamp_of(tensor: Tensor) -> tuple[Storage, int, int]:
     """A value that changes whenever the tensor is written to, or may have been through `data`."""
-    return tensor._memory, tensor._memory.version, tensor._memory.loans
+    return tensor._storage, tensor._storage.version, tensor._storage.data_reads
 
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:
     """Whether these are views of one tensor."""
-    return a._memory is b._memory
+    return a._storage is b._storage
 
 
 def tensors_in(arguments: Sequence[object]) -> Iterator[Tensor]:

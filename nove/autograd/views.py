@@ -115,7 +115,7 @@ class Origin:
     def refresh(self, view: Tensor) -> None:
         """Rebuild the view's node if the base's has changed."""
         base = self.base
-        if base._memory is not view._memory:
+        if base._storage is not view._storage:
             view._origin = None  # the base has been given other memory
         elif base._node is not self.seen and self.tracked:
             history, place = wrap(view._array), _placement(base, view)
@@ -130,14 +130,14 @@ class View(Primitive):
 
     def __call__(self, *args: Any) -> Any:
         results, source = Primitive.__call__(self, *args), args[0]
-        memory, origin = source._memory, source._origin
-        memory.shared = True
-        if origin is None or origin.base._memory is not memory:
+        storage, origin = source._storage, source._origin
+        storage.shared = True
+        if origin is None or origin.base._storage is not storage:
             base, tracked = source, mode.grad
         else:
             base, tracked = origin.base, mode.grad and origin.tracked
         for result in results if type(results) is list else (results,):
-            result._memory, result._origin = memory, Origin(base, tracked)
+            result._storage, result._origin = storage, Origin(base, tracked)
         return results
 
 
@@ -146,14 +146,14 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._origin is None else tensor._origin.base
 
 
-def as_twin(copy: Tensor, source: Tensor) -> Tensor:
+def as_view_copy(copy: Tensor, source: Tensor) -> Tensor:
     """Mark a copy that stands in for a view. While both live, neither can be written to."""
     base = base_of(source)
     for one, other in (copy, base), (base, copy):
-        memory = one._memory.lender or one._memory
-        if memory.twins is None:
-            memory.twins = weakref.WeakValueDictionary()
-        memory.twins[id(other)] = other._memory.lender or other
+        storage = one._storage.owner or one._storage
+        if storage.view_copies is None:
+            storage.view_copies = weakref.WeakValueDictionary()
+        storage.view_copies[id(other)] = other._storage.owner or other
     return copy
 
 
@@ -167,7 +167,7 @@ def _inherit(tensor: Tensor, history: Tensor) -> None:
 
 def check_writable(name: str, target: Tensor, *sources: object) -> None:
     """Refuse a write whose effect on other tensors or on gradients could not be right."""
-    if (target._memory.lender or target._memory).twins:
+    if (target._storage.owner or target._storage).view_copies:
         raise NoveError(
             f"{name}: view, reshape or flatten had to copy this tensor, or the one it came from, "
             "because it was not row-major in memory, so a write would not reach both. "
@@ -225,10 +225,10 @@ def apply_in_place(
     """Store `function(target, ...)` in `target`."""
     check_writable(name, target, *args, *kwargs.values())
     before = wrap(target._array)
-    before._memory.doomed = True
+    before._storage.overwritten = True
     before._node, before._slot = target._history(), target._slot
     result = function(before, *(before if arg is target else arg for arg in args), **kwargs)
-    if result._memory is not before._memory:
+    if result._storage is not before._storage:
         _store(name, target, result)
     return target
 
@@ -240,11 +240,11 @@ def _store(name: str, target: Tensor, result: Tensor) -> None:
     if CATEGORY[new.dtype] > CATEGORY[old.dtype]:
         raise DTypeError(f"{name}: a {result.dtype} result does not fit a {target.dtype} tensor.")
     result = result.to(target.dtype)
-    unseen = not target._memory.shared
+    unseen = not target._storage.shared
     if result._node is not None and unseen and result._array.strides == old.strides:
         # Nothing else can see the old memory, so the new one can take its place with no copy.
         array_to_write(target)
-        target._array, target._memory = result._array, result._memory
+        target._array, target._storage = result._array, result._storage
     else:
         overwrite(target, result)
     rewrite_history(target, result)

@@ -26,7 +26,7 @@ from nove.backend.devices import IndexRange
 from nove.backend.dtypes import FLOAT32, Array, bfloat16, float16
 from nove.errors import ArgumentError, ShapeError
 
-TUNED_FLOATS = frozenset({FLOAT32, float16._numpy, bfloat16._numpy})
+TUNED_FLOATS = frozenset({FLOAT32, float16.numpy_dtype, bfloat16.numpy_dtype})
 
 _PATTERN = re.compile(r"(?:(\w+) of )?(?:(u?int\d+) )?([^?]*)(\?)?")
 _MOST_VERDICTS = 512  # that a kernel remembers

@@ -25,17 +25,17 @@ class dtype:
     """The type of a tensor's elements, such as `nove.float32`."""
 
     def __init__(self, scalar_type: type, category: int) -> None:
-        self._numpy: NumpyDType = np.dtype(scalar_type)
-        self.itemsize = self._numpy.itemsize
+        self.numpy_dtype: NumpyDType = np.dtype(scalar_type)
+        self.itemsize = self.numpy_dtype.itemsize
         self.is_floating_point = category == FLOATING
-        BY_NUMPY[self._numpy] = self
-        CATEGORY[self._numpy] = category
+        BY_NUMPY[self.numpy_dtype] = self
+        CATEGORY[self.numpy_dtype] = category
 
     def __repr__(self) -> str:
-        return f"nove.{self._numpy.name}"
+        return f"nove.{self.numpy_dtype.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_numpy_dtype, (self._numpy,)
+        return from_numpy_dtype, (self.numpy_dtype,)
 
 
 bool_ = dtype(np.bool_, BOOLEAN)
@@ -54,8 +54,13 @@ bfloat16 = dtype(ml_dtypes.bfloat16, FLOATING)
 float32 = dtype(np.float32, FLOATING)
 float64 = dtype(np.float64, FLOATING)
 
-BOOL, INT64, FLOAT32, FLOAT64 = bool_._numpy, int64._numpy, float32._numpy, float64._numpy
-NARROW = frozenset(d._numpy for d in (float8_e4m3fn, float8_e5m2, float16, bfloat16))
+BOOL, INT64, FLOAT32, FLOAT64 = (
+    bool_.numpy_dtype,
+    int64.numpy_dtype,
+    float32.numpy_dtype,
+    float64.numpy_dtype,
+)
+LOW_PRECISION = frozenset(d.numpy_dtype for d in (float8_e4m3fn, float8_e5m2, float16, bfloat16))
 """Floats that are stored as they are and computed in float32."""
 
 DEFAULTS = (BOOL, INT64, FLOAT32)
@@ -75,7 +80,7 @@ def from_numpy_dtype(numpy_dtype: NumpyDType) -> dtype:
 def to_numpy_dtype(requested: object, default: NumpyDType = FLOAT32) -> NumpyDType:
     """The NumPy dtype for a user's `dtype=` argument."""
     if isinstance(requested, dtype):
-        return requested._numpy
+        return requested.numpy_dtype
     if requested is None:
         return default
     if requested is bool or requested is int or requested is float:
@@ -104,7 +109,7 @@ def promote(a: NumpyDType, b: NumpyDType) -> NumpyDType:
         return a
     if CATEGORY[a] != CATEGORY[b]:
         return a if CATEGORY[a] > CATEGORY[b] else b
-    if a in NARROW and b in NARROW:
+    if a in LOW_PRECISION and b in LOW_PRECISION:
         return FLOAT32
     if CATEGORY[a] == FLOATING:
         return a if a.itemsize > b.itemsize else b
@@ -133,12 +138,12 @@ def result_type(*operands: Array | bool | int | float) -> NumpyDType:
 
 def compute_type(numpy_dtype: NumpyDType) -> NumpyDType:
     """The dtype in which arithmetic on this one is done."""
-    return FLOAT32 if numpy_dtype in NARROW else numpy_dtype
+    return FLOAT32 if numpy_dtype in LOW_PRECISION else numpy_dtype
 
 
 def widen(array: Array) -> Array:
     """The array in float32 if it is a narrower float, else itself."""
-    return array.astype(FLOAT32) if array.dtype in NARROW else array
+    return array.astype(FLOAT32) if array.dtype in LOW_PRECISION else array
 
 
 class finfo:
@@ -147,8 +152,8 @@ class finfo:
     def __init__(self, type: dtype = float32) -> None:
         if not type.is_floating_point:
             raise DTypeError(f"finfo needs a floating-point dtype, not {type}; use iinfo.")
-        info = ml_dtypes.finfo(type._numpy)  # type: ignore[no-untyped-call]
-        self.dtype = type._numpy.name
+        info = ml_dtypes.finfo(type.numpy_dtype)  # type: ignore[no-untyped-call]
+        self.dtype = type.numpy_dtype.name
         self.bits = int(info.bits)
         self.eps, self.resolution = float(info.eps), float(info.resolution)
         self.min, self.max = float(info.min), float(info.max)
@@ -159,8 +164,8 @@ class iinfo:
     """The limits of an integer dtype."""
 
     def __init__(self, type: dtype) -> None:
-        if CATEGORY[type._numpy] != INTEGRAL:
+        if CATEGORY[type.numpy_dtype] != INTEGRAL:
             raise DTypeError(f"iinfo needs an integer dtype, not {type}.")
-        info = np.iinfo(type._numpy)
-        self.dtype = type._numpy.name
+        info = np.iinfo(type.numpy_dtype)
+        self.dtype = type.numpy_dtype.name
         self.bits, self.min, self.max = info.bits, int(info.min), int(info.max)

@@ -43,7 +43,7 @@ def numba_obstacle() -> Obstacle | None:
         if numba.config.DISABLE_JIT:
             return Obstacle("NUMBA_DISABLE_JIT asks for them", False)
         for module in "tasks", "vector":
-            import_module(f"nove.cpu.native.{module}")
+            import_module(f"nove.cpu.jit.{module}")
     except Exception as error:  # a broken installation raises OSError and others too
         return Obstacle(f"the tuned ones do not load: {type(error).__name__}: {error}", True)
     return None

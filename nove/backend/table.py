@@ -13,7 +13,7 @@ import numpy as np
 
 from nove.backend.contract import Contract
 from nove.backend.devices import backend_of
-from nove.backend.dtypes import FLOAT32, NARROW, Array, NumpyDType, widen
+from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, NumpyDType, widen
 from nove.errors import ArgumentError
 
 P = ParamSpec("P")
@@ -82,14 +82,14 @@ class Kernel(Generic[P, R]):
             result = tuned(*args)
             if result is not NotImplemented:
                 return result
-        if first.dtype in NARROW and self.widens:
+        if first.dtype in LOW_PRECISION and self.widens:
             return self._in_float32(first, args)
         return self.portable(*args, **kwargs)
 
     def _in_float32(self, first: Array, args: tuple[Any, ...]) -> Any:
         """Compute in float32 and round the first result. The others, statistics, stay wide."""
         call: Callable[..., Any] = self
-        narrow = [type(arg) is type(first) and arg.dtype in NARROW for arg in args]
+        narrow = [type(arg) is type(first) and arg.dtype in LOW_PRECISION for arg in args]
         result = call(*(cast(x, FLOAT32) if n else x for x, n in zip(args, narrow, strict=True)))
         main, *others = result if isinstance(result, tuple) else (result,)
         main = None if main is None else cast(main[...], first.dtype)
@@ -126,7 +126,7 @@ def expects(
 @partial(Kernel, widens=False, family="casts")
 def cast(x: Array, dtype: NumpyDType) -> Array:
     """A copy in another dtype. It is defined here because the table itself widens with it."""
-    return (widen(x) if dtype in NARROW else x).astype(dtype)
+    return (widen(x) if dtype in LOW_PRECISION else x).astype(dtype)
 
 
 def as_dtype(x: Array | None, dtype: NumpyDType) -> Array:

@@ -12,13 +12,13 @@ from nove.backend.dtypes import Array, is_floating
 from nove.cli import targets
 from nove.cli.output import OK, Add, one_line, size_text
 from nove.errors import ArgumentError, StoreError
-from nove.store import reader, shards, writer
-from nove.store.format import DTYPES, Notes
-from nove.store.matching import Misfit, fit
-from nove.store.nested import nesting
+from nove.store.files import reader, shards, writer
+from nove.store.files.format import DTYPES, Notes
+from nove.store.files.nested import nesting
+from nove.store.load.match import Misfit, fit
+from nove.store.load.rename import below
+from nove.store.load.sources import store_file
 from nove.store.patterns import join
-from nove.store.renaming import below
-from nove.store.sources import store_file
 
 _FLOATS = {dtype.name: dtype for dtype in DTYPES.values() if is_floating(dtype)}
 _OTHER_FORMATS = ".bin", ".ckpt", ".gguf", ".h5", ".npz", ".onnx", ".pt", ".pth"

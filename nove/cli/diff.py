@@ -13,9 +13,9 @@ from nove.backend.dtypes import Array, widen
 from nove.cli import targets
 from nove.cli.output import FOUND, OK, Add, add_json_flag, print_json, print_table
 from nove.errors import ArgumentError
-from nove.store import reader
-from nove.store.nested import nesting
-from nove.store.renaming import below
+from nove.store.files import reader
+from nove.store.files.nested import nesting
+from nove.store.load.rename import below
 
 _PIECE = 1 << 20  # elements compared at a time, so that memory stays small
 

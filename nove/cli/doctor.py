@@ -52,7 +52,7 @@ def _cpu() -> dict[str, Any]:
     if obstacle:
         kernels, note = "portable", obstacle.reason
     else:
-        kernels, note = "tuned", f"{import_module('nove.cpu.native.target').LANES * 32}-bit vectors"
+        kernels, note = "tuned", f"{import_module('nove.cpu.jit.target').LANES * 32}-bit vectors"
     fault = note if obstacle and obstacle.fault else None
     facts = {"machine": platform.machine(), "threads": get_num_threads()}
     return {**facts, "kernels": kernels, "note": note, "fault": fault}

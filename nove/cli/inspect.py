@@ -9,11 +9,11 @@ from typing import Any
 
 from nove.cli import targets
 from nove.cli.output import OK, Add, add_json_flag, one_line, print_json, print_table, size_text
-from nove.store import reader
-from nove.store.format import DTYPES
-from nove.store.printing import Leaf, render
-from nove.store.renaming import below
-from nove.train import layout
+from nove.store.files import reader
+from nove.store.files.format import DTYPES
+from nove.store.load.rename import below
+from nove.store.outline import Leaf, render
+from nove.train.checkpoint import layout
 
 
 def add_commands(add: Add) -> None:

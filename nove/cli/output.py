@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from nove.backend.trees import map_leaves
-from nove.store.printing import printable
+from nove.store.outline import printable
 
 OK, FOUND, ERROR = range(3)
 

@@ -14,10 +14,10 @@ import numpy as np
 from nove.backend.extras import require
 from nove.cli.output import OK, Add, one_line
 from nove.errors import ArgumentError
-from nove.store.atomic import write_bytes
-from nove.store.sources import as_path
-from nove.train import layout
-from nove.train.log import LOG, PLACE, Row, read_log
+from nove.store.files.atomic import write_bytes
+from nove.store.load.sources import as_path
+from nove.train.checkpoint import layout
+from nove.train.trainer.log import LOG, PLACE, Row, read_log
 
 Curves: TypeAlias = dict[str, dict[str, dict[int, float]]]
 """For each panel and each line in it, the value at each step."""

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from nove.errors import CorruptFileError, StoreError
-from nove.store import reader, shards
-from nove.store.format import INDEX_SUFFIX, SUFFIX
-from nove.store.sources import as_path, open_saved
-from nove.train import layout
+from nove.store.files import reader, shards
+from nove.store.files.format import INDEX_SUFFIX, SUFFIX
+from nove.store.load.sources import as_path, open_saved
+from nove.train.checkpoint import layout
 
 T = TypeVar("T")
 

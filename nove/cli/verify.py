@@ -10,8 +10,8 @@ from typing import NamedTuple
 from nove.cli import targets
 from nove.cli.output import FOUND, OK, Add, add_json_flag, one_line, print_json
 from nove.errors import CorruptFileError
-from nove.store import reader
-from nove.train import layout, restoring
+from nove.store.files import reader
+from nove.train.checkpoint import layout, restore
 
 
 class _Verdict(NamedTuple):
@@ -77,7 +77,7 @@ def _check_checkpoint(checkpoint: layout.Checkpoint) -> _Verdict:
         return _Verdict(str(path), "damaged", damage)
     try:
         for name in manifest.file_names():
-            reader.verify(restoring.open_file(path / name, manifest).tensors.values())
+            reader.verify(restore.open_file(path / name, manifest).tensors.values())
     except CorruptFileError as error:
         return _Verdict(str(path), "damaged", str(error))
     return _Verdict(str(path), "ok", ", ".join(manifest.kinds))

@@ -19,7 +19,7 @@ It is called only with arrays that have passed the kernel's `@expects`, so sizes
 writes is writable. A tape replays a task without that check, so a task that follows an index also
 tests it. Add its cases to `tests/cpu/cases/<family>.py`; the suites fail until you do.
 
-- A `@task` (`native/tasks.py`) is called with a number of parts, which run on the pool without the
+- A `@task` (`jit/tasks.py`) is called with a number of parts, which run on the pool without the
   GIL, in any order and perhaps one after another. Parts write to separate memory and never wait for
   each other. For a sum, give each part a row of its own and add the rows afterwards.
 - Annotations are the types, so each function is compiled once: `int`, `bool`, `float` (64 bits),
@@ -28,7 +28,7 @@ tests it. Add its cases to `tests/cpu/cases/<family>.py`; the suites fail until 
 - Compiled code has no arrays, bounds checks, allocation or exceptions. `part.scratch` is its own
   working memory. Add to a pointer with `p + n`; there is no `-` or `+=`.
 - Tasks call `@inline` functions (small; compiled into each caller), `@routine`s (large; compiled
-  once) and `@primitive`s (LLVM instructions). `native/vector.py` and `native/functions.py` have the
+  once) and `@primitive`s (LLVM instructions). `jit/vector.py` and `jit/functions.py` have the
   vector vocabulary, `gemm.py` the matrix product, and `layout.py` changes of memory order.
 - Machine code is cached on disk under a digest of its file and of every file that this reaches by
   `from nove... import`, so write imports that way.

@@ -3,12 +3,12 @@
 from math import pi, sqrt
 
 from nove.backend.dtypes import Array
-from nove.cpu.mapping import binary, unary
-from nove.cpu.native.functions import exp, logistic, tanh
-from nove.cpu.native.language import inline
-from nove.cpu.native.tasks import stand_in
-from nove.cpu.native.vector import Vector, maximum, where
+from nove.cpu.jit.functions import exp, logistic, tanh
+from nove.cpu.jit.language import inline
+from nove.cpu.jit.tasks import stand_in
+from nove.cpu.jit.vector import Vector, maximum, where
 from nove.cpu.special import scaled_erfc
+from nove.cpu.vectorize import binary, unary
 from nove.kernels import activation as portable
 from nove.kernels.activation import TANH_CUBIC, TANH_SCALE
 

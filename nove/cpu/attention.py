@@ -9,24 +9,13 @@ from math import inf
 import numpy as np
 
 from nove.backend.dtypes import Array
-from nove.cpu.gemm import (
-    GEMM_SCRATCH,
-    copy_matrix,
-    corner,
-    gemm,
-    multiply_panels,
-    pack,
-    transposed,
-    zero,
-)
-from nove.cpu.layout import unit_stride
-from nove.cpu.native.compiler import routine
-from nove.cpu.native.functions import exp
-from nove.cpu.native.language import Floats, Matrix, View, ceil_div, inline, matrix
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, Unsupported, parts_for, span, stand_in, task
-from nove.cpu.native.vector import (
+from nove.cpu.jit.compiler import routine
+from nove.cpu.jit.functions import exp
+from nove.cpu.jit.language import Floats, Matrix, View, ceil_div, inline, matrix
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import (
     dot,
     fill,
     first,
@@ -39,6 +28,17 @@ from nove.cpu.native.vector import (
     store_all,
     sum_lanes,
     where,
+)
+from nove.cpu.layout import unit_stride
+from nove.cpu.matmul.gemm import (
+    GEMM_SCRATCH,
+    copy_matrix,
+    corner,
+    gemm,
+    multiply_panels,
+    pack,
+    transposed,
+    zero,
 )
 from nove.kernels import attention as portable
 

@@ -1,14 +1,14 @@
 """Batch normalisation of a row-major `(rows, C)`, which is how channels-last images lie."""
 
 from nove.backend.dtypes import Array
+from nove.cpu.convolution.windows import pixels
+from nove.cpu.jit.language import Floats, inline
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import Vector, fill, load, prefetch, splat, store
 from nove.cpu.layout import row_major
 from nove.cpu.linalg import column_sums
-from nove.cpu.native.language import Floats, inline
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import Vector, fill, load, prefetch, splat, store
-from nove.cpu.windows import pixels
 from nove.kernels import batch_norm as portable
 from nove.kernels.windows import channels_first
 

@@ -3,11 +3,11 @@
 from nove.backend import table
 from nove.backend.dtypes import Array, NumpyDType
 from nove.cpu.formats import KINDS, read, write
-from nove.cpu.mapping import inverse, memory_order
-from nove.cpu.native.language import Raw
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.language import Raw
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.vectorize import inverse, memory_order
 
 _FEW = 1 << 12  # elements; NumPy converts these before a task has begun
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from nove.backend.dtypes import Array
-from nove.cpu import depthwise, patches, winograd
+from nove.cpu.convolution import depthwise, im2col, winograd
+from nove.cpu.convolution.windows import pixels
+from nove.cpu.jit.tasks import stand_in
 from nove.cpu.layout import row_major
 from nove.cpu.linalg import column_sums, product
-from nove.cpu.native.tasks import stand_in
-from nove.cpu.windows import pixels
 from nove.kernels import conv as portable
 from nove.kernels.windows import Window, channels_first
 
@@ -39,7 +39,7 @@ def _conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: i
     elif groups == 1 and winograd.pays(len(x), x.shape[-1], len(weight), window):
         y = winograd.convolve(x, weight, bias, window)
     if y is None:
-        y = patches.convolve(x, weight, bias, window, groups)
+        y = im2col.convolve(x, weight, bias, window, groups)
     return channels_first(y)
 
 
@@ -53,7 +53,7 @@ def _conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) ->
     elif groups == 1 and winograd.pays(len(grad), len(weight), weight.shape[1], window):
         x_grad = winograd.input_grad(grad, weight, window)
     if x_grad is None:
-        x_grad = patches.input_grad(grad, weight, window, groups)
+        x_grad = im2col.input_grad(grad, weight, window, groups)
     return channels_first(x_grad)
 
 
@@ -67,7 +67,7 @@ def _conv_weight_grad(grad: Array, x: Array, window: Window, groups: int) -> Arr
         result = row_major(depthwise.filter_grad(grad, x, window).T).reshape(shape)
     elif groups == 1 and winograd.pays(len(x), x.shape[-1], grad.shape[-1], window):
         result = winograd.weight_grad(grad, x, window)
-    return patches.weight_grad(grad, x, window, groups) if result is None else result
+    return im2col.weight_grad(grad, x, window, groups) if result is None else result
 
 
 @stand_in(portable.conv_bias_grad)

@@ -3,13 +3,11 @@
 from math import nan
 
 from nove.backend.dtypes import Array
-from nove.cpu.gemm import GEMM_SCRATCH, gemm, zero
-from nove.cpu.layout import unit_stride
-from nove.cpu.native.language import Floats, Ints, View, inline, matrix
-from nove.cpu.native.memory import empty
-from nove.cpu.native.pool import SCRATCH
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import (
+from nove.cpu.jit.language import Floats, Ints, View, inline, matrix
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.pool import SCRATCH
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import (
     Arrays,
     Part,
     Unsupported,
@@ -20,7 +18,9 @@ from nove.cpu.native.tasks import (
     stand_in,
     task,
 )
-from nove.cpu.native.vector import copy, fill, load, store
+from nove.cpu.jit.vector import copy, fill, load, store
+from nove.cpu.layout import unit_stride
+from nove.cpu.matmul.gemm import GEMM_SCRATCH, gemm, zero
 from nove.cpu.softmax import softmax_row
 from nove.kernels import decoding as portable
 

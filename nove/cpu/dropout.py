@@ -1,12 +1,12 @@
 """Dropout, with the portable kernel's hash of each position."""
 
 from nove.backend.dtypes import Array
+from nove.cpu.jit.language import I32, Builder, Floats, Value, primitive
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import BITS, Mask, broadcast, load, store, where
 from nove.cpu.layout import row_major
-from nove.cpu.native.language import I32, Builder, Floats, Value, primitive
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import BITS, Mask, broadcast, load, store, where
 from nove.kernels import dropout as portable
 
 

@@ -3,12 +3,12 @@
 from math import prod
 
 from nove.backend.dtypes import Array
+from nove.cpu.jit.language import Floats, inline
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.tasks import GRAIN, Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import Vector, copy
 from nove.cpu.layout import copied, row_major
-from nove.cpu.mapping import binary, binary_task, memory_order
-from nove.cpu.native.language import Floats, inline
-from nove.cpu.native.memory import empty
-from nove.cpu.native.tasks import GRAIN, Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import Vector, copy
+from nove.cpu.vectorize import binary, binary_task, memory_order
 from nove.kernels import elementwise as portable
 
 

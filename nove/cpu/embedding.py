@@ -5,12 +5,12 @@ from math import nan
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.cpu.jit.language import Floats, Ints
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import copy, fill, load, store
 from nove.cpu.layout import row_major
-from nove.cpu.native.language import Floats, Ints
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import copy, fill, load, store
 from nove.kernels import embedding as portable
 
 

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from nove.backend.dtypes import FLOAT32, NumpyDType, bfloat16, float16
-from nove.cpu.native.interpreter import floats
-from nove.cpu.native.language import Builder, Value, inline, primitive
-from nove.cpu.native.target import HALF_CASTS, LANES
-from nove.cpu.native.vector import BITS, VECTOR, Vector, emit_load, emit_store, load, store
+from nove.cpu.jit.interpreter import floats
+from nove.cpu.jit.language import Builder, Value, inline, primitive
+from nove.cpu.jit.target import HALF_CASTS, LANES
+from nove.cpu.jit.vector import BITS, VECTOR, Vector, emit_load, emit_store, load, store
 
 Decoder = Callable[[int, int, int], Vector]
 
-BFLOAT16, FLOAT16 = bfloat16._numpy, float16._numpy
+BFLOAT16, FLOAT16 = bfloat16.numpy_dtype, float16.numpy_dtype
 _SINGLE, _BRAIN, _HALF = range(3)
 KINDS: dict[NumpyDType, int] = {FLOAT32: _SINGLE, BFLOAT16: _BRAIN}
 """The dtypes that `read` and `write` know, and their numbers."""

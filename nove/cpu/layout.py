@@ -1,10 +1,10 @@
 """Bringing arrays into the memory order that a task needs."""
 
 from nove.backend.dtypes import Array
-from nove.cpu.gemm import copy_matrix
-from nove.cpu.native.language import MAX_DIMENSIONS, Floats, View, ceil_div, matrix
-from nove.cpu.native.memory import empty
-from nove.cpu.native.tasks import GRAIN, Part, parts_for, span, task
+from nove.cpu.jit.language import MAX_DIMENSIONS, Floats, View, ceil_div, matrix
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.tasks import GRAIN, Part, parts_for, span, task
+from nove.cpu.matmul.gemm import copy_matrix
 
 _BAND = 64
 

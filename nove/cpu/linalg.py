@@ -9,18 +9,18 @@ import numpy as np
 from nove.backend.dtypes import FLOAT32, Array
 from nove.backend.table import as_dtype
 from nove.cpu import formats
-from nove.cpu.coded import DEEPEST, FEW, few_rows, many_rows
 from nove.cpu.formats import BFLOAT16, FLOAT16, KINDS
-from nove.cpu.gemm import GEMM_SCRATCH, corner, gemm, transposed, zero
+from nove.cpu.jit.compiler import routine
+from nove.cpu.jit.language import MAX_DIMENSIONS, Floats, Matrix, View, inline, matrix, nothing
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import BFLOAT16_PAIRS, LANES
+from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import fill, load, splat, store
 from nove.cpu.layout import row_major, unit_stride
-from nove.cpu.native.compiler import routine
-from nove.cpu.native.language import MAX_DIMENSIONS, Floats, Matrix, View, inline, matrix, nothing
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import BFLOAT16_PAIRS, LANES
-from nove.cpu.native.tasks import Part, Unsupported, parts_for, span, stand_in, task
-from nove.cpu.native.vector import fill, load, splat, store
-from nove.cpu.pairs import pair_product
-from nove.cpu.tile import PANEL, ROWS
+from nove.cpu.matmul.bfloat16 import pair_product
+from nove.cpu.matmul.gemm import GEMM_SCRATCH, corner, gemm, transposed, zero
+from nove.cpu.matmul.microkernel import PANEL, ROWS
+from nove.cpu.matmul.packed_weights import DEEPEST, FEW, few_rows, many_rows
 from nove.kernels import linalg as portable
 
 _RUN = 32  # rows that are summed by themselves first, which bounds the rounding error

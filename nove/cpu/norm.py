@@ -3,13 +3,11 @@
 from math import sqrt
 
 from nove.backend.dtypes import Array
-from nove.cpu.layout import row_major
-from nove.cpu.linalg import column_sums
-from nove.cpu.native.language import Floats, inline
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import (
+from nove.cpu.jit.language import Floats, inline
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import (
     RUN,
     Vector,
     dot,
@@ -22,6 +20,8 @@ from nove.cpu.native.vector import (
     sum_of,
     where,
 )
+from nove.cpu.layout import row_major
+from nove.cpu.linalg import column_sums
 from nove.kernels import norm as portable
 
 _MOST_ROWS = 1024  # in one part, which bounds the rounding error of its sums over rows

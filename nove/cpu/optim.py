@@ -7,8 +7,8 @@ from typing import Any
 
 from nove.backend.dtypes import Array
 from nove.backend.table import Kernel
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import (
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import (
     Arrays,
     Part,
     Unsupported,
@@ -19,7 +19,7 @@ from nove.cpu.native.tasks import (
     stand_in,
     task,
 )
-from nove.cpu.native.vector import is_nan, load, maximum, sqrt, store, where
+from nove.cpu.jit.vector import is_nan, load, maximum, sqrt, store, where
 from nove.kernels import optim as portable
 
 _UNIT = 1024  # elements; smaller parameters are not shared between threads

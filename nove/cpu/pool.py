@@ -6,12 +6,13 @@ import numpy as np
 from llvmlite import ir
 
 from nove.backend.dtypes import FLOAT32, Array
-from nove.cpu import depthwise
-from nove.cpu.native.language import I8, I32, Builder, Floats, Ints, Raw, call, emitter, primitive
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import (
+from nove.cpu.convolution import depthwise
+from nove.cpu.convolution.windows import axes, geometry_of, pixels, position, reach, reader
+from nove.cpu.jit.language import I8, I32, Builder, Floats, Ints, Raw, call, emitter, primitive
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import (
     BITS,
     Mask,
     Vector,
@@ -24,7 +25,6 @@ from nove.cpu.native.vector import (
     store,
     where,
 )
-from nove.cpu.windows import axes, geometry_of, pixels, position, reach, reader
 from nove.kernels import pool as portable
 from nove.kernels.windows import Window, channels_first, channels_last
 

@@ -6,14 +6,14 @@ A packed row is padded to whole blocks with codes for zero, so they have no use 
 from llvmlite import ir
 
 from nove.backend.dtypes import Array
-from nove.cpu.coded import DEEPEST, FEW, few_rows, many_rows
 from nove.cpu.formats import KINDS, Decoder
+from nove.cpu.jit.language import F32, I8, I32, I64, Builder, Value, call, primitive
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import AVX512, LANES
+from nove.cpu.jit.tasks import parts_for, stand_in
+from nove.cpu.jit.vector import BITS, VECTOR, Vector, broadcast
 from nove.cpu.linalg import coded_product
-from nove.cpu.native.language import F32, I8, I32, I64, Builder, Value, call, primitive
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import AVX512, LANES
-from nove.cpu.native.tasks import parts_for, stand_in
-from nove.cpu.native.vector import BITS, VECTOR, Vector, broadcast
+from nove.cpu.matmul.packed_weights import DEEPEST, FEW, few_rows, many_rows
 from nove.kernels import quantized as portable
 from nove.kernels.quantized import BLOCK, LEVELS, SCALE_BYTES, WORDS, record_bytes
 

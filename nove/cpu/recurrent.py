@@ -7,16 +7,16 @@ large one, each takes its own hidden units through one step a launch, and so rea
 from collections.abc import Callable
 
 from nove.backend.dtypes import Array
-from nove.cpu.gemm import corner, multiply_panels, pack, packed_size, panels, zero
+from nove.cpu.jit.functions import logistic, tanh
+from nove.cpu.jit.language import Floats, Matrix, View, ceil_div, inline, matrix
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES, second_level_cache
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import copy, load, store
 from nove.cpu.layout import copied, row_major, unit_stride
 from nove.cpu.linalg import product
-from nove.cpu.native.functions import logistic, tanh
-from nove.cpu.native.language import Floats, Matrix, View, ceil_div, inline, matrix
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES, second_level_cache
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import copy, load, store
-from nove.cpu.tile import PANEL
+from nove.cpu.matmul.gemm import corner, multiply_panels, pack, packed_size, panels, zero
+from nove.cpu.matmul.microkernel import PANEL
 from nove.kernels import recurrent as portable
 
 _CACHED = second_level_cache() // 8  # floats of a weight that leave half of it for the states

@@ -1,12 +1,12 @@
 """Rotary positions in one pass."""
 
 from nove.backend.dtypes import Array
+from nove.cpu.jit.language import Floats, View
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import load, store
 from nove.cpu.layout import row_major, unit_stride
-from nove.cpu.native.language import Floats, View
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import load, store
 from nove.kernels import rotary as portable
 
 

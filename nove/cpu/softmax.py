@@ -6,14 +6,13 @@ from math import inf, log
 import numpy as np
 
 from nove.backend.dtypes import Array
-from nove.cpu.layout import row_major
-from nove.cpu.native.compiler import routine
-from nove.cpu.native.functions import exp
-from nove.cpu.native.language import Floats, Ints, View, inline, nothing
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import (
+from nove.cpu.jit.compiler import routine
+from nove.cpu.jit.functions import exp
+from nove.cpu.jit.language import Floats, Ints, View, inline, nothing
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import (
     RUN,
     dot,
     fill,
@@ -27,6 +26,7 @@ from nove.cpu.native.vector import (
     sum_of,
     where,
 )
+from nove.cpu.layout import row_major
 from nove.kernels import softmax as portable
 
 

@@ -1,10 +1,10 @@
 """The error function, from the portable kernel's polynomials."""
 
-from nove.cpu.mapping import unary
-from nove.cpu.native.functions import exp
-from nove.cpu.native.language import inline
-from nove.cpu.native.tasks import stand_in
-from nove.cpu.native.vector import Vector, absolute, minimum, splat, where
+from nove.cpu.jit.functions import exp
+from nove.cpu.jit.language import inline
+from nove.cpu.jit.tasks import stand_in
+from nove.cpu.jit.vector import Vector, absolute, minimum, splat, where
+from nove.cpu.vectorize import unary
 from nove.kernels import special as portable
 from nove.kernels.special import FAR
 

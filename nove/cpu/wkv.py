@@ -1,12 +1,12 @@
 """RWKV's matrix memory. Each thread takes its own heads through the whole sequence."""
 
 from nove.backend.dtypes import Array
+from nove.cpu.jit.language import Floats, inline
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import copy, dot, load, splat, store
 from nove.cpu.layout import copied, row_major
-from nove.cpu.native.language import Floats, inline
-from nove.cpu.native.memory import empty
-from nove.cpu.native.target import LANES
-from nove.cpu.native.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.native.vector import copy, dot, load, splat, store
 from nove.kernels import wkv as portable
 
 

@@ -22,7 +22,7 @@ from nove.data.samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
-from nove.data.worker import get_worker_info
+from nove.data.worker_process import get_worker_info
 
 __all__ = [
     "CIFAR10", "CIFAR100", "MNIST", "BatchSampler", "ConcatDataset", "DataLoader", "Dataset",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.dtypes import float64
 from nove.backend.trees import like, map_leaves
 from nove.errors import ArgumentError, DTypeError, ShapeError
@@ -61,7 +61,7 @@ def _stacked(batch: Sequence[Any]) -> Tensor:
         _check_alike("shape", [part.shape for part in batch])
         return as_tensor(np.stack(batch))  # one tensor, not one for each sample
     parts = [part if isinstance(part, Tensor) else as_tensor(part) for part in batch]
-    _check_alike("shape", [part._array.shape for part in parts])
+    _check_alike("shape", [shape_of(part) for part in parts])
     return stack(parts)
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from nove.errors import CorruptFileError
-from nove.store.atomic import staging, through_links
-from nove.store.sources import as_path
+from nove.store.files.atomic import staging, through_links
+from nove.store.load.sources import as_path
 
 _TIMEOUT_SECONDS = 60
 _MAX_BYTES = 1 << 30

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, dtype_of
 from nove.backend.extras import require
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.protocols import from_numpy
@@ -123,6 +123,6 @@ def resize(image: Any, height: int, width: int, mode: InterpolationMode) -> Any:
     values = np.stack(resized).reshape(*image.shape[:-2], height, width)
     if not image.dtype.is_floating_point:
         values = values.round()
-    if image._array.dtype == np.uint8:
+    if dtype_of(image) == np.uint8:
         values = values.clip(0, 255)  # the sharper filters overshoot
     return from_numpy(values).to(image.dtype)

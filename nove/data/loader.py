@@ -11,8 +11,9 @@ from typing import Any, Generic, TypeVar
 from nove.backend.arguments import flag, real_number, whole_number
 from nove.data.collate import default_collate, default_convert
 from nove.data.datasets import IterableDataset
+from nove.data.fetcher import Collate, IndexReader, IterableReader, Reader, Request
+from nove.data.hf_datasets import is_streaming
 from nove.data.position import OrderKeepers, Position, Saved, Shard, decode, encode, keeps_state
-from nove.data.reading import Collate, IndexReader, IterableReader, Reader, Request
 from nove.data.samplers import (
     BatchSampler,
     RandomSampler,
@@ -21,9 +22,8 @@ from nove.data.samplers import (
     count_batches,
     draws_only_at_start,
 )
-from nove.data.seeding import SeedSource, Streams, derive_seed, seeded_streams
-from nove.data.streaming import is_streaming
-from nove.data.workers import Workers, process_context
+from nove.data.seeds import SeedSource, Streams, derive_seed, seeded_streams
+from nove.data.worker_pool import Workers, process_context
 from nove.errors import ArgumentError, DTypeError, MismatchError, NoveError
 from nove.ops.random import Generator, stream_of
 

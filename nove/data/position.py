@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nove.autograd.tensor import array_of
 from nove.backend.devices import to_host
+from nove.data.hf_datasets import is_streaming
 from nove.data.samplers import SharedSampler
-from nove.data.seeding import Streams
-from nove.data.streaming import is_streaming
+from nove.data.seeds import Streams
 from nove.errors import MismatchError, StoreError
 from nove.ops.random import Generator, stream_of
 
@@ -73,7 +74,7 @@ class OrderKeepers:
         for sampler, state in zip(self.samplers, order.samplers, strict=True):
             sampler.load_state_dict(copy.deepcopy(state))
         for generator, state in zip(self.generators, order.generators, strict=True):
-            stream_of(generator).set_state(to_host(state._array))
+            stream_of(generator).set_state(to_host(array_of(state)))
 
 
 @dataclass

@@ -18,7 +18,7 @@ import numpy as np
 from nove.backend.devices import device_of, move, namespace, to_host
 from nove.backend.dtypes import Array, widen
 from nove.errors import DistributedError
-from nove.store.nested import load, save
+from nove.store.files.nested import load, save
 
 _LABEL_BYTES = 192
 _MESSAGE_BYTES = 2**30  # before MPI 4, and in Open MPI 5, counts and offsets are 32-bit

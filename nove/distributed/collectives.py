@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, array_of, shape_of, wrap
 from nove.backend.arguments import is_whole
 from nove.backend.dtypes import Array, widen
 from nove.backend.lock import updating
 from nove.distributed.flat import describe, flat_copy, from_bytes
 from nove.distributed.world import current, get_world_size
 from nove.errors import ArgumentError, DTypeError, ShapeError
-from nove.store.nested import load, save
+from nove.store.files.nested import load, save
 
 
 class ReduceOp(enum.Enum):
@@ -63,7 +63,7 @@ def _check_length(caller: str, outputs: Sequence[object], size: int) -> None:
 @no_grad
 def _write(tensor: Tensor, values: Array) -> None:
     with updating([tensor]):
-        tensor.copy_(wrap(values.reshape(tensor._array.shape)))
+        tensor.copy_(wrap(values.reshape(shape_of(tensor))))
 
 
 def barrier(
@@ -81,7 +81,7 @@ def broadcast(tensor: Tensor, src: int, group: None = None, async_op: bool = Fal
     src = checked_rank("src", src, get_world_size())
     if world := current(group):
         world.calls.agree(f"broadcast from rank {src} of {describe(tensor)}")
-        flat = flat_copy(tensor._array)
+        flat = flat_copy(array_of(tensor))
         world.calls.broadcast(flat.view(np.uint8), src).wait()
         if world.rank != src:
             _write(tensor, flat)
@@ -99,7 +99,7 @@ def all_reduce(
         raise DTypeError(f"ReduceOp.AVG needs floats, not {tensor.dtype}.")
     if world := current(group):
         world.calls.agree(f"all_reduce {op.name} of {describe(tensor)}")
-        flat = widen(flat_copy(tensor._array))
+        flat = widen(flat_copy(array_of(tensor)))
         name = "SUM" if op is ReduceOp.AVG else op.value
         if flat.dtype == np.bool_:
             flat, name = flat.view(np.uint8), "MAX" if name in ("SUM", "MAX") else "MIN"
@@ -125,12 +125,12 @@ def all_gather(
                 f"all_gather cannot put {describe(tensor)} into {describe(output)}. For shapes "
                 "that differ between ranks, use all_gather_object."
             )
-    rows = [flat_copy(tensor._array).view(np.uint8)]
+    rows = [flat_copy(array_of(tensor)).view(np.uint8)]
     if world := current():
         world.calls.agree(f"all_gather of {describe(tensor)}")
         rows = world.calls.all_gather(rows[0])
     for output, row in zip(tensor_list, rows, strict=True):
-        _write(output, from_bytes(row, tensor._array))
+        _write(output, from_bytes(row, array_of(tensor)))
     return Work() if async_op else None
 
 

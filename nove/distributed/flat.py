@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, array_of, dtype_of, shape_of
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
 from nove.distributed.channel import Channel
@@ -27,7 +27,7 @@ def from_bytes(data: Array, like: Array) -> Array:
 
 def describe(tensor: Tensor) -> str:
     """What must be alike on all ranks for a tensor to be exchanged."""
-    return f"{tensor._array.dtype} {tensor._array.shape} on {tensor.device.type}"
+    return f"{dtype_of(tensor)} {shape_of(tensor)} on {tensor.device.type}"
 
 
 def fingerprint(descriptions: Iterable[str]) -> str:
@@ -42,7 +42,7 @@ def runs(tensors: Iterable[Tensor], limit: float, first: float) -> Iterator[list
     for tensor in tensors:
         kind = tensor.dtype, tensor.device
         growing.setdefault(kind, []).append(tensor)
-        sizes[kind] = sizes.get(kind, 0) + tensor._array.nbytes
+        sizes[kind] = sizes.get(kind, 0) + array_of(tensor).nbytes
         if sizes[kind] >= first:
             yield growing.pop(kind)
             sizes[kind], first = 0, limit
@@ -53,20 +53,20 @@ def pieces(flat: Array, tensors: Sequence[Tensor]) -> list[Array]:
     """Consecutive views of `flat`, shaped like each of `tensors`."""
     views, start = [], 0
     for tensor in tensors:
-        views.append(flat[start : start + tensor._array.size].reshape(tensor._array.shape))
-        start += tensor._array.size
+        views.append(flat[start : start + array_of(tensor).size].reshape(shape_of(tensor)))
+        start += array_of(tensor).size
     return views
 
 
 def broadcast_all(channel: Channel, tensors: Iterable[Tensor], source: int) -> None:
     """Give `tensors` the values that they have on rank `source`. Leaves their versions alone."""
     for group in runs(tensors, _MESSAGE_BYTES, _MESSAGE_BYTES):
-        first = group[0]._array
-        flat = namespace(first).empty(sum(tensor._array.size for tensor in group), first.dtype)
+        first = array_of(group[0])
+        flat = namespace(first).empty(sum(array_of(tensor).size for tensor in group), first.dtype)
         pairs = list(zip(group, pieces(flat, group), strict=True))
         if channel.rank == source:
             for tensor, piece in pairs:
-                piece[...] = tensor._array
+                piece[...] = array_of(tensor)
         channel.broadcast(flat.view(np.uint8), source).wait()
         if channel.rank != source:
             for tensor, piece in pairs:

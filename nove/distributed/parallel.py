@@ -12,7 +12,7 @@ from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike, as_device, device
 from nove.backend.random import Stream, current_stream, using_stream
 from nove.backend.trees import map_leaves
-from nove.data.seeding import derive_seed
+from nove.data.seeds import derive_seed
 from nove.distributed.replica import Replica
 from nove.distributed.world import current, joined
 from nove.errors import ArgumentError, DeviceError, DTypeError

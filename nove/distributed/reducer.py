@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend.devices import namespace
 from nove.backend.dtypes import compute_type
 from nove.backend.lock import updating
@@ -24,15 +24,15 @@ class _Bucket:
     """Parameters whose gradients are summed as one array, in float32 if they are narrower."""
 
     def __init__(self, params: list[Tensor]) -> None:
-        first = params[0]._array
-        size = sum(param._array.size for param in params)
+        first = array_of(params[0])
+        size = sum(array_of(param).size for param in params)
         self.params = params
         self.flat = namespace(first).empty(size, compute_type(first.dtype))
         self.pieces = pieces(self.flat, params)
 
     def fill(self) -> None:
         for param, piece in zip(self.params, self.pieces, strict=True):
-            piece[...] = 0 if param._grad is None else param._grad._array
+            piece[...] = 0 if param._grad is None else array_of(param._grad)
 
     def drain(self, ranks: int, used: set[Tensor]) -> None:
         self.flat /= ranks
@@ -40,8 +40,8 @@ class _Bucket:
             if param not in used:
                 continue
             if param._grad is None:
-                param._grad = wrap(namespace(piece).empty_like(param._array))
-            param._grad._memory.version += 1
+                param._grad = wrap(namespace(piece).empty_like(array_of(param)))
+            param._grad._storage.version += 1
             param._grad._array[...] = piece
 
 

@@ -6,10 +6,10 @@ import weakref
 from functools import partial
 
 from nove.autograd.node import Endings, Leaf
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, array_of, dtype_of, shape_of
 from nove.backend.lock import updating
+from nove.distributed.consistency import check_alike
 from nove.distributed.flat import broadcast_all
-from nove.distributed.likeness import check_alike
 from nove.distributed.reducer import Exchange, Reducer
 from nove.distributed.world import World, joined
 from nove.store.paramstore import ParamStore
@@ -26,7 +26,7 @@ class Replica:
 
     def _params(self) -> dict[Tensor, object]:
         return {
-            param: (param.requires_grad, param._array.dtype, param._array.shape, type(param._array))
+            param: (param.requires_grad, dtype_of(param), shape_of(param), type(array_of(param)))
             for _, store in self.store._walk(once=True)
             for param in store._params.values()
             if param is not None
@@ -60,7 +60,7 @@ class Replica:
         new = [tensor for tensor in candidates if tensor not in self._known]
         with updating(new):
             for tensor in new:
-                tensor._memory.version += 1
+                tensor._storage.version += 1
             broadcast_all(world.calls, new, 0)
         trained = [param for param in params if param.requires_grad]
         buffers = partial(_saved_buffers, self.store) if self.shares_buffers else list

@@ -11,7 +11,7 @@ import numpy as np
 
 from nove.backend.arguments import flag, whole_number
 from nove.data.samplers import SharedSampler, count_batches
-from nove.data.seeding import derive_seed
+from nove.data.seeds import derive_seed
 from nove.distributed.collectives import checked_rank
 from nove.distributed.world import get_rank, get_world_size
 from nove.errors import MismatchError

@@ -1,7 +1,7 @@
 """Published architectures, and the checkpoint folders that they come in."""
 
 from nove.models.base import Model
-from nove.models.loading import build, load
-from nove.models.saving import save
+from nove.models.loader import build, load
+from nove.models.writer import save
 
 __all__ = ["Model", "build", "load", "save"]

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from nove import nn
 from nove.errors import ArgumentError
-from nove.models.blueprint import Blueprint, Config, Options
-from nove.models.repository import GENERATION, Repository
+from nove.models.config import Blueprint, Config, Options
+from nove.models.hub import GENERATION, Repository
 from nove.store import LoadReport
 
 

@@ -10,8 +10,8 @@ from nove import nn
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
 from nove.errors import ArgumentError
-from nove.models.blueprint import Blueprint, Config
-from nove.models.tokens import (
+from nove.models.config import Blueprint, Config
+from nove.models.text_model import (
     TextModel,
     check_inputs,
     join_heads,

@@ -8,14 +8,14 @@ from typing import Any
 
 from nove.errors import ArgumentError
 from nove.models.base import Model
-from nove.models.bert import Bert
-from nove.models.blueprint import Blueprint, Options, Placement
-from nove.models.gpt2 import GPT2
-from nove.models.llama import Llama
-from nove.models.phi import Phi
-from nove.models.resnet import ResNet
-from nove.models.rwkv.model import RWKV
-from nove.models.rwkv.recognising import MODEL_TYPE
+from nove.models.config import Blueprint, Options, Placement
+from nove.models.families.bert import Bert
+from nove.models.families.gpt2 import GPT2
+from nove.models.families.llama import Llama
+from nove.models.families.phi import Phi
+from nove.models.families.resnet import ResNet
+from nove.models.families.rwkv.detection import MODEL_TYPE
+from nove.models.families.rwkv.model import RWKV
 
 FAMILIES: dict[str, type[Model]] = {
     "bert": Bert,

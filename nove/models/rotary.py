@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
-from nove.models.blueprint import Options
+from nove.models.config import Options
 from nove.ops.creation import tensor
 from nove.ops.rotary import rotate
 

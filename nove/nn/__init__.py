@@ -5,7 +5,9 @@ import typing as _typing
 
 from nove.autograd.parameter import Buffer, Parameter
 from nove.nn import functional, init, lora, utils
-from nove.nn.activation import (
+from nove.nn.model_summary import summary
+from nove.nn.module import Module
+from nove.nn.modules.activation import (
     ELU,
     GELU,
     GLU,
@@ -26,8 +28,8 @@ from nove.nn.activation import (
     Softplus,
     Tanh,
 )
-from nove.nn.attention import MultiheadAttention
-from nove.nn.batch_norm import (
+from nove.nn.modules.attention import MultiheadAttention
+from nove.nn.modules.batch_norm import (
     BatchNorm1d,
     BatchNorm2d,
     BatchNorm3d,
@@ -35,13 +37,20 @@ from nove.nn.batch_norm import (
     InstanceNorm2d,
     InstanceNorm3d,
 )
-from nove.nn.cells import GRUCell, LSTMCell, RNNCell
-from nove.nn.containers import ModuleDict, ModuleList, Sequential
-from nove.nn.conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from nove.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
-from nove.nn.embedding import Embedding
-from nove.nn.linear import Identity, Linear
-from nove.nn.loss import (
+from nove.nn.modules.cells import GRUCell, LSTMCell, RNNCell
+from nove.nn.modules.containers import ModuleDict, ModuleList, Sequential
+from nove.nn.modules.conv import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
+from nove.nn.modules.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
+from nove.nn.modules.embedding import Embedding
+from nove.nn.modules.linear import Identity, Linear
+from nove.nn.modules.loss import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
@@ -52,9 +61,8 @@ from nove.nn.loss import (
     NLLLoss,
     SmoothL1Loss,
 )
-from nove.nn.module import Module
-from nove.nn.norm import GroupNorm, LayerNorm, RMSNorm
-from nove.nn.padding import (
+from nove.nn.modules.norm import GroupNorm, LayerNorm, RMSNorm
+from nove.nn.modules.padding import (
     ReflectionPad1d,
     ReflectionPad2d,
     ReplicationPad1d,
@@ -62,8 +70,8 @@ from nove.nn.padding import (
     ZeroPad1d,
     ZeroPad2d,
 )
-from nove.nn.parameter_containers import ParameterDict, ParameterList
-from nove.nn.pool import (
+from nove.nn.modules.parameter_containers import ParameterDict, ParameterList
+from nove.nn.modules.pool import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AdaptiveAvgPool3d,
@@ -74,12 +82,11 @@ from nove.nn.pool import (
     MaxPool2d,
     MaxPool3d,
 )
-from nove.nn.quantized import QuantizedLinear, quantize
-from nove.nn.recurrent import GRU, LSTM, RNN, RNNBase
-from nove.nn.reshaping import Flatten, PixelShuffle, PixelUnshuffle, Unflatten, Upsample
-from nove.nn.summarizing import summary
-from nove.nn.transformer import Transformer, TransformerDecoder, TransformerEncoder
-from nove.nn.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
+from nove.nn.modules.quantized import QuantizedLinear, quantize
+from nove.nn.modules.recurrent import GRU, LSTM, RNN, RNNBase
+from nove.nn.modules.shape import Flatten, PixelShuffle, PixelUnshuffle, Unflatten, Upsample
+from nove.nn.modules.transformer import Transformer, TransformerDecoder, TransformerEncoder
+from nove.nn.modules.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
 
 __all__ = [
     "ELU",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, shape_of, wrap
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.arguments import check_floating
@@ -82,7 +82,7 @@ def ones_(tensor: Tensor) -> Tensor:
 def eye_(tensor: Tensor) -> Tensor:
     """Fill a matrix with 1 on its diagonal and 0 elsewhere."""
     if tensor.ndim != 2:
-        raise ShapeError(f"eye_ needs a matrix, not shape {tensor._array.shape}.")
+        raise ShapeError(f"eye_ needs a matrix, not shape {shape_of(tensor)}.")
     with no_grad():
         return tensor.copy_(eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
 
@@ -142,7 +142,7 @@ def trunc_normal_(
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     """How many inputs each output of a weight reads, and the other way round."""
-    shape = tensor._array.shape
+    shape = shape_of(tensor)
     if len(shape) < 2:
         raise ShapeError(f"This initialiser needs at least two dimensions, not shape {shape}.")
     taps = math.prod(shape[2:])

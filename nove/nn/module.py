@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from nove.autograd.hooks import RemovableHandle
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend import dtypes
 from nove.backend.devices import DeviceLike
 from nove.backend.lock import exclusive
+from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
-from nove.nn.calling import ForwardHook, ForwardHooks
+from nove.nn.forward_hooks import ForwardHook, ForwardHooks
 from nove.nn.members import Members
 from nove.nn.overrides import (
     custom_loaders,
@@ -25,11 +26,10 @@ from nove.nn.overrides import (
     rollback,
 )
 from nove.ops.conversion import KEEP, Layout, parse_target
-from nove.store.interrupts import uninterrupted
-from nove.store.loading import Request, run, run_hooks
-from nove.store.moving import Conversion, Move
-from nove.store.report import IncompatibleKeys
-from nove.store.sources import Source
+from nove.store.load.report import IncompatibleKeys
+from nove.store.load.sources import Source
+from nove.store.load.stages import Request, run, run_hooks
+from nove.store.moves import Conversion, Move
 
 
 class Module(Members):
@@ -184,14 +184,14 @@ class Module(Members):
                 for name, buffer in store._buffers.items()
                 if buffer is not None and not buffer.requires_grad
             ]
-            stand_ins = {buffer: wrap(buffer._array) for _, _, buffer in buffers}
+            stand_ins = {buffer: wrap(array_of(buffer)) for _, _, buffer in buffers}
             tensors = self.store._tensors(transient=True).values()
             move = Move()
             move.convert([stand_ins.get(tensor, tensor) for tensor in tensors], conversion)
             with uninterrupted():
                 move.commit()
                 for store, name, buffer in buffers:
-                    if stand_ins[buffer]._array is not buffer._array:
+                    if array_of(stand_ins[buffer]) is not array_of(buffer):
                         store.set_buffer(name, stand_ins[buffer], name not in store._transient)
         return self
 

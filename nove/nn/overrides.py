@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend.lock import exclusive
+from nove.backend.signals import uninterrupted
 from nove.errors import MismatchError
 from nove.nn.members import Members
-from nove.store.advice import mismatch_error
-from nove.store.interrupts import uninterrupted
-from nove.store.loading import Request, commit, mark_loaded, prepare
-from nove.store.matching import Match, Misfit, same_values, tie_groups
-from nove.store.mirror import mirror
-from nove.store.report import IncompatibleKeys
-from nove.store.sources import Source
+from nove.store.load.advice import mismatch_error
+from nove.store.load.match import Match, Misfit, same_values, tie_groups
+from nove.store.load.mirror import mirror
+from nove.store.load.report import IncompatibleKeys
+from nove.store.load.sources import Source
+from nove.store.load.stages import Request, commit, mark_loaded, prepare
 
 if TYPE_CHECKING:
     from nove.nn.module import Module
@@ -125,7 +125,7 @@ def backup(model: Module) -> Callable[[], None]:
         containers += [*store._kinds(), store._transient]
     contents = [container.copy() for container in containers]
     tensors = model.store._tensors(transient=True)
-    arrays = {tensor: (tensor._array, tensor._array.copy()) for tensor in tensors.values()}
+    arrays = {tensor: (array_of(tensor), array_of(tensor).copy()) for tensor in tensors.values()}
     copies = {id(array): wrap(values) for array, values in arrays.values()}
     state: dict[str, Any] = {}
     with suppress(Exception):  # a module may have nothing to save until its first load
@@ -141,9 +141,9 @@ def backup(model: Module) -> Callable[[], None]:
             container.update(content)
         for tensor, (array, values) in arrays.items():
             if not same_values(array, values):
-                tensor._memory.version += 1
+                tensor._storage.version += 1
                 array[...] = values
-            if tensor._array is not array:
+            if array_of(tensor) is not array:
                 tensor.data = wrap(array)
 
     return undo
@@ -152,4 +152,4 @@ def backup(model: Module) -> Callable[[], None]:
 def _copy(value: Any, copies: Mapping[int, Tensor]) -> Any:
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
-    return copies[id(value._array)] if id(value._array) in copies else value.detach().clone()
+    return copies[id(array_of(value))] if id(array_of(value)) in copies else value.detach().clone()

@@ -67,7 +67,11 @@ def _copied(x: Array, layout: Layout) -> Array:
 
 @np.errstate(all="ignore")
 def _converted(x: Array, dtype: NumpyDType) -> Array:
-    return cast(x, dtype) if dtype in dtypes.NARROW or x.dtype in dtypes.NARROW else x.astype(dtype)
+    return (
+        cast(x, dtype)
+        if dtype in dtypes.LOW_PRECISION or x.dtype in dtypes.LOW_PRECISION
+        else x.astype(dtype)
+    )
 
 
 _copy = Primitive("copy", _copied, gradient={"x": lambda g: g})
@@ -218,7 +222,7 @@ def data_ptr(self: Tensor) -> int:
 
 def widened(x: Tensor) -> Tensor:
     """`x` in float32 if it is a narrower float, else itself."""
-    return x.float() if dtype_of(x) in dtypes.NARROW else x
+    return x.float() if dtype_of(x) in dtypes.LOW_PRECISION else x
 
 
 def is_floating_point(input: Tensor) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import (
-    Memory,
+    Storage,
     Tensor,
     adopt,
     array_of,
@@ -52,7 +52,7 @@ def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
     from_numpy_dtype(ndarray.dtype)
     if any(stride < 0 or stride % ndarray.itemsize for stride in ndarray.strides):
         raise ArgumentError("from_numpy cannot share reversed or unevenly spaced memory; copy it.")
-    return wrap(np.asarray(ndarray).view(), Memory())
+    return wrap(np.asarray(ndarray).view(), Storage())
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

@@ -15,7 +15,7 @@ from nove.backend.dtypes import (
     BY_NUMPY,
     FLOAT64,
     INT64,
-    NARROW,
+    LOW_PRECISION,
     Array,
     NumpyDType,
     compute_type,
@@ -138,7 +138,7 @@ def _below_one(
     source: Any, shape: tuple[int, ...], scale: float, shift: float, dtype: NumpyDType
 ) -> Array:
     values = source.random(shape, dtype=_drawn_type(dtype))
-    if dtype in NARROW:  # rounding to the nearest could give 1, so round down instead
+    if dtype in LOW_PRECISION:  # rounding to the nearest could give 1, so round down instead
         values = values - values % (finfo(BY_NUMPY[dtype]).eps / 2)
     return _spread(values, scale, shift)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from nove.autograd.primitive import Gradient, Primitive, Spec
 from nove.autograd.tensor import Tensor, array_of, methods, shape_of
-from nove.autograd.views import View, as_twin, base_of
+from nove.autograd.views import View, as_view_copy, base_of
 from nove.backend.devices import backend_of
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
@@ -81,7 +81,7 @@ def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] | None = None) ->
     copy, base = reshaped_copy(input, after), array_of(base_of(input))
     # Convolutions and pools give channels-last results where PyTorch's are row-major.
     relaid = base.ndim > 2 and channels_last(base).flags.c_contiguous
-    return as_twin(copy, input) if relaid and not base.flags.c_contiguous else copy
+    return as_view_copy(copy, input) if relaid and not base.flags.c_contiguous else copy
 
 
 @op
@@ -94,7 +94,7 @@ def view(input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Ten
     if base_of(input).is_contiguous():
         raise ShapeError(f"view: the strides of this {x.shape} do not allow {shape}; use reshape.")
     # A kernel chose this layout, where PyTorch's would be row-major and the view would work.
-    return as_twin(reshaped_copy(input, shape), input)
+    return as_view_copy(reshaped_copy(input, shape), input)
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:

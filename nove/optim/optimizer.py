@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 from nove.autograd.tensor import Tensor
 from nove.backend.lock import updating
+from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.optim.guard import guarded
 from nove.optim.order import WRAPPED, is_optimizer_state, match_names, reordered
 from nove.optim.plain import copied, plain
-from nove.store.interrupts import uninterrupted
 from nove.store.patterns import join
 
 Group: TypeAlias = dict[str, Any]

@@ -8,22 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from nove.autograd.hooks import Hooks, RemovableHandle
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend.devices import DeviceLike
 from nove.backend.lock import exclusive
 from nove.errors import ArgumentError
-from nove.store.freezing import set_frozen
-from nove.store.loading import LoadHook, Request, run
-from nove.store.matching import tie_groups
-from nove.store.moving import Conversion
+from nove.store.files.store_file import contents_of, note_file, warn_if_renamed
+from nove.store.files.writer import write_live
+from nove.store.flags import set_frozen
+from nove.store.load.match import tie_groups
+from nove.store.load.rename import Renaming, prefix_for_load, prefix_for_transfer
+from nove.store.load.report import LoadReport
+from nove.store.load.sources import (
+    FileSource,
+    PathLike,
+    SourceLike,
+    open_saved,
+    open_source,
+    store_file,
+)
+from nove.store.load.stages import LoadHook, Request, run
+from nove.store.moves import Conversion
+from nove.store.outline import render_store
 from nove.store.patterns import Patterns, as_list, select
-from nove.store.printing import render_store
-from nove.store.renaming import Renaming, prefix_for_load, prefix_for_transfer
-from nove.store.report import LoadReport
-from nove.store.saving import contents_of, note_file, warn_if_renamed
-from nove.store.sources import FileSource, PathLike, SourceLike, open_saved, open_source, store_file
 from nove.store.tree import Tree
-from nove.store.writer import write_live
 
 
 class ParamStore(Tree):
@@ -48,7 +55,9 @@ class ParamStore(Tree):
         with exclusive():
             tensors, copies = self._tensors(), {}
             for group in tie_groups(tensors):
-                copies.update(dict.fromkeys(group, wrap(tensors[group[0]]._array.copy(order="K"))))
+                copies.update(
+                    dict.fromkeys(group, wrap(array_of(tensors[group[0]]).copy(order="K")))
+                )
         return {name: copies[name] for name in tensors}
 
     def select(self, patterns: Patterns) -> dict[str, Tensor]:

@@ -13,18 +13,18 @@ from nove.autograd.tensor import Tensor, wrap
 from nove.backend import dtypes
 from nove.backend.arguments import flag, whole_number
 from nove.backend.devices import DeviceLike
-from nove.cpu.native.memory import release_memory
+from nove.cpu.jit.memory import release_memory
 from nove.errors import ArgumentError, DTypeError
-from nove.store.sources import PathLike
-from nove.text.choosing import choosing
-from nove.text.engine import Engine, Prompt, Text
-from nove.text.generating import Generation, feeding
-from nove.text.jobs import CHUNK_SIZE, Job, finish, step
-from nove.text.preparing import Adapters, Recipe, prepare
+from nove.store.load.sources import PathLike
+from nove.text.decode.choice import choosing
+from nove.text.decode.engine import Engine, Prompt, Text
+from nove.text.decode.generation import Generation, feeding
+from nove.text.decode.jobs import CHUNK_SIZE, Job, finish, step
+from nove.text.decode.settings import DEFAULTS, Logits, Settings, updated
+from nove.text.loader import Adapters, Recipe, prepare
 from nove.text.results import Choice, Completion
-from nove.text.settings import DEFAULTS, Logits, Settings, updated
 from nove.text.state import State
-from nove.text.templates import Message, check_messages
+from nove.text.tokenizers.templates import Message, check_messages
 
 
 class Session(State):

@@ -11,26 +11,27 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, Unpack
 
 from nove import cuda, nn
+from nove.autograd.tensor import array_of
 from nove.backend import dtypes
 from nove.backend.arguments import whole_number
 from nove.backend.devices import CPU, DeviceLike
 from nove.backend.devices import device as Device
-from nove.cpu.native.memory import release_memory
+from nove.cpu.jit.memory import release_memory
 from nove.errors import ArgumentError, NoModelError
-from nove.store.format import SUFFIX
-from nove.store.sources import PathLike
-from nove.text import prepared
-from nove.text.choosing import choosing
-from nove.text.engine import Engine, Prompt, Text
-from nove.text.generating import Generation, feeding
-from nove.text.jobs import CHUNK_SIZE, Job, finish
-from nove.text.preparing import Adapters, Recipe, prepare
+from nove.store.files.format import SUFFIX
+from nove.store.load.sources import PathLike
+from nove.text import prepared_file
+from nove.text.decode.choice import choosing
+from nove.text.decode.engine import Engine, Prompt, Text
+from nove.text.decode.generation import Generation, feeding
+from nove.text.decode.jobs import CHUNK_SIZE, Job, finish
+from nove.text.decode.scheduler import Limits, Scheduler
+from nove.text.decode.settings import DEFAULTS, Settings, updated
+from nove.text.loader import Adapters, Recipe, prepare
 from nove.text.request import Request
 from nove.text.results import Choice, Completion
-from nove.text.scheduler import Limits, Scheduler
-from nove.text.settings import DEFAULTS, Settings, updated
 from nove.text.state import State
-from nove.text.templates import Message, check_messages
+from nove.text.tokenizers.templates import Message, check_messages
 
 Start: TypeAlias = State | PathLike | None
 
@@ -57,7 +58,7 @@ class Info(NamedTuple):
 class _Served:
     """One loaded model, with its initial states."""
 
-    def __init__(self, ready: prepared.Prepared, name: str, limits: Limits) -> None:
+    def __init__(self, ready: prepared_file.Prepared, name: str, limits: Limits) -> None:
         self.engine, self.name, self.limits = Engine(ready.model, ready.language), name, limits
         # Nothing else holds this model, so it is hashed once, and no request waits for a lock.
         self.engine.freeze()
@@ -151,7 +152,7 @@ class Runtime:
 
     def save(self, file: PathLike) -> Path:
         """Write the model as it is served, with its config, tokenizer and states, as one file."""
-        return prepared.save(self._current().ready, file)
+        return prepared_file.save(self._current().ready, file)
 
     def devices(self) -> list[Device]:
         """The devices that `reload` can use."""
@@ -162,13 +163,15 @@ class Runtime:
         if (served := self._served) is None:
             return None
         engine, model = served.engine, served.engine.model
-        arrays = {id(tensor._array): tensor._array for tensor in model.store.state_dict().values()}
+        arrays = {
+            id(array_of(tensor)): array_of(tensor) for tensor in model.store.state_dict().values()
+        }
         return Info(
             served.name,
             engine.fingerprint(),
             engine.device,
-            prepared.dtype_of(model),
-            prepared.quantised_layers(model),
+            prepared_file.dtype_of(model),
+            prepared_file.quantised_layers(model),
             sum(array.nbytes for array in arrays.values()),
             model.context_length,
             dict(served.ids),

@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from nove.autograd.tensor import wrap
+from nove.autograd.tensor import array_of, wrap
 from nove.backend.devices import CPU, device
 from nove.errors import CorruptFileError, StoreError
-from nove.store import nested, reader, writer
-from nove.store.format import checksum, digest
-from nove.store.sources import PathLike, as_path, store_file
-from nove.text.cache import Memory
-from nove.text.settings import Logits
+from nove.store.files import nested, reader, writer
+from nove.store.files.format import checksum, digest
+from nove.store.load.sources import PathLike, as_path, store_file
+from nove.text.decode.kv_cache import Memory
+from nove.text.decode.settings import Logits
 
 _KIND, _VERSION = "session", 1
 
@@ -126,7 +126,7 @@ def read_state(saved: reader.Saved) -> State:
         state._logits, memory = parts["logits"], state._memory
         memory.length, memory.carried = parts["read"], parts["recurrent"]
         for layer, keys in parts["keys"].items():
-            memory.attended[layer] = keys._array, parts["values"][layer]._array
+            memory.attended[layer] = array_of(keys), array_of(parts["values"][layer])
     except (LookupError, TypeError, AttributeError) as error:
         raise CorruptFileError(f"{saved.label} is a damaged session: {error!r}.") from None
     return state

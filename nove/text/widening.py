@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from nove import nn
-from nove.autograd.tensor import Tensor
-from nove.backend.dtypes import NARROW, float32
+from nove.autograd.tensor import Tensor, dtype_of
+from nove.backend.dtypes import LOW_PRECISION, float32
 from nove.nn import functional as F
-from nove.store.moving import Move
+from nove.store.moves import Move
 
 
 class WideLinear(nn.Linear):
@@ -50,14 +50,16 @@ def widen(model: nn.Module) -> None:
     """Keep narrow linear and embedding weights as they are, and make all else float32."""
     kept = set()
     for layer in model.modules():
-        if type(layer) in _WIDE and (weight := layer.store["weight"])._array.dtype in NARROW:
+        if type(layer) in _WIDE and dtype_of(weight := layer.store["weight"]) in LOW_PRECISION:
             layer.__class__ = _WIDE[type(layer)]
             kept.add(id(weight))
             if isinstance(layer, WideEmbedding):
                 _add_arithmetic(layer)
     others = [tensor for tensor in model.store.state_dict().values() if id(tensor) not in kept]
     move = Move()
-    move.convert(others, lambda tensor: tensor.float() if tensor._array.dtype in NARROW else tensor)
+    move.convert(
+        others, lambda tensor: tensor.float() if dtype_of(tensor) in LOW_PRECISION else tensor
+    )
     move.commit()
 
 

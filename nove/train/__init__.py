@@ -1,9 +1,9 @@
 """Checkpoints, and a training loop that resumes from them."""
 
 from nove.train.callbacks import Callback, EarlyStopping
-from nove.train.checkpointer import Checkpointer
+from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.metrics import F1, Accuracy, ConfusionMatrix, Metric
-from nove.train.trainer import Trainer
+from nove.train.trainer.trainer import Trainer
 
 __all__ = [
     "F1",

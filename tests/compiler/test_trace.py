@@ -11,7 +11,7 @@ from nove.compiler.trace import Trace
 from nove.errors import NoveError, ShapeError
 from nove.utils.checkpoint import checkpoint
 from tests.models import configs
-from tests.models.test_rwkv import VARIANTS, random_model
+from tests.models.families.test_rwkv import VARIANTS, random_model
 from tests.traces import assert_rules_hold, portable_kernels
 
 

@@ -5,10 +5,10 @@ from unittest import mock
 
 import numpy as np
 
-from nove.backend.dtypes import NARROW, bfloat16
+from nove.backend.dtypes import LOW_PRECISION, bfloat16
 from nove.kernels.windows import Window
 
-DTYPES = "float64", "float32", "float16", bfloat16._numpy, "int64", "int32", "uint8"
+DTYPES = "float64", "float32", "float16", bfloat16.numpy_dtype, "int64", "int32", "uint8"
 
 
 def _bad_arrays(x):
@@ -81,7 +81,7 @@ def outcome(kernel, args, tuned, read=np.asarray):
 def assert_agree(found, wanted, case):
     """The stand-in's outcome is the portable kernel's, to the narrowest dtype's rounding."""
     assert wanted is not None, f"only the portable kernel refuses {case}"
-    tolerance = 3e-2 if any(x.dtype in NARROW for x in found) else 1e-4
+    tolerance = 3e-2 if any(x.dtype in LOW_PRECISION for x in found) else 1e-4
     for got, expected in zip(found, wanted, strict=True):
         assert got.shape == expected.shape, case
         got, expected = got.astype(float), expected.astype(float)

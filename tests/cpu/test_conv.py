@@ -12,7 +12,7 @@ from tests.cpu.test_conformance import assert_close, in_float64
 
 pytest.importorskip("numba", reason="the tuned kernels need nove[fast]")
 
-from nove.cpu import patches, winograd
+from nove.cpu.convolution import im2col, winograd
 
 
 def check_all_three(method, images, inputs, outputs, each, *groups):
@@ -62,7 +62,7 @@ def test_winograd(threads, images, inputs, outputs, size, padding):
 )
 def test_patches(threads, images, inputs, outputs, each):
     set_num_threads(threads)
-    check_all_three(patches, images, inputs, outputs, each, 1)
+    check_all_three(im2col, images, inputs, outputs, each, 1)
 
 
 def test_winograd_gives_up_on_infinity_in_any_position():

@@ -5,7 +5,7 @@ import pytest
 
 from nove.kernels.quantized import BITS, pack, quantized_linear, quantized_linear_backward, unpack
 from tests.cpu.cases import Draw
-from tests.cpu.test_narrow import assert_rounded, both_dtypes, wide
+from tests.cpu.test_half_precision import assert_rounded, both_dtypes, wide
 
 every_kind = pytest.mark.parametrize("kind", BITS)
 

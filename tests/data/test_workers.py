@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import nove
-from nove.data import DataLoader, TensorDataset, get_worker_info, link
+from nove.data import DataLoader, TensorDataset, get_worker_info, pipe
 from nove.errors import NoveError
 from tests.data.samples import Calling, Counting, plain
 
@@ -226,7 +226,7 @@ def test_a_worker_that_stops_in_the_middle_of_a_reply(number, timeout, text):
             os.kill(os.getpid(), number)
 
         warnings.simplefilter("ignore")
-        link.send = send
+        pipe.send = send
 
     with pytest.raises(NoveError, match=text):
         list(DataLoader(range(3), num_workers=1, timeout=timeout, worker_init_fn=stop_in_mid_send))

@@ -43,4 +43,4 @@ def test_four_sharded_ranks_stop_together_and_go_on_as_two_and_as_one(tmp_path):
         assert_same_end(folder, alone, 1e-9)
     (two / "step-00000018/rank.1.safetensors").unlink()
     with pytest.raises(nove.CorruptFileError, match=r"rank\.1\.safetensors is missing"):
-        nove.Checkpointer(two, {"trainer": nove.train.progress.Progress()}).restore(18)
+        nove.Checkpointer(two, {"trainer": nove.train.trainer.progress.Progress()}).restore(18)

@@ -7,7 +7,8 @@ import pytest
 
 import nove
 from nove import nn
-from nove.store import freezing, patterns
+from nove.store import flags as freezing
+from nove.store import patterns
 from tests.store.models import bits, classifier, store_of, tied
 
 

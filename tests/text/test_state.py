@@ -8,7 +8,7 @@ import pytest
 
 import nove
 from nove.errors import ArgumentError, CorruptFileError, MismatchError, NoveError, StoreError
-from nove.store import reader, writer
+from nove.store.files import reader, writer
 from nove.text import Pipeline
 from tests.models.configs import error
 from tests.text import small

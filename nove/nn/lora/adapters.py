@@ -13,19 +13,19 @@ from nove.autograd.autocast import casting
 from nove.autograd.hooks import RemovableHandle
 from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Parameter
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, array_of
 from nove.backend.arguments import is_whole, real_number, whole_number
 from nove.backend.dtypes import float32, float64
 from nove.backend.lock import exclusive
 from nove.backend.random import Stream, using_stream
+from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, StoreError
 from nove.nn import functional as F
 from nove.nn import init
-from nove.nn.linear import Linear
 from nove.nn.lora import baseline
 from nove.nn.module import Module
+from nove.nn.modules.linear import Linear
 from nove.ops.random import randn
-from nove.store.interrupts import uninterrupted
 from nove.store.patterns import Patterns, as_list, select
 
 
@@ -197,9 +197,9 @@ def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
 
 
 def _shares_memory(one: Tensor, other: Tensor) -> bool:
-    if one._array is other._array:
+    if array_of(one) is array_of(other):
         return True
-    return one._memory is other._memory and np.may_share_memory(one._array, other._array)
+    return one._storage is other._storage and np.may_share_memory(array_of(one), array_of(other))
 
 
 def _merges_alike(layer: Any) -> bool:

@@ -12,12 +12,12 @@ from typing import Any
 
 from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Parameter
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, array_of
 from nove.nn.module import Module
 from nove.store import LoadReport
-from nove.store.format import checksum
-from nove.store.freezing import frozen_names
-from nove.store.matching import tie_groups
+from nove.store.files.format import checksum
+from nove.store.flags import frozen_names
+from nove.store.load.match import tie_groups
 from nove.store.patterns import join, matches
 
 _RECORD = "_lora_baseline"
@@ -49,12 +49,15 @@ def _new_layers(model: Module) -> dict[str, Module]:
     """The layers that `models.load` drew at random, or that were put in or around what it gave."""
     layers, pretrained = dict(base_layers(model)), bool(_published(model))
     loaded = [layer for layer in layers.values() if layer.store._loaded]
-    arrays = {id(tensor._array) for layer in loaded for tensor in layer.store._direct().values()}
+    arrays = {id(array_of(tensor)) for layer in loaded for tensor in layer.store._direct().values()}
     return {
         path: layer
         for path, layer in layers.items()
         if is_drawn(layer)
-        or (pretrained and any(id(t._array) not in arrays for t in layer.store._direct().values()))
+        or (
+            pretrained
+            and any(id(array_of(t)) not in arrays for t in layer.store._direct().values())
+        )
     }
 
 
@@ -74,7 +77,7 @@ def new_heads(model: Module) -> list[Module]:
 
 
 def _fingerprint(tensor: Tensor) -> tuple[str, str]:
-    return str(tensor.dtype), checksum("", tensor._array)
+    return str(tensor.dtype), checksum("", array_of(tensor))
 
 
 def _tied_names(model: Module) -> set[str]:
@@ -162,11 +165,11 @@ def set_aside(model: Module, overwritten: Collection[Tensor], untied: Collection
 
     That is the shared Parameter itself for an untied name, and otherwise a copy of the values.
     """
-    arrays = {id(tensor._array) for tensor in overwritten}
+    arrays = {id(array_of(tensor)) for tensor in overwritten}
     for dotted, _, name, tensor, kept in _entries(model):
         if kept and dotted in untied:
             kept["replaced"][name] = tensor
-        elif kept and id(tensor._array) in arrays and not _has_changed(name, tensor, kept):
+        elif kept and id(array_of(tensor)) in arrays and not _has_changed(name, tensor, kept):
             kept["replaced"][name] = tensor.detach().clone()
 
 

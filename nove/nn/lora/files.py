@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.parameter import Parameter
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, array_of
 from nove.backend.arguments import is_real, real_number
 from nove.backend.lock import exclusive
+from nove.backend.signals import deferring_signals, uninterrupted
 from nove.errors import ArgumentError, CorruptFileError, MismatchError, StoreError
 from nove.nn import init
 from nove.nn.lora import baseline
@@ -30,17 +31,16 @@ from nove.nn.lora.adapters import (
     remove,
 )
 from nove.nn.module import Module
-from nove.store import writer
-from nove.store.atomic import write_bytes
-from nove.store.format import Notes
-from nove.store.interrupts import deferring_signals, uninterrupted
-from nove.store.loading import Request, commit, prepare, run_hooks
-from nove.store.matching import tie_groups
-from nove.store.mirror import mirror
-from nove.store.moving import Conversion
+from nove.store.files import writer
+from nove.store.files.atomic import write_bytes
+from nove.store.files.format import Notes
+from nove.store.files.reader import Saved
+from nove.store.load.match import tie_groups
+from nove.store.load.mirror import mirror
+from nove.store.load.sources import FileSource, PathLike, as_path, open_saved
+from nove.store.load.stages import Request, commit, prepare, run_hooks
+from nove.store.moves import Conversion
 from nove.store.patterns import Patterns, hint, join
-from nove.store.reader import Saved
-from nove.store.sources import FileSource, PathLike, as_path, open_saved
 
 _WEIGHTS, _CONFIG = "adapter_model", "adapter_config.json"
 _PREFIX = "base_model.model"
@@ -125,14 +125,16 @@ def save(model: Module, folder: PathLike) -> Path:
         config.update(_config(model, others))
         transposed = _transposed(model, others)
         arrays = {
-            f"{_PREFIX}.{path}.{part}.weight": layer.store[part]["weight"]._array
+            f"{_PREFIX}.{path}.{part}.weight": array_of(layer.store[part]["weight"])
             for path, layer in layers.items()
             for part in ("lora_A", "lora_B")
         }
         for name, tensor in others.items():
             path, _, last = name.rpartition(".")
             key = f"{path}.base_layer.{last}" if path in layers else name
-            arrays[f"{_PREFIX}.{key}"] = tensor._array.T if name in transposed else tensor._array
+            arrays[f"{_PREFIX}.{key}"] = (
+                array_of(tensor).T if name in transposed else array_of(tensor)
+            )
         alphas = {path: layer.lora_B.alpha for path, layer in layers.items()}
         dropouts = {path: layer.lora_A.dropout for path, layer in layers.items()}
         dropouts = {path: p for path, p in dropouts.items() if p != config["lora_dropout"]}
@@ -284,9 +286,9 @@ def _check_base(
     model: Module, others: Mapping[str, Tensor], own: Mapping[str, Tensor], label: str
 ) -> None:
     """Whatever the adapter does not hold must be the base model's."""
-    arrays = {id(tensor._array) for tensor in others.values()}
+    arrays = {id(array_of(tensor)) for tensor in others.values()}
     for name in baseline.unrecoverable(model):
-        if name not in others and id(own[name]._array) not in arrays:
+        if name not in others and id(array_of(own[name])) not in arrays:
             raise StoreError(
                 f"{name!r} has changed since this model got its present adapter, and {label} does "
                 "not hold it, so the two would be mixed. Nothing was loaded. Load the adapter "

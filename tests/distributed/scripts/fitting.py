@@ -7,7 +7,8 @@ import sys
 import nove
 from nove import distributed as dist
 from nove import nn, optim
-from nove.train import Callback, ConfusionMatrix, writing
+from nove.train import Callback, ConfusionMatrix
+from nove.train.checkpoint import writer
 from nove.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 folder, mishap = sys.argv[1], sys.argv[2:]
@@ -30,7 +31,7 @@ class Mishap(Callback):
         if (rank, row["step"]) == (1, 8) and mishap == ["sigterm"]:
             os.kill(os.getpid(), signal.SIGTERM)
         if (rank, row["step"]) == (1, 8) and mishap == ["killed"]:
-            writing.write = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+            writer.write = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 
 
 trainer = nove.Trainer(

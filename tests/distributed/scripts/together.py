@@ -13,7 +13,8 @@ from nove import distributed as dist
 from nove import nn, optim
 from nove.distributed import channel, world
 from nove.errors import DistributedError
-from nove.train import Callback, ConfusionMatrix, restoring
+from nove.train import Callback, ConfusionMatrix
+from nove.train.checkpoint import restore
 
 os.environ.pop("OMP_NUM_THREADS", None)  # BLAS has read it; the ranks are to divide the cores
 THREADS_ALONE = nove.get_num_threads()
@@ -189,7 +190,7 @@ def trainer_accumulates_unequal_batches():
 
 
 def damage_that_one_rank_sees_counts_for_all():
-    stage = restoring.stage
+    stage = restore.stage
 
     def faulty(checkpoint, state):
         if (RANK, checkpoint.step) == (1, 2):
@@ -199,7 +200,7 @@ def damage_that_one_rank_sees_counts_for_all():
     with nove.Checkpointer(sys.argv[1], {"model": nn.Linear(1, 1)}) as checkpoints:
         checkpoints.save(1)
         checkpoints.save(2)
-        restoring.stage = faulty
+        restore.stage = faulty
         with pytest.warns(UserWarning, match="a bad read"):
             assert checkpoints.restore() == 1
 

@@ -1,0 +1,1 @@
+"""The methods of convolution, among which `nove.cpu.conv` chooses."""

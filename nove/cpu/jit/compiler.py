@@ -1,0 +1,134 @@
+"""Routines: functions that are compiled once, on first use, and linked to each other by name.
+
+Numba by itself would compile a callee again inside each caller, and would keep a caller's cached
+code after the callee's source changed.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite.binding as llvm
+import numba
+from numba.core import cgutils
+
+from nove.cpu.jit.cache import Entry, fingerprint
+from nove.cpu.jit.language import OPTIONS, Builder, Value, define, signature_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ROUTINES: list["Routine"] = []
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a half-finished compilation, whose thread it would lack.
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+@cache
+def _announce() -> None:
+    print("nove: compiling CPU kernels; they are cached for later runs.", file=sys.stderr)
+
+
+def _captured(function: Callable[..., Any]) -> list[Any]:
+    """The values in a function's closure, with `@inline` functions as they were written."""
+    values = (cell.cell_contents for cell in function.__closure__ or ())
+    return [getattr(value, "py_func", value) for value in values]
+
+
+def _name(function: Callable[..., Any]) -> str:
+    """A name that also tells apart lambdas, and the closures of one definition."""
+    details = [_name(value) if callable(value) else repr(value) for value in _captured(function)]
+    line = str(function.__code__.co_firstlineno)
+    return ".".join([function.__module__, function.__qualname__, line, *details])
+
+
+def _files(function: Callable[..., Any]) -> list[Path]:
+    inner = [file for value in _captured(function) if callable(value) for file in _files(value)]
+    return [Path(function.__code__.co_filename), *inner]
+
+
+def _load(code: bytes, symbol: str) -> int:
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = engine.get_function_address(symbol)
+    engine.detach()  # never freed: workers may be running this code while the interpreter exits
+    return address
+
+
+def call_compiled(
+    context: Any, builder: Builder, callee: Value, signature: Any, args: Any
+) -> Value:
+    """Emit a call by Numba's convention, of a function that does not raise."""
+    convention = context.call_conv
+    return convention.call_function(builder, callee, signature.return_type, signature.args, args)[1]
+
+
+class Routine:
+    """An annotated function and its machine code, which `owner`'s name and source identify.
+
+    It is called by Numba's convention or, with `c_abi`, as a plain C function.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], owner: "Routine | None" = None, c_abi: bool = False
+    ) -> None:
+        self.signature = signature_of(function)
+        self._function, self._c_abi = function, c_abi
+        self._symbol: str = f"[{owner._symbol} entry]" if owner else f"[{_name(function)}]"
+        self._sources: list[Path] = owner._sources if owner else _files(function)
+        self._address = 0
+        for file in self._sources:
+            fingerprint(file)  # now, in case the file is replaced while the process runs
+        _ROUTINES.append(self)
+
+    def address(self) -> int:
+        """Where the code is, once it has been read from the cache or compiled."""
+        with _lock:
+            if not self._address:
+                entry = Entry(self._symbol, self._sources)
+                contents = entry.read()
+                if contents is None:
+                    contents = self._compile()
+                    entry.write(contents)
+                self._link(*contents.split(b"\n", 1))
+            return self._address
+
+    def _compile(self) -> bytes:
+        _announce()
+        options = OPTIONS | {"no_cfunc_wrapper": not self._c_abi}
+        dispatcher = numba.njit(self.signature, **options)(self._function)
+        (result,) = dispatcher.overloads.values()
+        _, _, (code, _) = result.library.serialize_using_object_code()
+        name = result.fndesc.llvm_cfunc_wrapper_name if self._c_abi else result.fndesc.mangled_name
+        return name.encode() + b"\n" + code
+
+    def _link(self, name: bytes, code: bytes) -> None:
+        for callee in _ROUTINES:
+            if callee._symbol.encode() + b"\0" in code:
+                callee.address()
+        self._address = _load(code, name.decode())
+        llvm.add_symbol(self._symbol, self._address)
+
+    def emit_call(self, context: Any, builder: Builder, signature: Any, args: Any) -> Value:
+        """Emit a call of this routine."""
+        self.address()
+        kind = context.call_conv.get_function_type(signature.return_type, signature.args)
+        callee = cgutils.get_or_insert_function(builder.module, kind, self._symbol)
+        return call_compiled(context, builder, callee, signature, args)
+
+
+def routine(function: F) -> F:
+    """Decorator: a large function for compiled code to call. Its annotations are its types."""
+    compiled = Routine(function)
+    define(function, compiled.signature, compiled.emit_call)
+    return function

@@ -1,0 +1,1 @@
+"""The parts of the matrix products: GEMM, its microkernel, and packed weights."""

@@ -1,0 +1,1 @@
+"""The published architectures, a file for each. Internal."""

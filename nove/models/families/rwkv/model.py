@@ -1,0 +1,85 @@
+"""The stack of blocks that every version of RWKV has."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from nove import nn
+from nove.autograd.tensor import Tensor
+from nove.errors import ArgumentError
+from nove.models.config import Blueprint, Config
+from nove.models.decoder import Decoder, Past
+from nove.models.families.rwkv.layers import FeedForward, Pass
+from nove.models.families.rwkv.versions import TimeMix4, TimeMix5, TimeMix6, TimeMix7
+from nove.ops.join import cat
+
+_TIME_MIXES = {4: TimeMix4, 5: TimeMix5, 6: TimeMix6, 7: TimeMix7}
+
+
+class Block(nn.Module):
+    """A time mix and then a channel mix, each added to its input."""
+
+    def __init__(self, plan: Blueprint, index: int) -> None:
+        super().__init__()
+        width, version = plan.size("hidden_size"), plan.size("version", least=4, most=7)
+        self.ln0 = nn.Identity() if index else nn.LayerNorm(width, **plan.placement)
+        self.ln1, self.ln2 = (nn.LayerNorm(width, **plan.placement) for _ in range(2))
+        self.att = _TIME_MIXES[version](plan, f"{index}.att")
+        self.ffn = FeedForward(plan, f"{index}.ffn", version)
+
+    def forward(self, x: Tensor, run: Pass) -> Tensor:
+        x = self.ln0(x)
+        x = x + self.att(self.ln1(x), run)
+        return x + self.ffn(self.ln2(x), run)
+
+
+class RWKV(Decoder):
+    """RWKV 4 to 7. It has no positions and no limit to its context. Padding goes at the end."""
+
+    _BODY = "_body"
+    _ARCHITECTURES = ("RWKV",)
+    _LEFT_OVER = r"blocks\.0\.att\.v[012]"
+
+    def __init__(self, plan: Blueprint) -> None:
+        super().__init__(plan)
+        self.vocab_size, width = plan.size("vocab_size"), plan.size("hidden_size")
+        self.emb = plan.embedding(self.vocab_size, width)
+        depth = plan.depth("num_hidden_layers", 12)
+        self.blocks = nn.ModuleList(Block(plan, index) for index in range(depth))
+        self.ln_out = nn.LayerNorm(width, **plan.placement)
+        self.head = plan.linear(width, self.vocab_size, bias=False)
+
+    def _body(self, input_ids: Tensor, positions: Tensor, past: Past) -> Tensor:
+        if past.padding is not None and (past.padding[..., 1:] > past.padding[..., :-1]).any():
+            raise ArgumentError("An RWKV remembers every token, so pad only at the end of a row.")
+        x, run = self.emb(input_ids), Pass(past.cache)
+        for block in self.blocks:
+            x = block(x, run)
+        return self.ln_out(x)
+
+    def _packed(
+        self, input_ids: Tensor, positions: Tensor, padding: Tensor | None, texts: Tensor
+    ) -> Tensor:
+        # No mask can make a state forget, so each text has a pass of its own.
+        (batch, length), rows = input_ids.shape, []
+        bias = None if padding is None else padding.expand(batch, 1, 1, length)
+        for row, numbers in enumerate(texts.expand(batch, length).tolist()):
+            parts, start = [], 0
+            for count in Counter(numbers).values():
+                span = slice(start, start := start + count)
+                past = Past(None if bias is None else bias[row, ..., span], None)
+                parts.append(self._body(input_ids[row, None, span], positions[:, span], past))
+            rows.append(cat(parts, 1))
+        return cat(rows)
+
+    def forward_head(self, hidden: Tensor) -> Tensor:
+        return self.head(hidden)
+
+    def _vocabulary_layers(self) -> list[nn.Module]:
+        return [self.emb, self.head]
+
+    def _own_name(self, key: str) -> str:
+        return key
+
+    def _current_config(self) -> Config:
+        return dict(self.config)

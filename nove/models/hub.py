@@ -1,0 +1,170 @@
+"""Where a checkpoint's files are: a folder, or a Hub repository that is fetched file by file."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nove.backend.extras import require
+from nove.errors import ArgumentError, CorruptFileError
+from nove.store.files import reader, shards
+from nove.store.files.diagnosis import pickle_advice
+from nove.store.files.format import MAX_NESTING
+from nove.store.load.sources import PathLike, as_path
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+GENERATION = "generation_config.json"
+_INDEX = f"{WEIGHTS}.index.json"
+_PICKLE = "pytorch_model.bin"
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_MAX_JSON_BYTES = 64 << 20
+
+
+class _Unreachable(FileNotFoundError):
+    """The file is not in the cache, and there is no Hub to ask whether it exists."""
+
+
+def pending_name(save: object, name: str) -> str:
+    """Where the file `name` waits until the weights of one save are in place."""
+    return f".nove-save-{save}.{name}"
+
+
+class Repository(NamedTuple):
+    """A checkpoint's folder. With a `hub_name` it is in the Hub's cache, named after a commit."""
+
+    folder: Path
+    hub_name: str | None = None
+
+    def find(self, *names: str) -> Path | None:
+        """One of these files: one that is here, or else the first that can be downloaded."""
+        for name in names:
+            if (self.folder / name).exists():
+                return self.folder / name
+        if self.hub_name is not None:
+            for name in names:
+                if path := _download(self.hub_name, name, self.folder.name):
+                    return path
+        return None
+
+    def optional(self, name: str) -> Path | None:
+        """A file that many models lack. It is an error if the Hub fails to give it."""
+        try:
+            return self.find(name)
+        except _Unreachable as error:
+            if not require("huggingface_hub.constants", "hub").HF_HUB_OFFLINE:
+                warnings.warn(
+                    f"{error} Going on without it. HF_HUB_OFFLINE=1 uses only the cache.",
+                    stacklevel=2,
+                )
+            return None
+
+    def of_the_weights(self, name: str) -> Path | None:
+        """A file that `save` writes with the weights: theirs, even if that save was cut short."""
+        if waiting := list(self.folder.glob(pending_name("*", name))):
+            extra = reader.open_path(self.weights()).notes.extra
+            for path in waiting:
+                if isinstance(extra, dict) and path.name == pending_name(extra.get("save"), name):
+                    return path
+        return self.optional(name)
+
+    def weights(self) -> Path:
+        """The safetensors file or shard index, with all of its shards beside it."""
+        path = self.find(WEIGHTS, _INDEX)
+        if path is None:
+            raise FileNotFoundError(self._why_no_weights())
+        if path.name == _INDEX:
+            for shard in dict.fromkeys(shards.read_index(path).values()):
+                self.find(shard)
+        return path
+
+    def _why_no_weights(self) -> str:
+        absent = f"{self.hub_name or self.folder} has neither {WEIGHTS} nor {_INDEX}."
+        if (self.folder / _PICKLE).exists():
+            advice = pickle_advice(str(self.folder / _PICKLE))
+            return f"{absent} {_PICKLE} is a pickle. {advice}\nName the result {WEIGHTS}."
+        return f"{absent} Weights in .bin or .pth files are pickles, which nove never opens."
+
+
+def locate(location: PathLike, revision: str | None = None) -> Repository:
+    """The folder at this path if there is one, or else the Hub repository of this name."""
+    path = as_path(location)
+    if path.is_dir():
+        if revision is not None:
+            raise ArgumentError(f"revision is for Hub names, and {path} is a folder.")
+        if not (path / CONFIG).exists() and (path / "adapter_config.json").exists():
+            raise FileNotFoundError(
+                f"{path} holds a LoRA adapter, and no {CONFIG}. Load its base model, and then "
+                "call nn.lora.load."
+            )
+        if not (path / CONFIG).exists():
+            raise FileNotFoundError(
+                f"{path} has no {CONFIG}, which names the architecture. To fill a model that you "
+                "have built, use its store.transfer. For an RWKV, give its safetensors file."
+            )
+        return Repository(path.absolute())
+    if path.exists():
+        raise NotADirectoryError(f"{path} is a file. Give the folder that holds {CONFIG}.")
+    if isinstance(location, os.PathLike) or not _HUB_NAME.fullmatch(location):
+        raise FileNotFoundError(f"There is no folder or file {path}.")
+    config = _download(location, CONFIG, revision)
+    if config is None:
+        raise FileNotFoundError(f"{location} on the Hub has no {CONFIG}.")
+    return Repository(config.parent, location)
+
+
+def _download(hub_name: str, file: str, revision: str | None) -> Path | None:
+    hub, errors = require("huggingface_hub", "hub"), require("huggingface_hub.errors", "hub")
+    known = hub.try_to_load_from_cache(hub_name, file, revision=revision)
+    if file != CONFIG and known is not None and not isinstance(known, str):
+        return None  # the cache remembers that this commit lacks it
+    failed = f"{hub_name} is not a folder, and the Hub did not give its {file}"
+    try:
+        return Path(hub.hf_hub_download(hub_name, file, revision=revision))
+    except errors.RepositoryNotFoundError as error:
+        raise FileNotFoundError(f"{failed}: {error}") from error
+    except errors.LocalEntryNotFoundError as error:
+        response = getattr(error.__cause__, "response", None)
+        if response is None:
+            raise _Unreachable(f"{failed}: {error}") from error
+        if response.status_code == 404 and file != CONFIG:  # a mirror's, with no Hub headers
+            return None
+        raise FileNotFoundError(f"{failed}: {error.__cause__}") from error
+    except errors.EntryNotFoundError:
+        return None
+
+
+def read_bytes(path: Path, limit: int = _MAX_JSON_BYTES) -> bytes:
+    """A file that is refused if it has more than `limit` bytes."""
+    if path.stat().st_size > limit:
+        raise CorruptFileError(f"{path} is over the limit of {limit:,} bytes.")
+    return path.read_bytes()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The JSON object in a file, such as a config."""
+    return parse_json(read_bytes(path), path)
+
+
+def parse_json(data: bytes, path: Path) -> dict[str, Any]:
+    """The JSON object in the bytes that were read from `path`."""
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise CorruptFileError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise CorruptFileError(f"{path} holds a {type(value).__name__}, not a JSON object.")
+    if _is_too_deep(value):
+        raise CorruptFileError(f"{path} has more than {MAX_NESTING} levels of nesting.")
+    return value
+
+
+def _is_too_deep(value: dict[str, Any]) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_NESTING):
+        groups = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    return bool(level)

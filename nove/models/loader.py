@@ -1,0 +1,149 @@
+"""`load` and `build`: a model from its config, filled from published weights."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from nove import nn
+from nove.backend import dtypes
+from nove.backend.arguments import whole_number
+from nove.backend.devices import DeviceLike
+from nove.errors import DTypeError
+from nove.models.base import Model
+from nove.models.config import Config, Placement
+from nove.models.decoder import Decoder
+from nove.models.families.rwkv.detection import recognise
+from nove.models.hub import CONFIG, GENERATION, Repository, locate, read_bytes, read_json
+from nove.models.registry import create
+from nove.nn import init
+from nove.store.load.rename import below
+from nove.store.load.sources import PathLike, SourceLike, as_path, open_saved, open_source
+from nove.store.load.stages import Request, run
+from nove.store.moves import Conversion
+from nove.store.patterns import Patterns
+
+_MOST_CLASSES = 10_000_000
+_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # of PyTorch's DDP and `compile`
+_DTYPES = dtypes.float32, dtypes.bfloat16, dtypes.float16, dtypes.float64
+
+
+def load(
+    location: PathLike,
+    *,
+    num_classes: int | None = None,
+    dtype: dtypes.dtype | None = None,
+    device: DeviceLike = None,
+    revision: str | None = None,
+) -> Model:
+    """A pretrained model in eval mode, from a folder or else from the Hub repository of that name.
+
+    An RWKV may be given as its safetensors file, which needs no config.
+    `num_classes` gives a ResNet or a BERT a new, random head, or none if it is 0. The weights are
+    float32 unless `dtype` says otherwise. `revision` is a Hub branch, tag or commit.
+    `model.report` tells what was and was not loaded. Only JSON and safetensors are ever read.
+    """
+    num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
+    path = as_path(location)
+    weights = path if path.is_file() and revision is None else None
+    if weights is not None and (config := _config_of_file(weights)):
+        repository = Repository(path.parent.absolute())
+    else:
+        repository = locate(location, revision)
+        config = read_json(path := repository.of_the_weights(CONFIG) or repository.folder / CONFIG)
+    with init._skipping_random():  # before the download, which a refused config then saves
+        model = create(config, str(path), placement, num_classes)
+    fill(model, weights or repository.weights(), new_head=num_classes is not None)
+    model._repository = repository
+    if isinstance(model, Decoder) and (file := repository.of_the_weights(GENERATION)):
+        model._generation_config = read_bytes(file)
+    return model.eval()
+
+
+def _config_of_file(path: Path) -> Config | None:
+    """The config that a lone file of weights implies, if its family is published that way."""
+    if path.name == CONFIG:
+        return None
+    saved = open_saved(path, "model")
+    names = below(saved.notes.root or "", saved.tensors)
+    return recognise({name: saved.tensors[key].shape for name, key in names.items()}, saved.label)
+
+
+def build(
+    config: Mapping[str, Any],
+    weights: SourceLike | None = None,
+    *,
+    num_classes: int | None = None,
+    dtype: dtypes.dtype | None = None,
+    device: DeviceLike = None,
+) -> Model:
+    """A model in training mode, from a dict like a config.json of transformers or timm.
+
+    Its weights are random, or else come from `weights`: anything that `store.transfer` takes, in
+    the published layout or the model's own. The other options are those of `load`.
+    """
+    num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
+    if weights is None:
+        return create(config, "The config", placement, num_classes)
+    with init._skipping_random():
+        model = create(config, "The config", placement, num_classes)
+    fill(model, weights, new_head=num_classes is not None)
+    return model
+
+
+def _checked_classes(count: object) -> int | None:
+    return None if count is None else whole_number("num_classes", count, 0, _MOST_CLASSES)
+
+
+def _placement(dtype: dtypes.dtype | None, device: DeviceLike) -> Placement:
+    if dtype is not None and dtype not in _DTYPES:
+        raise DTypeError(f"dtype must be one of {', '.join(map(str, _DTYPES))}, not {dtype!r}.")
+    return Placement(device=device, dtype=dtype or dtypes.float32)
+
+
+def matching(regex: str, names: Iterable[str]) -> list[str]:
+    """The names that one of a family's regexes spells in full."""
+    return [name for name in names if regex and re.fullmatch(regex, name)]
+
+
+def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
+    """Load a model that was built without initial values, draw what is left, and set `report`."""
+
+    def own_name(key: str) -> str:
+        return model._own_name(_WRAPPERS.sub("", key))
+
+    source = open_source(weights, "model")
+    prefix = source.root or ""
+    offered = {own_name(name): key for name, key in below(prefix, source.keys).items()}
+    own = model.store.state_dict()
+    skip = matching(model._LEFT_OVER, (name for name in offered if name not in own))
+    skip += matching(model._OPTIONAL, (name for name in own if name not in offered))
+    if new_head:
+        skip += matching(model._HEAD, {**own, **offered})
+    transposed = matching(model._TRANSPOSED, (name for name in offered if name in own))
+    # A square weight fits either way, so those that are not square tell the layout for all.
+    stored = [name for name in transposed if offered[name] not in source.omitted]
+    if not any(
+        source.read(offered[name]).shape == own[name].shape[::-1] != own[name].shape
+        for name in stored
+    ):
+        transposed = []
+    convert: dict[Patterns, Conversion] = {tuple(transposed): lambda weight: weight.t()}
+    report = run(Request(model.store, source, prefix, own_name, convert, skip))
+    for path in dict.fromkeys(name.rpartition(".")[0] for name in skip if name in own):
+        if isinstance(layer := model.get_submodule(path), nn.Linear):
+            _draw_unloaded(layer, path, skip)
+    model.report = report._replace(
+        skipped=[name for name in report.skipped if name in offered],
+        missing=[name for name in report.skipped if name not in offered],
+    )
+
+
+def _draw_unloaded(layer: nn.Linear, path: str, unloaded: list[str]) -> None:
+    bound = layer.in_features**-0.5
+    vars(layer)["_drawn_at_random"] = True  # so that a LoRA adapter trains and saves it
+    for name, param in layer.named_parameters(path):
+        if name in unloaded:
+            init.uniform_(param, -bound, bound)

@@ -1,0 +1,1 @@
+"""The layers. `nove.nn` exports them."""

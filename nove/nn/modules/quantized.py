@@ -1,0 +1,159 @@
+"""Linear layers whose weights take 8 or 4 bits each."""
+
+from __future__ import annotations
+
+from typing import TypeGuard
+
+import numpy as np
+
+from nove.autograd.parameter import Parameter
+from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.backend.arguments import whole_number
+from nove.backend.devices import DeviceLike, move, to_host
+from nove.backend.dtypes import FLOAT32, uint8
+from nove.backend.lock import exclusive
+from nove.backend.signals import uninterrupted
+from nove.errors import ArgumentError, DTypeError
+from nove.kernels.quantized import BITS, pack, row_bytes, unpack
+from nove.nn import init
+from nove.nn.module import Module
+from nove.nn.modules.linear import Linear
+from nove.nn.modules.weights import DTypeLike
+from nove.ops.creation import zeros
+from nove.ops.quantized import check_packed, quantized_linear
+
+
+class QuantizedLinear(Module):
+    """A `Linear` with a fixed weight of `kind` "int8", "nf4" or "sf4". `quantize` makes them.
+
+    The scales and codes are one uint8 buffer, `weight_<kind>`. The input and the bias get
+    gradients. A layer that is built directly holds zeros, for a load to fill. `dtype` is that of
+    its bias.
+    """
+
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+        *,
+        kind: str,
+    ) -> None:
+        super().__init__()
+        _check_kind(kind)
+        self.in_features, self.out_features = in_features, out_features
+        added = Parameter(zeros(out_features, device=device, dtype=dtype)) if bias else None
+        self.register_parameter("bias", added)
+        self._hold(kind, *_blank(out_features, in_features, kind, device))
+
+    def _hold(self, kind: str, packed: Tensor, columns: Tensor) -> None:
+        self._kind, self._entry = kind, f"weight_{kind}"
+        self.store.set_buffer(self._entry, packed)
+        self.store.set_buffer("columns", columns)
+
+    @property
+    def kind(self) -> str:
+        """How the weight is stored."""
+        return self._kind
+
+    def dequantize(self) -> Tensor:
+        """A new `(out_features, in_features)` float32 tensor of the weights that the layer uses."""
+        packed = getattr(self, self._entry)
+        check_packed(packed, self._kind, self.in_features)
+        return wrap(unpack(array_of(packed), self._kind, self.in_features)).contiguous()
+
+    def forward(self, input: Tensor) -> Tensor:
+        packed = getattr(self, self._entry)
+        return quantized_linear(input, packed, self._kind, self.in_features, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, bias={self.bias is not None}, kind={self._kind!r}"
+
+
+def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
+    """Turn each `Linear` into a `QuantizedLinear` of `kind` "int8", "nf4" or "sf4", in place.
+
+    With `layers=N`, only those in blocks 0 to N - 1; a layer's block is the first number in its
+    path. Layers keep their bias, hooks and LoRA adapter. A head that is tied to an embedding gets a
+    quantised copy, and the embedding stays. Subclasses of `Linear` are left alone.
+    Returns the layers' paths. After an error, such as for a NaN weight, nothing has changed.
+    """
+    if not isinstance(model, Module):
+        raise DTypeError(f"quantize takes an nn.Module, not {type(model).__name__}.")
+    _check_kind(kind)
+    layers = None if layers is None else whole_number("layers", layers, 0)
+    with exclusive():
+        chosen = _choose(model, layers)
+        entries: dict[int, tuple[Tensor, Tensor]] = {}  # by array, so that tied layers stay tied
+        for path, layer in chosen.items():
+            if id(array_of(layer.weight)) not in entries:
+                entries[id(array_of(layer.weight))] = _entries(path, layer.weight, kind)
+        staged = [(layer, entries[id(array_of(layer.weight))]) for layer in chosen.values()]
+        with uninterrupted():
+            for layer, tensors in staged:
+                _convert(layer, kind, *tensors)
+    return list(chosen)
+
+
+def _check_kind(kind: object) -> None:
+    if not isinstance(kind, str) or kind not in BITS:
+        raise ArgumentError(f"The kind of quantisation is one of {', '.join(BITS)}, not {kind!r}.")
+
+
+def _is_plain(layer: Module) -> TypeGuard[Linear]:
+    """Whether it computes what a `Linear` does, which a subclass must say of itself."""
+    return type(layer) is Linear or "_is_plain_linear" in vars(type(layer))
+
+
+def _choose(model: Module, layers: int | None) -> dict[str, Linear]:
+    found = {path: layer for path, layer in model.named_modules() if _is_plain(layer)}
+    if layers is not None:
+        found = {path: layer for path, layer in found.items() if _in_first(path, layers)}
+    if not found and layers != 0:
+        place = "" if layers is None else f" in a block numbered below {layers}"
+        raise ArgumentError(f"The model has no nn.Linear{place} that is not quantised already.")
+    for path, layer in found.items():
+        if "weight" not in layer.store.params:
+            raise ArgumentError(f"Cannot quantise {path!r}: its weight is not a parameter.")
+    return found
+
+
+def _in_first(path: str, blocks: int) -> bool:
+    numbers = (int(segment) for segment in path.split(".") if segment.isdecimal())
+    return next(numbers, blocks) < blocks
+
+
+def _blank(rows: int, width: int, kind: str, device: DeviceLike) -> tuple[Tensor, Tensor]:
+    # Rows are padded to whole blocks. The empty tensor's shape lets a load compare the true width.
+    shapes = (rows, row_bytes(width, kind)), (0, width)
+    packed, columns = (zeros(shape, device=device, dtype=uint8) for shape in shapes)
+    return packed, columns
+
+
+def _entries(path: str, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    """The buffers that stand for `weight`; blank while a model is built only to be loaded."""
+    rows, width = weight.shape
+    blank, columns = _blank(rows, width, kind, weight.device)
+    if init._setting.skipping:
+        return blank, columns
+    with np.errstate(over="ignore"):
+        values = to_host(array_of(weight)).astype(FLOAT32, copy=False)
+    if not np.isfinite(values).all():
+        raise ArgumentError(
+            f"Cannot quantise {path or 'the layer'!r}: its weight has values that are NaN or "
+            "infinite in float32. Nothing was changed."
+        )
+    return wrap(move(pack(values, kind), weight.device)), columns
+
+
+def _convert(layer: Module, kind: str, packed: Tensor, columns: Tensor) -> None:
+    # It stays the same object, so that all its parents, hooks and adapters still hold it.
+    layer.__class__ = QuantizedLinear
+    assert isinstance(layer, QuantizedLinear)
+    layer.store.remove("weight")
+    layer._hold(kind, packed, columns)

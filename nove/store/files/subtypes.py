@@ -1,0 +1,59 @@
+"""The subtypes that `nove.save` keeps. Each is written as its base type, with a tag beside it.
+
+No file runs code, so a type that is not listed here could not be built again, and is refused.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict, defaultdict
+from typing import Any
+
+import numpy as np
+
+from nove.autograd.parameter import Buffer, Parameter
+from nove.autograd.tensor import Size
+from nove.ops.sort import ValuesIndices
+from nove.store.files.format import CODES
+
+_SCALARS = [*(dtype.type for dtype in CODES), np.longlong, np.ulonglong, np.str_, np.bytes_]
+_BY_CONSTRUCTOR = {kind.__name__: kind for kind in (Counter, Size, *_SCALARS)}
+_FACTORIES = {
+    getattr(kind, "__name__", "None"): kind
+    for kind in (None, bool, int, float, str, bytes, list, tuple, set, dict, OrderedDict, Counter)
+}
+
+
+def tag_of(value: Any) -> list[Any] | None:
+    """The name of the value's type and what else `rebuild` needs, or None for an unlisted type."""
+    kind = type(value)
+    name = kind.__name__
+    if kind is _BY_CONSTRUCTOR.get(name) or kind is ValuesIndices:
+        return [name]
+    if kind is OrderedDict:  # a state_dict keeps its modules' versions in an attribute
+        return [name, vars(value)["_metadata"]] if "_metadata" in vars(value) else [name]
+    if kind is defaultdict:
+        return next(([name, k] for k, f in _FACTORIES.items() if f is value.default_factory), None)
+    if kind is Parameter:
+        return [name, value.requires_grad]
+    return [name, bool(value.persistent)] if kind is Buffer else None
+
+
+def rebuild(base: Any, tag: list[Any]) -> Any:
+    """The value that was written as `base` and `tag`."""
+    match tag:
+        case ["OrderedDict"]:
+            return OrderedDict(base)
+        case ["OrderedDict", metadata]:
+            ordered = OrderedDict(base)
+            vars(ordered)["_metadata"] = metadata
+            return ordered
+        case ["defaultdict", factory]:
+            return defaultdict(_FACTORIES[factory], base)
+        case ["ValuesIndices"]:
+            return ValuesIndices(*base)
+        case ["Parameter", requires_grad]:
+            return Parameter(base, requires_grad)
+        case ["Buffer", persistent]:
+            return Buffer(base, persistent=persistent)
+    (name,) = tag
+    return _BY_CONSTRUCTOR[name](base)

@@ -1,0 +1,1 @@
+"""The one path by which a store is filled, with a file for each stage. Internal."""

@@ -1,0 +1,1 @@
+"""The generation loop: jobs, the KV cache, sampling and constraints. Internal."""

@@ -1,0 +1,185 @@
+"""A model with its language: tokens for a prompt, one packed forward pass, and its identity."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nove.autograd.autocast import casting
+from nove.autograd.modes import no_grad
+from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.backend import devices
+from nove.backend.arguments import is_whole
+from nove.errors import ArgumentError, DTypeError, MismatchError
+from nove.models.decoder import Decoder
+from nove.models.writer import describe
+from nove.nn.lora.adapters import adapted_layers
+from nove.store.files.format import checksum, digest
+from nove.store.load.sources import PathLike
+from nove.text.decode.constraints import Grammars
+from nove.text.decode.eval_mode import for_evaluation
+from nove.text.decode.kv_cache import PackedCache
+from nove.text.decode.replay import Replay
+from nove.text.decode.settings import Logits
+from nove.text.state import State, as_state
+from nove.text.tokenizers.language import Language
+from nove.text.tokenizers.templates import Message, render
+
+Text: TypeAlias = str | Sequence[int] | Tensor
+Prompt: TypeAlias = Text | Sequence[Message]
+
+_LONGEST_TEXT = 1 << 24  # characters
+
+
+class Chunk(NamedTuple):
+    """The next `size` unread tokens of a state. The last `wanted` of them get logits."""
+
+    state: State
+    size: int
+    wanted: int
+
+
+class Engine:
+    """What all the requests to one model share."""
+
+    def __init__(self, model: Decoder, language: Language) -> None:
+        self.model, self.language = model, language
+        self.grammars = Grammars(language.tokenizer, model.vocab_size, language.ends)
+        self._known: tuple[object, str] = None, ""
+        self._frozen = False
+
+    @property
+    def device(self) -> devices.device:
+        """Where the model is."""
+        return next(self.model.parameters()).device
+
+    def encode(self, text: Text, start: bool) -> list[int]:
+        """The checked tokens of a text, which begins a sequence if `start`."""
+        if isinstance(text, str):
+            _check_text(text)
+            ids = self.language.tokenizer.encode(text, start)
+            if max(ids, default=0) >= self.model.vocab_size:
+                raise ArgumentError(
+                    f"The tokenizer gave the id {max(ids)}, and the model knows only "
+                    f"{self.model.vocab_size} tokens. Is it another model's tokenizer?"
+                )
+            return ids
+        tokens: Any = text.tolist() if isinstance(text, Tensor | np.ndarray) else text
+        if not isinstance(tokens, list | tuple | range):
+            raise DTypeError(f"Expected text or a list of token ids, not {type(text).__name__}.")
+        for token in tokens:
+            self.check_token(token)
+        return list(map(int, tokens))
+
+    def check_token(self, token: object) -> None:
+        """Refuse what is not one of the model's tokens."""
+        if not is_whole(token, 0, self.model.vocab_size - 1):
+            raise ArgumentError(
+                f"{token!r:.80} is not a token id of this model, whose ids run from 0 to "
+                f"{self.model.vocab_size - 1}."
+            )
+
+    def chat_prompt(self, messages: Sequence[Message]) -> str:
+        """The messages as the model's template writes them."""
+        if self.language.template is None:
+            raise ArgumentError(
+                "This model has no chat template in tokenizer_config.json or chat_template.jinja. "
+                "Pass chat_template= when loading it, or generate from a plain prompt."
+            )
+        return render(self.language.template, messages, self.language.specials)
+
+    def freeze(self) -> None:
+        """Promise that the model will never change."""
+        self.fingerprint()
+        self._frozen = True
+
+    def fingerprint(self) -> str:
+        """A digest of the config and the weights. It is computed again only if they changed."""
+        if self._frozen:
+            return self._known[1]
+        with self.model.store.lock():
+            tensors = self.model.store.state_dict()
+            stamp = [
+                (id(array_of(t)), t._storage.version, t._storage.data_reads)
+                for t in tensors.values()
+            ]
+            if stamp != self._known[0]:
+                self._known = stamp, _digest(self.model, tensors)
+            return self._known[1]
+
+    def check(self, state: State) -> None:
+        """Refuse a state that the model, as it is now, did not make."""
+        if state._model != self.fingerprint():
+            raise MismatchError(
+                f"This session is of another model ({state._model}, and this one is "
+                f"{self.fingerprint()}): the config, weights, adapter, dtype or quantisation "
+                "differ. Feed its tokens to a new session."
+            )
+
+    def fill(self, state: State, source: State | PathLike) -> None:
+        """Make `state` a checked copy of another, or of a file's, on the model's device."""
+        other = as_state(source)
+        self.check(other)
+        state._copy_from(other, self.device)
+
+    def forward(self, chunks: Sequence[Chunk], replay: Replay) -> list[Logits]:
+        """Read all the chunks in one pass, and give each its logits. A failure changes none."""
+        ids, positions, rows = list[int](), list[int](), list[int]()
+        for state, count, wanted in chunks:
+            start = state._memory.length
+            ids += state._tokens[start : start + count]
+            positions += range(start, start + count)
+            rows += range(len(ids) - wanted, len(ids))
+        cache = PackedCache([c.state._memory for c in chunks], [c.size for c in chunks])
+        logits = self._logits(ids, positions, rows, cache, replay)
+        cache.commit()
+        return np.split(logits, np.cumsum([chunk.wanted for chunk in chunks])[:-1])
+
+    def _logits(
+        self,
+        ids: list[int],
+        positions: list[int],
+        rows: list[int],
+        cache: PackedCache,
+        replay: Replay,
+    ) -> Logits:
+        where = self.device
+
+        def sent(values: list[int]) -> Tensor:
+            return wrap(devices.move(np.array([values], np.int64), where))
+
+        model = for_evaluation(self.model, replay.modules(self.model))
+        with no_grad(), casting({}):
+            tokens, places = sent(ids), sent(positions)
+            if len(rows) == len(ids):
+                logits = replay.logits(model, tokens, places, cache)
+                if logits is not None:
+                    return logits
+            hidden = model.forward_features(tokens, None, places, cache)[0]
+            if not rows:
+                return np.empty((0, self.model.vocab_size), np.float32)
+            hidden = hidden if len(rows) == len(ids) else hidden[sent(rows)[0]]
+            return devices.to_host(array_of(model.forward_head(hidden).float()))
+
+
+def _check_text(text: str) -> None:
+    if len(text) > _LONGEST_TEXT:
+        raise ArgumentError(f"The text is over the limit of {_LONGEST_TEXT:,} characters.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"The text is not valid Unicode: {error}.") from None
+
+
+def _digest(model: Decoder, tensors: Mapping[str, Tensor]) -> str:
+    config = {key: value for key, value in describe(model).items() if "dtype" not in key}
+    scales = {path: layer.lora_B.scale for path, layer in adapted_layers(model).items()}
+    return digest(
+        {
+            "config": json.dumps([config, scales], sort_keys=True, default=str),
+            "tensors": [checksum(name, array_of(tensors[name])) for name in sorted(tensors)],
+        }
+    )

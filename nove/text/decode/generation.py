@@ -1,0 +1,157 @@
+"""The plans that feed a state and that generate from it. All checks come before any change."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from nove.errors import ArgumentError, NoveError
+from nove.text.decode.engine import Engine, Prompt, Text
+from nove.text.decode.jobs import Plan, Read
+from nove.text.decode.sampler import Sampler
+from nove.text.decode.settings import Logits, Settings
+from nove.text.decode.transcript import Transcript
+from nove.text.results import Completion, Usage
+from nove.text.state import State
+
+_LEAD = "\0"  # it merges with nothing
+
+
+def tokens_of(engine: Engine, text: Text, start: bool) -> list[int]:
+    """The tokens of a text that starts a sequence, or else goes on from one with no added space."""
+    if not start and isinstance(text, str) and engine.language.tokenizer.adds_space:
+        lead, joined = engine.encode(_LEAD, start), engine.encode(_LEAD + text, start)
+        if joined[: len(lead)] == lead:
+            return joined[len(lead) :]
+    return engine.encode(text, start)
+
+
+def check_fits(engine: Engine, count: int, what: str, advice: str = "") -> None:
+    """Refuse more tokens than the context holds."""
+    if (limit := engine.model.context_length) is not None and count > limit:
+        raise ArgumentError(f"{what} {count} tokens, and the context holds {limit}.{advice}")
+
+
+def check_not_empty(state: State, tokens: Sequence[int]) -> None:
+    """Refuse a prompt after which there are no logits to go on from."""
+    if not tokens and not state._unread and state._logits is None:
+        raise ArgumentError("The prompt is empty: the model needs at least one token to go on.")
+
+
+def feeding(
+    engine: Engine, state: State, text: Text, each: Callable[[Logits], None] | None = None
+) -> Plan[State]:
+    """Add a text to the state. `each` is shown the logits after each of its tokens."""
+    tokens = tokens_of(engine, text, start=not state._tokens)
+    check_not_empty(state, tokens)
+    check_fits(engine, len(state._tokens) + len(tokens), "The session would have")
+
+    def plan() -> Plan[State]:
+        if each is not None:
+            yield Read(state)
+        state._tokens += tokens
+        yield Read(state, each)
+        return state
+
+    return plan()
+
+
+def is_chat(prompt: object) -> bool:
+    """Whether a prompt is a list of messages."""
+    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
+
+
+class Generation:
+    """One checked request to generate.
+
+    With `resume`, the state's tokens are replaced by the `opening` ones and the messages.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        state: State,
+        prompt: Prompt,
+        settings: Settings,
+        resume: bool,
+        opening: Sequence[int] = (),
+    ) -> None:
+        self._began, self._state = time.perf_counter(), state
+        self._before = len(state._tokens)
+        tokens, said = _read_prompt(engine, state, prompt, settings)
+        self._prompt_tokens, self._kept = len(tokens), len(state._tokens)
+        if resume and is_chat(prompt) and tokens:
+            tokens = [*opening, *tokens]
+            self._kept = state._shared_with(tokens)
+            tokens = tokens[self._kept :]
+        check_not_empty(state, tokens)
+        self._new, sequence = tokens, state._tokens[: self._kept] + tokens
+        verb = "lower" if settings["keep_last"] else "set"
+        advice = f" To drop its beginning, {verb} keep_last."
+        check_fits(engine, len(sequence) + 1, "The prompt and one new token make", advice)
+        for token in settings["logit_bias"] or {}:
+            engine.check_token(token)
+        context = engine.model.context_length
+        room = None if context is None else context - len(sequence)
+        self._limit = min(filter(None, [room, settings["max_tokens"]]), default=None)
+        stops = [stop] if isinstance(stop := settings["stop"], str) else list(stop or ())
+        self._ends = set(engine.language.ends)
+        self._plain_ends = self._ends - engine.language.tokenizer.specials.keys()
+        self._transcript = Transcript(engine.language.tokenizer, sequence, stops)
+        self._constraint = engine.grammars.constraint(settings)
+        self._sampler = Sampler(settings, sequence, said if settings["penalize_earlier"] else ())
+
+    def plan(self) -> Plan[Completion]:
+        """Read the prompt, then draw and read in turn. The last token stays unread."""
+        state, transcript = self._state, self._transcript
+        self._check_undisturbed(self._before)
+        state._rewind(self._kept)
+        state._tokens += self._new
+        start, pieces = len(state._tokens), []
+        reason: Literal["stop", "length"] | None = None
+        yield Read(state)
+        prompt_seconds, count = time.perf_counter() - self._began, 0
+        while reason is None:
+            self._check_undisturbed(start + count)
+            token, complete = self._draw()
+            count += 1
+            pieces.append("" if token in self._plain_ends else transcript.add(token))
+            if complete or transcript.stopped or count == self._limit:
+                pieces[-1] += transcript.finish()
+                reason = "stop" if complete or transcript.stopped else "length"
+            yield pieces[-1]
+            if reason is None:
+                yield Read(state)
+        seconds, prompt = time.perf_counter() - self._began, self._prompt_tokens
+        usage = Usage(prompt, count, prompt + count, seconds, prompt_seconds)
+        return Completion("".join(pieces), state._tokens[start:], reason, usage, self._sampler.seed)
+
+    def _draw(self) -> tuple[int, bool]:
+        """Append the next token, and say whether it ends the text."""
+        state, constraint = self._state, self._constraint
+        assert state._logits is not None
+        token = self._sampler.draw(state._logits, constraint.allowed() if constraint else None)
+        complete = constraint is not None and constraint.accept(token)
+        state._said.append(len(state._tokens))
+        state._tokens.append(token)
+        return token, complete or token in self._ends
+
+    def _check_undisturbed(self, length: int) -> None:
+        if len(self._state._tokens) != length:
+            raise NoveError("The session was used while this stream was open; give each a clone.")
+
+
+def _read_prompt(
+    engine: Engine, state: State, prompt: Any, settings: Settings
+) -> tuple[list[int], list[int]]:
+    """The prompt's tokens, and those that the model said earlier in the conversation."""
+    if is_chat(prompt):
+        tokens = engine.encode(engine.chat_prompt(prompt), start=False)
+        counted = prompt if settings["penalize_earlier"] else []
+        answers = [turn.get("content") or "" for turn in counted if turn["role"] == "assistant"]
+        said = [token for answer in answers for token in engine.encode(answer, start=False)]
+    else:
+        tokens = tokens_of(engine, prompt, start=not state._tokens)
+        said = [state._tokens[place] for place in state._said]
+    return tokens[-int(settings["keep_last"] or 0) :], said

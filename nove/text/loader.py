@@ -1,0 +1,150 @@
+"""From what a user names to a model that is ready: load, blend in adapters, quantise."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from nove import cuda, models, nn
+from nove.backend import devices, dtypes
+from nove.backend.arguments import is_real
+from nove.errors import ArgumentError, DTypeError, StoreError
+from nove.models.decoder import Decoder
+from nove.models.hub import CONFIG, WEIGHTS
+from nove.nn.lora.adapters import adapted_layers
+from nove.store.load.sources import PathLike, as_path
+from nove.text import prepared_file
+from nove.text.prepared_file import Prepared
+from nove.text.tokenizers.language import find_language
+from nove.text.tokenizers.templates import check_template
+from nove.text.widening import restore_classes, widen
+
+Adapters: TypeAlias = PathLike | Sequence[PathLike | tuple[PathLike, float]] | None
+
+
+class Recipe(NamedTuple):
+    """The options that a `Pipeline` and a reload share."""
+
+    model: PathLike | nn.Module
+    tokenizer: object
+    device: devices.DeviceLike
+    dtype: dtypes.dtype | None
+    quant: str | None
+    quant_layers: int | None
+    lora: Adapters
+    chat_template: str | None
+
+    def changes(self) -> list[str]:
+        """The options given that change the weights."""
+        given = {"dtype": self.dtype, "quant": self.quant, "lora": self.lora or None}
+        return [name for name, value in given.items() if value is not None]
+
+
+def prepare(recipe: Recipe, own: bool) -> Prepared:
+    """The model and its language. One in memory is copied if it must change or be our `own`."""
+    if recipe.quant_layers is not None and recipe.quant is None:
+        raise ArgumentError("quant_layers needs quant, such as quant='int8'.")
+    if recipe.chat_template is not None:
+        check_template(recipe.chat_template)
+    ready = _from_prepared_file(recipe) or _from_model(recipe, own)
+    template = recipe.chat_template or ready.language.template
+    return ready._replace(language=ready.language._replace(template=template))
+
+
+def _device(recipe: Recipe) -> devices.device:
+    return devices.as_device(recipe.device or ("cuda" if cuda.is_available() else "cpu"))
+
+
+def _from_prepared_file(recipe: Recipe) -> Prepared | None:
+    if not isinstance(recipe.model, str | os.PathLike):
+        return None
+    path = as_path(recipe.model)
+    path = path if path.is_file() or (path / CONFIG).exists() else path / WEIGHTS
+    is_weights = path.is_file() and path.name != CONFIG
+    if not is_weights or (ready := prepared_file.load(path, _device(recipe))) is None:
+        return None
+    kinds = set(prepared_file.quantised_layers(ready.model).values())
+    met = {
+        "dtype": recipe.dtype is prepared_file.dtype_of(ready.model),
+        "quant": kinds == {recipe.quant} and recipe.quant_layers is None,
+    }
+    if unmet := [name for name in recipe.changes() if not met.get(name)]:
+        raise ArgumentError(
+            f"{path} is already prepared, and is served as it is. Leave out {' and '.join(unmet)}, "
+            "or start from the original model."
+        )
+    if recipe.tokenizer is None:
+        return ready
+    return ready._replace(language=find_language(ready.model, recipe.tokenizer))
+
+
+def _from_model(recipe: Recipe, own: bool) -> Prepared:
+    adapters, given = _adapters(recipe.lora), recipe.model
+    if isinstance(given, str | os.PathLike):
+        model = _decoder(models.load(given, dtype=recipe.dtype, device=_device(recipe)))
+    else:
+        model = _decoder(given)
+    language = find_language(model, recipe.tokenizer)
+    if model is given:
+        here = next(model.parameters()).device
+        if not (own or recipe.changes() or devices.as_device(recipe.device, here) != here):
+            return Prepared(model, language)
+        model = _copy(model, recipe, keep_adapter=not adapters)
+    for path, scale in adapters:
+        nn.lora.load(model, path, scale)
+        _merge(model)
+    if recipe.quant is not None:
+        nn.quantize(model, recipe.quant, recipe.quant_layers)
+    if next(model.parameters()).device == devices.CPU:
+        widen(model)
+    return Prepared(model, language)
+
+
+def _merge(model: Decoder) -> None:
+    """Blend the adapter in. A head that has one stops sharing its weight with the embedding."""
+    embedding, head = model._vocabulary_layers()
+    table = embedding.store["weight"]
+    assert isinstance(table, nn.Parameter)
+    if hasattr(head, "lora_B") and head.store.params.get("weight") is table:
+        head.register_parameter("weight", nn.Parameter(table.detach().clone(), requires_grad=False))
+    nn.lora.merge(model)
+
+
+def _decoder(model: object) -> Decoder:
+    if not isinstance(model, Decoder):
+        raise DTypeError(
+            "Generating needs a language model from nove.models, its folder or its Hub name, "
+            f"not a {type(model).__name__}."
+        )
+    return model
+
+
+def _copy(model: Decoder, recipe: Recipe, keep_adapter: bool) -> Decoder:
+    """The model at one moment. With `keep_adapter`, one that cannot be merged stays attached."""
+    with model.store.lock():
+        twin = deepcopy(model).eval()
+    twin.zero_grad()
+    restore_classes(twin)
+    if adapted_layers(twin):
+        with suppress(*[StoreError] if keep_adapter else []):
+            _merge(twin)
+    return twin.to(device=recipe.device, dtype=recipe.dtype or prepared_file.dtype_of(twin))
+
+
+def _adapters(lora: Adapters) -> list[tuple[Path, float]]:
+    entries = [lora] if isinstance(lora, str | os.PathLike) else lora or []
+    adapters = []
+    for entry in entries if isinstance(entries, list | tuple) else [None]:
+        match entry:
+            case str() | os.PathLike():
+                adapters.append((as_path(entry), 1.0))
+            case (path, scale) if is_real(scale):
+                adapters.append((as_path(path), float(scale)))
+            case _:
+                form = "a folder, or a list of folders and (folder, scale) pairs"
+                raise ArgumentError(f"lora must be {form}, not {lora!r:.200}.")
+    return adapters

@@ -1,0 +1,128 @@
+"""A model's tokenizer, chat template and end tokens, and finding them in its files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nove.backend.arguments import is_whole
+from nove.errors import ArgumentError, CorruptFileError, DTypeError
+from nove.models.config import Config
+from nove.models.hub import GENERATION, Repository, locate, parse_json, read_bytes, read_json
+from nove.models.text_model import TextModel
+from nove.store.load.sources import as_path
+from nove.text.tokenizers import tokenizer_config
+from nove.text.tokenizers.tokenizer import LibraryTokenizer, Tokenizer
+from nove.text.tokenizers.world import VOCABULARY, WorldTokenizer
+
+KINDS: dict[str, type[Tokenizer]] = {kind.kind: kind for kind in (LibraryTokenizer, WorldTokenizer)}
+_TOKENIZER = "tokenizer.json"
+_MOST_BYTES = 256 << 20
+
+
+class Language(NamedTuple):
+    """How a model's text is written in tokens."""
+
+    tokenizer: Tokenizer
+    template: str | None = None
+    specials: Mapping[str, str] = {}
+    """What a template knows as `bos_token`, `eos_token` and so on."""
+    ends: tuple[int, ...] = ()
+    """The tokens that end a generation."""
+
+
+def find_language(model: TextModel, tokenizer: object) -> Language:
+    """The language of a tokenizer or its location, or with None of the model's own files."""
+    if tokenizer is None and model._repository is None:
+        raise ArgumentError("This model came from no folder, so pass its tokenizer=.")
+    source = model._repository if tokenizer is None else tokenizer
+    language = _from_any(source, model.config)
+    origin = Path(model.folder or "", GENERATION)
+    generation = parse_json(model._generation_config or b"{}", origin)
+    if (ends := generation.get("eos_token_id")) is None:
+        ends = model.config.get("eos_token_id")
+    ends = [*(ends if isinstance(ends, list) else [ends]), *language.ends]
+    ends += [0] if isinstance(language.tokenizer, WorldTokenizer) else []
+    if len(named := language.tokenizer.encode(language.specials.get("eos_token", ""), False)) == 1:
+        ends += named
+    known = (end for end in ends if is_whole(end, 0, model.vocab_size - 1))
+    return language._replace(ends=tuple(dict.fromkeys(known)))
+
+
+def _from_any(source: Any, config: Config) -> Language:
+    if isinstance(source, Language):
+        return source
+    if isinstance(source, Tokenizer):
+        return Language(source)
+    if isinstance(source, Repository):
+        return _from_repository(source, config)
+    if isinstance(source, str | os.PathLike):
+        path = as_path(source)
+        if path.is_file():
+            return _from_file(path, Repository(path.parent), config)
+        return _from_repository(Repository(path) if path.is_dir() else locate(source), config)
+    inner = getattr(source, "backend_tokenizer", source)  # transformers wraps the library's
+    if not hasattr(inner, "to_str"):
+        raise DTypeError(
+            "tokenizer must be a tokenizers.Tokenizer, one from transformers, a file, a folder or "
+            f"a Hub name, not {type(source).__name__}."
+        )
+    tokenizer = LibraryTokenizer(inner.to_str().encode(), "The tokenizer")
+    if inner is source:
+        specials = tokenizer_config.apply(tokenizer, {}, config, "The tokenizer")
+    else:  # transformers has applied its files already
+        tokenizer_config.check_kept_whole(inner.encode_special_tokens, "The tokenizer")
+        specials = tokenizer_config.special_tokens(source.special_tokens_map)
+    return Language(tokenizer, _default_template(getattr(source, "chat_template", None)), specials)
+
+
+def _from_repository(repository: Repository, config: Config) -> Language:
+    if (path := repository.find(_TOKENIZER, VOCABULARY)) is None:
+        place = repository.hub_name or repository.folder
+        raise FileNotFoundError(
+            f"{place} has no {_TOKENIZER}, nor RWKV's {VOCABULARY}. Copy the model's tokenizer "
+            "there, or name it."
+        )
+    if path.name != VOCABULARY and (repository.folder / VOCABULARY).exists():
+        raise ArgumentError(
+            f"{repository.folder} has both {_TOKENIZER} and {VOCABULARY}. Name the file that this "
+            "model was trained with as its tokenizer."
+        )
+    return _from_file(path, repository, config)
+
+
+def _from_file(path: Path, repository: Repository, config: Config) -> Language:
+    kind = WorldTokenizer if path.suffix == ".txt" else LibraryTokenizer
+    tokenizer = kind(read_bytes(path, _MOST_BYTES), str(path))
+    options = _options(repository, "tokenizer_config.json")
+    template = _default_template(options.get("chat_template"))
+    if file := repository.optional("chat_template.jinja"):
+        try:
+            template = read_bytes(file).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise CorruptFileError(f"{file} is not UTF-8 text: {error}.") from None
+    added = {}
+    if "added_tokens_decoder" not in options:  # which takes the place of these two files
+        options |= _options(repository, "special_tokens_map.json")
+        added = _options(repository, "added_tokens.json")
+    if not isinstance(tokenizer, LibraryTokenizer):
+        return Language(tokenizer, template, tokenizer_config.special_tokens(options))
+    label = f"The tokenizer in {repository.hub_name or repository.folder}"
+    specials = tokenizer_config.apply(tokenizer, options, config, label, added)
+    return Language(tokenizer, template, specials)
+
+
+def _options(repository: Repository, name: str) -> dict[str, Any]:
+    path = repository.optional(name)
+    return {} if path is None else read_json(path)
+
+
+def _default_template(value: object) -> str | None:
+    """The template, or of several by name the default one."""
+    if isinstance(value, list):
+        value = {each.get("name"): each.get("template") for each in value if isinstance(each, dict)}
+    if isinstance(value, dict):
+        value = value.get("default")
+    return value if isinstance(value, str) else None

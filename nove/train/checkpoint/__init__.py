@@ -1,0 +1,1 @@
+"""The Checkpointer, and the folders that it writes. Internal."""

@@ -1,0 +1,1 @@
+"""The Trainer, and how its runs resume. Internal."""

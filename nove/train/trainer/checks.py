@@ -1,0 +1,67 @@
+"""The signs that training has diverged, or is going nowhere."""
+
+from __future__ import annotations
+
+import warnings
+
+from nove.autograd.tensor import Tensor
+from nove.errors import ArgumentError, NonFiniteError
+from nove.nn import Module
+from nove.optim.scaler import GradScaler
+from nove.train.trainer.components import Components
+
+_ADVICE = "Make the optimizer after freezing layers, replacing them, or attaching an adapter."
+
+
+def nothing_to_train(when: str) -> ArgumentError:
+    """The error for steps that cannot change the model."""
+    return ArgumentError(f"No parameter of the optimizer got a gradient {when}. {_ADVICE}")
+
+
+def _parameters(components: Components) -> tuple[set[Tensor], dict[Tensor, str]]:
+    """The optimizer's parameters, and the modules' with their names."""
+    groups = components.optimizer.param_groups
+    owned: dict[Tensor, str] = {
+        param: f"{key}.{name}"
+        for key, module in components.modules().items()
+        for name, param in module.named_parameters()
+    }
+    return {param for group in groups for param in group["params"]}, owned
+
+
+def refuse_futile_optimizer(components: Components) -> None:
+    """For a step with no gradient: raise unless another batch might give one."""
+    held, owned = _parameters(components)
+    if not any(param.requires_grad and param in owned for param in held):
+        raise nothing_to_train("and none can, as each is frozen or no part of the model")
+
+
+def warn_of_missed_parameters(components: Components) -> None:
+    """After a step: warn if the optimizer seems older than the choice of what to train."""
+    held, owned = _parameters(components)
+    missed = [name for param, name in owned.items() if param.grad is not None and param not in held]
+    if missed and any(not param.requires_grad for param in held):
+        warnings.warn(
+            f"The optimizer holds frozen parameters, and lacks {len(missed)} that get gradients, "
+            f"such as {missed[0]}. Those will not train. {_ADVICE}",
+            stacklevel=7,
+        )
+
+
+def report_all_skipped(steps: int, scaler: GradScaler) -> None:
+    """For a `fit` whose every step the scaler skipped. A short one may only have begun too high."""
+    scale = scaler.get_scale()
+    message = f"The GradScaler skipped all {steps} steps of this fit, and its scale is {scale:.3g}."
+    if scale < 1:
+        raise NonFiniteError(f"{message} The gradients are not finite even unscaled.")
+    warnings.warn(f"{message} Give it a lower init_scale, or train for longer.", stacklevel=5)
+
+
+def refuse_diverged(model: Module) -> None:
+    """A finite loss can have a gradient that is not, and the next loss would show it too late."""
+    for name, tensor in model.store.state_dict().items():
+        # A buffer may be a mask, whose infinities are meant.
+        if tensor.is_floating_point() and not (
+            tensor.isfinite().all() if tensor.requires_grad else not tensor.isnan().any()
+        ):
+            raise NonFiniteError(f"{name} is no longer finite.")

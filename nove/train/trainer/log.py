@@ -1,0 +1,92 @@
+"""A run's JSON Lines log.
+
+Each line is an object with "kind" ("step" or "epoch"), "step" and "epoch" (both counted from 1).
+A step's row adds "loss" and "lr". An epoch's adds "lr", "loss" and each metric, and the last two
+again with "val_" in front. A value is a number, null if it is not finite, or a list of lists.
+A row of kind "edit" has a "change", in words, that the script made between two launches.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from nove.errors import CorruptFileError
+from nove.store.files.atomic import sync
+
+LOG = "log.jsonl"
+PLACE = ("kind", "step", "epoch")
+"""The fields that say where a row belongs. All others are values."""
+
+Row: TypeAlias = dict[str, Any]
+
+
+def read_log(path: Path) -> Iterator[Row]:
+    """The rows of a log file, but for one still being written. Damaged lines give a warning."""
+    damaged = []
+    for number, line in enumerate(_lines(path), 1):
+        if (row := _parse(line)) is not None:
+            yield row
+        elif line.strip():
+            damaged.append(number)
+    _warn_of(damaged, path)
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from (line for line in file if line.endswith(b"\n"))
+
+
+def _parse(line: bytes) -> Row | None:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    is_row = isinstance(row, dict) and row.keys() >= set(PLACE) and type(row["step"]) is int
+    return row if is_row else None
+
+
+def _warn_of(damaged: list[int], path: Path) -> None:
+    if damaged:
+        more = f", and {len(damaged) - 1} more" if damaged[1:] else ""
+        warnings.warn(f"Passing over damaged line {damaged[0]} of {path}{more}.", stacklevel=1)
+
+
+class Log:
+    """Appends to a log, once it has been cut back to the `rows` that a checkpoint knew of."""
+
+    def __init__(self, path: Path, rows: int) -> None:
+        self._path, self.rows = path, 0
+        path.touch()
+        if not rows and any(_lines(path)) and not any(map(_parse, _lines(path))):
+            raise CorruptFileError(
+                f"Line 1 of {path} is not a row of a Trainer's log. Move that file away, or choose "
+                "another folder."
+            )
+        size, damaged = 0, []
+        for line in islice(_lines(path), rows):
+            self.rows, size = self.rows + 1, size + len(line)
+            if _parse(line) is None:
+                damaged.append(self.rows)
+        _warn_of(damaged, path)
+        os.truncate(path, size)
+
+    def write(self, row: Row) -> None:
+        """Add a row, where readers see it at once."""
+        finite = {
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in row.items()
+        }
+        with open(self._path, "a", encoding="utf-8") as file:
+            file.write(json.dumps(finite) + "\n")
+        self.rows += 1
+
+    def sync(self) -> None:
+        """Wait until the rows are on disk."""
+        sync(self._path)

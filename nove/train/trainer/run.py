@@ -1,0 +1,377 @@
+"""A Trainer's folder, and how a script that is run again finds its place in it."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from nove.distributed.team import Team
+from nove.errors import CorruptFileError, MismatchError, StoreError
+from nove.store.files import reader
+from nove.store.files.nested import unpack
+from nove.store.flags import read_flags, write_flags
+from nove.train.checkpoint import layout
+from nove.train.checkpoint.checkpointer import Checkpointer
+from nove.train.checkpoint.restore import open_file
+from nove.train.checkpoint.rng_state import read_streams, write_streams
+from nove.train.trainer.components import Components, Structure
+from nove.train.trainer.fits import FinishedFit, read_fits, write_fits
+from nove.train.trainer.hooks import Hooks
+from nove.train.trainer.journal import Journal
+from nove.train.trainer.log import PLACE, Row
+from nove.train.trainer.progress import Progress, data_loaders
+from nove.train.trainer.settings import (
+    Edit,
+    Given,
+    Settings,
+    changes,
+    describe,
+    edits_between,
+    read_settings,
+    saved_parameters,
+)
+
+Loaders = Mapping[str, Iterable[Any]]
+
+_ALWAYS_SAVED = ("model", "optimizer", "scheduler", "scaler")
+
+
+class Saved(NamedTuple):
+    """What a checkpoint says about the run, read ahead of its restore."""
+
+    folder: Path
+    manifest: layout.Manifest
+    progress: Progress
+
+
+def _read(folder: Path, step: int | None) -> Saved | None:
+    """The checkpoint that a restore of `step` would take, if there is one."""
+    for path, number, manifest, _ in reversed(layout.list_checkpoints(folder)):
+        if manifest is None or step not in (None, number) or "trainer" not in manifest.kinds:
+            continue
+        with suppress(CorruptFileError):  # the restore reports it
+            files = {name: open_file(path / name, manifest) for name in manifest.file_names()}
+            for file in files.values():
+                reader.verify(file.tensors.values())
+            progress = Progress()
+            progress.load_state_dict(unpack(files[layout.file_name("trainer")]))
+            return Saved(folder, manifest, progress)
+    return None
+
+
+class Run:
+    """Saves and resumes a Trainer. Between calls of `fit`, another may take the folder.
+
+    A rerun goes through the script's calls of `fit` in turn. One that is over restores the moment
+    at which it returned, so the code after it does as it did. The first that is not restores the
+    last checkpoint.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        components: Components,
+        progress: Progress,
+        hooks: Hooks,
+        say: Callable[[str], None],
+        tensorboard: bool,
+    ) -> None:
+        self.folder, self._components, self._progress = folder, components, progress
+        self._hooks, self._say, self._tensorboard = hooks, say, tensorboard
+        self._state: dict[str, Any] = {"trainer": progress}
+        self._loaders: Loaders = {}
+        self._checkpointer: Checkpointer | None = None
+        self._keep: int | None = None
+        self._journal: Journal | None = None  # only the first rank keeps one
+        self._finished: list[FinishedFit] = []  # by this process
+        self._recorded: list[FinishedFit] | None = None  # by the folder
+        self._left: tuple[Structure, Settings] | None = None  # by the last call
+        self._returned = True  # whether the last call did, or else raised
+        self._current = False  # whether the Trainer is at the last checkpoint, or beyond
+        self._faithful = True  # whether the last call left all as it first did
+        self._holding: str | None = None  # the mark of the save that the last call passed to
+        self._restarted = False  # whether this call has restored a checkpoint that it saved
+        self._chosen: int | None = None  # by `Trainer.restore`, to go on from
+
+    @property
+    def _checkpoints(self) -> Checkpointer:
+        assert self._checkpointer is not None
+        return self._checkpointer
+
+    def has_checkpoints(self) -> bool:
+        """Whether anything has been saved."""
+        return bool(layout.list_checkpoints(self.folder))
+
+    def _load_weights(self, step: int | Literal["best"] | None, **ranking: Any) -> int:
+        """Give the modules a checkpoint's tensors, and leave what is frozen as it is."""
+        modules = self._components.modules()
+        flags = {key: read_flags(module.store) for key, module in modules.items()}
+        restored = Checkpointer(self.folder, modules, **ranking).restore(step)
+        for key, module in modules.items():
+            write_flags(module.store, flags[key])
+        return restored
+
+    def restore(self, step: int | Literal["best"] | None, best: str | None, mode: str) -> int:
+        """Load a checkpoint's weights. Before any `fit`, also choose it to go on from."""
+        found = layout.list_checkpoints(self.folder)
+        if not found:
+            raise StoreError(f"{self.folder} has no checkpoint to restore.")
+        if self._holding is not None and step in (None, "best"):
+            # At this point of the script, the later checkpoints were yet to come.
+            earlier = [each for each in found if each.step <= self._progress.step]
+            if step == "best" and (last := found[-1].manifest):
+                earlier = layout.ranked(earlier, best or last.best or "", mode)[::-1]
+            step = earlier[-1].step if earlier else self._progress.step
+        restored = self._load_weights(step, best=best, mode=mode)
+        if self._left is None and (saved := _read(self.folder, restored)):
+            self._chosen = restored
+            self._progress.go_to(saved.progress.place(), saved.progress.history)
+        return restored
+
+    @contextmanager
+    def fitting(
+        self, loaders: Loaders, epochs: int, keep: int | None, **ranking: Any
+    ) -> Iterator[bool]:
+        """The block of one call of `fit`, with all restored. Gives whether the call is over."""
+        if self._checkpointer is None:
+            self._checkpointer = Checkpointer(self.folder, self._state, keep=keep, **ranking)
+        self._loaders, self._keep = loaders, keep
+        by_hand, self._restarted = self._note_script(), False
+        current, self._current, self._returned = self._current, False, False
+        try:
+            with self._checkpoints:
+                last = None if current else _read(self.folder, self._chosen)
+                over = last is not None and self._pass(last, epochs)
+                if not over:
+                    edits = [] if current else self._resume(last, by_hand)
+                    self._open(edits)
+                yield over
+            self._current = not over
+        finally:
+            if self._journal is not None:
+                self._journal.close()
+            self._journal = self._chosen = None
+            self._left = self._components.structure(), self._settings()
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """The block of `on_fit_start`. What it merely repeats in a resumed call is undone.
+
+        That is its draws, its peeks, and each setting that it gives the same value as it first did.
+        """
+        components, progress, before = self._components, self._progress, self._settings()
+        if not self._restarted:
+            yield
+            progress.start_settings = changes(before, self._settings())
+            return
+        loaders, structure = data_loaders(self._loaders), components.structure()
+        streams, states = read_streams(), [loader.state_dict() for loader in loaders]
+        restored = Given(components)
+        yield
+        for loader, state in zip(loaders, states, strict=True):
+            loader.load_state_dict(state)
+        progress.close_finished_passes(self._loaders)
+        write_streams(streams)
+        first, undo = (
+            progress.settings | progress.start_settings,
+            edits_between(self._settings(), before),
+        )
+        undo = {name: edit for name, edit in undo.items() if first.get(name) == edit.old}
+        if undo and components.structure() == structure:
+            restored.put_back(undo, progress, by_hand=True)
+            progress.apply_modes(components.model)
+
+    def finish(self, epochs: int) -> None:
+        """Count a call that returns. One for no epochs only restores, so is not counted."""
+        self._returned = True
+        if epochs:
+            progress = self._progress
+            self._finished.append(FinishedFit(epochs, progress.step, len(progress.history)))
+
+    def _settings(self) -> Settings:
+        return read_settings(self._components, self._progress)
+
+    def _note_script(self) -> dict[str, Edit]:
+        """Record what the script has set since the last call. Gives what it set after a failure."""
+        now, settings = self._settings(), self._progress.settings
+        structure, before = self._left or (self._components.structure(), {})
+        changed = changes(before, now, structure.replaced_in(self._components.structure()))
+        if not self._returned:
+            return {name: Edit(before.get(name), value) for name, value in changed.items()}
+        settings.update(changed)
+        # From the wrong weights and rates, the script may have worked out other values.
+        for name in [n for n in settings if n not in now or (n in changed and not self._faithful)]:
+            del settings[name]
+        return {}
+
+    def _pass(self, last: Saved, epochs: int) -> bool:
+        """If the run has gone on from this call to a later one, go to where this call ended."""
+        if self._recorded is None:
+            self._recorded = read_fits(self.folder)
+        number, reached = len(self._finished), last.progress
+        end = self._recorded[number] if number < len(self._recorded) else None
+        if end is None or end.epochs != epochs or end.step > reached.step:
+            if not 0 < epochs < reached.epoch or (
+                reached.fit is not None and reached.fit <= number
+            ):
+                return False
+            self._approach(last, FinishedFit(epochs, reached.step, len(reached.history)))
+            return True
+        self._say(f"This fit ended at step {end.step}, in an earlier launch.")
+        for folder in self.folder, self.folder / end.copy_name():
+            saved = _read(folder, end.step)
+            if saved is not None and (saved.progress.fit or 0) <= number:
+                if saved.manifest.save != self._holding:
+                    self._restore(saved, end.step, {})
+                self._holding, self._faithful = saved.manifest.save, True
+                return True
+        if self._faithful:
+            warnings.warn(
+                f"The checkpoint of step {end.step}, where a fit ended, is no longer in "
+                f"{self.folder}. The run will go on as it was, but the code between the calls of "
+                f"fit sees the weights of step {reached.step}, and edits to it have no effect.",
+                stacklevel=5,
+            )
+        self._approach(last, end)
+        return True
+
+    def _approach(self, last: Saved, end: FinishedFit) -> None:
+        """Do without the checkpoint at a call's end: its objects and history, the last weights."""
+        number, reached = len(self._finished), last.progress
+        records = [record for record in reached.replacements if record["fit"] <= number]
+        self._rebuild(records, reached)
+        self._progress.go_to({**end._asdict(), "phase": None}, reached.history)
+        self._progress.replacements = records
+        self._holding, self._faithful = None, False
+
+    def _rebuild(self, records: list[dict[str, Any]], reached: Progress) -> None:
+        """Replay hooks. The weights come first, since a hook may also save or score them."""
+        with suppress(MismatchError):  # the hook, or the code after this call, changes the model
+            self._load_weights(reached.step)
+        self._hooks.replay(records, reached.history)
+
+    def _resume(self, last: Saved | None, by_hand: dict[str, Edit]) -> list[str]:
+        """Go to the last checkpoint. Gives the edits that have taken effect."""
+        holding, self._holding, self._faithful = self._holding, None, True
+        if last is None:
+            self._progress.clear_epoch()
+            self._gather()
+            self._checkpoints.restore()  # finds a new run, or says what is wrong with this one
+            return []
+        if last.manifest.save == holding:
+            return []
+        edits = self._restore(last, self._chosen, by_hand)
+        self._say(f"Restored step {self._progress.step} from {self.folder}.")
+        return edits
+
+    def _restore(self, saved: Saved, step: int | None, by_hand: dict[str, Edit]) -> list[str]:
+        components, progress, records = (
+            self._components,
+            self._progress,
+            saved.progress.replacements,
+        )
+        if self._hooks.has_to_replay(records):
+            self._rebuild(records, saved.progress)
+        self._hooks.replay(records, saved.progress.history)
+        script, kept, given = progress.settings, progress.kept_evaluating, Given(components)
+        edits = edits_between(saved.progress.settings, script)
+        self._gather()
+        if saved.progress.fit is None:  # from a nove that saved fewer kinds of things
+            for key in (
+                self._state.keys()
+                - saved.manifest.kinds.keys()
+                - {*_ALWAYS_SAVED, *components.callbacks}
+            ):
+                del self._state[key]
+        own = saved.folder == self.folder
+        with saved_parameters(components, edits):
+            (self._checkpoints if own else Checkpointer(saved.folder, self._state)).restore(step)
+        progress.settings = progress.settings | script
+        if saved.progress.fit is None:
+            progress.kept_evaluating = kept
+            progress.evaluating = progress.evaluating if progress.phase else kept
+            self._warn_of_differences(script)
+        try:
+            given.put_back(edits, progress, by_hand=False)
+            given.put_back(by_hand, progress, by_hand=True)
+        finally:
+            progress.apply_modes(components.model)
+        progress.close_finished_passes(self._loaders)
+        self._restarted = progress.fit == len(self._finished)
+        return describe(edits | by_hand)
+
+    def _warn_of_differences(self, script: Settings) -> None:
+        differences = edits_between(script, self._settings())
+        for number in range(len(self._components.optimizer.param_groups)):
+            if f"optimizer.{number}.initial_lr" in script:  # then a schedule moves the rate
+                differences.pop(f"optimizer.{number}.lr", None)
+        if differences:
+            warnings.warn(
+                f"{self.folder} has no record of the settings that its script began with, so it "
+                "goes on with the saved ones. Later edits will take effect. From the script's "
+                "value to the saved one:\n  " + "\n  ".join(describe(differences)),
+                stacklevel=7,
+            )
+
+    def _open(self, edits: list[str]) -> None:
+        """Become the run's writer."""
+        self._progress.fit = len(self._finished)
+        self._checkpoints.claim()
+        if Team().leads:
+            self._journal = Journal(self.folder, self._progress, self._tensorboard)
+            for line in edits:
+                print(f"Edited since the checkpoint: {line}", file=sys.stderr)
+                place = {"step": self._progress.step, "epoch": self._progress.epoch}
+                self.record("edit", {**place, "change": line})
+
+    def begin_training(self) -> None:
+        """Before this call's first batch: record that the earlier calls are over."""
+        if self._recorded != self._finished:
+            with (team := Team()).together("recording the finished fits"):
+                if team.leads:
+                    write_fits(self.folder, self._finished)
+            self._recorded = list(self._finished)
+        for loader in data_loaders(self._loaders):
+            loader.state_dict()  # fixes its seed, as a save at any other moment would
+        self._checkpoints._spared = {end.step for end in self._kept_ends()}
+
+    def _kept_ends(self) -> list[FinishedFit]:
+        return self._finished[-max(self._keep, 2) :] if self._keep else self._finished
+
+    def _copy_end(self) -> None:
+        """Keep the checkpoint at which the last call ended, if this save would replace it.
+
+        That is when the call was stopped after its epoch's last step, and this one has validated.
+        """
+        if not self._finished or (end := self._finished[-1]).step != self._progress.step:
+            return
+        with (team := Team()).together("keeping the end of a fit"):
+            saved = _read(self.folder, end.step) if team.leads else None
+            if saved is not None and saved.progress.fit != self._progress.fit:
+                copy = layout.checkpoint_path(self.folder / end.copy_name(), end.step)
+                shutil.copytree(self.folder / copy.name, copy, dirs_exist_ok=True)
+                for old in set(self._finished) - set(self._kept_ends()):
+                    shutil.rmtree(self.folder / old.copy_name(), ignore_errors=True)
+
+    def _gather(self) -> None:
+        self._state.clear()
+        self._state.update(self._components.state(self._loaders), trainer=self._progress)
+
+    def record(self, kind: str, row: Row) -> None:
+        """Log a row."""
+        if self._journal is not None:
+            self._journal.write({"kind": kind, **row})
+
+    def save(self, row: Row) -> None:
+        """Save a checkpoint with the numbers in `row`, once the log is on disk."""
+        if self._journal is not None:
+            self._journal.sync()
+        numbers = {k: v for k, v in row.items() if k not in PLACE and isinstance(v, int | float)}
+        self._copy_end()
+        self._gather()
+        self._checkpoints.save(self._progress.step, numbers)
