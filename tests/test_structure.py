@@ -13,8 +13,8 @@ SOURCE = {
     for folder in ("nove", "nove_cuda")
     for path in ROOT.glob(f"{folder}/**/*.py")
 }
-DOCUMENTED = {"_load_from_state_dict", "_replace", "_asdict", "_fields"}
-"""Public in spite of the underscore: a method for subclasses of Module, and a namedtuple's."""
+DOCUMENTED = {"_load_from_state_dict", "_modules", "_replace", "_asdict", "_fields"}
+"""Public in spite of the underscore: what scripts use of PyTorch's Module, and a namedtuple's."""
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from textwrap import indent
 from typing import Any, Self, cast
 
 from nove.autograd.modes import is_grad_enabled
@@ -16,7 +17,6 @@ from nove.data.seeds import derive_seed
 from nove.distributed.replica import Replica
 from nove.distributed.world import current, joined
 from nove.errors import ArgumentError, DeviceError, DTypeError
-from nove.nn.members import _Submodules
 from nove.nn.module import Module
 
 
@@ -110,7 +110,7 @@ class DistributedDataParallel(Module):
         return self.module.state_dict(*args, **kwargs)
 
     @property
-    def _modules(self) -> _Submodules:
+    def _modules(self) -> MutableMapping[str, Module]:
         return self.module._modules
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Module]]:
@@ -140,8 +140,8 @@ class DistributedDataParallel(Module):
     def __copy__(self) -> Self:
         return rewrap(*self.__reduce__()[1])
 
-    def _child_lines(self) -> list[str]:
-        return [f"(module): {self.module!r}"]
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(\n{indent(f'(module): {self.module!r}', '  ')}\n)"
 
 
 def rank_stream(model: Module) -> AbstractContextManager[object]:

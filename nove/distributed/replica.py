@@ -13,6 +13,7 @@ from nove.distributed.flat import broadcast_all
 from nove.distributed.reducer import Exchange, Reducer
 from nove.distributed.world import World, joined
 from nove.store.paramstore import ParamStore
+from nove.store.tree import all_tensors, transient_names, walk
 
 
 class Replica:
@@ -27,8 +28,8 @@ class Replica:
     def _params(self) -> dict[Tensor, object]:
         return {
             param: (param.requires_grad, dtype_of(param), shape_of(param), type(array_of(param)))
-            for _, store in self.store._walk(once=True)
-            for param in store._params.values()
+            for _, store in walk(self.store, once=True)
+            for param in store.params.values()
             if param is not None
         }
 
@@ -54,7 +55,7 @@ class Replica:
     def meet(self, world: World) -> Reducer:
         """Compare the model with the other ranks', and take what is new in it from the first."""
         world.calls.agree("comparing the ranks' models for DistributedDataParallel")
-        params, tensors = self._params(), self.store._tensors(transient=True)
+        params, tensors = self._params(), all_tensors(self.store, transient=True)
         check_alike(world.calls, tensors)
         candidates = dict.fromkeys(tensors.values()) if self._reducer is None else params
         new = [tensor for tensor in candidates if tensor not in self._known]
@@ -111,7 +112,7 @@ class _Watchers:
 def _saved_buffers(store: ParamStore) -> list[Tensor]:
     return [
         buffer
-        for _, part in store._walk(once=True)
-        for name, buffer in part._buffers.items()
-        if buffer is not None and name not in part._transient
+        for _, part in walk(store, once=True)
+        for name, buffer in part.buffers.items()
+        if buffer is not None and name not in transient_names(part)
     ]

@@ -12,6 +12,7 @@ from nove.backend import dtypes
 from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError
 from nove.nn import init
+from nove.nn.random_init import skipping_random
 
 Config: TypeAlias = dict[str, Any]
 
@@ -149,7 +150,7 @@ class Blueprint(Options):
 
     def linear(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1) -> nn.Linear:
         """A linear layer with normal weights and a zero bias."""
-        with init._skipping_random():
+        with skipping_random():
             layer = nn.Linear(inputs, outputs, bias, **self.placement)
         init.normal_(layer.weight, std=gain * self.fraction("initializer_range", 0.02))
         if layer.bias is not None:
@@ -158,7 +159,7 @@ class Blueprint(Options):
 
     def embedding(self, rows: int, width: int, padding: int | None = None) -> nn.Embedding:
         """A table of normal vectors."""
-        with init._skipping_random():
+        with skipping_random():
             layer = nn.Embedding(rows, width, padding, **self.placement)
         init.normal_(layer.weight, std=self.fraction("initializer_range", 0.02))
         if padding is not None:

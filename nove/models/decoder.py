@@ -20,7 +20,7 @@ from nove.models.text_model import (
     positions_of,
 )
 from nove.nn import functional as F
-from nove.nn import init
+from nove.nn.random_init import skipping_random
 
 
 class Cache(Protocol):
@@ -105,7 +105,7 @@ class Decoder(TextModel):
         if not plan.flag("tie_word_embeddings", tied):
             self.lm_head = plan.linear(width, self.vocab_size, bias)
             return
-        with init._skipping_random():
+        with skipping_random():
             head = plan.linear(width, self.vocab_size, bias)
         head.weight = embedding.weight
         self.lm_head = head

@@ -19,9 +19,10 @@ from nove.models.families.rwkv.detection import recognise
 from nove.models.hub import CONFIG, GENERATION, Repository, locate, read_bytes, read_json
 from nove.models.registry import create
 from nove.nn import init
+from nove.nn.random_init import skipping_random
 from nove.store.load.rename import below
 from nove.store.load.sources import PathLike, SourceLike, as_path, open_saved, open_source
-from nove.store.load.stages import Request, run
+from nove.store.load.stages import LoadRequest, run
 from nove.store.moves import Conversion
 from nove.store.patterns import Patterns
 
@@ -53,7 +54,7 @@ def load(
     else:
         repository = locate(location, revision)
         config = read_json(path := repository.of_the_weights(CONFIG) or repository.folder / CONFIG)
-    with init._skipping_random():  # before the download, which a refused config then saves
+    with skipping_random():  # before the download, which a refused config then saves
         model = create(config, str(path), placement, num_classes)
     fill(model, weights or repository.weights(), new_head=num_classes is not None)
     model._repository = repository
@@ -87,7 +88,7 @@ def build(
     num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
     if weights is None:
         return create(config, "The config", placement, num_classes)
-    with init._skipping_random():
+    with skipping_random():
         model = create(config, "The config", placement, num_classes)
     fill(model, weights, new_head=num_classes is not None)
     return model
@@ -131,7 +132,7 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
     ):
         transposed = []
     convert: dict[Patterns, Conversion] = {tuple(transposed): lambda weight: weight.t()}
-    report = run(Request(model.store, source, prefix, own_name, convert, skip))
+    report = run(LoadRequest(model.store, source, prefix, own_name, convert, skip))
     for path in dict.fromkeys(name.rpartition(".")[0] for name in skip if name in own):
         if isinstance(layer := model.get_submodule(path), nn.Linear):
             _draw_unloaded(layer, path, skip)

@@ -14,7 +14,7 @@ from nove.models.config import Config, Placement
 from nove.models.hub import CONFIG, GENERATION, WEIGHTS, pending_name
 from nove.models.loader import matching
 from nove.models.registry import create
-from nove.nn import init
+from nove.nn.random_init import skipping_random
 from nove.store.files.atomic import write_bytes
 from nove.store.files.format import Notes
 from nove.store.files.writer import Contents, write_live
@@ -76,7 +76,7 @@ def describe(model: Model) -> Config:
 
 
 def _check_described(model: Model, config: Config) -> None:
-    with init._skipping_random():
+    with skipping_random():
         described = create(config, "The model's config", Placement(device=None, dtype=None))
     own, expected = (
         {name: tensor.shape for name, tensor in each.store.state_dict().items()}

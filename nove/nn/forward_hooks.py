@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from nove.autograd.hooks import Hooks
 from nove.errors import ArgumentError
-
-if TYPE_CHECKING:
-    from nove.nn.module import Module
 
 
 class ForwardHook(NamedTuple):
@@ -28,7 +25,7 @@ class ForwardHooks:
         self.before: Hooks[ForwardHook] = Hooks()
         self.after: Hooks[ForwardHook] = Hooks()
 
-    def call(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`module.forward`, between the hooks."""
         pending, output = iter(self.after), None
         try:
@@ -47,7 +44,7 @@ class ForwardHooks:
 
 
 def _run_before(
-    hook: ForwardHook, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    hook: ForwardHook, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     result = hook.function(module, args, *([kwargs] if hook.with_kwargs else []))
     if result is None:
@@ -60,7 +57,7 @@ def _run_before(
 
 
 def _run_after(
-    hook: ForwardHook, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
+    hook: ForwardHook, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
 ) -> Any:
     result = hook.function(module, args, *([kwargs] if hook.with_kwargs else []), output)
     return output if result is None else result

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, shape_of, wrap
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
+from nove.nn.random_init import is_skipping_random
 from nove.ops.arguments import check_floating
 from nove.ops.creation import eye
 from nove.ops.random import Generator, stream_of
@@ -27,26 +26,9 @@ _LINEAR = ("linear", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in
 _GAINS = dict.fromkeys((*_LINEAR, "sigmoid"), 1) | {"tanh": 5 / 3, "relu": 2**0.5, "selu": 3 / 4}
 
 
-class _Setting(threading.local):
-    skipping = False
-
-
-_setting = _Setting()
-
-
-@contextmanager
-def _skipping_random() -> Iterator[None]:
-    """Make this thread's random initialisers do nothing, to build a model only to load it."""
-    outer, _setting.skipping = _setting.skipping, True
-    try:
-        yield
-    finally:
-        _setting.skipping = outer
-
-
 def _draw(tensor: Tensor, fill: Callable[[], object]) -> Tensor:
     check_floating("A random initialiser", tensor)
-    if not _setting.skipping and tensor.numel():
+    if not is_skipping_random() and tensor.numel():
         with no_grad():
             fill()
     return tensor

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any, Self, TypeVar
 
 from nove.autograd.hooks import RemovableHandle
+from nove.autograd.parameter import Buffer, Parameter
 from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend import dtypes
 from nove.backend.devices import DeviceLike
@@ -16,28 +18,38 @@ from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
 from nove.nn.forward_hooks import ForwardHook, ForwardHooks
-from nove.nn.members import Members
 from nove.nn.overrides import (
     custom_loaders,
     load_by_module,
     load_own_tensors,
     overrides,
-    own_tensors,
     rollback,
+    saved_tensors,
 )
 from nove.ops.conversion import KEEP, Layout, parse_target
 from nove.store.load.report import IncompatibleKeys
 from nove.store.load.sources import Source
-from nove.store.load.stages import Request, run, run_hooks
+from nove.store.load.stages import LoadRequest, run, run_hooks
 from nove.store.moves import Conversion, Move
+from nove.store.paramstore import ParamStore, bind_attributes, register_child
+from nove.store.patterns import check_name, join
+from nove.store.tree import all_tensors, is_named, kind_of, transient_names, walk
+
+T = TypeVar("T", bound=Tensor)
 
 
-class Module(Members):
+class Module:
     """The base of all layers and models. Subclasses define `forward`.
 
     Assigning a Parameter, a Buffer or a Module to an attribute registers it in `self.store`.
     """
 
+    # The store refers to `__dict__`. In a slot it makes no cycle, so a model is freed at once.
+    __slots__ = ("__dict__", "__weakref__", "store")
+    store: ParamStore
+
+    _names_children = True
+    """False in containers and wrappers, whose keys would make poor names for a child's file."""
     training = True
     _version = 1  # for `_load_from_state_dict`, as `local_metadata["version"]`
     _hooks_of_forward: ForwardHooks | None = None
@@ -53,6 +65,195 @@ class Module(Members):
 
     def __init__(self) -> None:
         self.training = True
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        module._own(ParamStore())
+        return module
+
+    def _own(self, store: ParamStore) -> None:
+        object.__setattr__(self, "store", store)
+        bind_attributes(store, vars(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self).copy()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    # The store travels beside the state, so that a subclass's `__getstate__` cannot lose it.
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self.store, self.__getstate__()
+        return Module.__new__, (type(self),), parts, None, None, restore
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        clone = memo[id(self)] = Module.__new__(type(self))
+        restore(clone, copy.deepcopy((self.store, self.__getstate__()), memo))
+        return clone
+
+    def __copy__(self) -> Self:
+        clone = Module.__new__(type(self))
+        restore(clone, (copy.copy(self.store), self.__getstate__()))
+        return clone
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        store, kind = self.store, kind_of(self.store, name)
+        if name == "store":
+            raise AttributeError("A Module's `store` is its ParamStore; choose another name.")
+        if isinstance(value, Parameter):
+            self._check_free(name, vars(self))
+            store.set_param(name, value)
+        elif kind == "parameter":
+            store.set_param(name, value)
+        elif isinstance(value, Module):
+            self._check_free(name, vars(self))
+            self._adopt(name, value)
+        elif kind == "child":
+            self._adopt(name, value)
+        elif isinstance(value, Buffer):
+            self._check_free(name, vars(self))
+            store.set_buffer(name, value, value.persistent)
+        elif kind == "buffer":
+            store.set_buffer(name, value, name not in transient_names(store))
+        else:
+            object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if kind_of(self.store, name):
+            self.store.remove(name)
+        else:
+            object.__delattr__(self, name)
+
+    def _check_free(self, name: str, replaceable: Mapping[str, object]) -> None:
+        """Refuse a name that a method, a property or another kind of attribute has."""
+        if check_name(name) in replaceable:
+            return
+        inherited = getattr(type(self), name, None)
+        if name in vars(self) or hasattr(inherited, "__get__"):
+            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
+
+    def _adopt(self, name: str, module: object) -> None:
+        if module is None:
+            register_child(self.store, name, None, None)
+        elif isinstance(module, Module):
+            register_child(self.store, name, module.store, module)
+            if self._names_children and not is_named(module.store):
+                module.store.name = name
+        else:
+            raise DTypeError(
+                f"Submodule {name!r} must be an nn.Module or None, not {type(module).__name__}."
+            )
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter. `None` reserves the name, and is not saved."""
+        self._check_free(name, self.store.params)
+        self.store.set_param(name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that moves with the module but is not trained; saved if `persistent`."""
+        self._check_free(name, self.store.buffers)
+        self.store.set_buffer(name, tensor, persistent)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a submodule."""
+        self._check_free(name, self.store.children)
+        self._adopt(name, module)
+
+    register_module = add_module
+
+    @property
+    def _modules(self) -> MutableMapping[str, Module]:
+        """The direct submodules, with any repeats."""
+        return _Submodules(self)
+
+    def get_submodule(self, target: str) -> Module:
+        """The submodule with this dotted name; this module for an empty one."""
+        module: Module = self
+        for name in target.split(".") if target else ():
+            child = getattr(module, name, None)
+            if not isinstance(child, Module):
+                raise AttributeError(f"{type(module).__name__} has no submodule {name!r}.")
+            module = child
+        return module
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with this dotted name."""
+        path, _, name = target.rpartition(".")
+        param = self.get_submodule(path).store.params.get(name)
+        if param is None:
+            raise AttributeError(f"{type(self).__name__} has no parameter {target!r}.")
+        return param
+
+    def get_buffer(self, target: str) -> Tensor | None:
+        """The buffer with this dotted name."""
+        path, _, name = target.rpartition(".")
+        buffers = self.get_submodule(path).store.buffers
+        if name not in buffers:
+            raise AttributeError(f"{type(self).__name__} has no buffer {target!r}.")
+        return buffers[name]
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The direct submodules with their names, each once."""
+        seen = set()
+        for name, module in self._modules.items():
+            if id(module) not in seen:
+                seen.add(id(module))
+                yield name, module
+
+    def children(self) -> Iterator[Module]:
+        """The direct submodules, each once."""
+        return (module for _, module in self.named_children())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it with their dotted names, but for those in `memo`."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in self._modules.items():
+            yield from child.named_modules(memo, join(prefix, name), remove_duplicate)
+
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all below it."""
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
+
+    def _named_tensors(
+        self,
+        kind: Callable[[ParamStore], Mapping[str, T | None]],
+        prefix: str,
+        recurse: bool,
+        remove_duplicate: bool,
+    ) -> Iterator[tuple[str, T]]:
+        seen = set()
+        for path, store in walk(self.store) if recurse else [("", self.store)]:
+            for name, tensor in kind(store).items():
+                if tensor is not None and not (remove_duplicate and id(tensor) in seen):
+                    seen.add(id(tensor))
+                    yield join(join(prefix, path), name), tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their dotted names. A tied one comes once, under its first."""
+        return self._named_tensors(lambda store: store.params, prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, each once."""
+        return (param for _, param in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their dotted names, persistent or not."""
+        return self._named_tensors(lambda store: store.buffers, prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers, each once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method.")
@@ -128,7 +329,7 @@ class Module(Members):
         state = OrderedDict() if destination is None else destination
         if isinstance(state, OrderedDict) and overrides(self, "_load_from_state_dict"):
             vars(state).setdefault("_metadata", {})[prefix[:-1]] = {"version": self._version}
-        for name, tensor in own_tensors(self, prefix).items():
+        for name, tensor in saved_tensors(self, prefix).items():
             state[name] = tensor if keep_vars else tensor.detach()
         for name, child in self._modules.items():
             path = f"{prefix}{name}."
@@ -166,7 +367,7 @@ class Module(Members):
             )
         if assign:
             raise ArgumentError("assign=True is not supported; use to() for another dtype.")
-        request = Request(self.store, Source("The state_dict", state_dict), strict=strict)
+        request = LoadRequest(self.store, Source("The state_dict", state_dict), strict=strict)
         if custom_loaders(self):
             with rollback(self):
                 keys = load_by_module(self, state_dict, strict)
@@ -180,19 +381,21 @@ class Module(Members):
             # A buffer may be the caller's own tensor, or another model's, so it is replaced.
             buffers = [
                 (store, name, buffer)
-                for _, store in self.store._walk(once=True)
-                for name, buffer in store._buffers.items()
+                for _, store in walk(self.store, once=True)
+                for name, buffer in store.buffers.items()
                 if buffer is not None and not buffer.requires_grad
             ]
             stand_ins = {buffer: wrap(array_of(buffer)) for _, _, buffer in buffers}
-            tensors = self.store._tensors(transient=True).values()
+            tensors = all_tensors(self.store, transient=True).values()
             move = Move()
             move.convert([stand_ins.get(tensor, tensor) for tensor in tensors], conversion)
             with uninterrupted():
                 move.commit()
                 for store, name, buffer in buffers:
                     if array_of(stand_ins[buffer]) is not array_of(buffer):
-                        store.set_buffer(name, stand_ins[buffer], name not in store._transient)
+                        store.set_buffer(
+                            name, stand_ins[buffer], name not in transient_names(store)
+                        )
         return self
 
     def to(
@@ -258,3 +461,42 @@ class Module(Members):
             return f"{name}({extra})"
         body = "\n".join([extra, *children] if extra else children).replace("\n", "\n  ")
         return f"{name}(\n  {body}\n)"
+
+
+class _Submodules(MutableMapping[str, Module]):
+    """A module's children by name. Scripts replace layers by writing to it."""
+
+    def __init__(self, owner: Module) -> None:
+        self._owner = owner
+        found = {name: vars(owner).get(name) for name in owner.store.children}
+        self._found = {key: m for key, m in found.items() if isinstance(m, Module)}
+
+    def __getitem__(self, name: str) -> Module:
+        return self._found[name]
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        self._owner.add_module(name, module)
+        self._found[name] = module
+
+    def __delitem__(self, name: str) -> None:
+        del self._found[name]
+        self._owner.store.remove(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+
+def restore(module: Module, parts: tuple[ParamStore, Any]) -> None:
+    """Fill in a copied or unpickled module."""
+    store, state = parts
+    module._own(store)
+    module.__setstate__(state)
+    module._own(store)  # a subclass may have replaced `__dict__`
+
+
+def forward_hooks_of(module: Module) -> ForwardHooks | None:
+    """A module's forward hooks, if it has ever had any."""
+    return module._hooks_of_forward

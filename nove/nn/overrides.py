@@ -10,22 +10,34 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
 from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
 from nove.errors import MismatchError
-from nove.nn.members import Members
 from nove.store.load.advice import mismatch_error
 from nove.store.load.match import Match, Misfit, same_values, tie_groups
 from nove.store.load.mirror import mirror
 from nove.store.load.report import IncompatibleKeys
 from nove.store.load.sources import Source
-from nove.store.load.stages import Request, commit, mark_loaded, prepare
+from nove.store.load.stages import LoadRequest, commit, mark_loaded, prepare
+from nove.store.paramstore import ParamStore
+from nove.store.tree import all_tensors, own_tensors, registries, transient_names, walk
 
-if TYPE_CHECKING:
-    from nove.nn.module import Module
+
+class Module(Protocol):
+    """What this file needs of `nn.Module`, which imports it."""
+
+    store: ParamStore
+
+    @property
+    def _modules(self) -> Mapping[str, Module]: ...
+    @property
+    def _load_from_state_dict(self) -> Callable[..., None]: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def modules(self) -> Iterator[Module]: ...
+    def named_modules(self, *, remove_duplicate: bool) -> Iterator[tuple[str, Module]]: ...
 
 
 def overrides(module: Module, method: str) -> bool:
@@ -40,11 +52,11 @@ def custom_loaders(model: Module) -> list[str]:
     return [path for path, module in modules if overrides(module, "_load_from_state_dict")]
 
 
-def own_tensors(module: Module, prefix: str) -> dict[str, Tensor]:
+def saved_tensors(module: Module, prefix: str) -> dict[str, Tensor]:
     """The saved tensors that belong to no submodule: the direct ones, and those of bare stores."""
-    own = module.store._direct()
+    own = own_tensors(module.store)
     for name, child in module.store.children.items():
-        if child is not None and not isinstance(getattr(module, name, None), Members):
+        if child is not None and vars(module).get(name, child) is child:
             own |= {f"{name}.{key}": tensor for key, tensor in child.state_dict().items()}
     return {prefix + name: tensor for name, tensor in own.items()}
 
@@ -53,10 +65,10 @@ def load_own_tensors(
     module: Module, state: Mapping[str, Any], prefix: str, strict: bool, keys: IncompatibleKeys
 ) -> None:
     """What `Module._load_from_state_dict` does."""
-    own = own_tensors(module, prefix)
+    own = saved_tensors(module, prefix)
     if found := {key: tensor for key, tensor in own.items() if key in state}:
         source = Source("The state_dict", {key: state[key] for key in found})
-        commit([prepare(Request(mirror(found), source))])
+        commit([prepare(LoadRequest(mirror(found), source))])
     if strict:
         children = tuple(f"{prefix}{name}." for name in module._modules)
         others = (key for key in state if key.startswith(prefix) and key not in own)
@@ -121,10 +133,10 @@ def rollback(model: Module) -> Iterator[None]:
 def backup(model: Module) -> Callable[[], None]:
     """A function that puts back the model's present tensors, members and attributes."""
     containers: list[Any] = [vars(module) for module in model.modules()]
-    for _, store in model.store._walk(once=True):
-        containers += [*store._kinds(), store._transient]
+    for _, store in walk(model.store, once=True):
+        containers += [*registries(store), transient_names(store)]
     contents = [container.copy() for container in containers]
-    tensors = model.store._tensors(transient=True)
+    tensors = all_tensors(model.store, transient=True)
     arrays = {tensor: (array_of(tensor), array_of(tensor).copy()) for tensor in tensors.values()}
     copies = {id(array): wrap(values) for array, values in arrays.values()}
     state: dict[str, Any] = {}
@@ -141,7 +153,7 @@ def backup(model: Module) -> Callable[[], None]:
             container.update(content)
         for tensor, (array, values) in arrays.items():
             if not same_values(array, values):
-                tensor._storage.version += 1
+                array_to_write(tensor)
                 array[...] = values
             if array_of(tensor) is not array:
                 tensor.data = wrap(array)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import array_of
 from nove.backend.lock import exclusive
 from nove.errors import StoreError
 from nove.store.patterns import Patterns, join, select
-
-if TYPE_CHECKING:
-    from nove.store.paramstore import ParamStore
+from nove.store.tree import Store, all_tensors, own_tensors, walk
 
 
 class Flags(TypedDict):
@@ -23,16 +21,16 @@ class Flags(TypedDict):
     requires_grad: dict[str, bool]
 
 
-def set_frozen(root: ParamStore, patterns: Patterns | None, frozen: bool) -> None:
+def set_frozen(root: Store, patterns: Patterns | None, frozen: bool) -> None:
     """Freeze or unfreeze what `patterns` select, or everything."""
     with exclusive():
-        stores, tensors = dict(root._walk()), root._tensors(transient=True)
+        stores, tensors = dict(walk(root)), all_tensors(root, transient=True)
         names = [*stores, *tensors]
         chosen = set(names) if patterns is None else select(patterns, names)
         groups = group_names({name: id(array_of(tensor)) for name, tensor in tensors.items()})
         refuse_split_ties(groups, chosen, "freeze" if frozen else "unfreeze")
         for path, store in stores.items():
-            own = [join(path, name) for name in (*store._direct(), *store._children)]
+            own = [join(path, name) for name in (*own_tensors(store), *store._children)]
             if path in chosen or (own and chosen.issuperset(own)):
                 store._frozen = frozen
         for name, tensor in tensors.items():
@@ -66,30 +64,30 @@ def refuse_split_ties(groups: Iterable[list[str]], chosen: Collection[str], verb
             )
 
 
-def frozen_names(root: ParamStore) -> set[str]:
+def frozen_names(root: Store) -> set[str]:
     """The saved tensors that training leaves alone: idle parameters, and frozen stores' buffers."""
     return {
         join(path, name)
-        for path, store in root._walk()
-        for name, tensor in store._direct().items()
-        if (not tensor.requires_grad if name in store._params else store.frozen)
+        for path, store in walk(root)
+        for name, tensor in own_tensors(store).items()
+        if (not tensor.requires_grad if name in store._params else store._frozen)
     }
 
 
-def read_flags(root: ParamStore) -> Flags:
+def read_flags(root: Store) -> Flags:
     """The frozen and `requires_grad` flags of the whole tree."""
-    params = {name: t for name, t in root._tensors().items() if isinstance(t, Parameter)}
+    params = {name: t for name, t in all_tensors(root).items() if isinstance(t, Parameter)}
     return {
-        "frozen": [path for path, store in root._walk() if store.frozen],
+        "frozen": [path for path, store in walk(root) if store._frozen],
         "requires_grad": {name: param.requires_grad for name, param in params.items()},
     }
 
 
-def write_flags(root: ParamStore, flags: Flags) -> None:
+def write_flags(root: Store, flags: Flags) -> None:
     """Put back what `read_flags` gave for a store with the same names."""
     frozen = set(flags["frozen"])
-    for path, store in root._walk():
+    for path, store in walk(root):
         store._frozen = path in frozen
-    for name, tensor in root._tensors().items():
+    for name, tensor in all_tensors(root).items():
         if isinstance(tensor, Parameter) and name in flags["requires_grad"]:
             _set_trainable(tensor, flags["requires_grad"][name])

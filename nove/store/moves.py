@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
 from nove.backend.dtypes import Array
 from nove.backend.signals import uninterrupted
 from nove.errors import DTypeError
@@ -46,5 +46,5 @@ class Move:
         """Swap the memory in. The tensors stay the same objects, so optimizers and ties hold."""
         with uninterrupted():
             for tensor, _, array in self._staged.values():
-                tensor._storage.version += 1
+                array_to_write(tensor)  # what backward has saved of it is out of date
                 tensor.data = wrap(array)

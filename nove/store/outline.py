@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from nove.autograd.tensor import array_of
 from nove.store.files.format import MAX_NESTING
 from nove.store.patterns import join
-
-if TYPE_CHECKING:
-    from nove.store.paramstore import ParamStore
+from nove.store.tree import Store, own_tensors, walk
 
 
 class Leaf(NamedTuple):
@@ -78,13 +76,13 @@ def render(title: str, leaves: Mapping[str, Leaf], branches: Mapping[str, str]) 
     return "\n".join(root.lines(title, ""))
 
 
-def render_store(root: ParamStore) -> str:
+def render_store(root: Store) -> str:
     """The tree of a store's saved tensors."""
     leaves, branches = {}, {}
     first: dict[int, str] = {}
-    for path, store in root._walk():
-        branches[path] = "frozen" if store.frozen else ""
-        for key, tensor in store._direct().items():
+    for path, store in walk(root):
+        branches[path] = "frozen" if store._frozen else ""
+        for key, tensor in own_tensors(store).items():
             name, array = join(path, key), array_of(tensor)
             notes = [] if tensor.device.type == "cpu" else [str(tensor.device)]
             if key in store._buffers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
-from nove.errors import ArgumentError, StoreError
+from nove.errors import ArgumentError, DTypeError, StoreError
 
 Patterns: TypeAlias = str | Iterable[str]
 
@@ -61,6 +61,18 @@ def hint(name: str, names: Iterable[str]) -> str:
     depth = name.count(".") + 1
     near = nearest(name, dict.fromkeys(".".join(other.split(".")[:depth]) for other in names))
     return f" Did you mean {near!r}?" if near else ""
+
+
+def check_name(name: object) -> str:
+    """`name`, if it can be one segment of a dotted name and the name of a file."""
+    if not isinstance(name, str):
+        raise DTypeError(f"A name must be a string, not {type(name).__name__}.")
+    if not name or "." in name or "/" in name or "\\" in name or "\0" in name:
+        raise StoreError(
+            f"{name!r} cannot be a name: it must be non-empty, with no dot, slash, "
+            "backslash or NUL."
+        )
+    return name
 
 
 def join(path: str, name: str) -> str:

@@ -16,7 +16,7 @@ from nove.models.decoder import Decoder
 from nove.models.hub import CONFIG, WEIGHTS
 from nove.models.registry import create
 from nove.models.writer import describe
-from nove.nn import init
+from nove.nn.random_init import skipping_random
 from nove.store.files import reader, writer
 from nove.store.files.format import CODES, DTYPES
 from nove.store.files.store_file import contents_of
@@ -76,7 +76,7 @@ def _without_null_theta(value: Any) -> Any:
 def _skeleton(header: Mapping[str, Any], label: str, device: devices.device) -> Decoder:
     """The model that a header describes, with no values yet."""
     placement = Placement(device=device, dtype=dtypes.BY_NUMPY[DTYPES[header["dtype"]]])
-    with init._skipping_random():
+    with skipping_random():
         model = create(_without_null_theta(header["config"]), label, placement)
         model.config = header["config"]  # which its states' fingerprint covers
         for path, kind in header["quantized"].items():
@@ -155,5 +155,5 @@ def load(path: Path, device: devices.device) -> Prepared | None:
         prepared = Prepared(model, language, states, header["default_state"])
     except (LookupError, AttributeError) as error:
         raise CorruptFileError(f"{saved.label} is a damaged prepared model: {error!r}.") from None
-    stages.run(stages.Request(model.store, FileSource(saved), saved.notes.root or ""))
+    stages.run(stages.LoadRequest(model.store, FileSource(saved), saved.notes.root or ""))
     return prepared

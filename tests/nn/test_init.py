@@ -8,6 +8,7 @@ import nove
 from nove import nn
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.nn import init
+from nove.nn.random_init import skipping_random
 from tests.fingerprints import fingerprint_test
 
 RANDOM = [
@@ -94,7 +95,7 @@ def test_trunc_normal_reaches_a_far_tail():
 
 def test_skipping_holds_for_random_fills_in_one_thread():
     here, there, state = nove.zeros(3, 3), nove.zeros(3, 3), nove.get_rng_state()
-    with init._skipping_random():
+    with skipping_random():
         for name, args in RANDOM:
             getattr(init, name)(here, *args)
         nn.Sequential(nn.Linear(2, 2), nn.Conv2d(1, 1, 1), nn.Embedding(2, 2))

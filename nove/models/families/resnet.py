@@ -11,6 +11,7 @@ from nove.models.base import Model
 from nove.models.config import Blueprint, Config, Options
 from nove.nn import functional as F
 from nove.nn import init
+from nove.nn.random_init import skipping_random
 
 
 class Design(NamedTuple):
@@ -45,7 +46,7 @@ _OF_THE_HEAD = "label_names", "label_descriptions"
 def _conv(
     plan: Blueprint, inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
 ) -> nn.Conv2d:
-    with init._skipping_random():
+    with skipping_random():
         layer = nn.Conv2d(
             inputs, outputs, size, stride, size // 2, groups=groups, bias=False, **plan.placement
         )

@@ -25,8 +25,10 @@ from nove.nn import init
 from nove.nn.lora import baseline
 from nove.nn.module import Module
 from nove.nn.modules.linear import Linear
+from nove.nn.random_init import skipping_random
 from nove.ops.random import randn
 from nove.store.patterns import Patterns, as_list, select
+from nove.store.tree import all_tensors, mark_frozen, walk
 
 
 class Down(Linear):
@@ -81,7 +83,7 @@ def new_adapter(layer: Any, rank: int, alpha: float, dropout: float) -> tuple[Do
     weight = next(iter(layer.store.state_dict().values()))
     dtype = float64 if weight.dtype is float64 else float32
     down = Down(layer.in_features, rank, False, weight.device, dtype)
-    with init._skipping_random():
+    with skipping_random():
         up = Up(rank, layer.out_features, False, weight.device, dtype)
     init.zeros_(up.weight)
     down.dropout, up.alpha = dropout, alpha
@@ -95,7 +97,7 @@ def freeze_base(model: Module, adapted: Collection[Module]) -> None:
     params = [p for head in heads for p in head.parameters(recurse=False) if p.requires_grad]
     model.store.freeze()
     for store, frozen in stores:
-        store._frozen = frozen
+        mark_frozen(store, frozen)
     for param in params:
         param.requires_grad_(True)
 
@@ -169,7 +171,7 @@ def _add_to_weight(layer: Any) -> None:
 
 
 def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
-    stores, tensors = dict(model.store._walk()), model.store._tensors(transient=True)
+    stores, tensors = dict(walk(model.store)), all_tensors(model.store, transient=True)
     for path, layer in layers.items():
         weight = getattr(layer, "weight", None)
         if not isinstance(weight, Parameter) or not weight.is_floating_point():

@@ -19,6 +19,7 @@ from nove.store.files.format import checksum
 from nove.store.flags import frozen_names
 from nove.store.load.match import tie_groups
 from nove.store.patterns import join, matches
+from nove.store.tree import own_tensors, was_loaded
 
 _RECORD = "_lora_baseline"
 
@@ -36,7 +37,7 @@ def _published(model: Module) -> dict[str, Module]:
         path: part
         for path, part in model.named_modules()
         if isinstance(getattr(part, "report", None), LoadReport)
-        and any(layer.store._loaded for layer in part.modules())
+        and any(was_loaded(layer.store) for layer in part.modules())
     }
 
 
@@ -48,15 +49,17 @@ def is_drawn(layer: Module) -> bool:
 def _new_layers(model: Module) -> dict[str, Module]:
     """The layers that `models.load` drew at random, or that were put in or around what it gave."""
     layers, pretrained = dict(base_layers(model)), bool(_published(model))
-    loaded = [layer for layer in layers.values() if layer.store._loaded]
-    arrays = {id(array_of(tensor)) for layer in loaded for tensor in layer.store._direct().values()}
+    loaded = [layer for layer in layers.values() if was_loaded(layer.store)]
+    arrays = {
+        id(array_of(tensor)) for layer in loaded for tensor in own_tensors(layer.store).values()
+    }
     return {
         path: layer
         for path, layer in layers.items()
         if is_drawn(layer)
         or (
             pretrained
-            and any(id(array_of(t)) not in arrays for t in layer.store._direct().values())
+            and any(id(array_of(t)) not in arrays for t in own_tensors(layer.store).values())
         )
     }
 
@@ -91,7 +94,9 @@ def record(model: Module) -> None:
         return
     new, tied = _new_layers(model), _tied_names(model)
     for path, layer in base_layers(model):
-        checksums = {name: _fingerprint(tensor) for name, tensor in layer.store._direct().items()}
+        checksums = {
+            name: _fingerprint(tensor) for name, tensor in own_tensors(layer.store).items()
+        }
         vars(layer)[_RECORD] = {
             "checksums": checksums,
             "new": path in new,
@@ -109,7 +114,7 @@ def forget(model: Module) -> None:
 def _entries(model: Module) -> Iterator[tuple[str, Module, str, Tensor, dict[str, Any]]]:
     """Each base tensor's dotted name, layer, own name, value, and the layer's record if any."""
     for path, layer in base_layers(model):
-        for name, tensor in layer.store._direct().items():
+        for name, tensor in own_tensors(layer.store).items():
             yield join(path, name), layer, name, tensor, vars(layer).get(_RECORD, {})
 
 
@@ -127,7 +132,7 @@ def beyond_base(model: Module) -> dict[str, Tensor]:
         dotted: tensor
         for dotted, layer, name, tensor, kept in _entries(model)
         if dotted not in frozen
-        or kept.get("new", recorded and not layer.store._loaded)
+        or kept.get("new", recorded and not was_loaded(layer.store))
         or _has_changed(name, tensor, kept)
     }
 

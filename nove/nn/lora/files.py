@@ -18,7 +18,6 @@ from nove.backend.arguments import is_real, real_number
 from nove.backend.lock import exclusive
 from nove.backend.signals import deferring_signals, uninterrupted
 from nove.errors import ArgumentError, CorruptFileError, MismatchError, StoreError
-from nove.nn import init
 from nove.nn.lora import baseline
 from nove.nn.lora.adapters import (
     Down,
@@ -31,6 +30,7 @@ from nove.nn.lora.adapters import (
     remove,
 )
 from nove.nn.module import Module
+from nove.nn.random_init import skipping_random
 from nove.store.files import writer
 from nove.store.files.atomic import write_bytes
 from nove.store.files.format import Notes
@@ -38,9 +38,10 @@ from nove.store.files.reader import Saved
 from nove.store.load.match import tie_groups
 from nove.store.load.mirror import mirror
 from nove.store.load.sources import FileSource, PathLike, as_path, open_saved
-from nove.store.load.stages import Request, commit, prepare, run_hooks
+from nove.store.load.stages import LoadRequest, commit, prepare, run_hooks
 from nove.store.moves import Conversion
 from nove.store.patterns import Patterns, hint, join
+from nove.store.tree import mark_frozen, own_tensors
 
 _WEIGHTS, _CONFIG = "adapter_model", "adapter_config.json"
 _PREFIX = "base_model.model"
@@ -232,7 +233,7 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     }
     convert: dict[Patterns, Conversion] = {tuple(_transposed(model, targets)): lambda w: w.t()}
     repeats = [name for name in names if _COPY.search(name) and _COPY.sub(".", name) in others]
-    request = Request(mirror(targets), FileSource(saved), _PREFIX, _own_name, convert, repeats)
+    request = LoadRequest(mirror(targets), FileSource(saved), _PREFIX, _own_name, convert, repeats)
     plan = prepare(request)
     with exclusive():
         _check_base(model, others, own, saved.label)
@@ -275,7 +276,7 @@ def _blank_adapters(
                 f"{alpha}. Correct it; to change an adapter's strength, pass scale=."
             )
         dropout = recorded.get("lora_dropout", {}).get(path, config["lora_dropout"])
-        with init._skipping_random():
+        with skipping_random():
             adapters[path] = new_adapter(layers[path], rank, alpha * scale, dropout)
     if not adapters:
         raise MismatchError(f"{saved.label} holds no LoRA weights for linear layers.")
@@ -307,10 +308,10 @@ def _check_base(
 def _unfreeze(model: Module, names: Collection[str], adapted: Collection[str]) -> None:
     """Let the tensors that came with an adapter train, but for an adapted layer's weight."""
     for path, layer in baseline.base_layers(model):
-        own = layer.store._direct()
+        own = own_tensors(layer.store)
         held = [name for name in own if join(path, name) in names]
         if held and len(held) == len(own) and path not in adapted:
-            layer.store._frozen = False
+            mark_frozen(layer.store, False)
         for name in held:
             if name in layer.store.params and not (path in adapted and name == "weight"):
                 own[name].requires_grad_(own[name].is_floating_point())

@@ -30,7 +30,7 @@ class _Sequence(Module):
         raise NotImplementedError
 
     def _key(self, index: int) -> str:
-        keys = list(self.store._children)
+        keys = list(self.store.children)
         return keys[position(index, len(keys))]
 
     def _renumber(self, modules: list[Module]) -> None:
@@ -40,10 +40,10 @@ class _Sequence(Module):
             self.extend(modules)
 
     def __len__(self) -> int:
-        return len(self.store._children)
+        return len(self.store.children)
 
     def __iter__(self) -> Iterator[Module]:
-        return map(self.__dict__.__getitem__, list(self.store._children))
+        return map(self.__dict__.__getitem__, list(self.store.children))
 
     @overload
     def __getitem__(self, index: int) -> Module: ...
@@ -51,7 +51,7 @@ class _Sequence(Module):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
-            return self._like({key: vars(self)[key] for key in list(self.store._children)[index]})
+            return self._like({key: vars(self)[key] for key in list(self.store.children)[index]})
         return vars(self)[self._key(index)]
 
     def __setitem__(self, index: int, module: Module) -> None:
@@ -172,13 +172,13 @@ class ModuleDict(Module):
         self.pop(key)
 
     def __len__(self) -> int:
-        return len(self.store._children)
+        return len(self.store.children)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.store.children)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.store._children
+        return key in self.store.children
 
     def keys(self) -> KeysView[str]:
         """The keys."""

@@ -19,7 +19,7 @@ class _Parameters(Module):
         self.register_parameter(key, value)
 
     def __len__(self) -> int:
-        return len(self.store._params)
+        return len(self.store.params)
 
     def extra_repr(self) -> str:
         lines = [f"({key}): {_describe(param)}" for key, param in self.store.params.items()]
@@ -42,7 +42,7 @@ class ParameterList(_Parameters):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return ParameterList(list(self)[index])
-        return self.store._params[str(position(index, len(self)))]
+        return self.store.params[str(position(index, len(self)))]
 
     def __setitem__(self, index: int, value: Tensor | None) -> None:
         self._set(str(position(index, len(self))), value)
@@ -75,7 +75,7 @@ class ParameterDict(_Parameters):
         self.update(() if parameters is None else parameters)
 
     def __getitem__(self, key: str) -> Any:
-        return self.store._params[key]
+        return self.store.params[key]
 
     def __setitem__(self, key: str, value: Tensor | None) -> None:
         self._set(key, value)
@@ -87,7 +87,7 @@ class ParameterDict(_Parameters):
         return iter(self.store.params)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.store._params
+        return key in self.store.params
 
     def keys(self) -> KeysView[str]:
         """The keys."""
@@ -103,7 +103,7 @@ class ParameterDict(_Parameters):
 
     def get(self, key: str, default: Any = None) -> Any:
         """The parameter under `key`, or `default`."""
-        return self.store._params.get(key, default)
+        return self.store.params.get(key, default)
 
     def setdefault(self, key: str, default: Tensor | None = None) -> Any:
         """The parameter under `key`, which is first set to `default` if there is none."""

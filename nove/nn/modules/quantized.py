@@ -15,10 +15,10 @@ from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels.quantized import BITS, pack, row_bytes, unpack
-from nove.nn import init
 from nove.nn.module import Module
 from nove.nn.modules.linear import Linear
 from nove.nn.modules.weights import DTypeLike
+from nove.nn.random_init import is_skipping_random
 from nove.ops.creation import zeros
 from nove.ops.quantized import check_packed, quantized_linear
 
@@ -139,7 +139,7 @@ def _entries(path: str, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
     """The buffers that stand for `weight`; blank while a model is built only to be loaded."""
     rows, width = weight.shape
     blank, columns = _blank(rows, width, kind, weight.device)
-    if init._setting.skipping:
+    if is_skipping_random():
         return blank, columns
     with np.errstate(over="ignore"):
         values = to_host(array_of(weight)).astype(FLOAT32, copy=False)

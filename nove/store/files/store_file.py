@@ -14,18 +14,18 @@ from nove.store.files.shards import index_path
 from nove.store.files.writer import Contents
 from nove.store.load.match import tie_groups
 from nove.store.load.sources import PathLike, store_file
-from nove.store.tree import Tree
+from nove.store.tree import Store, all_tensors
 
-_unnamed_files: WeakKeyDictionary[Tree, set[Path]] = WeakKeyDictionary()
+_unnamed_files: WeakKeyDictionary[Store, set[Path]] = WeakKeyDictionary()
 """The files that each store was saved to or loaded from while it had no name of its own."""
 
 
-def contents_of(store: Tree, leave_out: Collection[str] = (), extra: Any = None) -> Contents:
+def contents_of(store: Store, leave_out: Collection[str] = (), extra: Any = None) -> Contents:
     """The store's live arrays under its root, tied ones once. Hold `exclusive()` while using them.
 
     A tensor whose names are all in `leave_out` gives only its checksum, for a load to compare.
     """
-    root, tensors = store.name, store._tensors()
+    root, tensors = store.name, all_tensors(store)
     arrays, tied, omitted = {}, {}, {}
     for group in tie_groups(tensors):
         array, keys = array_of(tensors[group[0]]), [f"{root}.{name}" for name in group]
@@ -37,13 +37,13 @@ def contents_of(store: Tree, leave_out: Collection[str] = (), extra: Any = None)
     return Contents(arrays, Notes(root, tied, omitted, extra=extra))
 
 
-def note_file(store: Tree, path: PathLike) -> None:
+def note_file(store: Store, path: PathLike) -> None:
     """Remember a save or a load, since becoming an attribute may yet give the store a name."""
     if store._name is None:
         _unnamed_files.setdefault(store, set()).add(store_file(path, store.name).resolve())
 
 
-def warn_if_renamed(store: Tree, path: PathLike) -> None:
+def warn_if_renamed(store: Store, path: PathLike) -> None:
     """After a save to a folder, warn if the store's earlier file there has been left behind."""
     old, new = store_file(path, "model"), store_file(path, store.name)
     used = old != new and old.resolve() in _unnamed_files.get(store, ())

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,10 +17,16 @@ from nove.errors import ArgumentError, DTypeError, StoreError
 from nove.store.files import reader, shards
 from nove.store.files.diagnosis import pickle_advice
 from nove.store.files.format import INDEX_SUFFIX, SUFFIX
-from nove.store.tree import Tree
+from nove.store.tree import Store, all_tensors
+
+
+class _StoreOwner(Protocol):
+    @property
+    def store(self) -> Store: ...
+
 
 PathLike: TypeAlias = str | os.PathLike[str]
-SourceLike: TypeAlias = PathLike | Iterable[PathLike] | Tree | Mapping[str, Any]
+SourceLike: TypeAlias = PathLike | Iterable[PathLike] | Store | _StoreOwner | Mapping[str, Any]
 
 _URL = re.compile(r"([A-Za-z][\w+.:-]+:)/(/?)")  # a Path has kept only one of the two slashes
 
@@ -132,10 +138,8 @@ def _absence(folder: Path, listed: list[str], found: list[str]) -> str:
 
 def open_source(source: SourceLike, name: str) -> Source:
     """Open anything that `transfer` takes, for a store called `name`."""
-    if isinstance(owned := getattr(source, "store", None), Tree):
-        source = owned  # a Module stands for its store
-    if isinstance(source, Tree):
-        return Source(f"Store {source.name!r}", source._tensors(), source.name)
+    if isinstance(store := getattr(source, "store", source), Store):  # a Module stands for its own
+        return Source(f"Store {store.name!r}", all_tensors(store), store.name)
     if isinstance(source, Mapping):
         return Source(f"The {type(source).__name__}", source)
     if isinstance(source, (str, os.PathLike)):

@@ -1,17 +1,18 @@
 """The one path by which a store is filled: open, rename, match, verify, commit, hooks.
 
-`load`, `transfer`, `load_state_dict` and a restore differ only in their `Request`. `prepare` does
-all that can fail and changes nothing; `commit` takes any number of prepared loads as one change.
+`load`, `transfer`, `load_state_dict` and a restore differ only in their `LoadRequest`.
+`prepare` does all that can fail and changes nothing; `commit` takes any number of prepared loads
+as one change.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
 from nove.autograd.views import overlaps_itself
 from nove.backend import devices
 from nove.backend.dtypes import Array
@@ -26,17 +27,13 @@ from nove.store.load.report import LoadReport
 from nove.store.load.sources import Source
 from nove.store.moves import Conversion, Move
 from nove.store.patterns import Patterns, as_list, join, matches, select
-
-if TYPE_CHECKING:
-    from nove.store.paramstore import ParamStore
-
-LoadHook: TypeAlias = "Callable[[str, ParamStore], object]"
+from nove.store.tree import Store, all_tensors, walk
 
 
-class Request(NamedTuple):
+class LoadRequest(NamedTuple):
     """What to load into which store. The options are those of `load` and `transfer`."""
 
-    store: ParamStore
+    store: Store
     source: Source
     prefix: str = ""
     rename: Renaming | None = None
@@ -44,7 +41,7 @@ class Request(NamedTuple):
     skip: Patterns = ()
     strict: bool = True
     device: devices.DeviceLike = None
-    hook: LoadHook | None = None
+    hook: Callable[..., object] | None = None
     may_be_empty: bool = True
     """Whether a store with no tensors may be filled with nothing."""
 
@@ -60,13 +57,13 @@ class Write(NamedTuple):
 class Plan(NamedTuple):
     """A load that has been checked and staged, and has yet to change anything."""
 
-    request: Request
+    request: LoadRequest
     writes: list[Write]
     move: Move
     report: LoadReport
 
 
-def run(request: Request) -> LoadReport:
+def run(request: LoadRequest) -> LoadReport:
     """Carry out one load."""
     # A move also copies gradients and unsaved buffers, which must not change before the commit.
     with nullcontext() if request.device is None else exclusive():
@@ -75,7 +72,7 @@ def run(request: Request) -> LoadReport:
     return plan.report
 
 
-def prepare(request: Request) -> Plan:
+def prepare(request: LoadRequest) -> Plan:
     """Rename, match, verify and stage. A file is read with the lock released."""
     source = request.source
     if request.hook is not None and not callable(request.hook):
@@ -84,7 +81,7 @@ def prepare(request: Request) -> Plan:
     keys = rename_keys(source, request.prefix, request.rename)
     with exclusive() if source.live else nullcontext():
         with exclusive():  # halfway through a move, tied tensors would look untied
-            tensors = request.store._tensors()
+            tensors = all_tensors(request.store)
             match = match_names(keys, tensors, request.skip)
         wanted = [keys[name] for group in match.filled for name in group if name in keys]
         source.verify(key for key in wanted if key not in source.omitted)
@@ -101,7 +98,9 @@ def prepare(request: Request) -> Plan:
 class _Values:
     """Reads, converts and casts the values for each tensor, and notes those that do not fit."""
 
-    def __init__(self, request: Request, keys: dict[str, str], tensors: dict[str, Tensor]) -> None:
+    def __init__(
+        self, request: LoadRequest, keys: dict[str, str], tensors: dict[str, Tensor]
+    ) -> None:
         self._source, self._keys, self._tensors = request.source, keys, tensors
         if not isinstance(request.convert, Mapping | None):
             raise ArgumentError("convert must be {pattern: function from tensor to tensor}.")
@@ -164,7 +163,7 @@ class _Values:
 
 
 def _refuse_mismatch(
-    request: Request, match: Match, misfits: list[Misfit], counts: tuple[int, int]
+    request: LoadRequest, match: Match, misfits: list[Misfit], counts: tuple[int, int]
 ) -> None:
     loads_nothing = not match.filled and (counts[1] > 0 or not request.may_be_empty)
     if misfits or loads_nothing or (request.strict and (match.missing or match.unexpected)):
@@ -172,7 +171,7 @@ def _refuse_mismatch(
 
 
 def _stage(
-    store: ParamStore, writes: list[Write], device: devices.device | None
+    store: Store, writes: list[Write], device: devices.device | None
 ) -> tuple[list[Write], Move]:
     """Split the writes into those made in place and those that need new memory."""
     in_place, move = [], Move()
@@ -186,7 +185,7 @@ def _stage(
         for tensor in write.tensors:
             move.assign(tensor, array)
     if device is not None:
-        move.convert(store._tensors(transient=True).values(), lambda tensor: tensor.to(device))
+        move.convert(all_tensors(store, transient=True).values(), lambda tensor: tensor.to(device))
     return in_place, move
 
 
@@ -202,17 +201,17 @@ def commit(plans: Sequence[Plan]) -> list[Plan]:
             for plan in current:
                 for tensors, target, value in plan.writes:
                     for tensor in tensors:
-                        tensor._storage.version += 1
+                        array_to_write(tensor)
                     target[...] = devices.move(value, devices.device_of(target))
                 plan.move.commit()
                 mark_loaded(plan.request.store, plan.report.loaded)
     return current
 
 
-def mark_loaded(root: ParamStore, names: Iterable[str]) -> None:
+def mark_loaded(root: Store, names: Iterable[str]) -> None:
     """Note which stores hold loaded values, and not those that they were initialised with."""
     paths = {name.rpartition(".")[0] for name in names}
-    for path, store in root._walk():
+    for path, store in walk(root):
         if path in paths:
             store._loaded = True
 
@@ -223,10 +222,10 @@ def _is_current(plan: Plan) -> bool:
     return in_place and plan.move.is_current()
 
 
-def run_hooks(request: Request) -> None:
+def run_hooks(request: LoadRequest) -> None:
     """After the commit: each store's registered hooks and then the request's, parents first."""
     root, skip = request.store, as_list(request.skip)
-    for path, store in list(root._walk(once=True)):
+    for path, store in list(walk(root, once=True)):
         hooks = list(store._load_hooks)
         if hooks and path and any(matches(pattern, path) for pattern in skip):
             hooks = []

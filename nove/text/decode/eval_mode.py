@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from nove.errors import ArgumentError
-from nove.nn.module import Module
+from nove.nn.module import Module, forward_hooks_of
 
 M = TypeVar("M", bound=Module)
 
@@ -32,7 +32,7 @@ def _twin(module: M) -> M:
 
 def _is_bound_to_itself(module: Module) -> bool:
     """Whether a user's code may count on being given this very object, or on calling it."""
-    held = module._hooks_of_forward
+    held = forward_hooks_of(module)
     hooks = (*held.before, *held.after) if held else ()
     owners = (getattr(hook.function, "__module__", None) or "" for hook in hooks)
     return "forward" in vars(module) or not all(owner.startswith("nove.") for owner in owners)

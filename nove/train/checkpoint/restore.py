@@ -24,6 +24,7 @@ from nove.store.files.nested import unpack
 from nove.store.flags import Flags, write_flags
 from nove.store.load import stages
 from nove.store.load.sources import FileSource
+from nove.store.tree import all_tensors
 from nove.train.checkpoint import layout
 from nove.train.checkpoint.extra_state import changes_state_dict, has_loader, load_state, read_state
 from nove.train.checkpoint.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
@@ -42,7 +43,7 @@ class Staged(NamedTuple):
     flags: dict[str, Flags]
     values: dict[str, Any]
     """What each value that is no store will be given."""
-    modules: dict[str, tuple[stages.Request, dict[str, Any]]]
+    modules: dict[str, tuple[stages.LoadRequest, dict[str, Any]]]
     """The state_dicts for Modules' own loaders. They may resize tensors, so have no plan yet."""
 
 
@@ -78,7 +79,7 @@ def stage(checkpoint: Checkpoint, state: State) -> Staged:
     plans, flags, modules = {}, {}, {}
     for key, store in state.stores().items():
         saved = files.pop(key)
-        request = stages.Request(store, FileSource(saved), saved.notes.root or "")
+        request = stages.LoadRequest(store, FileSource(saved), saved.notes.root or "")
         value, flags[key] = state.values[key], saved.notes.extra["flags"]
         if isinstance(value, Module) and "entries" in saved.notes.extra:
             modules[key] = request, read_state(saved, value)
@@ -158,7 +159,7 @@ def commit(staged: Staged, state: State) -> None:
         stages.commit(list(staged.plans.values()))
         for key, plan in staged.plans.items():
             write_flags(plan.request.store, staged.flags[key])
-            for tensor in plan.request.store.state_dict().values():
+            for tensor in all_tensors(plan.request.store).values():
                 tensor.grad = None  # as in a new process; it may be the NaN that is being undone
             state.trained.update(f"{key}.{name}" for name in plan.report.loaded)
         undo.pop_all()

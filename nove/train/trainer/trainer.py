@@ -24,6 +24,7 @@ from nove.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from nove.optim.optimizer import Optimizer
 from nove.optim.scaler import GradScaler
 from nove.store.load.sources import PathLike, as_path
+from nove.store.tree import was_loaded
 from nove.train.callbacks import Callback, number_in
 from nove.train.direction import checked_mode, mode_for
 from nove.train.metrics import Metric
@@ -427,7 +428,7 @@ class Trainer:
     def _warn_if_untrained(self) -> None:
         if self._run is None or self._fitted:
             return
-        loaded = any(module.store._loaded for module in self.model.modules())
+        loaded = any(was_loaded(module.store) for module in self.model.modules())
         trained = self.optimizer.state or any(p.grad is not None for p in self.model.parameters())
         changed = _versions(self.model) != self._first_versions
         if not (loaded or trained or changed) and self._run.has_checkpoints():

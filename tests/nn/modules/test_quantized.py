@@ -13,6 +13,7 @@ from nove.errors import ArgumentError, DTypeError, MismatchError, StoreError
 from nove.kernels.quantized import LEVELS
 from nove.nn import functional as F
 from nove.nn import init
+from nove.nn.random_init import skipping_random
 from tests.models.configs import DECODERS, LLAMA, example, scrambled
 
 KINDS = "int8", "nf4", "sf4"
@@ -134,7 +135,7 @@ def test_tied_layers_hooks_and_flags_are_kept():
 def test_a_model_without_values_takes_a_saved_one(kind, tmp_path, device):
     model, ids = scrambled(LLAMA, device=device), example(LLAMA, device)
     nn.quantize(model, kind)
-    with init._skipping_random():
+    with skipping_random():
         twin = models.build(LLAMA, device=device).eval()
         init.constant_(twin.lm_head.weight, math.nan)
         nn.quantize(twin, kind)

@@ -196,7 +196,7 @@ def test_a_load_makes_no_second_copy(tmp_path):
 
 def prepared(store, path):
     source = sources.open_source(path, store.name)
-    return stages.prepare(stages.Request(store, source, source.root))
+    return stages.prepare(stages.LoadRequest(store, source, source.root))
 
 
 def test_several_loads_commit_together_even_if_a_store_moved_meanwhile(tmp_path):
