@@ -1,4 +1,4 @@
-"""Sums and products, without the float32 copies that narrow floats would otherwise get."""
+"""Sums and products, without the float32 copies that low-precision floats would otherwise get."""
 
 from nove.kernels import elementwise as portable
 from nove_cuda.pointwise import offer

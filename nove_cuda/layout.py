@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nove.backend.devices import namespace
-from nove.backend.dtypes import FLOAT32, Array, NumpyDType, widen
+from nove.backend.dtypes import FLOAT32, Array, NumpyDType, upcast_array
 from nove.kernels.windows import channels_last
 from nove_cuda.launch import Unsupported
 
@@ -24,7 +24,7 @@ def floats(x: Array | None) -> Array | None:
     """Weights or statistics, if there are any, as row-major float32."""
     if x is None:
         return None
-    x = widen(x)
+    x = upcast_array(x)
     if x.dtype != FLOAT32:
         raise Unsupported
     return row_major(x)

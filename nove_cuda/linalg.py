@@ -1,6 +1,6 @@
 """Matrix products by cuBLAS's strided batched GEMM, with float32 accumulation.
 
-CuPy's own `matmul` refuses stacks of bfloat16, widens stacks of float16 and copies transposes.
+CuPy's own `matmul` refuses stacks of bfloat16, upcasts stacks of float16 and copies transposes.
 """
 
 from __future__ import annotations

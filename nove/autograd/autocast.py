@@ -56,9 +56,9 @@ class autocast(ContextDecorator):
         self._outer: list[Mapping[str, dtypes.dtype]] = []
 
     def _recreate_cm(self) -> Self:
-        twin = copy(self)  # a decorated function may run in several threads at once
-        twin._outer = []
-        return twin
+        clone = copy(self)  # a decorated function may run in several threads at once
+        clone._outer = []
+        return clone
 
     def __enter__(self) -> Self:
         self._outer.append(mode.autocast)

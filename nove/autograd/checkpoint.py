@@ -84,9 +84,9 @@ class _Segment:
                 "checkpoint: the function ran other ops, or on other shapes, the second time. "
                 "It must not depend on state that changes between forward and backward."
             )
-        for (reference, _), twin in zip(self.dropped, again, strict=True):
+        for (reference, _), recomputed in zip(self.dropped, again, strict=True):
             if (saved := reference()) is not None:
-                saved.array = twin.array
+                saved.array = recomputed.array
 
 
 def _put_back(target: Tensor, values: Tensor, storage: Storage, version: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nove.backend.dtypes import Array, widen
+from nove.backend.dtypes import Array, upcast_array
 from nove.backend.extras import numba_works
 from nove.errors import DeviceError
 
@@ -98,8 +98,8 @@ class Backend:
 
     def scatter_add(self, target: Array, key: Any, values: Array) -> None:
         """`target[key] += values`, where an index that repeats adds each time."""
-        total = widen(target)
-        self.xp.add.at(total, key, widen(values))
+        total = upcast_array(target)
+        self.xp.add.at(total, key, upcast_array(values))
         if total is not target:
             target[...] = total
 

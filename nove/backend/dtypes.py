@@ -141,8 +141,8 @@ def compute_type(numpy_dtype: NumpyDType) -> NumpyDType:
     return FLOAT32 if numpy_dtype in LOW_PRECISION else numpy_dtype
 
 
-def widen(array: Array) -> Array:
-    """The array in float32 if it is a narrower float, else itself."""
+def upcast_array(array: Array) -> Array:
+    """The array in float32 if it is a low-precision float, else itself."""
     return array.astype(FLOAT32) if array.dtype in LOW_PRECISION else array
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from nove.backend.contract import Contract
 from nove.backend.devices import backend_of
-from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, NumpyDType, widen
+from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, NumpyDType, upcast_array
 from nove.errors import ArgumentError
 
 P = ParamSpec("P")
@@ -43,11 +43,11 @@ class Kernel(Generic[P, R]):
     A call is the one way into native code: a stand-in sees only what has passed the `contract`.
     """
 
-    def __init__(self, portable: Callable[P, R], widens: bool, family: str = "") -> None:
+    def __init__(self, portable: Callable[P, R], upcasts: bool, family: str = "") -> None:
         self.name = portable.__name__
         self.family = family or portable.__module__.rpartition(".")[2]
         self.portable: Callable[..., R] = np.errstate(all="ignore")(portable)
-        self.widens = widens
+        self.upcasts = upcasts
         self.contract: Contract | None = None
         self.stand_ins: dict[str, Callable[..., Any]] = {}
         self._chosen: dict[type, Callable[..., Any] | None] = {}
@@ -82,28 +82,28 @@ class Kernel(Generic[P, R]):
             result = tuned(*args)
             if result is not NotImplemented:
                 return result
-        if first.dtype in LOW_PRECISION and self.widens:
+        if first.dtype in LOW_PRECISION and self.upcasts:
             return self._in_float32(first, args)
         return self.portable(*args, **kwargs)
 
     def _in_float32(self, first: Array, args: tuple[Any, ...]) -> Any:
-        """Compute in float32 and round the first result. The others, statistics, stay wide."""
+        """Compute in float32 and round the first result. The others, statistics, stay float32."""
         call: Callable[..., Any] = self
-        narrow = [type(arg) is type(first) and arg.dtype in LOW_PRECISION for arg in args]
-        result = call(*(cast(x, FLOAT32) if n else x for x, n in zip(args, narrow, strict=True)))
+        low = [type(arg) is type(first) and arg.dtype in LOW_PRECISION for arg in args]
+        result = call(*(cast(x, FLOAT32) if n else x for x, n in zip(args, low, strict=True)))
         main, *others = result if isinstance(result, tuple) else (result,)
         main = None if main is None else cast(main[...], first.dtype)
         return (main, *others) if others else main
 
 
 def kernel(portable: Callable[P, R]) -> Kernel[P, R]:
-    """Decorator: enter a function in the table. It is given narrow floats in float32."""
-    return Kernel(portable, widens=True)
+    """Decorator: enter a function in the table. It is given low-precision floats in float32."""
+    return Kernel(portable, upcasts=True)
 
 
 def exact_kernel(portable: Callable[P, R]) -> Kernel[P, R]:
-    """Decorator: enter a function that takes narrow floats as they are, to copy or update them."""
-    return Kernel(portable, widens=False)
+    """Decorator: enter a function that takes every dtype as it is, to copy or update it."""
+    return Kernel(portable, upcasts=False)
 
 
 def expects(
@@ -123,10 +123,10 @@ def expects(
 
 
 @expects(x="*S")
-@partial(Kernel, widens=False, family="casts")
+@partial(Kernel, upcasts=False, family="casts")
 def cast(x: Array, dtype: NumpyDType) -> Array:
-    """A copy in another dtype. It is defined here because the table itself widens with it."""
-    return (widen(x) if dtype in LOW_PRECISION else x).astype(dtype)
+    """A copy in another dtype. It is defined here because the table itself upcasts with it."""
+    return (upcast_array(x) if dtype in LOW_PRECISION else x).astype(dtype)
 
 
 def as_dtype(x: Array | None, dtype: NumpyDType) -> Array:

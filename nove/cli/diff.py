@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nove.backend.dtypes import Array, widen
+from nove.backend.dtypes import Array, upcast_array
 from nove.cli import targets
 from nove.cli.output import FOUND, OK, Add, add_json_flag, print_json, print_table
 from nove.errors import ArgumentError
@@ -89,7 +89,7 @@ def _compare(name: str, first: Array, second: Array, atol: float) -> _Difference
     first, second = first.reshape(-1), second.reshape(-1)
     largest, differing = 0.0, 0
     for start in range(0, first.size, _PIECE):
-        a, b = (widen(x[start : start + _PIECE]) for x in (first, second))
+        a, b = (upcast_array(x[start : start + _PIECE]) for x in (first, second))
         unequal = (a != b) & ~(np.isnan(a) & np.isnan(b))
         with np.errstate(all="ignore"):
             gaps = np.abs(a[unequal].astype(np.float64) - b[unequal])

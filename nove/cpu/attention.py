@@ -50,8 +50,8 @@ _PEAK = GEMM_SCRATCH
 _SHARE = _PEAK + _QUERIES
 _EXTRA = _SHARE + _QUERIES
 _SCORES = _EXTRA + _QUERIES
-_SLOPES = _SCORES + _KEYS * _QUERIES
-_PACKED_QUERY = _SLOPES + _KEYS * _QUERIES
+_SCORE_GRADS = _SCORES + _KEYS * _QUERIES
+_PACKED_QUERY = _SCORE_GRADS + _KEYS * _QUERIES
 _PACKED_GRAD = _PACKED_QUERY + _WIDEST * _QUERIES
 
 
@@ -102,7 +102,7 @@ def _score(
     scratch: Floats,
 ) -> bool:
     """Fill in a block's scores, unless all are masked. Queries below k + lead cannot see key k."""
-    scores, added = scratch + _SCORES, scratch + _SLOPES
+    scores, added = scratch + _SCORES, scratch + _SCORE_GRADS
     if mask.data:
         copy_matrix(keys, queries, transposed(mask), added, _QUERIES)
         if _hides_all(added, keys, queries):
@@ -201,7 +201,7 @@ def _forward(
 def _recall(
     queries: int, width: int, grad: Matrix, out: Matrix, statistics: Matrix, scratch: Floats
 ) -> None:
-    """Fetch each query's statistics, and its mean slope under the weights: grad . out."""
+    """Fetch each query's statistics, and its mean gradient under the weights: grad . out."""
     for i in range(queries):
         scratch[_EXTRA + i] = dot(grad.data + i * grad.row, out.data + i * out.row, width)
         scratch[_PEAK + i] = statistics.data[i * statistics.row]
@@ -219,10 +219,13 @@ def _through_softmax(keys: int, queries: int, scale: float, scratch: Floats) -> 
             load_all(lanes + _EXTRA),
         )
         for k in range(keys):
-            score, slope = lanes + (_SCORES + k * _QUERIES), lanes + (_SLOPES + k * _QUERIES)
+            score, score_grad = (
+                lanes + (_SCORES + k * _QUERIES),
+                lanes + (_SCORE_GRADS + k * _QUERIES),
+            )
             weights = exp(load_all(score) - peak) * share
             store_all(score, weights)
-            store_all(slope, weights * (load_all(slope) - mean) * scale)
+            store_all(score_grad, weights * (load_all(score_grad) - mean) * scale)
 
 
 @task
@@ -244,7 +247,10 @@ def _backward(
     """Each part owns whole heads of `key_grad`, which gather over every query of their group."""
     batches, heads, length, depth = query.shape[:4]
     groups, width, scratch = key_grad.shape[1], value.shape[3], part.scratch
-    weights, slopes = matrix(scratch + _SCORES, _QUERIES, 1), matrix(scratch + _SLOPES, _QUERIES, 1)
+    weights, score_grads = (
+        matrix(scratch + _SCORES, _QUERIES, 1),
+        matrix(scratch + _SCORE_GRADS, _QUERIES, 1),
+    )
     blocks, sharing = ceil_div(length, _QUERIES), heads // groups
     start, stop = span(part, batches * groups, 1)
     for index in range(start * sharing * blocks, stop * sharing * blocks):
@@ -266,11 +272,11 @@ def _backward(
             if _score(keys, queries, depth, k, packed_query, added, lead, scale, scratch):
                 v = _head(value, b, shared, left)
                 dk, dv = _head(key_grad, b, g, left), _head(value_grad, b, g, left)
-                multiply_panels(keys, queries, width, v, packed_grad, slopes, zero())
+                multiply_panels(keys, queries, width, v, packed_grad, score_grads, zero())
                 _through_softmax(keys, queries, scale, scratch)
                 gemm(keys, width, queries, weights, dy, dv, dv, scratch)
-                gemm(keys, depth, queries, slopes, q, dk, dk, scratch)
-                gemm(queries, depth, keys, transposed(slopes), k, dq, dq, scratch)
+                gemm(keys, depth, queries, score_grads, q, dk, dk, scratch)
+                gemm(queries, depth, keys, transposed(score_grads), k, dq, dq, scratch)
 
 
 def _by_position(batch: int, heads: int, length: int, width: int) -> Array:

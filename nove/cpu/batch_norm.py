@@ -89,7 +89,7 @@ def _normalise(
 
 
 @task
-def _partial_slopes(
+def _partial_grads(
     part: Part,
     grad: Floats,
     x: Floats,
@@ -111,15 +111,15 @@ def _partial_slopes(
             for i in range(top, min(top + _RUN, stop)):
                 prefetch(x + ((i + _RUN) * width + j))
                 prefetch(grad + ((i + _RUN) * width + j))
-                slope = load(grad + (i * width + j), n)
-                products += slope * (load(x + (i * width + j), n) - mean)
-                total += slope
+                dy = load(grad + (i * width + j), n)
+                products += dy * (load(x + (i * width + j), n) - mean)
+                total += dy
             store(weight_grad + j, load(weight_grad + j, n) + products * load(rstds + j, n), n)
             store(bias_grad + j, load(bias_grad + j, n) + total, n)
 
 
 @task
-def _input_slopes(
+def _input_grad(
     part: Part,
     grad: Floats,
     x: Floats,
@@ -136,11 +136,11 @@ def _input_slopes(
     for i in range(start, stop):
         for j in range(0, width, LANES):
             at, n = i * width + j, width - j
-            slope = load(grad + at, n)
+            dy = load(grad + at, n)
             if sums:
                 normal = (load(x + at, n) - load(means + j, n)) * load(rstds + j, n)
-                slope -= (normal * load(sums + j, n) + load(sums + (width + j), n)) * (1 / rows)
-            store(x_grad + at, slope * _scale(rstds, weight, j, n), n)
+                dy -= (normal * load(sums + j, n) + load(sums + (width + j), n)) * (1 / rows)
+            store(x_grad + at, dy * _scale(rstds, weight, j, n), n)
 
 
 def _parts_for_sums(rows: int, width: int) -> int:
@@ -176,8 +176,8 @@ def _batch_norm_backward(
     inputs = pixels(grad), pixels(x), row_major(mean), row_major(rstd)
     parts = _parts_for_sums(rows, width)
     partials, x_grad = empty((parts, 2 * width)), empty(inputs[1].shape)
-    _partial_slopes(parts, *inputs, partials, rows, width)
+    _partial_grads(parts, *inputs, partials, rows, width)
     sums = column_sums(partials)
     through = sums if batch_statistics else None
-    _input_slopes(parts_for(2 * x.size), *inputs, row_major(weight), through, x_grad, rows, width)
+    _input_grad(parts_for(2 * x.size), *inputs, row_major(weight), through, x_grad, rows, width)
     return channels_first(x_grad), sums[:width].copy(), sums[width:].copy()

@@ -33,20 +33,20 @@ def _head(x: View, sequence: int, head: int) -> Floats:
 
 
 @inline
-def _kept(rooms: Arrays, sequence: int, group: int, groups: int) -> Floats:
-    return array_at(rooms, sequence) + size_at(rooms, sequence) // groups * group
+def _kept(caches: Arrays, sequence: int, group: int, groups: int) -> Floats:
+    return array_at(caches, sequence) + size_at(caches, sequence) // groups * group
 
 
 @inline
-def _has_room(rooms: Arrays, sequence: int, end: int, token_size: int) -> bool:
-    return 0 <= end < size_at(rooms, sequence) // token_size
+def _has_capacity(caches: Arrays, sequence: int, end: int, token_size: int) -> bool:
+    return 0 <= end < size_at(caches, sequence) // token_size
 
 
 @task
 def _append(part: Part, key: View, value: View, keys: Arrays, values: Arrays, ends: Ints) -> None:
     sequences, groups, width = key.shape[:3]
     for i in range(sequences):
-        for g in range(groups if _has_room(keys, i, ends[i], groups * width) else 0):
+        for g in range(groups if _has_capacity(keys, i, ends[i], groups * width) else 0):
             copy(_kept(keys, i, g, groups) + ends[i] * width, _head(key, i, g), width)
             copy(_kept(values, i, g, groups) + ends[i] * width, _head(value, i, g), width)
 
@@ -67,7 +67,7 @@ def _attend(
     start, stop = span(part, sequences * heads, 1)
     for index in range(start, stop):
         i, g = index // heads, index % heads // (heads // groups)
-        if not _has_room(keys, i, ends[i], groups * width):
+        if not _has_capacity(keys, i, ends[i], groups * width):
             fill(out + index * width, nan, width)
             continue
         count, own = ends[i] + 1, matrix(_head(query, i, index % heads), width, 1)
@@ -91,14 +91,14 @@ def _attend_next(
     lengths: Array,
     scale: float,
 ) -> Array:
-    room = max(each.shape[2] for each in keys)
-    if room > _MOST_KEYS:
+    capacity = max(each.shape[2] for each in keys)
+    if capacity > _MOST_KEYS:
         raise Unsupported
     (sequences, heads, _), out = query.shape, empty(query.shape)
     kept = tuple(keys), tuple(values), lengths
     # Appending twice does no harm, so the second task may still decline.
     _append(1, unit_stride(key), unit_stride(value), *kept)
-    threads = parts_for(query.size * room, sequences * heads)
+    threads = parts_for(query.size * capacity, sequences * heads)
     parts = threads if threads == 1 else min(4 * threads, sequences * heads)
     _attend(parts, unit_stride(query), *kept, key.shape[1], scale, out)
     return out

@@ -73,7 +73,7 @@ def _product(part: Part, a: View, b: View, bias: Floats, c: Floats, across: int)
 
 
 @task
-def _linear_slopes(
+def _linear_grads(
     part: Part,
     grad: View,
     x: View,
@@ -90,21 +90,21 @@ def _linear_slopes(
 
     The weight's grid has the first parts, since its blocks take longest, and the input's the last.
     """
-    rows, outputs, slopes, no_bias = grad.shape[0], grad.shape[1], _as_matrix(grad), nothing()
+    rows, outputs, dy, no_bias = grad.shape[0], grad.shape[1], _as_matrix(grad), nothing()
     if x_grad and part.number >= part.total - x_parts:
         own = Part(part.number - (part.total - x_parts), x_parts, part.scratch)
         inputs, right = weight.shape[1], _as_matrix(weight)
-        _grid_block(own, x_across, rows, inputs, outputs, slopes, right, no_bias, x_grad)
+        _grid_block(own, x_across, rows, inputs, outputs, dy, right, no_bias, x_grad)
     if part.number >= weight_parts:
         return
     own = Part(part.number, weight_parts, part.scratch)
     if weight_grad:
-        inputs, left, right = x.shape[1], transposed(slopes), _as_matrix(x)
+        inputs, left, right = x.shape[1], transposed(dy), _as_matrix(x)
         _grid_block(own, weight_across, outputs, inputs, rows, left, right, no_bias, weight_grad)
     if bias_grad:
         ones = matrix(part.scratch + GEMM_SCRATCH, 0, 0)
         ones.data[0] = 1
-        _grid_block(own, weight_parts, 1, outputs, rows, ones, slopes, no_bias, bias_grad)
+        _grid_block(own, weight_parts, 1, outputs, rows, ones, dy, no_bias, bias_grad)
 
 
 @inline
@@ -190,7 +190,7 @@ def _has_rows(x: Array) -> bool:
 
 
 def _narrow_product(a: Array, b: Array, bias: Array | None = None) -> Array:
-    """`product` in the dtype of `a`, for a narrow `b` that is never widened as a whole."""
+    """`product` in the dtype of `a`, for a half-precision `b` that is never upcast as a whole."""
     if b.dtype not in KINDS or b.dtype == FLOAT32:
         raise Unsupported
     (rows, depth), width = a.shape, b.shape[1]
@@ -249,10 +249,10 @@ def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
 
 
 @lru_cache(maxsize=1024)
-def _slope_grids(
+def _backward_grids(
     rows: int, inputs: int, outputs: int, parts: int, for_x: bool, for_others: bool
 ) -> tuple[int, ...]:
-    """The parts of `_linear_slopes` in all, and then the parts and columns of its two grids."""
+    """The parts of `_linear_grads` in all, and then the parts and columns of its two grids."""
     x_parts, weight_parts = (
         _finer(rows, inputs, outputs, parts),
         _finer(outputs, inputs, rows, parts),
@@ -278,8 +278,8 @@ def _linear_backward(
     weight_grad = None if x is None else empty((outputs, inputs))
     bias_grad = empty((outputs,)) if with_bias else None
     parts = parts_for(_work(rows, outputs, inputs))
-    grids = _slope_grids(
+    grids = _backward_grids(
         rows, inputs, outputs, parts, weight is not None, x is not None or with_bias
     )
-    _linear_slopes(grids[0], grad, x, weight, x_grad, weight_grad, bias_grad, *grids[1:])
+    _linear_grads(grids[0], grad, x, weight, x_grad, weight_grad, bias_grad, *grids[1:])
     return x_grad, weight_grad, bias_grad

@@ -61,7 +61,7 @@ def _normalise(
 
 
 @task
-def _slopes(
+def _backward(
     part: Part,
     grad: Floats,
     x: Floats,
@@ -83,11 +83,11 @@ def _slopes(
         products, along = splat(0), 0.0
         for j in range(0, width, LANES):
             n = width - j
-            slope = load(grad + (at + j), n)
+            dy = load(grad + (at + j), n)
             normal = where(first(n), (load(x + (at + j), n) - mean) * rstd, 0)
-            store(weight_grad + j, load(weight_grad + j, n) + slope * normal, n)
-            store(bias_grad + j, load(bias_grad + j, n) + slope, n)
-            scaled = _weighted(slope, weight, j, width)
+            store(weight_grad + j, load(weight_grad + j, n) + dy * normal, n)
+            store(bias_grad + j, load(bias_grad + j, n) + dy, n)
+            scaled = _weighted(dy, weight, j, width)
             store(x_grad + (at + j), scaled, n)
             products += scaled * normal
             if n <= LANES or (j + LANES) % RUN == 0:
@@ -132,7 +132,7 @@ def _backward(
     parts *= -(-rows // (parts * _MOST_ROWS))
     x_grad, weight_grads, bias_grads = empty(x.shape), empty((parts, width)), empty((parts, width))
     inputs = map(row_major, (grad, x, mean, rstd, weight))
-    _slopes(parts, *inputs, x_grad, weight_grads, bias_grads, rows, width)
+    _backward(parts, *inputs, x_grad, weight_grads, bias_grads, rows, width)
     return x_grad, column_sums(weight_grads), column_sums(bias_grads)
 
 

@@ -82,11 +82,11 @@ def _adapt(
         start, stop = span(part, size_at(params, index), _UNIT)
         for i in range(start, stop, LANES):
             n = stop - i
-            value, slope, first = load(param + i, n), load(grad + i, n), load(mean + i, n)
+            value, g, first = load(param + i, n), load(grad + i, n), load(mean + i, n)
             if penalty:
-                slope += penalty * value
-            first += (1 - beta1) * (slope - first)
-            second = load(square + i, n) * beta2 + (1 - beta2) * slope * slope
+                g += penalty * value
+            first += (1 - beta1) * (g - first)
+            second = load(square + i, n) * beta2 + (1 - beta2) * g * g
             store(mean + i, first, n)
             store(square + i, second, n)
             if peaks:

@@ -115,14 +115,14 @@ def _forward(
 
 
 @inline
-def _gate_slopes(
+def _gate_grads(
     grad: Floats,
     hidden_grad: Floats,
     cell_grad: Floats,
     earlier: Floats,
     cell: Floats,
     gates: Floats,
-    slopes: Floats,
+    dgates: Floats,
     count: int,
     size: int,
 ) -> None:
@@ -133,10 +133,10 @@ def _gate_slopes(
         squashed = tanh(load(cell + j, n))
         outer = load(hidden_grad + j, n) + load(grad + j, n)
         inner = load(cell_grad + j, n) + outer * o * (1 - squashed * squashed)
-        store(slopes + j, inner * g * i * (1 - i), n)
-        store(slopes + (size + j), inner * load(earlier + j, n) * f * (1 - f), n)
-        store(slopes + (2 * size + j), inner * i * (1 - g * g), n)
-        store(slopes + (3 * size + j), outer * squashed * o * (1 - o), n)
+        store(dgates + j, inner * g * i * (1 - i), n)
+        store(dgates + (size + j), inner * load(earlier + j, n) * f * (1 - f), n)
+        store(dgates + (2 * size + j), inner * i * (1 - g * g), n)
+        store(dgates + (3 * size + j), outer * squashed * o * (1 - o), n)
         store(cell_grad + j, inner * f, n)
 
 
@@ -161,12 +161,12 @@ def _backward(
     carried = matrix(hidden_grad + top * size, size, 1)
     for t in range(steps - 1 - start, steps - 1 - stop, -1):
         if t < steps - 1:
-            slopes = matrix(gate_grads + ((t + 1) * batch + top) * 4 * size, 4 * size, 1)
-            _multiply(bottom - top, left, right, 4 * size, slopes, weight, carried, zero())
+            dgates = matrix(gate_grads + ((t + 1) * batch + top) * 4 * size, 4 * size, 1)
+            _multiply(bottom - top, left, right, 4 * size, dgates, weight, carried, zero())
         earlier = cells + (t - 1) * batch * size if t else cell
         for row in range(top, bottom if t >= 0 else top):
             at, now = row * size + left, (t * batch + row) * size
-            _gate_slopes(
+            _gate_grads(
                 grad.data + (t * grad.strides[0] + row * grad.strides[1] + left),
                 hidden_grad + at,
                 cell_grad + at,

@@ -81,9 +81,7 @@ def _log_softmax_rows(part: Part, x: Floats, y: Floats, rows: int, width: int) -
 
 
 @task
-def _softmax_slopes(
-    part: Part, grad: Floats, y: Floats, out: Floats, rows: int, width: int
-) -> None:
+def _softmax_grad(part: Part, grad: Floats, y: Floats, out: Floats, rows: int, width: int) -> None:
     start, stop = span(part, rows, 1)
     for end in range((start + 1) * width, (stop + 1) * width, width):
         total = dot(grad + (end - width), y + (end - width), width)
@@ -92,7 +90,7 @@ def _softmax_slopes(
 
 
 @task
-def _log_softmax_slopes(
+def _log_softmax_grad(
     part: Part, grad: Floats, y: Floats, out: Floats, rows: int, width: int
 ) -> None:
     start, stop = span(part, rows, 1)
@@ -122,19 +120,19 @@ def _losses(
 
 
 @task
-def _loss_slopes(
+def _loss_grad(
     part: Part, grad: View, logits: Floats, target: Ints, log_sums: Floats, out: Floats, width: int
 ) -> None:
     start, stop = span(part, grad.shape[0], 1)
     for i in range(start, stop):
-        row, slopes = logits + i * width, out + i * width
+        row, dx = logits + i * width, out + i * width
         weight, log_sum = grad.data[i * grad.strides[0]], log_sums[i]
         if not 0 <= target[i] < width:
-            fill(slopes, 0, width)
+            fill(dx, 0, width)
             continue
         for j in range(0, width, LANES):
-            store(slopes + j, exp(load(row + j, width - j) - log_sum) * weight, width - j)
-        store(slopes + target[i], (exp(splat(row[target[i]] - log_sum)) - 1) * weight, 1)
+            store(dx + j, exp(load(row + j, width - j) - log_sum) * weight, width - j)
+        store(dx + target[i], (exp(splat(row[target[i]] - log_sum)) - 1) * weight, 1)
 
 
 def _by_rows(run: Callable[..., None]) -> Callable[..., Array]:
@@ -149,9 +147,9 @@ def _by_rows(run: Callable[..., None]) -> Callable[..., Array]:
 
 
 stand_in(portable.softmax)(_by_rows(_softmax_rows))
-stand_in(portable.softmax_backward)(_by_rows(_softmax_slopes))
+stand_in(portable.softmax_backward)(_by_rows(_softmax_grad))
 stand_in(portable.log_softmax)(_by_rows(_log_softmax_rows))
-stand_in(portable.log_softmax_backward)(_by_rows(_log_softmax_slopes))
+stand_in(portable.log_softmax_backward)(_by_rows(_log_softmax_grad))
 
 
 @stand_in(portable.cross_entropy)
@@ -166,7 +164,7 @@ def _cross_entropy(logits: Array, target: Array) -> tuple[Array, Array]:
 @stand_in(portable.cross_entropy_backward)
 def _cross_entropy_backward(grad: Array, logits: Array, target: Array, log_sum: Array) -> Array:
     rows, width = logits.shape
-    slopes, target = empty(logits.shape), np.ascontiguousarray(target)
+    dx, target = empty(logits.shape), np.ascontiguousarray(target)
     parts = parts_for(2 * logits.size, rows)
-    _loss_slopes(parts, grad, row_major(logits), target, row_major(log_sum), slopes, width)
-    return slopes
+    _loss_grad(parts, grad, row_major(logits), target, row_major(log_sum), dx, width)
+    return dx

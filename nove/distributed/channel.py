@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nove.backend.devices import device_of, move, namespace, to_host
-from nove.backend.dtypes import Array, widen
+from nove.backend.dtypes import Array, upcast_array
 from nove.errors import DistributedError
 from nove.store.files.nested import load, save
 
@@ -108,7 +108,7 @@ class Channel:
         """Replace `array` by the "SUM", "PROD", "MIN" or "MAX" over the ranks."""
         if self._on_gpu(array):
             return self._nccl.all_reduce(array, op)
-        host = widen(to_host(array))
+        host = upcast_array(to_host(array))
         in_place, operation = self._mpi.IN_PLACE, getattr(self._mpi, op)
         parts = [self._comm.Iallreduce(in_place, piece, operation) for piece in _pieces(host)]
         return _Request(parts, self.timeout, "a reduction", lambda: _put(array, host))

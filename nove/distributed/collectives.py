@@ -12,7 +12,7 @@ import numpy as np
 from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, array_of, shape_of, wrap
 from nove.backend.arguments import is_whole
-from nove.backend.dtypes import Array, widen
+from nove.backend.dtypes import Array, upcast_array
 from nove.backend.lock import updating
 from nove.distributed.flat import describe, flat_copy, from_bytes
 from nove.distributed.world import current, get_world_size
@@ -99,7 +99,7 @@ def all_reduce(
         raise DTypeError(f"ReduceOp.AVG needs floats, not {tensor.dtype}.")
     if world := current(group):
         world.calls.agree(f"all_reduce {op.name} of {describe(tensor)}")
-        flat = widen(flat_copy(array_of(tensor)))
+        flat = upcast_array(flat_copy(array_of(tensor)))
         name = "SUM" if op is ReduceOp.AVG else op.value
         if flat.dtype == np.bool_:
             flat, name = flat.view(np.uint8), "MAX" if name in ("SUM", "MAX") else "MIN"

@@ -18,8 +18,8 @@ def _check_lengths(*args: Any) -> None:
     query="B H D",
     key="B G D",
     value="B G D",
-    keys="B of 1 G room D",
-    values="B of 1 G room D",
+    keys="B of 1 G capacity D",
+    values="B of 1 G capacity D",
     lengths="int64 B",
     where=heads_share_evenly,
     writes=["keys", "values"],
@@ -38,7 +38,8 @@ def attend_next(
     """Put each sequence's new key and value after its first `lengths`, and attend to all of them.
 
     `query` and the result are `(sequences, H, D)`, and `key` and `value` `(sequences, G, D)`. Each
-    of `keys` and `values` is `(1, G, room, D)`, with room for one more. `lengths` is on the host.
+    of `keys` and `values` is `(1, G, capacity, D)`, with space for one more.
+    `lengths` is on the host.
     """
     (_, heads, width), results = query.shape, []
     for i, end in enumerate((lengths + 1).tolist()):

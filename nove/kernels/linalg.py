@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from nove.backend.dtypes import Array, widen
+from nove.backend.dtypes import Array, upcast_array
 from nove.backend.table import expects, kernel
 
 
@@ -19,9 +19,9 @@ def matmul(a: Array, b: Array) -> Array:
 @kernel
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     """`(M, K) @ (N, K).T + (N,)`. With a float32 `x`, the others may be in half precision."""
-    y = x @ widen(weight).T
+    y = x @ upcast_array(weight).T
     if bias is not None:
-        y += widen(bias)
+        y += upcast_array(bias)
     return y
 
 

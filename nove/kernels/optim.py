@@ -1,18 +1,22 @@
 """Optimizer updates, in place, for lists of parameters of one device and dtype.
 
-State arrays have their parameter's shape, and are float32 if it is a narrower float.
+State arrays have their parameter's shape, and are float32 if it is a low-precision float.
 """
 
 from math import sqrt
 
 from nove.backend.devices import namespace
-from nove.backend.dtypes import Array, widen
+from nove.backend.dtypes import Array, upcast_array
 from nove.backend.table import exact_kernel, expects
 
 
 def _penalised(grad: Array, param: Array, weight_decay: float) -> Array:
     """The gradient with that of the L2 penalty, in float32 or wider."""
-    return widen(grad) + weight_decay * widen(param) if weight_decay else widen(grad)
+    return (
+        upcast_array(grad) + weight_decay * upcast_array(param)
+        if weight_decay
+        else upcast_array(grad)
+    )
 
 
 @expects(params="N of *s", grads="N of *s", velocities="N of *s?", writes=["params", "velocities"])
@@ -35,7 +39,7 @@ def sgd(
             velocity *= momentum
             velocity += (1 - dampening) * step
             step = step + momentum * velocity if nesterov else velocity
-        param[...] = widen(param) - lr * step
+        param[...] = upcast_array(param) - lr * step
 
 
 @expects(
@@ -64,7 +68,12 @@ def adam(
     """Step number `step` of Adam, or of AdamW if `decoupled`. `peaks` is AMSGrad's state."""
     xp = namespace(params[0])
     for index, param in enumerate(params):
-        value, grad, mean, square = widen(param), widen(grads[index]), means[index], squares[index]
+        value, grad, mean, square = (
+            upcast_array(param),
+            upcast_array(grads[index]),
+            means[index],
+            squares[index],
+        )
         if weight_decay and decoupled:
             value = value * (1 - lr * weight_decay)
         elif weight_decay:
@@ -83,7 +92,7 @@ def adam(
 def sum_of_squares(arrays: list[Array]) -> Array:
     """The sum of every element's square, 0-d, in float32 or wider."""
     xp = namespace(arrays[0])
-    flat = (widen(array).ravel("K") for array in arrays)
+    flat = (upcast_array(array).ravel("K") for array in arrays)
     return xp.stack([xp.vdot(x, x) for x in flat]).sum()[...]
 
 
@@ -95,7 +104,7 @@ def scale(arrays: list[Array], factor: Array) -> None:
         if array.dtype == factor.dtype:
             array *= factor
         else:
-            array[...] = widen(array) * factor
+            array[...] = upcast_array(array) * factor
 
 
 @exact_kernel
@@ -114,7 +123,7 @@ def adagrad(
     for param, given, total in zip(params, grads, sums, strict=True):
         grad = _penalised(given, param, weight_decay)
         total += grad * grad
-        param[...] = widen(param) - rate * grad / (total**0.5 + eps)
+        param[...] = upcast_array(param) - rate * grad / (total**0.5 + eps)
 
 
 @exact_kernel
@@ -143,7 +152,7 @@ def rmsprop(
             velocities[index] *= momentum
             velocities[index] += change
             change = velocities[index]
-        param[...] = widen(param) - lr * change
+        param[...] = upcast_array(param) - lr * change
 
 
 @exact_kernel
@@ -165,4 +174,4 @@ def adadelta(
         change = (moved + eps) ** 0.5 / (square + eps) ** 0.5 * grad
         moved *= rho
         moved += (1 - rho) * change * change
-        param[...] = widen(param) - lr * change
+        param[...] = upcast_array(param) - lr * change

@@ -63,7 +63,7 @@ def cross_entropy(logits: Array, target: Array) -> tuple[Array, Array]:
 def cross_entropy_backward(grad: Array, logits: Array, target: Array, log_sum: Array) -> Array:
     """The gradient of the logits, given that of each row's loss."""
     xp = namespace(logits)
-    slope = xp.exp(logits - log_sum[:, None])
-    slope[xp.arange(len(target)), target] -= 1
-    slope *= grad[:, None]
-    return xp.where(target[:, None] < 0, 0, slope)
+    dx = xp.exp(logits - log_sum[:, None])
+    dx[xp.arange(len(target)), target] -= 1
+    dx *= grad[:, None]
+    return xp.where(target[:, None] < 0, 0, dx)

@@ -15,7 +15,7 @@ from nove.kernels import activation as kernels
 from nove.ops import softmax as softmaxes
 from nove.ops import unary
 from nove.ops.arguments import check_floating
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.op import op, op_in
 from nove.ops.pointwise import Derivative, Pointwise
 from nove.ops.selection import where
@@ -34,8 +34,8 @@ def elementwise(
 def _formula(
     name: str, input: Tensor, inplace: bool, formula: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """`elementwise` for a function of several steps, which rounds narrow floats only once."""
-    return elementwise(name, input, inplace, lambda x: formula(widened(x)).to(x.dtype))
+    """`elementwise` for a function of several steps, which rounds to half precision only once."""
+    return elementwise(name, input, inplace, lambda x: formula(upcast(x)).to(x.dtype))
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:

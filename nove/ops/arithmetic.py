@@ -14,7 +14,7 @@ from nove.kernels import elementwise
 from nove.ops import unary
 from nove.ops.arguments import Operand, Scalar, as_number, common_type, operands
 from nove.ops.op import Method, in_place, op, reflected
-from nove.ops.pointwise import Pointwise, no_slope
+from nove.ops.pointwise import Pointwise, zero_gradient
 from nove.ops.selection import where
 
 __all__ = [
@@ -89,7 +89,7 @@ _div = Pointwise(
     {"a": lambda g, b: g / b, "b": lambda g, a, b: -g * (a / b / b)},
     floating=True,
 )
-_STEPS = {"a": no_slope, "b": no_slope}
+_STEPS = {"a": zero_gradient, "b": zero_gradient}
 _floor_div = Pointwise("floor_div", lambda m, a, b: a // b, _STEPS)
 _trunc_div = Pointwise("trunc_div", lambda m, a, b: m.trunc(a / b), _STEPS)
 _trunc_div_int = Pointwise("trunc_div_int", lambda m, a, b: (a - m.fmod(a, b)) // b)
@@ -136,7 +136,9 @@ def fmod(input: Operand, other: Operand) -> Tensor:
     return _divide("fmod", _fmod, *operands(input, other))
 
 
-_round = Pointwise("round", lambda m, x, digits: m.round(x, digits), {"x": no_slope}, options=1)
+_round = Pointwise(
+    "round", lambda m, x, digits: m.round(x, digits), {"x": zero_gradient}, options=1
+)
 
 
 @op
@@ -154,7 +156,7 @@ def _base_gradient(g: Tensor, base: Tensor, exponent: Operand) -> Tensor:
         # Where the exponent is 0 the gradient is too, even at a base of 0.
         return g * exponent * base ** where((exponent == 0) & (base == 0), 0, exponent - 1)
     if exponent == 0:
-        return no_slope(g)
+        return zero_gradient(g)
     return g * (exponent * (base if exponent == 2 else base ** (exponent - 1)))
 
 

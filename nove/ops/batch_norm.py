@@ -9,12 +9,12 @@ from nove.autograd.fused import fused
 from nove.autograd.primitive import Primitive, Spec, like_first
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.autograd.views import View, overwrite
-from nove.backend.dtypes import BY_NUMPY, compute_type, widen
+from nove.backend.dtypes import BY_NUMPY, compute_type, upcast_array
 from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import batch_norm as kernels
 from nove.kernels.norm import affine
-from nove.ops.conversion import ROW_MAJOR, channels_last, widened
+from nove.ops.conversion import ROW_MAJOR, channels_last, upcast
 from nove.ops.norm import check_companions, checked_eps, layer_norm, standardised
 from nove.ops.op import op, op_in
 
@@ -49,7 +49,7 @@ _batch_norm = fused(
 )
 _moments = Primitive(
     "batch_moments",
-    lambda x: kernels.batch_moments(widen(x)),
+    lambda x: kernels.batch_moments(upcast_array(x)),
     lambda x: [Spec(x.shape[1:2], compute_type(x.dtype))] * 2,
 )
 _with_gradient_in = View(
@@ -91,7 +91,7 @@ class Running(NamedTuple):
                 share = 1 / (int(self.batches) + 1)
             # Everything that can fail comes before the first write.
             values = [
-                widened(old) * (1 - float(share)) + new * float(share)
+                upcast(old) * (1 - float(share)) + new * float(share)
                 for old, new in ((self.mean, mean), (self.var, variance * (count / (count - 1))))
             ]
             values += [] if self.batches is None else [self.batches + 1]
@@ -133,7 +133,7 @@ def _by_running(
         raise ArgumentError(f"{name} needs running_mean and running_var outside training.")
     wide = BY_NUMPY[compute_type(dtype_of(x))]
     mean = running.mean.detach().to(wide, copy=True)  # for backward to keep
-    return _normalized(x, mean, widened(running.var.detach()), weight, bias, eps, False)
+    return _normalized(x, mean, upcast(running.var.detach()), weight, bias, eps, False)
 
 
 def _count(name: str, x: Tensor, sets: int) -> int:
@@ -161,7 +161,7 @@ def _by_group(
     layout = channels_last if x.is_contiguous(channels_last) else ROW_MAJOR
     # The rows are row-major, so both the result and the gradient are given the input's layout.
     x = _with_gradient_in(x, layout)
-    rows = widened(x).reshape(len(x) * groups, -1)
+    rows = upcast(x).reshape(len(x) * groups, -1)
     normal = layer_norm(rows, rows.shape[1], eps=eps).reshape(x.shape).contiguous(layout)
     return (normal if weight is None and bias is None else _scaled(normal, weight, bias)).to(
         x.dtype

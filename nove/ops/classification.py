@@ -11,11 +11,11 @@ from nove.autograd.fused import fused
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.devices import IndexRange, namespace
-from nove.backend.dtypes import INT64, Array, compute_type, is_floating, widen
+from nove.backend.dtypes import INT64, Array, compute_type, is_floating, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import softmax as kernels
 from nove.ops.arguments import check_floating, check_indices, check_integers, check_range
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.creation import arange
 from nove.ops.loss import check_reduction, reduced, result_dtype
 from nove.ops.op import op, op_in
@@ -72,7 +72,7 @@ def _label_weights(rows: Tensor, labels: Tensor, weight: Tensor | None) -> Tenso
     """How much each row counts: its class's weight, or 1, and 0 if it is ignored."""
     if weight is None:
         return (labels >= 0).to(rows.dtype)
-    return widened(weight)[labels].masked_fill(labels < 0, 0)
+    return upcast(weight)[labels].masked_fill(labels < 0, 0)
 
 
 def _picked(rows: Tensor, labels: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ def _picked(rows: Tensor, labels: Tensor) -> Tensor:
 
 @np.errstate(all="ignore")
 def _losses(logits: Array, labels: Array, reduction: str) -> tuple[Array, Array]:
-    losses, log_sum = kernels.cross_entropy(widen(logits), labels)
+    losses, log_sum = kernels.cross_entropy(upcast_array(logits), labels)
     total = losses if reduction == "none" else losses.sum()
     if reduction == "mean":  # the count stays on the device, so that the host need not wait
         total = total / namespace(labels).count_nonzero(labels >= 0)
@@ -93,15 +93,15 @@ def _losses(logits: Array, labels: Array, reduction: str) -> tuple[Array, Array]
 def _logit_gradient(
     grad: Array, logits: Array, labels: Array, reduction: str, log_sum: Array
 ) -> list[Array]:
-    xp, each = namespace(labels), widen(grad)
+    xp, each = namespace(labels), upcast_array(grad)
     if reduction != "none":  # the count is 0 only if every row is ignored
         share = each if reduction == "sum" else each / xp.maximum(xp.count_nonzero(labels >= 0), 1)
         each = xp.full(len(logits), share, each.dtype)
-    return [kernels.cross_entropy_backward(each, widen(logits), labels, log_sum)]
+    return [kernels.cross_entropy_backward(each, upcast_array(logits), labels, log_sum)]
 
 
 def _composed(logits: Tensor, labels: Tensor, reduction: str) -> Tensor:
-    losses = -_picked(widened(logits).log_softmax(1), labels)
+    losses = -_picked(upcast(logits).log_softmax(1), labels)
     return reduced(losses, reduction, logits.dtype, labels >= 0)
 
 
@@ -142,7 +142,7 @@ def nll_loss(
     check_reduction("nll_loss", reduction, size_average, reduce)
     shape = _label_shape("nll_loss", input, weight)
     labels = _labels("nll_loss", input, target, shape, ignore_index)
-    rows = widened(_rows(input))
+    rows = upcast(_rows(input))
     weights = _label_weights(rows, labels, weight)
     losses = -_picked(rows, labels) * weights
     return reduced(losses.reshape(shape), reduction, input.dtype, weights)
@@ -181,13 +181,13 @@ def cross_entropy(
     if shape_of(target) == shape_of(input) and is_floating(dtype_of(target)):
         if ignore_index >= 0:
             raise ArgumentError("cross_entropy: ignore_index needs labels, not probabilities.")
-        shares = widened(_rows(target)) * (1 - label_smoothing) + uniform
-        losses = _spread_loss(widened(rows), shares, weight)
+        shares = upcast(_rows(target)) * (1 - label_smoothing) + uniform
+        losses = _spread_loss(upcast(rows), shares, weight)
         return reduced(losses.reshape(shape), reduction, result_dtype(input, target))
     labels = _labels("cross_entropy", input, target, shape, ignore_index)
     if weight is None and not label_smoothing and reduction != "none":
         return _label_losses(rows, labels, reduction)
-    rows = widened(rows)
+    rows = upcast(rows)
     weights = _label_weights(rows, labels, weight)
     losses = _label_losses(rows, labels, "none") * weights
     if label_smoothing:

@@ -220,8 +220,8 @@ def data_ptr(self: Tensor) -> int:
     return backend_of(array).address(array)
 
 
-def widened(x: Tensor) -> Tensor:
-    """`x` in float32 if it is a narrower float, else itself."""
+def upcast(x: Tensor) -> Tensor:
+    """`x` in float32 if it is a low-precision float, else itself."""
     return x.float() if dtype_of(x) in dtypes.LOW_PRECISION else x
 
 

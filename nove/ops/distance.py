@@ -8,7 +8,7 @@ from nove.autograd.autocast import Cast
 from nove.autograd.tensor import Tensor, shape_of
 from nove.errors import ArgumentError
 from nove.ops.arguments import Dims, check_floating
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.loss import result_dtype
 from nove.ops.op import op_in
 
@@ -21,7 +21,7 @@ def normalize(
     if out is not None:
         raise ArgumentError("normalize does not support out.")
     check_floating("normalize", input)
-    x = widened(input)
+    x = upcast(input)
     return (x / x.norm(p, dim, True).clamp_min(eps)).to(input.dtype)
 
 
@@ -30,5 +30,5 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine of the angle between vectors along `dim`. Norms count as at least `eps`."""
     shape = np.broadcast_shapes(shape_of(x1), shape_of(x2))
     dtype = result_dtype(x1, x2)
-    a, b = (normalize(widened(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2))
+    a, b = (normalize(upcast(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2))
     return (a * b).sum(dim).to(dtype)

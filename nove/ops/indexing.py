@@ -168,7 +168,7 @@ def _write(name: str, target: Tensor, key: Key, value: Any, accumulate: bool = F
     if value.ndim > len(shape) and value.shape[: value.ndim - len(shape)].numel() == 1:
         value = value.reshape(value.shape[value.ndim - len(shape) :])
     pairs = zip(reversed(value.shape), reversed(shape), strict=False)
-    if value.ndim > len(shape) or any(size not in (1, room) for size, room in pairs):
+    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
         raise ShapeError(f"{name} cannot write shape {shape_of(value)} into shape {shape}.")
     source = value.clone() if shares_memory(value, target) else value
     rewrite_history(target, _put(target, source, accumulate, *key))

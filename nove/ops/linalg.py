@@ -13,7 +13,7 @@ from nove.autograd.graph import tracks
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, methods, shape_of
-from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, widen
+from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, upcast_array
 from nove.backend.table import as_dtype
 from nove.errors import DTypeError, ShapeError
 from nove.kernels import dense
@@ -119,7 +119,9 @@ def _affine(x: Array, weight: Array, bias: Array | None) -> Array:
     if x.dtype is not weight.dtype or (bias is not None and bias.dtype is not x.dtype):
         mixed = x.dtype == FLOAT32 and weight.dtype in LOW_PRECISION
         one_dtype(
-            "linear", x, *(widen(w) if mixed else w for w in (weight[:0], bias) if w is not None)
+            "linear",
+            x,
+            *(upcast_array(w) if mixed else w for w in (weight[:0], bias) if w is not None),
         )
     if x.ndim == 2:
         return kernels.linear(x, weight, bias)

@@ -15,7 +15,7 @@ from nove.backend import dtypes
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.activation import logsigmoid
 from nove.ops.arguments import check_floating, common_type
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.op import op_in
 from nove.ops.pointwise import Pointwise
 from nove.ops.selection import where
@@ -45,7 +45,7 @@ def reduced(
 ) -> Tensor:
     """The losses, their sum or their mean, which is over the sum of `weights` if there are any."""
     if reduction == "mean":
-        losses = losses.mean() if weights is None else losses.sum() / widened(weights).sum()
+        losses = losses.mean() if weights is None else losses.sum() / upcast(weights).sum()
     return (losses.sum() if reduction == "sum" else losses).to(dtype)
 
 
@@ -73,7 +73,7 @@ def _difference(name: str, input: Tensor, target: Tensor, weight: Tensor | None 
             f"{name}: the input has shape {shape_of(input)}, but the target has shape "
             f"{shape_of(target)}. They are broadcast, which is seldom what is meant."
         )
-    difference = widened(input) - widened(target)
+    difference = upcast(input) - upcast(target)
     check_floating(name, difference)
     return difference
 
@@ -187,7 +187,7 @@ def binary_cross_entropy(
                 f"{name}: the {what} must be between 0 and 1, not {values[outside][0].item()}. "
                 f"For logits, use {name}_with_logits."
             )
-    losses = _weighted(name, _log_loss(widened(input), widened(target)), weight)
+    losses = _weighted(name, _log_loss(upcast(input), upcast(target)), weight)
     return reduced(losses, reduction, input.dtype)
 
 
@@ -207,10 +207,10 @@ def binary_cross_entropy_with_logits(
     check_floating(name, input)
     check_floating(name, target)
     _check_same_shape(name, input, target, "target")
-    x, t = widened(input), widened(target)
+    x, t = upcast(input), upcast(target)
     likelihood = logsigmoid(x)
     if pos_weight is not None:
-        likelihood = likelihood * (1 + _weighted(name, t, widened(pos_weight) - 1))
+        likelihood = likelihood * (1 + _weighted(name, t, upcast(pos_weight) - 1))
     return reduced(_weighted(name, (1 - t) * x - likelihood, weight), reduction, target.dtype)
 
 
@@ -232,7 +232,7 @@ def kl_div(
     check_floating("kl_div", target)
     if reduction == "mean":
         _warn('kl_div: "mean" divides by every element; the divergence needs "batchmean".')
-    x, t = widened(input), widened(target)
+    x, t = upcast(input), upcast(target)
     losses = t.exp() * (t - x) if log_target else t * (where(t == 0, 1, t).log() - x)
     if reduction == "batchmean":
         losses = losses.sum() / (len(input) if input.ndim else 1)

@@ -15,7 +15,7 @@ from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.kernels import norm as kernels
 from nove.kernels.norm import affine
 from nove.ops.arguments import check_floating, integers
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.op import op
 from nove.ops.windows import Ints, Sizes
 
@@ -49,7 +49,7 @@ def checked_eps(name: str, eps: float) -> float:
 
 def standardised(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
     """`(x - mean) / sqrt(variance + eps)` over `axes`, from simple ops."""
-    x = widened(x)
+    x = upcast(x)
     centred = x - x.mean(axes, True)
     return centred * ((centred * centred).mean(axes, True) + eps).rsqrt()
 
@@ -139,7 +139,7 @@ def _rms_norm_gradients(
 
 
 def _rms_norm_composed(x: Tensor, weight: Tensor | None, shape: Ints, eps: float) -> Tensor:
-    wide = widened(x)
+    wide = upcast(x)
     power = (wide * wide).mean(tuple(range(-len(shape), 0)), True)
     return affine(wide * (power + eps).rsqrt(), weight, None).to(x.dtype)
 

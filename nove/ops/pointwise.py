@@ -131,7 +131,7 @@ class Derivative(Pointwise):
         return self.formula(_TENSORS, *args) if mode.grad else Primitive.__call__(self, *args)
 
 
-def no_slope(g: Tensor) -> Tensor:
+def zero_gradient(g: Tensor) -> Tensor:
     """The gradient of a step function."""
     return g.new_zeros(g.shape)
 

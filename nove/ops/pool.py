@@ -14,7 +14,7 @@ from nove.errors import ArgumentError
 from nove.kernels import pool as kernels
 from nove.kernels.windows import Window
 from nove.ops.arguments import check_floating
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.creation import arange
 from nove.ops.op import op
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
@@ -146,7 +146,7 @@ def _avg_pool(
     if divisor or not (ceil_mode or (any(window.padding) and not count_include_pad)):
         return batched_as(sum_pool(x, window, 1 / float(divisor or math.prod(window.size))), input)
     counts = reduce(np.multiply.outer, map(np.array, _counts(window, count_include_pad)))
-    total = sum_pool(widened(x), window, 1.0)
+    total = sum_pool(upcast(x), window, 1.0)
     return batched_as((total / total.new_tensor(counts)).to(x.dtype), input)
 
 

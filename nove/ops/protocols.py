@@ -22,7 +22,14 @@ from nove.autograd.tensor import (
     wrap,
 )
 from nove.backend.devices import CPU, as_device, device, move, to_host
-from nove.backend.dtypes import DEFAULTS, Array, NumpyDType, from_numpy_dtype, is_floating, widen
+from nove.backend.dtypes import (
+    DEFAULTS,
+    Array,
+    NumpyDType,
+    from_numpy_dtype,
+    is_floating,
+    upcast_array,
+)
 from nove.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError
 
 __all__ = ["from_dlpack", "from_numpy"]
@@ -84,12 +91,12 @@ def item(self: Tensor) -> Any:
             f"A tensor of shape {shape_of(self)} is not a single value. "
             "Reduce it first, with mean(), any() or the like, or use tolist()."
         )
-    return widen(host_values(self)).item()
+    return upcast_array(host_values(self)).item()
 
 
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    return widen(host_values(self)).tolist()
+    return upcast_array(host_values(self)).tolist()
 
 
 def _float_formatter(values: Array) -> Any:
@@ -107,7 +114,7 @@ def _float_formatter(values: Array) -> Any:
 
 
 def _text(self: Tensor) -> str:
-    values = widen(host_values(self))
+    values = upcast_array(host_values(self))
     formatter: Any = {"float_kind": _float_formatter(values)} if values.dtype.kind == "f" else None
     parts = [np.array2string(values, 80, separator=", ", prefix="tensor(", formatter=formatter)]
     if values.size == 0 and values.ndim > 1:
@@ -188,8 +195,8 @@ class ProtocolMethods:
         if id(original) not in memo:  # tensors that were tied through `data` stay tied
             memo[id(original)] = array_of(self.detach().clone())
         array = memo[id(original)]
-        twin = memo[id(self)] = rebuild(type(self), array, str(self.device), self.requires_grad)
-        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        clone = memo[id(self)] = rebuild(type(self), array, str(self.device), self.requires_grad)
+        clone.__dict__.update(copy.deepcopy(vars(self), memo))
         if type(self) is Tensor and self.grad is not None:
-            twin.grad = self.grad.detach().clone()
-        return twin
+            clone.grad = self.grad.detach().clone()
+        return clone

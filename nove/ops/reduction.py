@@ -11,11 +11,11 @@ from nove.autograd.autocast import Cast
 from nove.autograd.primitive import Gradient, Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend import dtypes
-from nove.backend.dtypes import FLOAT64, Array, compute_type, is_floating, widen
+from nove.backend.dtypes import FLOAT64, Array, compute_type, is_floating, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.formulas import Formula, math_for
 from nove.ops.arguments import Dims, axes_of, axis_of, check_floating, integers
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.join import cat
 from nove.ops.op import op, op_in
 from nove.ops.selection import where
@@ -88,7 +88,7 @@ class Reduction(Primitive):
             wide = FLOAT64 if long else compute_type(x.dtype)
             total = getattr(x, method)(axis=axes, keepdims=keepdim, dtype=wide)
         else:
-            total = getattr(widen(x), method)(axis=axes, keepdims=keepdim)
+            total = getattr(upcast_array(x), method)(axis=axes, keepdims=keepdim)
         total = total if self.finish is None else self.finish(math_for(x), total, count)
         return total.astype(x.dtype, copy=False)
 
@@ -185,7 +185,7 @@ def _scan(name: str, gradient: Gradient) -> Primitive:
     @np.errstate(all="ignore")
     def kernel(x: Array, axis: int) -> Array:
         wide = FLOAT64 if is_floating(x.dtype) else x.dtype
-        value = getattr(widen(x), name)(axis=axis, dtype=wide)
+        value = getattr(upcast_array(x), name)(axis=axis, dtype=wide)
         return value.astype(x.dtype, copy=False).reshape(x.shape)
 
     return Primitive(name, kernel, gradient={"x": gradient}, autocast=Cast.FLOAT32_ON_GPU)
@@ -249,7 +249,7 @@ def _variance(
         correction = 1 if unbiased is None else int(unbiased)
     elif unbiased is not None:
         raise ArgumentError(f"{name} takes unbiased or correction, not both.")
-    x, axes = widened(x), axes_of(dim, x.ndim)
+    x, axes = upcast(x), axes_of(dim, x.ndim)
     deviation = x - mean(x, axes, True)
     return sum(deviation * deviation, axes, keepdim) / max(_count(x.shape, axes) - correction, 0)
 
@@ -301,7 +301,7 @@ def norm(
         raise ArgumentError(f'norm: p must be a number or "fro", not {p!r}.')
     given = input if dtype is None else input.to(dtype)
     check_floating("norm", given)
-    x = widened(given)
+    x = upcast(given)
     if math.isinf(p):
         result = x.abs().amax(dim, keepdim) if p > 0 else x.abs().amin(dim, keepdim)
     elif p == 0:
@@ -317,7 +317,7 @@ def norm(
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     given = input if is_floating(dtype_of(input)) else input.float()
-    x = widened(given)
+    x = upcast(given)
     if x.numel() == 0:
         return sum(given, dim, keepdim).log()
     peak = x.detach().amax(dim, True).nan_to_num(math.nan, 0, 0)

@@ -14,7 +14,7 @@ from nove.backend.devices import device_of, move, namespace
 from nove.backend.dtypes import Array, is_floating
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.arguments import check_floating
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.op import op
 from nove.ops.pool import spread, sum_pool, tiling
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension
@@ -73,7 +73,7 @@ _resample = Primitive(
 
 
 def _blended(x: Tensor, blends: Iterable[Blend]) -> Tensor:
-    result = widened(x)
+    result = upcast(x)
     for axis, blend in enumerate(blends, 2):
         result = _resample(result, axis, blend)
     return result.to(x.dtype)

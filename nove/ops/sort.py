@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, methods, shape_of
 from nove.backend.devices import namespace
-from nove.backend.dtypes import BY_NUMPY, INT64, Array, widen
+from nove.backend.dtypes import BY_NUMPY, INT64, Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.arguments import Dims, Operand, axes_of, axis_of, common_type
 from nove.ops.gather import along
@@ -41,7 +41,7 @@ def _shared_by_ties(g: Tensor, x: Tensor, y: Tensor, axes: tuple[int, ...]) -> T
 def _locator(name: str) -> Primitive:
     def kernel(x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
         axis = axes[0] if len(axes) == 1 else None
-        return getattr(widen(x), name)(axis=axis, keepdims=keepdim).astype(INT64)
+        return getattr(upcast_array(x), name)(axis=axis, keepdims=keepdim).astype(INT64)
 
     return Primitive(name, kernel, lambda *given: Spec(reduced_spec(*given).shape, INT64))
 
@@ -123,7 +123,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
 
 
 def _order(x: Array, axis: int, descending: bool) -> Array:
-    x, xp = widen(x), namespace(x)
+    x, xp = upcast_array(x), namespace(x)
     if x.ndim == 0:
         return xp.zeros((), INT64)
     if not descending:
@@ -164,7 +164,7 @@ def topk(
 
 
 def _places(rows: Array, values: Array, side: str) -> Array:
-    xp, rows, values = namespace(rows), widen(rows), widen(values)
+    xp, rows, values = namespace(rows), upcast_array(rows), upcast_array(values)
     found = xp.empty(values.shape, INT64)
     for row in itertools.product(*map(range, rows.shape[:-1])):
         found[row] = xp.searchsorted(rows[*row, ...], values[*row, ...], side)
@@ -198,7 +198,7 @@ def searchsorted(
 
 def _distinct(x: Array, axis: int | None) -> list[Array]:
     values, inverse, counts = namespace(x).unique(
-        widen(x), return_inverse=True, return_counts=True, axis=axis, equal_nan=False
+        upcast_array(x), return_inverse=True, return_counts=True, axis=axis, equal_nan=False
     )
     inverse = inverse.reshape(x.shape if axis is None else -1)
     return [values.astype(x.dtype), inverse.astype(INT64), counts.astype(INT64)]

@@ -10,8 +10,8 @@ from nove.backend.dtypes import BOOLEAN as _BOOLEAN
 from nove.backend.dtypes import INTEGRAL as _INTEGRAL
 from nove.kernels import activation as _kernels
 from nove.ops.pointwise import Derivative as _Derivative
-from nove.ops.pointwise import no_slope as _no_slope
 from nove.ops.pointwise import unary as _unary
+from nove.ops.pointwise import zero_gradient as _zero
 
 _GPU32 = _Cast.FLOAT32_ON_GPU
 
@@ -19,12 +19,12 @@ abs = _unary(
     "abs", "The absolute value.", lambda m, x: m.abs(x), lambda g, x: g * x.sign(), floating=False
 )
 sign = _unary(
-    "sign", "-1, 0 or 1. NaN gives 0.", lambda m, x: m.where(m.isnan(x), 0, m.sign(x)), _no_slope,
+    "sign", "-1, 0 or 1. NaN gives 0.", lambda m, x: m.where(m.isnan(x), 0, m.sign(x)), _zero,
     floating=False, keeps=_BOOLEAN,
 )  # fmt: skip
-floor = _unary("floor", "Round down.", lambda m, x: m.floor(x), _no_slope, keeps=_INTEGRAL)
-ceil = _unary("ceil", "Round up.", lambda m, x: m.ceil(x), _no_slope, keeps=_INTEGRAL)
-trunc = _unary("trunc", "Round towards zero.", lambda m, x: m.trunc(x), _no_slope, keeps=_INTEGRAL)
+floor = _unary("floor", "Round down.", lambda m, x: m.floor(x), _zero, keeps=_INTEGRAL)
+ceil = _unary("ceil", "Round up.", lambda m, x: m.ceil(x), _zero, keeps=_INTEGRAL)
+trunc = _unary("trunc", "Round towards zero.", lambda m, x: m.trunc(x), _zero, keeps=_INTEGRAL)
 reciprocal = _unary(
     "reciprocal", "`1 / input`.", lambda m, x: 1 / x, lambda g, y: -g * y * y, autocast=_GPU32
 )

@@ -61,8 +61,8 @@ def slide(
     """The window that covers `(N, C, *size)` with equal padding on both sides."""
     source, output = shape_of(x)[2:], []
     for n, k, s, p, d in zip(source, size, stride, padding, dilation, strict=True):
-        room = n + 2 * p - d * (k - 1) - 1
-        steps = -(-room // s) if ceil_mode else room // s
+        span = n + 2 * p - d * (k - 1) - 1
+        steps = -(-span // s) if ceil_mode else span // s
         # A last window that would start in the padding is left out.
         output.append(steps if ceil_mode and steps * s >= n + p else steps + 1)
     if min(output) < 1:

@@ -8,7 +8,7 @@ from nove.autograd.fused import fused
 from nove.autograd.primitive import Spec
 from nove.autograd.tensor import Tensor
 from nove.kernels import wkv as kernels
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.join import cat, stack
 from nove.ops.op import op
 from nove.ops.selection import maximum
@@ -40,7 +40,7 @@ _wkv = fused(
 @op
 def wkv(inputs: Sequence[Tensor], state: Tensor, read_after: bool) -> list[Tensor]:
     """The results and the last state, in at least float32, as `nove.kernels.wkv` defines them."""
-    state = widened(state)
+    state = upcast(state)
     return _wkv(stack(inputs).to(state.dtype), state, read_after)
 
 
@@ -59,7 +59,7 @@ def decaying_mean(
     Value i has the weight `exp(key[i] - (t - 1 - i) * rate)` at a later step t, and
     `exp(key[i] + bonus)` at its own. Also gives the state from which to go on.
     """
-    key, value = widened(key), widened(value)
+    key, value = upcast(key), upcast(value)
     terms = stack([value, value.new_ones(value.shape)])  # for the numerator and the denominator
     if state is None:
         state = key.new_full(key[:, :1].shape, -1e30), terms.new_zeros(terms[:, :, :1].shape)

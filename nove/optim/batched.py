@@ -43,14 +43,14 @@ class Batch:
         self.counters: list[Tensor] = []
 
     def options(self, *names: str) -> list[float]:
-        """Some of the group's options as Python floats, which never widen an array."""
+        """Some of the group's options as Python floats, which never upcast an array."""
         return [float(self.group[name]) for name in names]
 
 
 class BatchedOptimizer(Optimizer, guard=False):
     """An optimizer that is defined by `_buffers` and `_update`.
 
-    Buffers start as zeros of their parameter's shape, in float32 if it is a narrower float.
+    Buffers start as zeros of their parameter's shape, in float32 if it is a low-precision float.
     """
 
     _counts_steps = True

@@ -8,7 +8,7 @@ from nove.autograd.tensor import Tensor, shape_of
 from nove.autograd.views import overwrite
 from nove.backend.arguments import is_real, scalar, whole_number
 from nove.errors import ArgumentError, ShapeError
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.optim.batched import Batch, BatchedOptimizer
 from nove.optim.optimizer import Group, Params
 
@@ -73,7 +73,7 @@ class Muon(BatchedOptimizer):
         group, velocities = batch.group, batch.buffers["momentum_buffer"]
         lr, decay, momentum = batch.options("lr", "weight_decay", "momentum")
         for param, given, velocity in zip(batch.params, batch.grads, velocities, strict=True):
-            grad, (rows, columns) = widened(given), param.shape
+            grad, (rows, columns) = upcast(given), param.shape
             velocity += (1 - momentum) * (grad - velocity)
             ahead = velocity - (1 - momentum) * (velocity - grad) if group["nesterov"] else velocity
             change = _orthogonal(ahead.T, group).T if rows > columns else _orthogonal(ahead, group)
@@ -81,7 +81,7 @@ class Muon(BatchedOptimizer):
                 rate = lr * 0.2 * sqrt(max(rows, columns))
             else:
                 rate = lr * sqrt(max(1, rows / max(columns, 1)))
-            overwrite(param, widened(param) * (1 - lr * decay) - rate * change.to(velocity.dtype))
+            overwrite(param, upcast(param) * (1 - lr * decay) - rate * change.to(velocity.dtype))
 
 
 def _rounded(x: Tensor) -> Tensor:

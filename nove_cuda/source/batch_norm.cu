@@ -14,8 +14,8 @@ KERNEL batch_norm_backward(T* out, const T* grad, const T* x, const float* mean,
   float count = size / channels;
   GRID_LOOP(i, size) {
     Index c = i % channels;
-    float slope = grad[i];
-    if (sums) slope -= (x[i] - mean[c]) * rstd[c] * (sums[c] / count) + sums[channels + c] / count;
-    out[i] = slope * (rstd[c] * (weight ? weight[c] : 1));
+    float dy = grad[i];
+    if (sums) dy -= (x[i] - mean[c]) * rstd[c] * (sums[c] / count) + sums[channels + c] / count;
+    out[i] = dy * (rstd[c] * (weight ? weight[c] : 1));
   }
 }

@@ -36,14 +36,14 @@ __device__ float normal_cdf(float x, bool approximate) {
   return 0.5f * erfcf(-x * ROOT_HALF);
 }
 
-__device__ float gelu_slope(float x, bool approximate) {
+__device__ float gelu_derivative(float x, bool approximate) {
   float cdf = normal_cdf(x, approximate);
   float density = approximate ? cdf * (1 - cdf) * 2 * TANH_SCALE * (1 + 3 * TANH_CUBIC * x * x)
                               : NORMAL_PEAK * expf(-0.5f * x * x);
   return cdf + x * density;
 }
 
-__device__ float silu_slope(float x) {
+__device__ float silu_derivative(float x) {
   float gate = logistic(x);
   return gate * (1 + x * (1 - gate));
 }
@@ -65,5 +65,5 @@ BINARY(map_mul, a, b, a * b)
 BINARY(map_relu_backward, grad, y, y <= 0 ? 0 : grad)
 BINARY(map_sigmoid_backward, grad, y, grad * (1 - y) * y)
 BINARY(map_tanh_backward, grad, y, grad * (1 - y * y))
-BINARY(map_silu_backward, grad, x, grad * silu_slope(x))
-BINARY(map_gelu_backward, grad, x, grad * gelu_slope(x, option))
+BINARY(map_silu_backward, grad, x, grad * silu_derivative(x))
+BINARY(map_gelu_backward, grad, x, grad * gelu_derivative(x, option))

@@ -90,7 +90,7 @@ def _correlate(
     start, stop = span(part, images * down.output, 1)
     for line in range(start, stop):
         image, top = divmod(line, down.output)
-        slopes = grad + line * across.output * channels
+        dy = grad + line * across.output * channels
         for tap in range(down.size * across.size):
             i, j = divmod(tap, across.size)
             row = position(down, top, i)
@@ -102,7 +102,7 @@ def _correlate(
                     at = position(across, left, j)
                     # Padding is multiplied too, because a gradient may be infinite.
                     values = load(source + (at * channels + c), n) if 0 <= at < length else splat(0)
-                    total += load(slopes + (left * channels + c), n) * values
+                    total += load(dy + (left * channels + c), n) * values
                 target = own + (tap * channels + c)
                 store(target, load(target, n) + total, n)
 

@@ -155,9 +155,9 @@ def _spread(
     for start in range(top * across.output, bottom * across.output, piece):
         count = min(piece, bottom * across.output - start)
         for group in range(groups):
-            slopes = corner(matrix(grad, groups * outputs, 1), start, group * outputs)
+            dy = corner(matrix(grad, groups * outputs, 1), start, group * outputs)
             weights = matrix(filters + group * outputs * depth, depth, 1)
-            gemm(count, depth, outputs, slopes, weights, patches, zero(), part.scratch)
+            gemm(count, depth, outputs, dy, weights, patches, zero(), part.scratch)
             target = x_grad + group * inputs
             _scatter(target, geometry, channels, inputs, start, count, patches.data, first, last)
 
@@ -189,12 +189,12 @@ def _correlate(
         for group in range(groups):
             source, column = x + group * inputs, group * outputs + left
             _gather(source, geometry, groups * inputs, inputs, start, count, patches.data)
-            slopes = corner(matrix(grad, total, 1), start, column)
+            dy = corner(matrix(grad, total, 1), start, column)
             if by_tap:
-                rows, width, a, b = depth, right - left, patches, slopes
+                rows, width, a, b = depth, right - left, patches, dy
                 result = matrix(own + column, total, 1)
             else:
-                rows, width, a, b = right - left, depth, slopes, patches
+                rows, width, a, b = right - left, depth, dy, patches
                 result = matrix(own + column * depth, depth, 1)
             initial = result if start > top else zero()
             gemm(rows, width, count, transposed(a), b, result, initial, part.scratch)
@@ -216,12 +216,12 @@ def _grid(positions: int, outputs: int, depth: int, groups: int, limit: int) -> 
 
 def _piece(positions: int, depth: int) -> int:
     """How many of a part's patches to take at a time."""
-    room = (SCRATCH - GEMM_SCRATCH) // depth
-    if not room:
+    capacity = (SCRATCH - GEMM_SCRATCH) // depth
+    if not capacity:
         raise Unsupported
     pieces = max(1, round(positions / min(max(_PIECE // depth, _LEAST_PATCHES), _MOST_PATCHES)))
-    pieces = max(pieces, -(-positions // room))
-    return min(-(-positions // (pieces * ROWS)) * ROWS, room)
+    pieces = max(pieces, -(-positions // capacity))
+    return min(-(-positions // (pieces * ROWS)) * ROWS, capacity)
 
 
 def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:

@@ -222,8 +222,8 @@ def _apply(
     if tiles > outputs:
         filters = _bands(inputs, outputs, PANEL)
         _expand_all_filters(parts_for(8 * weight.size), weight, flipped, filters)
-        room = SCRATCH // PLANES // (inputs + LANES + PANEL + SKEW)
-        piece = min(_TILES, room - room % ROWS)
+        capacity = SCRATCH // PLANES // (inputs + LANES + PANEL + SKEW)
+        piece = min(_TILES, capacity - capacity % ROWS)
         parts, counts = small_parts(work, -(-tiles // piece)), (tiles, inputs, outputs, piece)
         _convolve_many_tiles(parts, x, filters, bias, y, spoilt, geometry, *counts)
     else:

@@ -35,9 +35,9 @@ class _Block:
     __slots__ = ("memory", "size")
 
     def __init__(self, size: int) -> None:
-        room = np.empty(size + _ALIGNMENT, np.uint8)
-        # Views of an array over a memoryview refer to that array, and not to `room`.
-        self.size, self.memory = size, room[-room.ctypes.data % _ALIGNMENT :].data
+        padded = np.empty(size + _ALIGNMENT, np.uint8)
+        # Views of an array over a memoryview refer to that array, and not to `padded`.
+        self.size, self.memory = size, padded[-padded.ctypes.data % _ALIGNMENT :].data
 
 
 def _trim_heap() -> None:

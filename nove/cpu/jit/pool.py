@@ -148,8 +148,8 @@ def new_scratch() -> np.ndarray[Any, Any]:
 
     Small pages lie scattered, so packed panels on them collide in the second-level cache.
     """
-    room = np.empty(2 * _HUGE_PAGE + 4 * SCRATCH, np.uint8)
-    return room[-room.ctypes.data % _HUGE_PAGE :]
+    padded = np.empty(2 * _HUGE_PAGE + 4 * SCRATCH, np.uint8)
+    return padded[-padded.ctypes.data % _HUGE_PAGE :]
 
 
 def _address_for_ever(array: np.ndarray[Any, Any]) -> int:

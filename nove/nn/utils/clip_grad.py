@@ -8,7 +8,7 @@ from nove.autograd.tensor import Tensor, array_of, dtype_of
 from nove.autograd.views import check_writable
 from nove.backend.dtypes import BY_NUMPY, compute_type
 from nove.errors import ArgumentError, AutogradError
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.creation import zeros
 from nove.ops.join import stack
 from nove.ops.optim import scale, sum_of_squares
@@ -30,7 +30,7 @@ def _alike(grads: list[Tensor]) -> list[list[Tensor]]:
 def _total_norm(grads: list[Tensor], order: float) -> Tensor:
     where = grads[0].device
     if order != 2:
-        return stack([widened(grad).norm(order).to(where) for grad in grads]).norm(order)
+        return stack([upcast(grad).norm(order).to(where) for grad in grads]).norm(order)
     squares = [sum_of_squares(group).to(where) for group in _alike(grads)]
     return sum(squares[1:], squares[0]).sqrt()
 

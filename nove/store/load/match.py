@@ -9,7 +9,7 @@ import numpy as np
 
 from nove.autograd.tensor import Tensor, array_of
 from nove.backend.devices import to_host
-from nove.backend.dtypes import Array, is_floating, widen
+from nove.backend.dtypes import Array, is_floating, upcast_array
 from nove.store.files.format import raw_bytes
 from nove.store.flags import group_names, refuse_split_ties
 from nove.store.patterns import Patterns, select
@@ -68,7 +68,7 @@ def fit(name: str, value: Array, target: Array, side: str) -> Array | Misfit:
     detail = f"{side} {value.dtype}, store {target.dtype}"
     if is_floating(value.dtype) != is_floating(target.dtype):
         return Misfit(name, "wrong dtype", detail)
-    wide = widen(to_host(value))
+    wide = upcast_array(to_host(value))
     with np.errstate(all="ignore"):
         cast = wide.astype(target.dtype)
         if is_floating(cast.dtype):

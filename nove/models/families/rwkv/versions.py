@@ -9,7 +9,7 @@ from nove.autograd.tensor import Tensor
 from nove.models.config import Blueprint
 from nove.models.families.rwkv.layers import HeadMixer, Mixer, Pass, blend
 from nove.nn import functional as F
-from nove.ops.conversion import widened
+from nove.ops.conversion import upcast
 from nove.ops.wkv import decaying_mean
 
 
@@ -37,7 +37,7 @@ class TimeMix4(Mixer):
     def _through(
         self, state: Sequence[Tensor] | None, key: Tensor, value: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        return decaying_mean(key, value, widened(self.time_decay).exp(), self.time_first, state)
+        return decaying_mean(key, value, upcast(self.time_decay).exp(), self.time_first, state)
 
 
 class _Additive(HeadMixer):
@@ -47,11 +47,11 @@ class _Additive(HeadMixer):
         layers = self.key, self.value, self.receptance
         key, value, query = (self._by_head(f(x)) for f, x in zip(layers, blends, strict=False))
         decay, nothing = (
-            (-widened(log_rate).exp()).exp().expand(key.shape),
+            (-upcast(log_rate).exp()).exp().expand(key.shape),
             key.new_zeros(key.shape),
         )
         past = self._remember([query, decay, key, value, nothing, nothing], False, run)
-        present = (widened(query) * bonus * key).sum(-1, keepdim=True) * value
+        present = (upcast(query) * bonus * key).sum(-1, keepdim=True) * value
         return self._normalised(past + present, blends[0])
 
 
@@ -75,7 +75,7 @@ class TimeMix5(_Additive):
     def forward(self, x: Tensor, run: Pass) -> Tensor:
         previous, own = self._previous(x, run), self.get_parameter
         blends = [blend(previous, x, own(share)) for share in self._shares]
-        bonus = widened(own("time_first")).exp() if self._log_bonus else own("time_faaaa")
+        bonus = upcast(own("time_first")).exp() if self._log_bonus else own("time_faaaa")
         rates, bonus = (values.reshape(self.heads, -1) for values in (self.time_decay, bonus))
         heads = self._read(blends, rates, bonus, run)
         return self.output(heads if self.gate is None else heads * F.silu(self.gate(blends[3])))
@@ -108,7 +108,7 @@ class TimeMix6(_Additive):
             for share, code, up in zip(self._SHARES, codes, self.time_maa_w2, strict=True)
         )
         change = (for_rate @ self.time_decay_w1).tanh() @ self.time_decay_w2
-        rates = self._by_head(widened(self.time_decay) + change)
+        rates = self._by_head(upcast(self.time_decay) + change)
         heads = self._read(blends, rates, self.time_faaaa, run)
         return self.output(heads * F.silu(self.gate(blends[3])))
 
@@ -145,9 +145,9 @@ class TimeMix7(HeadMixer):
             run.first_value = value
         else:
             value = blend(value, run.first_value, (self.v0 + v @ self.v1 @ self.v2).sigmoid())
-        rate = (widened(self.w0) + (w @ self.w1).tanh() @ self.w2).sigmoid() * math.exp(-0.5)
+        rate = (upcast(self.w0) + (w @ self.w1).tanh() @ self.w2).sigmoid() * math.exp(-0.5)
         erasure = (self.a0 + a @ self.a1 @ self.a2).sigmoid()
-        address = F.normalize(widened(self._by_head(key * self.k_k)), dim=-1)
+        address = F.normalize(upcast(self._by_head(key * self.k_k)), dim=-1)
         key = key * (1 + (erasure - 1) * self.k_a)
         query, rate, key, value, erasure = map(self._by_head, (query, rate, key, value, erasure))
         inputs = query, (-rate).exp(), key, value, -address, address * erasure
