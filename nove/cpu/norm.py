@@ -132,7 +132,7 @@ def _backward(
     parts *= -(-rows // (parts * _MOST_ROWS))
     x_grad, weight_grads, bias_grads = empty(x.shape), empty((parts, width)), empty((parts, width))
     inputs = map(row_major, (grad, x, mean, rstd, weight))
-    _backward(parts, *inputs, x_grad, weight_grads, bias_grads, rows, width)
+    _row_grads(parts, *inputs, x_grad, weight_grads, bias_grads, rows, width)
     return x_grad, column_sums(weight_grads), column_sums(bias_grads)
 
 
