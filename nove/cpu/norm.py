@@ -61,7 +61,7 @@ def _normalise(
 
 
 @task
-def _backward(
+def _row_grads(
     part: Part,
     grad: Floats,
     x: Floats,
