@@ -15,13 +15,13 @@ from nove.backend.arguments import is_real
 from nove.errors import ArgumentError, DTypeError, StoreError
 from nove.models.decoder import Decoder
 from nove.models.hub import CONFIG, WEIGHTS
-from nove.nn.lora.adapters import adapted_layers
+from nove.nn.lora.adapters import adapted_layers, has_adapter
 from nove.store.load.sources import PathLike, as_path
 from nove.text import prepared_file
+from nove.text.half_precision import compute_in_float32
 from nove.text.prepared_file import Prepared
 from nove.text.tokenizers.language import find_language
 from nove.text.tokenizers.templates import check_template
-from nove.text.widening import restore_classes, widen
 
 Adapters: TypeAlias = PathLike | Sequence[PathLike | tuple[PathLike, float]] | None
 
@@ -100,7 +100,7 @@ def _from_model(recipe: Recipe, own: bool) -> Prepared:
     if recipe.quant is not None:
         nn.quantize(model, recipe.quant, recipe.quant_layers)
     if next(model.parameters()).device == devices.CPU:
-        widen(model)
+        compute_in_float32(model)
     return Prepared(model, language)
 
 
@@ -109,7 +109,7 @@ def _merge(model: Decoder) -> None:
     embedding, head = model._vocabulary_layers()
     table = embedding.store["weight"]
     assert isinstance(table, nn.Parameter)
-    if hasattr(head, "lora_B") and head.store.params.get("weight") is table:
+    if has_adapter(head) and head.store.params.get("weight") is table:
         head.register_parameter("weight", nn.Parameter(table.detach().clone(), requires_grad=False))
     nn.lora.merge(model)
 
@@ -126,13 +126,12 @@ def _decoder(model: object) -> Decoder:
 def _copy(model: Decoder, recipe: Recipe, keep_adapter: bool) -> Decoder:
     """The model at one moment. With `keep_adapter`, one that cannot be merged stays attached."""
     with model.store.lock():
-        twin = deepcopy(model).eval()
-    twin.zero_grad()
-    restore_classes(twin)
-    if adapted_layers(twin):
+        copy = deepcopy(model).eval()
+    copy.zero_grad()
+    if adapted_layers(copy):
         with suppress(*[StoreError] if keep_adapter else []):
-            _merge(twin)
-    return twin.to(device=recipe.device, dtype=recipe.dtype or prepared_file.dtype_of(twin))
+            _merge(copy)
+    return copy.to(device=recipe.device, dtype=recipe.dtype or prepared_file.dtype_of(copy))
 
 
 def _adapters(lora: Adapters) -> list[tuple[Path, float]]:

@@ -22,9 +22,9 @@ from nove.store.files.format import CODES, DTYPES
 from nove.store.files.store_file import contents_of
 from nove.store.load import stages
 from nove.store.load.sources import FileSource, PathLike, store_file
+from nove.text.half_precision import compute_in_float32
 from nove.text.state import State, as_state, header_of, read_state
 from nove.text.tokenizers.language import KINDS, Language
-from nove.text.widening import widen
 
 _KIND, _VERSION = "prepared model", 1
 _TOKENIZER = "/tokenizer"  # no store's name has a slash
@@ -84,7 +84,7 @@ def _skeleton(header: Mapping[str, Any], label: str, device: devices.device) -> 
     if not isinstance(model, Decoder):
         raise CorruptFileError(f"{label} does not describe a language model.")
     if device == devices.CPU:
-        widen(model)
+        compute_in_float32(model)
     return model.eval()
 
 

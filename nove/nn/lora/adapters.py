@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.autocast import casting
-from nove.autograd.hooks import RemovableHandle
 from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Parameter
-from nove.autograd.tensor import Tensor, array_of
+from nove.autograd.tensor import Tensor, array_of, shares_memory
 from nove.backend.arguments import is_whole, real_number, whole_number
 from nove.backend.dtypes import float32, float64
 from nove.backend.lock import exclusive
@@ -21,7 +20,7 @@ from nove.backend.random import Stream, using_stream
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, StoreError
 from nove.nn import functional as F
-from nove.nn import init
+from nove.nn import init, parametrize
 from nove.nn.lora import baseline
 from nove.nn.module import Module
 from nove.nn.modules.linear import Linear
@@ -44,7 +43,6 @@ class Up(Linear):
     """`lora_B`: from the rank to the layer's output. The update is scaled by `alpha / rank`."""
 
     alpha: float
-    handle: RemovableHandle
 
     @property
     def scale(self) -> float:
@@ -55,11 +53,22 @@ class Up(Linear):
         return super().forward(input * self.scale)
 
 
-def _add_update(
-    layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor
-) -> Tensor:
-    update = layer.lora_B(layer.lora_A(*args, **kwargs))
-    return (output + update).to(output.dtype)
+class LowRankUpdate(parametrize.OutputParametrization):
+    """Adds `lora_B(lora_A(input))` to a layer's output. The matrices' product is never formed."""
+
+    names = "lora_A", "lora_B"
+
+    def __call__(self, layer: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor:
+        update = layer.lora_B(layer.lora_A(*args, **kwargs))
+        return (output + update).to(output.dtype)
+
+
+LOW_RANK_UPDATE = LowRankUpdate()
+
+
+def has_adapter(layer: Module) -> bool:
+    """Whether this layer itself has an adapter."""
+    return bool(parametrize.parametrizations(layer, LowRankUpdate))
 
 
 def linear_layers(model: Module) -> dict[str, Any]:
@@ -75,11 +84,11 @@ def linear_layers(model: Module) -> dict[str, Any]:
 
 def adapted_layers(model: Module) -> dict[str, Any]:
     """The layers that have an adapter, by path."""
-    return {path: layer for path, layer in linear_layers(model).items() if hasattr(layer, "lora_B")}
+    return {path: layer for path, layer in model.named_modules() if has_adapter(layer)}
 
 
 def new_adapter(layer: Any, rank: int, alpha: float, dropout: float) -> tuple[Down, Up]:
-    """An adapter for `layer` that changes nothing yet. It is in float32 beside narrower weights."""
+    """An adapter for `layer` that changes nothing yet, in float32 unless the layer is float64."""
     weight = next(iter(layer.store.state_dict().values()))
     dtype = float64 if weight.dtype is float64 else float32
     down = Down(layer.in_features, rank, False, weight.device, dtype)
@@ -100,19 +109,6 @@ def freeze_base(model: Module, adapted: Collection[Module]) -> None:
         mark_frozen(store, frozen)
     for param in params:
         param.requires_grad_(True)
-
-
-def install(adapters: Mapping[Any, tuple[Down, Up]]) -> None:
-    """Put adapters on their layers."""
-    for layer, (down, up) in adapters.items():
-        layer.lora_A, layer.lora_B = down, up
-        up.handle = layer.register_forward_hook(_add_update, prepend=True, with_kwargs=True)
-
-
-def remove(layer: Any) -> None:
-    """Take a layer's adapter off."""
-    layer.lora_B.handle.remove()
-    del layer.lora_A, layer.lora_B
 
 
 def attach(
@@ -143,14 +139,15 @@ def attach(
         if not adapted_layers(model):
             baseline.record(model)
             freeze_base(model, adapters)
-        install(adapters)
+        for layer, matrices in adapters.items():
+            parametrize.register(layer, LOW_RANK_UPDATE, *matrices)
     return paths
 
 
 def merge(model: Module) -> None:
     """Add each adapter's update to its layer's weight, and remove the adapters.
 
-    Narrow weights are summed in float32 and rounded once. The model stays frozen.
+    Half-precision weights are summed in float32 and rounded once. The model stays frozen.
     """
     with exclusive(), no_grad(), casting({}):
         layers = adapted_layers(model)
@@ -160,14 +157,14 @@ def merge(model: Module) -> None:
         with uninterrupted():
             for layer in layers.values():
                 _add_to_weight(layer)
-                remove(layer)
+                parametrize.remove(layer, LowRankUpdate)
             baseline.forget(model)
 
 
 def _add_to_weight(layer: Any) -> None:
     down, up = (part.weight for part in (layer.lora_A, layer.lora_B))
-    wide = float64 if down.dtype is float64 else float32
-    layer.weight.add_(up.to(wide) @ down.to(wide), alpha=layer.lora_B.scale)
+    dtype = float64 if down.dtype is float64 else float32
+    layer.weight.add_(up.to(dtype) @ down.to(dtype), alpha=layer.lora_B.scale)
 
 
 def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
@@ -179,14 +176,14 @@ def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
                 f"Cannot merge into {path!r}: it has no floating-point weight. "
                 "Merge before quantising. Nothing was merged."
             )
-        for name in (name for name, other in tensors.items() if _shares_memory(weight, other)):
+        for name in (name for name, other in tensors.items() if _overlap(weight, other)):
             if stores[name.rpartition(".")[0]] is not layer.store:
                 raise StoreError(
                     f"Cannot merge into {path!r}: its weight is tied to {name!r}, which would "
                     "change too. Keep the adapter, or give the layer its own copy of the weight. "
                     "Nothing was merged."
                 )
-        if next(iter(layer._hooks().after)).function is not _add_update:
+        if not isinstance(next(iter(layer._hooks().after)).function, LowRankUpdate):
             raise StoreError(
                 f"Cannot merge into {path!r}: a forward hook sees its output before the adapter "
                 "does. Remove the hook first. Nothing was merged."
@@ -198,25 +195,24 @@ def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
             )
 
 
-def _shares_memory(one: Tensor, other: Tensor) -> bool:
-    if array_of(one) is array_of(other):
-        return True
-    return one._storage is other._storage and np.may_share_memory(array_of(one), array_of(other))
+def _overlap(one: Tensor, other: Tensor) -> bool:
+    first, second = array_of(one), array_of(other)
+    return first is second or (shares_memory(one, other) and np.may_share_memory(first, second))
 
 
 def _merges_alike(layer: Any) -> bool:
     """Whether a copy of the layer gives the same outputs when merged, for small and huge inputs."""
-    hooks = layer._hooks_of_forward, layer.lora_B.handle
-    twin = copy.deepcopy(layer, dict.fromkeys(map(id, hooks))).double()  # with no hooks
-    twin.lora_A.dropout = 0.0
+    hooks = layer._hooks(), layer._hooks().after.entries  # an older pickle's lora_B holds these
+    trial = copy.deepcopy(layer, dict.fromkeys(map(id, hooks))).double()  # with no hooks
+    trial.lora_A.dropout = 0.0
     with using_stream(Stream(0)):
         rows = randn(8, layer.in_features, dtype=float64, device=layer.weight.device)
         inputs = [rows * size for size in (1e-3, 1.0, 1e3, 1e6)]
         cases = [(training, x) for training in (False, True) for x in inputs]
         try:
-            before = [_add_update(twin, (x,), {}, twin.train(mode)(x)) for mode, x in cases]
-            _add_to_weight(twin)
-            after = [twin.train(mode)(x) for mode, x in cases]
+            before = [LOW_RANK_UPDATE(trial, (x,), {}, trial.train(mode)(x)) for mode, x in cases]
+            _add_to_weight(trial)
+            after = [trial.train(mode)(x) for mode, x in cases]
         except Exception:  # it takes other inputs than a Linear does
             return False
     pairs = zip(before, after, strict=True)

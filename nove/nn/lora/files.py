@@ -18,16 +18,17 @@ from nove.backend.arguments import is_real, real_number
 from nove.backend.lock import exclusive
 from nove.backend.signals import deferring_signals, uninterrupted
 from nove.errors import ArgumentError, CorruptFileError, MismatchError, StoreError
+from nove.nn import parametrize
 from nove.nn.lora import baseline
 from nove.nn.lora.adapters import (
+    LOW_RANK_UPDATE,
     Down,
+    LowRankUpdate,
     Up,
     adapted_layers,
     freeze_base,
-    install,
     linear_layers,
     new_adapter,
-    remove,
 )
 from nove.nn.module import Module
 from nove.nn.random_init import skipping_random
@@ -239,7 +240,7 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
         _check_base(model, others, own, saved.label)
         with uninterrupted():
             for layer in adapted_layers(model).values():
-                remove(layer)
+                parametrize.remove(layer, LowRankUpdate)
             baseline.restore(model)
             baseline.record(model)
             baseline.set_aside(model, others.values(), untied)
@@ -249,7 +250,8 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
                 path, _, last = name.rpartition(".")
                 setattr(model.get_submodule(path), last, parameter)
             _unfreeze(model, others, adapters)
-            install({layers[path]: pair for path, pair in adapters.items()})
+            for path, matrices in adapters.items():
+                parametrize.register(layers[path], LOW_RANK_UPDATE, *matrices)
     run_hooks(request._replace(store=model.store, skip=()))
     return list(adapters)
 

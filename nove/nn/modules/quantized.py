@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from nove.backend.dtypes import FLOAT32, uint8
 from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
-from nove.kernels.quantized import BITS, pack, row_bytes, unpack
+from nove.kernels.quantized import BITS, pack, row_bytes
+from nove.nn import parametrize
 from nove.nn.module import Module
 from nove.nn.modules.linear import Linear
 from nove.nn.modules.weights import DTypeLike
 from nove.nn.random_init import is_skipping_random
 from nove.ops.creation import zeros
-from nove.ops.quantized import check_packed, quantized_linear
+from nove.ops.quantized import check_packed, quantized_linear, unpack
 
 
 class QuantizedLinear(Module):
@@ -32,6 +33,7 @@ class QuantizedLinear(Module):
     """
 
     bias: Parameter | None
+    _parametrization: Quantization
 
     def __init__(
         self,
@@ -48,31 +50,46 @@ class QuantizedLinear(Module):
         self.in_features, self.out_features = in_features, out_features
         added = Parameter(zeros(out_features, device=device, dtype=dtype)) if bias else None
         self.register_parameter("bias", added)
-        self._hold(kind, *_blank(out_features, in_features, kind, device))
+        buffers = _blank(out_features, in_features, kind, device)
+        parametrize.register(self, Quantization(kind), *buffers)
 
-    def _hold(self, kind: str, packed: Tensor, columns: Tensor) -> None:
-        self._kind, self._entry = kind, f"weight_{kind}"
-        self.store.set_buffer(self._entry, packed)
-        self.store.set_buffer("columns", columns)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_kind" in state:  # an older pickle
+            self._parametrization = Quantization(state["_kind"])
+            del vars(self)["_kind"], vars(self)["_entry"]
 
     @property
     def kind(self) -> str:
         """How the weight is stored."""
-        return self._kind
+        return self._parametrization.kind
 
     def dequantize(self) -> Tensor:
         """A new `(out_features, in_features)` float32 tensor of the weights that the layer uses."""
-        packed = getattr(self, self._entry)
-        check_packed(packed, self._kind, self.in_features)
-        return wrap(unpack(array_of(packed), self._kind, self.in_features)).contiguous()
+        return self._parametrization.weight(self)
 
     def forward(self, input: Tensor) -> Tensor:
-        packed = getattr(self, self._entry)
-        return quantized_linear(input, packed, self._kind, self.in_features, self.bias)
+        form = self._parametrization
+        packed = getattr(self, form.names[0])
+        return quantized_linear(input, packed, form.kind, self.in_features, self.bias)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={self.bias is not None}, kind={self._kind!r}"
+        return f"{sizes}, bias={self.bias is not None}, kind={self.kind!r}"
+
+
+class Quantization(parametrize.WeightParametrization):
+    """A weight stored as scales and codes, beside an empty tensor whose shape has its width."""
+
+    plain_class, layer_class = Linear, QuantizedLinear
+
+    def __init__(self, kind: str) -> None:
+        self.kind, self.names = kind, (f"weight_{kind}", "columns")
+
+    def weight(self, layer: QuantizedLinear) -> Tensor:
+        packed = getattr(layer, self.names[0])
+        check_packed(packed, self.kind, layer.in_features)
+        return unpack(packed, self.kind, layer.in_features).contiguous()
 
 
 def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
@@ -96,7 +113,7 @@ def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
         staged = [(layer, entries[id(array_of(layer.weight))]) for layer in chosen.values()]
         with uninterrupted():
             for layer, tensors in staged:
-                _convert(layer, kind, *tensors)
+                parametrize.register(layer, Quantization(kind), *tensors)
     return list(chosen)
 
 
@@ -105,13 +122,8 @@ def _check_kind(kind: object) -> None:
         raise ArgumentError(f"The kind of quantisation is one of {', '.join(BITS)}, not {kind!r}.")
 
 
-def _is_plain(layer: Module) -> TypeGuard[Linear]:
-    """Whether it computes what a `Linear` does, which a subclass must say of itself."""
-    return type(layer) is Linear or "_is_plain_linear" in vars(type(layer))
-
-
 def _choose(model: Module, layers: int | None) -> dict[str, Linear]:
-    found = {path: layer for path, layer in model.named_modules() if _is_plain(layer)}
+    found = {path: layer for path, layer in model.named_modules() if type(layer) is Linear}
     if layers is not None:
         found = {path: layer for path, layer in found.items() if _in_first(path, layers)}
     if not found and layers != 0:
@@ -149,11 +161,3 @@ def _entries(path: str, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
             "infinite in float32. Nothing was changed."
         )
     return wrap(move(pack(values, kind), weight.device)), columns
-
-
-def _convert(layer: Module, kind: str, packed: Tensor, columns: Tensor) -> None:
-    # It stays the same object, so that all its parents, hooks and adapters still hold it.
-    layer.__class__ = QuantizedLinear
-    assert isinstance(layer, QuantizedLinear)
-    layer.store.remove("weight")
-    layer._hold(kind, packed, columns)

@@ -12,8 +12,8 @@ from nove.backend import devices
 from nove.backend.dtypes import Array
 from nove.backend.tape import Tape, recording
 from nove.models.decoder import Decoder, Past, Transformer
-from nove.nn.fusion import unaltered
 from nove.nn.module import Module
+from nove.nn.parametrize import is_plain
 from nove.text.decode.kv_cache import PackedCache
 
 
@@ -22,7 +22,7 @@ def _is_plain(module: Module) -> bool:
     written_in = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
     ours = all(name.startswith("nove.") for name in (written_in, type(module).__module__))
     functions = (callable(x) and not isinstance(x, Module) for x in vars(module).values())
-    return ours and unaltered(module) and not any(functions)
+    return ours and is_plain(module, allow_builtin=True) and not any(functions)
 
 
 class _Watch(Observer):
