@@ -11,7 +11,7 @@ from nove.errors import ArgumentError, ShapeError
 from nove.kernels import conv as kernels
 from nove.kernels.windows import Window
 from nove.ops.arguments import check_floating, one_dtype
-from nove.ops.op import op
+from nove.ops.op import in_dims
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
 
 
@@ -104,11 +104,11 @@ def _conv(
     dims: int,
     input: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
-    groups: int,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
 ) -> Tensor:
     name = f"conv{dims}d"
     x = batched(name, input, dims)
@@ -134,12 +134,12 @@ def _conv_transpose(
     dims: int,
     input: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes,
-    output_padding: Sizes,
-    groups: int,
-    dilation: Sizes,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
 ) -> Tensor:
     name = f"conv_transpose{dims}d"
     x = batched(name, input, dims)
@@ -166,94 +166,11 @@ def _conv_transpose(
     return batched_as(y if bias is None else y + bias.to(y.dtype).reshape(-1, *[1] * dims), input)
 
 
-@op
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlate `(N, C, L)` with a weight of `(out, C / groups, k)`."""
-    return _conv(1, input, weight, bias, stride, padding, dilation, groups)
-
-
-@op
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlate `(N, C, H, W)` with a weight of `(out, C / groups, kH, kW)`."""
-    return _conv(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-@op
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlate `(N, C, D, H, W)` with a weight of `(out, C / groups, kD, kH, kW)`."""
-    return _conv(3, input, weight, bias, stride, padding, dilation, groups)
-
-
-@op
-def conv_transpose1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """The transpose of `conv1d`, with a weight of `(C, out / groups, k)`."""
-    return _conv_transpose(
-        1, input, weight, bias, stride, padding, output_padding, groups, dilation
-    )
-
-
-@op
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """The transpose of `conv2d`, with a weight of `(C, out / groups, kH, kW)`."""
-    return _conv_transpose(
-        2, input, weight, bias, stride, padding, output_padding, groups, dilation
-    )
-
-
-@op
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """The transpose of `conv3d`, with a weight of `(C, out / groups, kD, kH, kW)`."""
-    return _conv_transpose(
-        3, input, weight, bias, stride, padding, output_padding, groups, dilation
-    )
+conv1d, conv2d, conv3d = in_dims(
+    _conv, "conv", "Cross-correlate `(N, C, {size})` with a weight of `(out, C / groups, *kernel)`."
+)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = in_dims(
+    _conv_transpose,
+    "conv_transpose",
+    "A transposed convolution of `(N, C, {size})`, with a weight of `(C, out / groups, *kernel)`.",
+)

@@ -10,7 +10,7 @@ from nove.kernels import dropout as kernels
 from nove.kernels import windows
 from nove.ops.activation import elementwise
 from nove.ops.conversion import channels_last
-from nove.ops.op import op
+from nove.ops.op import in_dims, op
 from nove.ops.random import random_key
 
 
@@ -51,10 +51,14 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     return elementwise("dropout", input, inplace, lambda x: drop(x, p))
 
 
+_SPATIAL = {1: {2: 1, 3: 1}, 2: {2: 0, 3: 1, 4: 2}, 3: {4: 3, 5: 3}}
+"""Of each number of dimensions, how many are spatial. As in PyTorch, 2-D never leaves N out."""
+
+
 def _drop_channels(
-    name: str, input: Tensor, p: float, training: bool, inplace: bool, ranks: dict[int, int]
+    dims: int, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`ranks` has, for each allowed number of dimensions, how many of them are spatial."""
+    name, ranks = f"dropout{dims}d", _SPATIAL[dims]
     check_probability(name, p)
     shape = shape_of(input)
     if len(shape) not in ranks:
@@ -67,25 +71,8 @@ def _drop_channels(
     return elementwise(name, input, inplace, lambda x: x * drop(x.new_ones(channels), p))
 
 
-@op
-def dropout1d(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """`dropout` of whole channels of `(N, C, L)` or `(C, L)`."""
-    return _drop_channels("dropout1d", input, p, training, inplace, {2: 1, 3: 1})
-
-
-@op
-def dropout2d(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """`dropout` of whole channels of `(N, C, H, W)`. As in PyTorch, N is never left out."""
-    return _drop_channels("dropout2d", input, p, training, inplace, {2: 0, 3: 1, 4: 2})
-
-
-@op
-def dropout3d(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """`dropout` of whole channels of `(N, C, D, H, W)` or `(C, D, H, W)`."""
-    return _drop_channels("dropout3d", input, p, training, inplace, {4: 3, 5: 3})
+dropout1d, dropout2d, dropout3d = in_dims(
+    _drop_channels,
+    "dropout",
+    "`dropout` of whole channels of `(N, C, {size})`. N may be left out, except in 2-D.",
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from nove.autograd.autocast import Cast
 from nove.autograd.modes import mode
@@ -13,6 +13,8 @@ from nove.autograd.tensor import Tensor, shape_of, tensors_in
 from nove.autograd.views import apply_in_place
 from nove.errors import DeviceError, DTypeError, NoveError, ShapeError
 
+P = ParamSpec("P")
+R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 Method: TypeAlias = "Callable[..., Tensor]"
@@ -49,6 +51,22 @@ def op(function: F, autocast: Cast | None = None) -> F:
 def op_in(autocast: Cast) -> Callable[[F], F]:
     """`op` for a composition that autocast treats as a whole, by one rule."""
     return partial(op, autocast=autocast)
+
+
+def in_dims(
+    function: Callable[Concatenate[int, P], R], name: str, doc: str
+) -> tuple[Callable[P, R], ...]:
+    """The ops `<name>1d`, `2d` and `3d`: `function` with that number as its first argument.
+
+    In `doc`, `{size}` stands for the names of that many spatial dimensions.
+    """
+    ops = []
+    for dims, size in enumerate(["L", "H, W", "D, H, W"], 1):
+        fixed: Any = partial(function, dims)
+        fixed.__name__ = fixed.__qualname__ = f"{name}{dims}d"
+        fixed.__module__, fixed.__doc__ = function.__module__, doc.format(size=size)
+        ops.append(op(fixed))
+    return tuple(ops)
 
 
 def _restate(name: str, error: Exception, arguments: Sequence[object]) -> NoveError | None:

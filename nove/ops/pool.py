@@ -16,7 +16,7 @@ from nove.kernels.windows import Window
 from nove.ops.arguments import check_floating
 from nove.ops.conversion import upcast
 from nove.ops.creation import arange
-from nove.ops.op import op
+from nove.ops.op import in_dims
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
 
 
@@ -97,12 +97,12 @@ def _max_pool(
     dims: int,
     input: Tensor,
     kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes,
-    ceil_mode: bool,
-    return_indices: bool,
-) -> Tensor | tuple[Tensor, Tensor]:
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
     name = f"max_pool{dims}d"
     x = batched(name, input, dims)
     window = _window(name, x, kernel_size, stride, padding, dilation, ceil_mode)
@@ -132,13 +132,13 @@ def _avg_pool(
     dims: int,
     input: Tensor,
     kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor: int | None,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Tensor:
-    name = f"avg_pool{dims}d"
+    name, divisor = f"avg_pool{dims}d", divisor_override
     x = batched(name, input, dims)
     window = _window(name, x, kernel_size, stride, padding, 1, ceil_mode)
     if divisor == 0:
@@ -150,88 +150,13 @@ def _avg_pool(
     return batched_as((total / total.new_tensor(counts)).to(x.dtype), input)
 
 
-@op
-def max_pool1d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """Each window's maximum in `(N, C, L)`; with `return_indices`, also its flat position."""
-    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-@op
-def max_pool2d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """Each window's maximum in `(N, C, H, W)`; with `return_indices`, also its flat position."""
-    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-@op
-def max_pool3d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """Each window's maximum in `(N, C, D, H, W)`; with `return_indices`, also its flat position."""
-    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-@op
-def avg_pool1d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Tensor:
-    """Each window's mean in `(N, C, L)`. The stride defaults to the window's size."""
-    return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
-
-
-@op
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """Each window's mean in `(N, C, H, W)`. The stride defaults to the window's size."""
-    return _avg_pool(
-        2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    )
-
-
-@op
-def avg_pool3d(
-    input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """Each window's mean in `(N, C, D, H, W)`. The stride defaults to the window's size."""
-    return _avg_pool(
-        3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    )
+max_pool1d, max_pool2d, max_pool3d = in_dims(
+    _max_pool,
+    "max_pool",
+    "Each window's maximum in `(N, C, {size})`; with `return_indices`, also its flat position.",
+)
+avg_pool1d, avg_pool2d, avg_pool3d = in_dims(
+    _avg_pool,
+    "avg_pool",
+    "Each window's mean in `(N, C, {size})`. The stride defaults to the window's size.",
+)

@@ -15,7 +15,7 @@ from nove.backend.dtypes import Array, is_floating
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.arguments import check_floating
 from nove.ops.conversion import upcast
-from nove.ops.op import op
+from nove.ops.op import in_dims, op
 from nove.ops.pool import spread, sum_pool, tiling
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension
 
@@ -95,33 +95,22 @@ def _averaged(x: Tensor, size: Ints) -> Tensor:
     return _blended(x, map(_bins, source, size))
 
 
-def _adaptive_avg_pool(dims: int, input: Tensor, size: OutputSize) -> Tensor:
+def _adaptive_avg_pool(dims: int, input: Tensor, output_size: OutputSize) -> Tensor:
     name = f"adaptive_avg_pool{dims}d"
     x = batched(name, input, dims)
     check_floating(name, x)
-    wanted = list(size) if isinstance(size, Iterable) else [size] * dims
+    wanted = list(output_size) if isinstance(output_size, Iterable) else [output_size] * dims
     if len(wanted) != dims:
-        raise ArgumentError(f"{name}: output_size needs {dims} sizes, not {size}.")
+        raise ArgumentError(f"{name}: output_size needs {dims} sizes, not {output_size}.")
     full = [n if m is None else m for n, m in zip(shape_of(x)[2:], wanted, strict=True)]
     return batched_as(_averaged(x, per_dimension(name, "output_size", full, dims, 0)), input)
 
 
-@op
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Average `(N, C, L)` over windows that are chosen to give `output_size`."""
-    return _adaptive_avg_pool(1, input, output_size)
-
-
-@op
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Average `(N, C, H, W)` over windows that are chosen to give `output_size`."""
-    return _adaptive_avg_pool(2, input, output_size)
-
-
-@op
-def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Average `(N, C, D, H, W)` over windows that are chosen to give `output_size`."""
-    return _adaptive_avg_pool(3, input, output_size)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = in_dims(
+    _adaptive_avg_pool,
+    "adaptive_avg_pool",
+    "Average `(N, C, {size})` over windows that are chosen to give `output_size`.",
+)
 
 
 def _nearest(source: int, size: int, step: float, exact: bool) -> Array:
