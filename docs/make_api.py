@@ -1,14 +1,18 @@
 """Write the files that follow from the public names: `python docs/make_api.py`.
 
-They are docs/api.md, from the docstrings, and the types of the methods that `unary` adds.
+They are docs/api.md, from the docstrings, the types of the methods that `unary` adds, and the
+stubs of PyTorch's other import paths.
 """
 
 import importlib
 import inspect
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from nove.compat.paths import ALIASES
 
 NAMESPACES = [
     "nove", "nove.autograd", "nove.errors", "nove.store", "nove.nn", "nove.nn.functional",
@@ -96,8 +100,24 @@ def unary_methods() -> str:
     return "\n".join(lines) + "\n"
 
 
+def stub(path: str) -> str:
+    """The text of the stub for one of PyTorch's import paths."""
+    children = [each.rpartition(".")[2] for each in ALIASES if each.rpartition(".")[0] == path]
+    sources = {source: names.split() for source, names in ALIASES[path].items()} | {path: children}
+    lines = [f"from {at} import {name} as {name}" for at in sources for name in sources[at]]
+    return "\n".join(["# Written by `python docs/make_api.py`.", *sorted(lines)]) + "\n"
+
+
+def _stub_file(path: str) -> str:
+    is_package = any(each.startswith(f"{path}.") for each in ALIASES)
+    return path.replace(".", "/") + ("/__init__.pyi" if is_package else ".pyi")
+
+
 GENERATED = {"docs/api.md": reference, "nove/ops/unary_methods.py": unary_methods}
+GENERATED |= {_stub_file(path): partial(stub, path) for path in ALIASES}
 
 if __name__ == "__main__":
     for path, make in GENERATED.items():
-        Path(__file__).parents[1].joinpath(path).write_text(make(), "utf-8")
+        file = Path(__file__).parents[1] / path
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(make(), "utf-8")

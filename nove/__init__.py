@@ -1,12 +1,18 @@
 """nove: neural-network training with PyTorch's spelling, on NumPy."""
 
 import importlib as _importlib
+import sys as _sys
+import types as _types
 import typing as _typing
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
+from nove.compat import importer as _importer
+
+# isort: split
 from nove import autograd as autograd
+from nove import errors as errors
 from nove.autograd.autocast import autocast as autocast
 from nove.autograd.debug import profile as profile
 from nove.autograd.modes import enable_grad as enable_grad
@@ -79,6 +85,7 @@ if _typing.TYPE_CHECKING:
     from nove import models as models
     from nove import nn as nn
     from nove import optim as optim
+    from nove import store as store
     from nove import text as text
     from nove import train as train
     from nove import utils as utils
@@ -94,9 +101,13 @@ else:
             return _importlib.import_module(f"nove.{name}")
         if name in _HOMES:
             return getattr(_importlib.import_module(f"nove.{_HOMES[name]}"), name)
-        if name == "__all__":  # so that `from nove import *` gives the lazy names too
-            return sorted({key for key in __dir__() if not key.startswith("_")})
         raise AttributeError(f"module 'nove' has no attribute {name!r}")
 
-    def __dir__():
-        return [*globals(), *_PACKAGES, *_HOMES]
+    __all__ = [
+        name
+        for name, value in globals().items()
+        if not name.startswith("_") and not isinstance(value, _types.ModuleType)
+    ]
+    __all__ += ["autograd", "errors", *_PACKAGES, *_HOMES]
+
+_importer.publish(_sys.modules[__name__])

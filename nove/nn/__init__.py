@@ -1,10 +1,7 @@
 """Modules and layers."""
 
-import importlib as _importlib
-import typing as _typing
-
 from nove.autograd.parameter import Buffer, Parameter
-from nove.nn import functional, init, lora, utils
+from nove.nn import functional, init, lora, parallel, utils
 from nove.nn.model_summary import summary
 from nove.nn.module import Module
 from nove.nn.modules.activation import (
@@ -183,17 +180,8 @@ __all__ = [
     "ZeroPad2d",
     "functional",
     "init",
-    "lora",
+    "lora", "parallel",
     "quantize",
     "summary",
     "utils",
 ]  # fmt: skip
-
-if _typing.TYPE_CHECKING:
-    from nove.nn import parallel as parallel
-else:
-
-    def __getattr__(name):
-        if name == "parallel":  # it brings in nove.distributed, so it loads on first use
-            return _importlib.import_module("nove.nn.parallel")
-        raise AttributeError(f"module 'nove.nn' has no attribute {name!r}")

@@ -1,5 +1,4 @@
-"""Datasets and loading, at PyTorch's import path. They are defined in `nove.data`."""
-
+# Written by `python docs/make_api.py`.
 from nove.data import BatchSampler as BatchSampler
 from nove.data import ConcatDataset as ConcatDataset
 from nove.data import DataLoader as DataLoader
@@ -15,5 +14,5 @@ from nove.data import WeightedRandomSampler as WeightedRandomSampler
 from nove.data import default_collate as default_collate
 from nove.data import get_worker_info as get_worker_info
 from nove.data import random_split as random_split
+from nove.distributed import DistributedSampler as DistributedSampler
 from nove.utils.data import distributed as distributed
-from nove.utils.data.distributed import DistributedSampler as DistributedSampler

@@ -1,4 +1,3 @@
-"""PyTorch's import paths for names that nove defines elsewhere."""
-
+# Written by `python docs/make_api.py`.
 from nove.utils import checkpoint as checkpoint
 from nove.utils import data as data

@@ -1,0 +1,134 @@
+"""The import hook that makes the modules of `paths.py`, and gives things their public paths.
+
+Importing this file installs it, and `nove` does so before it imports any other.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial, reduce
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FunctionType, ModuleType
+from typing import Any, ForwardRef
+
+from nove.compat.paths import ALIASES, MOVED, PICKLED, PUBLIC, RENAMED
+
+_SOURCES = {
+    path: {name: source for source, names in sources.items() for name in names.split()}
+    for path, sources in (ALIASES | PICKLED).items()
+}
+"""For each module that has no file, where each of its names comes from."""
+_EXPORTS: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+"""The reverse: for each source, the paths and names under which it is offered."""
+for _path, _names in _SOURCES.items():
+    for _name, _source in _names.items():
+        _EXPORTS[_source].append((_path, _name))
+
+_PUBLIC = set(PUBLIC.split())
+_LASTING = {*_PUBLIC, *_SOURCES}
+_MOVED = {f"nove.{old}": places for places, olds in MOVED.items() for old in olds.split()}
+_OLD = {*_MOVED, *(name.rpartition(".")[0] for name in RENAMED)}
+_HOOKED = {*_LASTING, *_EXPORTS, *_OLD}
+_PARENTS = {path.rpartition(".")[0] for path in _HOOKED}
+
+
+def _find(target: str) -> Any:
+    """The thing called `module` or `module:attribute.attribute`."""
+    path, _, attributes = target.partition(":")
+    return reduce(getattr, filter(None, attributes.split(".")), import_module(path))
+
+
+def _missing_name(path: str, name: str) -> Any:
+    """The `__getattr__` of the module at `path`."""
+    if source := _SOURCES.get(path, {}).get(name):
+        return _find(f"{source}:{name}")
+    if f"{path}.{name}" in ALIASES:
+        return import_module(f"{path}.{name}")
+    if target := RENAMED.get(f"{path}.{name}"):
+        return _find(target)
+    if not name.startswith("__"):
+        for place in _MOVED.get(path, "").replace("*", path.rpartition(".")[2]).split():
+            if hasattr(holder := _find(place), name):
+                return getattr(holder, name)
+    raise AttributeError(f"module {path!r} has no attribute {name!r}")
+
+
+def _listing(module: ModuleType) -> list[str]:
+    """The `__dir__` of a public module: neither its imports nor the files that it is made of."""
+    return [*module.__all__, *(name for name in vars(module) if name.startswith("__"))]
+
+
+def _publish(thing: Any, path: str, name: str) -> bool:
+    """Make a class or function pickle as `path` and `name`, unless it has a lasting path."""
+    if not isinstance(thing, type | FunctionType):
+        return False
+    home = thing.__module__
+    if home in _LASTING or not home.startswith("nove."):
+        return False
+    thing.__module__, thing.__qualname__ = path, name
+    if isinstance(thing, type):
+        # `typing.get_type_hints` would look for these names in the new `__module__`.
+        hints = vars(thing).get("__annotations__", {})
+        for key, hint in hints.items():
+            if isinstance(text := getattr(hint, "__forward_arg__", hint), str):
+                hints[key] = ForwardRef(text, module=home, is_class=True)
+        for key, member in vars(thing).items():
+            if isinstance(member, staticmethod):
+                member = member.__func__
+            if isinstance(member, FunctionType):
+                _publish(member, path, f"{name}.{key}")
+    return True
+
+
+def publish(module: ModuleType) -> None:
+    """Give the names of a public module their path, and keep all else out of its `dir`."""
+    found = [(name, vars(module).get(name)) for name in module.__all__]
+    # A thing's own name goes before its synonyms, and a function before a class with that method.
+    found.sort(key=lambda x: (isinstance(x[1], type), getattr(x[1], "__name__", "") != x[0]))
+    for name, thing in found:
+        _publish(thing, module.__name__, name)
+    vars(module)["__dir__"] = partial(_listing, module)
+
+
+class _Importer:
+    """Finds the modules that the tables name. One that has a file is run by its usual loader."""
+
+    def find_spec(
+        self, path: str, folders: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if path not in _HOOKED:
+            return None
+        hook: Any = self  # `importlib.abc.Loader` is slow to import
+        spec = None if path in _SOURCES else PathFinder.find_spec(path, folders)
+        if spec is None or spec.origin is None:  # the latter is a folder without `__init__.py`
+            known = path in _SOURCES or path in _OLD
+            return ModuleSpec(path, hook, is_package=path in _PARENTS) if known else None
+        spec.loader, spec.loader_state = hook, spec.loader
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None  # a plain module
+
+    def exec_module(self, module: ModuleType) -> None:
+        path, spec, names = module.__name__, module.__spec__, vars(module)
+        if spec is not None and spec.loader_state is not None:
+            loader = module.__loader__ = spec.loader = spec.loader_state
+            loader.exec_module(module)
+        if path in _PARENTS:
+            names.setdefault("__path__", [])  # it may have been a package once
+        if path in _SOURCES:
+            children = [each.rpartition(".") for each in ALIASES]
+            names["__all__"] = [*_SOURCES[path], *(c for p, _, c in children if p == path)]
+        if path in _SOURCES or path in _OLD:
+            names["__getattr__"] = partial(_missing_name, path)
+        if path in _LASTING:
+            publish(module)
+        for alias, name in _EXPORTS.get(path, ()):
+            if _publish(names.get(name), alias, name):
+                import_module(alias)  # or cloudpickle would copy the class
+
+
+sys.meta_path.insert(0, _Importer())

@@ -1,0 +1,140 @@
+"""The names under which nove's classes and functions are imported and pickled."""
+
+PUBLIC = """
+    nove nove.autograd nove.errors nove.store nove.nn nove.nn.functional nove.nn.init nove.nn.lora
+    nove.nn.utils nove.nn.utils.rnn nove.optim nove.optim.lr_scheduler nove.cuda nove.data
+    nove.data.transforms nove.train nove.models nove.text nove.distributed nove.distributed.optim
+"""
+"""The public modules that have a file. What is in their `__all__` pickles under their name."""
+
+ALIASES: dict[str, dict[str, str]] = {
+    "nove.amp": {"nove": "autocast", "nove.optim.scaler": "GradScaler"},
+    "nove.nn.parallel": {"nove.distributed": "DistributedDataParallel"},
+    "nove.optim.swa_utils": {
+        "nove.nn.modules.averaged_model": "AveragedModel get_ema_multi_avg_fn"
+    },
+    "nove.utils": {},
+    "nove.utils.checkpoint": {"nove.autograd.checkpoint": "checkpoint"},
+    "nove.utils.data": {
+        "nove.data": """BatchSampler ConcatDataset DataLoader Dataset IterableDataset RandomSampler
+            Sampler SequentialSampler Subset SubsetRandomSampler TensorDataset
+            WeightedRandomSampler default_collate get_worker_info random_split""",
+        "nove.distributed": "DistributedSampler",
+    },
+    "nove.utils.data.distributed": {"nove.distributed": "DistributedSampler"},
+}
+"""PyTorch's other import paths, with where their names come from.
+
+After a change, `python docs/make_api.py` writes the stubs that type checkers read.
+"""
+
+PICKLED: dict[str, dict[str, str]] = {
+    "nove.pickled": {
+        "nove.autograd.debug": "OpTime",
+        "nove.autograd.hooks": "Hooks RemovableHandle",
+        "nove.autograd.modes": "GradMode",
+        "nove.backend.dtypes": "from_numpy_dtype",
+        "nove.backend.random": "Stream",
+        "nove.data.folder": "load_image",
+        "nove.data.position": "Order Position Shard",
+        "nove.distributed.parallel": "rewrap",
+        "nove.models.rotary": "Rotary",
+        "nove.nn.forward_hooks": "ForwardHook ForwardHooks",
+        "nove.nn.lora.adapters": "Down Up _add_update",
+        "nove.nn.module": "restore _Submodules",
+        "nove.nn.modules.averaged_model": "_move_towards",
+        "nove.ops.conversion": "Layout",
+        "nove.ops.creation": "_LegacyType",
+        "nove.ops.protocols": "rebuild",
+        "nove.ops.sort": "ValuesIndices",
+        "nove.store.files.writer": "Scratch",
+        "nove.store.load.report": "IncompatibleKeys",
+        "nove.store.paramstore": "View blank",
+    },
+    "nove.pickled.bert": {
+        "nove.models.families.bert": """Bert BertClassifier Block Dense Embeddings Encoder Output
+            SelfAttention"""
+    },
+    "nove.pickled.gpt2": {"nove.models.families.gpt2": "Attention Block Body FeedForward GPT2"},
+    "nove.pickled.llama": {"nove.models.families.llama": "Attention Block Body FeedForward Llama"},
+    "nove.pickled.phi": {"nove.models.families.phi": "Attention Block Body FeedForward Phi"},
+    "nove.pickled.resnet": {"nove.models.families.resnet": "BasicBlock Bottleneck ResNet"},
+    "nove.pickled.rwkv": {
+        "nove.models.families.rwkv.layers": "FeedForward",
+        "nove.models.families.rwkv.model": "Block RWKV",
+        "nove.models.families.rwkv.versions": "TimeMix4 TimeMix5 TimeMix6 TimeMix7",
+    },
+    "nove.pickled.text": {
+        "nove.text.decode.constraints": "Grammars",
+        "nove.text.decode.engine": "Engine",
+        "nove.text.decode.kv_cache": "Memory",
+        "nove.text.tokenizers.language": "Language",
+        "nove.text.tokenizers.tokenizer": "LibraryTokenizer",
+        "nove.text.tokenizers.world": "WorldTokenizer",
+        "nove.text.widening": "WideEmbedding WideLinear",
+    },
+    "nove.pickled.train": {
+        "nove.train.checkpoint.state": "State",
+        "nove.train.trainer.log": "Log",
+        "nove.train.trainer.objective": "Objective",
+        "nove.train.trainer.progress": "Progress",
+        "nove.train.trainer.run": "Run",
+    },
+}
+"""The lasting paths of the internal things that pickles hold, with where each is defined now."""
+
+MOVED: dict[str, str] = {
+    "nove nove.autograd nove.pickled": """
+        autograd.anomaly autograd.checking autograd.mode autograd.precision autograd.profiling
+        autograd.ops""",
+    "nove nove.nn.functional nove:Tensor nove.pickled": """
+        autograd.ops.activation autograd.ops.arithmetic autograd.ops.comparison
+        autograd.ops.conversion autograd.ops.creation autograd.ops.einsum autograd.ops.exchange
+        autograd.ops.gathering autograd.ops.indexing autograd.ops.joining autograd.ops.linalg
+        autograd.ops.masking autograd.ops.ordering autograd.ops.random autograd.ops.reduction
+        autograd.ops.splitting autograd.ops.unary autograd.ops.views""",
+    "nove.nn.functional": """
+        autograd.ops.attention autograd.ops.conv autograd.ops.embedding autograd.ops.norm
+        autograd.ops.padding autograd.ops.pool nn.functional.activation
+        nn.functional.classification nn.functional.distance nn.functional.dropping
+        nn.functional.loss nn.functional.norm nn.functional.patches nn.functional.resize""",
+    "nove.nn nove.nn.modules.*": """
+        nn.activation nn.attention nn.batch_norm nn.cells nn.containers nn.conv nn.dropout
+        nn.embedding nn.linear nn.loss nn.norm nn.padding nn.parameter_containers nn.pool
+        nn.quantized nn.recurrent nn.reshaping nn.summarizing nn.transformer
+        nn.transformer_layers""",
+    "nove.nn.utils": "nn.utils.clipping",
+    "nove.optim.swa_utils nove.pickled": "nn.averaging",
+    "nove.pickled": "nn.calling nn.members store.tree store.writer",
+    "nove.utils.checkpoint": "autograd.recomputing",
+    "nove.data": "data.worker",
+    "nove.store nove.pickled": "store.nested store.report",
+    "nove.models": "models.loading models.saving",
+    "nove.pickled.*": "models.bert models.gpt2 models.llama models.phi models.resnet",
+    "nove.pickled.rwkv": "models.rwkv models.rwkv.layers models.rwkv.model models.rwkv.versions",
+    "nove.pickled.text": """
+        text.cache text.constraints text.engine text.language text.tokenizer text.world""",
+    "nove.train nove.pickled.train": """
+        train.checkpointer train.log train.objective train.progress train.run train.state
+        train.trainer""",
+}
+"""Where to look, in order, for the names of modules that older pickles hold.
+
+`*` is the last part of the old module's name. A module that still exists gives its own names first.
+"""
+
+RENAMED: dict[str, str] = {
+    "nove.autograd.observing.Observer": "nove.autograd.observers:Observer",
+    "nove.autograd.ops.conversion.type_": "nove:Tensor.type",
+    "nove.autograd.ops.creation.CreationMethods": "nove:Tensor",
+    "nove.autograd.ops.exchange.ExchangeMethods": "nove:Tensor",
+    "nove.autograd.ops.exchange._text": "nove:Tensor.__repr__",
+    "nove.autograd.ops.indexing.getitem": "nove:Tensor.__getitem__",
+    "nove.autograd.ops.indexing.setitem": "nove:Tensor.__setitem__",
+    "nove.autograd.ops.masking._where_method": "nove:Tensor.where",
+    "nove.autograd.ops.splitting._split_method": "nove:Tensor.split",
+    "nove.autograd.ops.unary.UnaryMethods": "nove:Tensor",
+    "nove.nn.members.Members": "nove.nn:Module",
+    "nove.store.tree.Tree": "nove:ParamStore",
+}
+"""Single names in older pickles, with what each is now. Their modules may exist or not."""
