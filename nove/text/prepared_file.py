@@ -73,7 +73,7 @@ def _without_null_theta(value: Any) -> Any:
     return {name: _without_null_theta(inner) for name, inner in kept}
 
 
-def _skeleton(header: Mapping[str, Any], label: str, device: devices.device) -> Decoder:
+def _empty_model(header: Mapping[str, Any], label: str, device: devices.device) -> Decoder:
     """The model that a header describes, with no values yet."""
     placement = Placement(device=device, dtype=dtypes.BY_NUMPY[DTYPES[header["dtype"]]])
     with skipping_random():
@@ -119,7 +119,7 @@ def save(prepared: Prepared, file: PathLike) -> Path:
 
 
 def _check_described(model: Decoder, header: Mapping[str, Any]) -> None:
-    described = _skeleton(header, "The model's config", next(model.parameters()).device)
+    described = _empty_model(header, "The model's config", next(model.parameters()).device)
     own, expected = (
         {name: (tensor.shape, tensor.dtype) for name, tensor in each.store.state_dict().items()}
         for each in (model, described)
@@ -144,7 +144,7 @@ def load(path: Path, device: devices.device) -> Prepared | None:
         return saved.tensors[key].array().tobytes()
 
     try:
-        model = _skeleton(header, saved.label, device)
+        model = _empty_model(header, saved.label, device)
         tokenizer = KINDS[header["tokenizer"]](blob(_TOKENIZER), f"The tokenizer in {saved.label}")
         ends = tuple(header["end_tokens"])
         language = Language(tokenizer, header["chat_template"], header["special_tokens"], ends)

@@ -39,15 +39,15 @@ def test_two_orders_of_derivatives_are_the_separate_ops(activation, batch, devic
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("narrow", [False, True])
-def test_the_cpu_gives_the_same_bits(activation, narrow):
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_cpu_gives_the_same_bits(activation, autocast):
     layer, x = nn.Linear(33, 70), nove.randn(9, 33)
-    with nove.autocast("cpu", enabled=narrow):
+    with nove.autocast("cpu", enabled=autocast):
         found, wanted = activated(layer, activation, x), activation(layer(x))
     assert found.dtype is wanted.dtype and nove.equal(found, wanted)
 
 
-def test_autocast_narrows_it(device):
+def test_autocast_runs_it_in_half_precision(device):
     layer, x = nn.Linear(33, 70, device=device), nove.randn(9, 33, device=device)
     with nove.autocast(device, nove.bfloat16):
         y = activated(layer, F.gelu, x)

@@ -86,10 +86,10 @@ def test_inside_activation_checkpointing_with_frozen_inputs(x):
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_a_copy_has_its_own_adapter(duplicate, x):
     model = adapted(build())
-    before, twin = model(x), duplicate(model)
-    nn.lora.merge(twin)
+    before, other = model(x), duplicate(model)
+    nn.lora.merge(other)
     assert model(x).equal(before)
-    assert twin(x).allclose(before, atol=1e-5)
+    assert other(x).allclose(before, atol=1e-5)
 
 
 def test_saving_keeps_ranks_and_a_trained_head(tmp_path, device, x):
@@ -115,10 +115,10 @@ def test_scale(tmp_path, x):
 
 def test_an_adapter_that_does_not_fit_changes_nothing(tmp_path):
     nn.lora.save(adapted(build()), tmp_path)
-    narrower, renamed = build(), build()
-    narrower.second = nn.Linear(8, 7)
+    smaller, renamed = build(), build()
+    smaller.second = nn.Linear(8, 7)
     del renamed.second
-    for model, message in (narrower, r"second\.lora_B\.weight"), (renamed, "no linear layer"):
+    for model, message in (smaller, r"second\.lora_B\.weight"), (renamed, "no linear layer"):
         with pytest.raises(nove.MismatchError, match=message):
             nn.lora.load(model, tmp_path)
         assert all(param.requires_grad for param in model.parameters())
@@ -279,12 +279,12 @@ def test_merging_is_refused_under_a_hook_or_a_view_that_would_see_it():
         nn.lora.merge(model)
 
 
-def twin_in_pytorch(model):
+def in_pytorch(model):
     import torch
 
-    twin = build(torch)
-    twin.load_state_dict({name: torch.tensor(x.numpy()) for name, x in model.state_dict().items()})
-    return twin
+    base = build(torch)
+    base.load_state_dict({name: torch.tensor(x.numpy()) for name, x in model.state_dict().items()})
+    return base
 
 
 @pytest.mark.parity
@@ -292,10 +292,10 @@ def test_peft_loads_what_nove_saves(tmp_path, x):
     import peft
     import torch
 
-    twin = twin_in_pytorch(model := build())
+    base = in_pytorch(model := build())
     adapted(adapted(model, "first"), "second", rank=3, alpha=1).store.unfreeze("head")
     nn.init.normal_(model.head.weight)
-    theirs = peft.PeftModel.from_pretrained(twin, nn.lora.save(model, tmp_path))
+    theirs = peft.PeftModel.from_pretrained(base, nn.lora.save(model, tmp_path))
     assert model(x).allclose(nove.tensor(theirs(torch.tensor(x.numpy())).tolist()), atol=1e-5)
 
 
@@ -315,11 +315,11 @@ def test_nove_loads_what_peft_saves(options, tmp_path, x):
     import torch
 
     config = peft.LoraConfig(r=4, lora_alpha=5, target_modules=["first", "second"], **options)
-    theirs = peft.get_peft_model(twin_in_pytorch(model := build()), config)
+    theirs = peft.get_peft_model(in_pytorch(model := build()), config)
     for param in filter(lambda param: param.requires_grad, theirs.parameters()):
         torch.nn.init.normal_(param)
     theirs.save_pretrained(tmp_path)
-    twin, inputs = twin_in_pytorch(model), torch.tensor(x.numpy())
+    base, inputs = in_pytorch(model), torch.tensor(x.numpy())
     nn.lora.load(model, tmp_path)
     assert model(x).allclose(nove.tensor(theirs(inputs).tolist()), atol=1e-4)
 
@@ -327,7 +327,7 @@ def test_nove_loads_what_peft_saves(options, tmp_path, x):
         return sum(param.numel() for param in each.parameters() if param.requires_grad)
 
     folder = nn.lora.save(model, tmp_path / "again")
-    again = peft.PeftModel.from_pretrained(twin, folder, is_trainable=True)
+    again = peft.PeftModel.from_pretrained(base, folder, is_trainable=True)
     assert torch.allclose(again(inputs), theirs(inputs), atol=1e-4)
     assert trained(again) == trained(theirs)
     nn.lora.merge(model)
@@ -339,11 +339,11 @@ def test_peft_loads_single_tensors_of_the_base_and_refuses_a_null_dropout(tmp_pa
     import peft
     import torch
 
-    twin = twin_in_pytorch(model := build())
+    base = in_pytorch(model := build())
     adapted(model).store.unfreeze(["first.weight", "norm.bias"])
     for tensor in model.first.weight, model.norm.bias:
         nn.init.normal_(tensor)
-    theirs = peft.PeftModel.from_pretrained(twin, nn.lora.save(model, tmp_path))
+    theirs = peft.PeftModel.from_pretrained(base, nn.lora.save(model, tmp_path))
     assert model(x).allclose(nove.tensor(theirs(torch.tensor(x.numpy())).tolist()), atol=1e-4)
     file = tmp_path / "adapter_config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"lora_dropout": None}))

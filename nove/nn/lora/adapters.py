@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from nove.nn.modules.linear import Linear
 from nove.nn.random_init import skipping_random
 from nove.ops.random import randn
 from nove.store.patterns import Patterns, as_list, select
-from nove.store.tree import all_tensors, mark_frozen, walk
+from nove.store.tree import all_tensors, walk
 
 
 class Down(Linear):
@@ -64,6 +64,7 @@ class LowRankUpdate(parametrize.OutputParametrization):
 
 
 LOW_RANK_UPDATE = LowRankUpdate()
+"""What older pickles name as a layer's forward hook."""
 
 
 def has_adapter(layer: Module) -> bool:
@@ -99,18 +100,6 @@ def new_adapter(layer: Any, rank: int, alpha: float, dropout: float) -> tuple[Do
     return down.train(layer.training), up.train(layer.training)
 
 
-def freeze_base(model: Module, adapted: Collection[Module]) -> None:
-    """Freeze all but the new heads that get no adapter. Those stay as they are."""
-    heads = [head for head in baseline.new_heads(model) if head not in adapted]
-    stores = [(head.store, head.store.frozen) for head in heads]
-    params = [p for head in heads for p in head.parameters(recurse=False) if p.requires_grad]
-    model.store.freeze()
-    for store, frozen in stores:
-        mark_frozen(store, frozen)
-    for param in params:
-        param.requires_grad_(True)
-
-
 def attach(
     model: Module, patterns: Patterns, rank: int = 8, alpha: float = 16, *, dropout: float = 0.0
 ) -> list[str]:
@@ -138,9 +127,9 @@ def attach(
     with exclusive(), uninterrupted():
         if not adapted_layers(model):
             baseline.record(model)
-            freeze_base(model, adapters)
+            baseline.freeze(model, adapters)
         for layer, matrices in adapters.items():
-            parametrize.register(layer, LOW_RANK_UPDATE, *matrices)
+            parametrize.register(layer, LowRankUpdate(), *matrices)
     return paths
 
 

@@ -19,7 +19,7 @@ from nove.store.files.format import checksum
 from nove.store.flags import frozen_names
 from nove.store.load.match import tie_groups
 from nove.store.patterns import join, matches
-from nove.store.tree import own_tensors, was_loaded
+from nove.store.tree import mark_frozen, own_tensors, was_loaded
 
 _RECORD = "_lora_baseline"
 
@@ -49,22 +49,17 @@ def is_drawn(layer: Module) -> bool:
 def _new_layers(model: Module) -> dict[str, Module]:
     """The layers that `models.load` drew at random, or that were put in or around what it gave."""
     layers, pretrained = dict(base_layers(model)), bool(_published(model))
-    loaded = [layer for layer in layers.values() if was_loaded(layer.store)]
-    arrays = {
-        id(array_of(tensor)) for layer in loaded for tensor in own_tensors(layer.store).values()
-    }
+    owned = {path: own_tensors(layer.store).values() for path, layer in layers.items()}
+    arrays = {path: {id(array_of(tensor)) for tensor in owned[path]} for path in layers}
+    loaded = set().union(*(arrays[path] for path in layers if was_loaded(layers[path].store)))
     return {
         path: layer
         for path, layer in layers.items()
-        if is_drawn(layer)
-        or (
-            pretrained
-            and any(id(array_of(t)) not in arrays for t in own_tensors(layer.store).values())
-        )
+        if is_drawn(layer) or (pretrained and arrays[path] - loaded)
     }
 
 
-def new_heads(model: Module) -> list[Module]:
+def _new_heads(model: Module) -> list[Module]:
     """The new layers, but for those that stand in for a pretrained layer of the body."""
     published = _published(model)
 
@@ -77,6 +72,18 @@ def new_heads(model: Module) -> list[Module]:
 
     found = _new_layers(model).items()
     return [layer for path, layer in found if is_drawn(layer) or not in_body(path)]
+
+
+def freeze(model: Module, adapted: Collection[Module]) -> None:
+    """Freeze all but the new heads that get no adapter. Those stay as they are."""
+    heads = [head for head in _new_heads(model) if head not in adapted]
+    stores = [(head.store, head.store.frozen) for head in heads]
+    params = [p for head in heads for p in head.parameters(recurse=False) if p.requires_grad]
+    model.store.freeze()
+    for store, frozen in stores:
+        mark_frozen(store, frozen)
+    for param in params:
+        param.requires_grad_(True)
 
 
 def _fingerprint(tensor: Tensor) -> tuple[str, str]:
@@ -94,13 +101,11 @@ def record(model: Module) -> None:
         return
     new, tied = _new_layers(model), _tied_names(model)
     for path, layer in base_layers(model):
-        checksums = {
-            name: _fingerprint(tensor) for name, tensor in own_tensors(layer.store).items()
-        }
+        tensors = own_tensors(layer.store)
         vars(layer)[_RECORD] = {
-            "checksums": checksums,
+            "checksums": {name: _fingerprint(tensor) for name, tensor in tensors.items()},
             "new": path in new,
-            "tied": [name for name in checksums if join(path, name) in tied],
+            "tied": [name for name in tensors if join(path, name) in tied],
             "replaced": {},
         }
 

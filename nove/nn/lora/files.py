@@ -21,12 +21,10 @@ from nove.errors import ArgumentError, CorruptFileError, MismatchError, StoreErr
 from nove.nn import parametrize
 from nove.nn.lora import baseline
 from nove.nn.lora.adapters import (
-    LOW_RANK_UPDATE,
     Down,
     LowRankUpdate,
     Up,
     adapted_layers,
-    freeze_base,
     linear_layers,
     new_adapter,
 )
@@ -134,15 +132,13 @@ def save(model: Module, folder: PathLike) -> Path:
         for name, tensor in others.items():
             path, _, last = name.rpartition(".")
             key = f"{path}.base_layer.{last}" if path in layers else name
-            arrays[f"{_PREFIX}.{key}"] = (
-                array_of(tensor).T if name in transposed else array_of(tensor)
-            )
+            array = array_of(tensor)
+            arrays[f"{_PREFIX}.{key}"] = array.T if name in transposed else array
         alphas = {path: layer.lora_B.alpha for path, layer in layers.items()}
         dropouts = {path: layer.lora_A.dropout for path, layer in layers.items()}
         dropouts = {path: p for path, p in dropouts.items() if p != config["lora_dropout"]}
-        return writer.Contents(
-            arrays, Notes(extra={"lora_alpha": alphas, "lora_dropout": dropouts})
-        )
+        notes = Notes(extra={"lora_alpha": alphas, "lora_dropout": dropouts})
+        return writer.Contents(arrays, notes)
 
     for name in baseline.untied(model):
         if name.rpartition(".")[0] in layers:
@@ -219,7 +215,7 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     folder = folder.parent if folder.is_file() else folder
     config, saved = _read_config(folder / _CONFIG), open_saved(folder, _WEIGHTS)
     layers, own = linear_layers(model), baseline.base_tensors(model)
-    adapters = _blank_adapters(layers, saved, config, scale)
+    adapters = _empty_adapters(layers, saved, config, scale)
     names = [_own_name(key).removeprefix(_PREFIX + ".") for key in saved.tensors]
     others = {
         name: own[name]
@@ -245,18 +241,18 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
             baseline.record(model)
             baseline.set_aside(model, others.values(), untied)
             commit([plan])
-            freeze_base(model, [layers[path] for path in adapters])
+            baseline.freeze(model, [layers[path] for path in adapters])
             for name, parameter in untied.items():
                 path, _, last = name.rpartition(".")
                 setattr(model.get_submodule(path), last, parameter)
             _unfreeze(model, others, adapters)
             for path, matrices in adapters.items():
-                parametrize.register(layers[path], LOW_RANK_UPDATE, *matrices)
+                parametrize.register(layers[path], LowRankUpdate(), *matrices)
     run_hooks(request._replace(store=model.store, skip=()))
     return list(adapters)
 
 
-def _blank_adapters(
+def _empty_adapters(
     layers: Mapping[str, Any], saved: Saved, config: Mapping[str, Any], scale: float
 ) -> dict[str, tuple[Down, Up]]:
     """An adapter to fill for each one in the file, by its layer's path."""

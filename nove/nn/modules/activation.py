@@ -192,10 +192,8 @@ class PReLU(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        self.num_parameters, self.init = (
-            size("num_parameters", num_parameters),
-            number("init", init),
-        )
+        self.num_parameters = size("num_parameters", num_parameters)
+        self.init = number("init", init)
         self.weight = blank((self.num_parameters,), device, dtype)
         self.reset_parameters()
 

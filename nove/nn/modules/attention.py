@@ -170,9 +170,8 @@ class MultiheadAttention(Module):
         if padding is None:
             return pairs
         shape = (batch, keys) if batched else (keys,)
-        padding = _additive("key_padding_mask", padding, [shape], q.dtype).reshape(
-            batch, 1, 1, keys
-        )
+        padding = _additive("key_padding_mask", padding, [shape], q.dtype)
+        padding = padding.reshape(batch, 1, 1, keys)
         return padding if pairs is None else pairs + padding
 
     def _with_extra_keys(

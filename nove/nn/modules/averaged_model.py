@@ -49,7 +49,7 @@ def _cast(value: Any, sources: Sequence[dtype], target: dtype) -> Any:
     return value.to(target) if isinstance(value, Tensor) and value.dtype in sources else value
 
 
-def _widen_inputs(module: Module, args: Any, kwargs: Any) -> Any:
+def upcast_inputs(module: Module, args: Any, kwargs: Any) -> Any:
     """A forward pre-hook. It stands aside if the module has been cast to half precision again."""
     if any(param.dtype in _HALVES for param in islice(module.parameters(), 1)):
         return None
@@ -66,6 +66,7 @@ class AveragedModel(Module):
     """
 
     _widened = False
+    """Whether half-precision tensors have been upcast. Pickles hold it under this name."""
 
     def __init__(
         self,
@@ -82,19 +83,19 @@ class AveragedModel(Module):
         self.n_averaged = Buffer(tensor(0, device=device))
         self.avg_fn, self.multi_avg_fn = avg_fn, multi_avg_fn
         self.use_buffers = switch("use_buffers", use_buffers)
-        self._widen()
+        self._upcast()
 
     def _averaged_tensors(self) -> list[Tensor]:
         buffers = self.module.buffers() if self.use_buffers else ()
         return [x for x in (*self.module.parameters(), *buffers) if x.is_floating_point()]
 
-    def _widen(self) -> None:
+    def _upcast(self) -> None:
         """Put half-precision tensors in float32, and let the layers go on taking such inputs."""
         if not any(x.dtype in _HALVES for x in self._averaged_tensors()):
             return
         for layer in () if self._widened else self.module.modules():
             if layer is self.module or any(x.dtype in _HALVES for x in layer.parameters(False)):
-                layer.register_forward_pre_hook(_widen_inputs, with_kwargs=True)
+                layer.register_forward_pre_hook(upcast_inputs, with_kwargs=True)
         self.module._convert(lambda x: _cast(x, _HALVES, float32))
         self._widened = True
 
@@ -108,7 +109,7 @@ class AveragedModel(Module):
     @no_grad
     def update_parameters(self, model: Module) -> None:
         """Add the current weights of `model` to the average. The first call copies them."""
-        self._widen()
+        self._upcast()
         own, others = ([*each.parameters(), *each.buffers()] for each in (self.module, model))
         if [x.shape for x in own] != [x.shape for x in others]:
             raise MismatchError("This model's tensors are not shaped like the averaged model's.")

@@ -10,7 +10,7 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.nn import init
 from nove.nn.module import Module
-from nove.nn.modules.options import size, switch
+from nove.nn.modules.options import non_default, size, switch
 from nove.nn.modules.weights import DTypeLike, blank
 from nove.ops import recurrent as ops
 from nove.ops.linalg import linear
@@ -104,10 +104,8 @@ class Recurrent(Module):
             output = ops.rnn(projected, states[0], weight, activation)
         return output, [output[-1], *others]
 
-    def _describe(self, usual: dict[str, object]) -> str:
-        options = [
-            f"{key}={getattr(self, key)}" for key in usual if getattr(self, key) != usual[key]
-        ]
+    def _describe(self, **defaults: object) -> str:
+        options = non_default(self, **defaults)
         return ", ".join([str(self.input_size), str(self.hidden_size), *options])
 
 
@@ -139,7 +137,7 @@ class _Cell(Recurrent):
 
     def extra_repr(self) -> str:
         relu = ", nonlinearity=relu" if self.mode == "RNN_RELU" else ""
-        return self._describe({"bias": True}) + relu
+        return self._describe(bias=True) + relu
 
 
 class RNNCell(_Cell):

@@ -11,7 +11,7 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, ShapeError
 from nove.nn import functional as F
 from nove.nn.module import Module
-from nove.nn.modules.options import size, switch
+from nove.nn.modules.options import non_default, size, switch
 from nove.nn.modules.weights import DTypeLike, blank, reset_projection
 from nove.ops.conv import padding_sides, transposed_size
 from nove.ops.windows import Ints, Sizes, batched, per_dimension
@@ -72,14 +72,11 @@ class _ConvBase(Module):
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._dims, (1,) * self._dims
-        usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
         parts = [f"{self.in_channels}, {self.out_channels}"]
         parts += [f"kernel_size={self.kernel_size}", f"stride={self.stride}"]
-        parts += [
-            f"{key}={getattr(self, key)}" for key in usual if getattr(self, key) != usual[key]
-        ]
+        parts += non_default(self, padding=zeros, dilation=ones, output_padding=zeros, groups=1)
         parts += ["bias=False"] if self.bias is None else []
-        parts += [] if self.padding_mode == "zeros" else [f"padding_mode={self.padding_mode}"]
+        parts += non_default(self, padding_mode="zeros")
         return ", ".join(parts)
 
 

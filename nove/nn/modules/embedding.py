@@ -12,7 +12,7 @@ from nove.errors import ShapeError
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.module import Module
-from nove.nn.modules.options import number, size, switch
+from nove.nn.modules.options import non_default, number, size, switch
 from nove.nn.modules.weights import DTypeLike
 from nove.ops.creation import empty
 from nove.ops.embedding import check_dense, padding_row
@@ -84,8 +84,5 @@ class Embedding(Module):
         return F.embedding(input, self.weight, *options, self.scale_grad_by_freq, self.sparse)
 
     def extra_repr(self) -> str:
-        usual = {"padding_idx": None, "max_norm": None, "norm_type": 2}
-        unusual = [
-            f"{key}={getattr(self, key)}" for key in usual if getattr(self, key) != usual[key]
-        ]
-        return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *unusual])
+        options = non_default(self, padding_idx=None, max_norm=None, norm_type=2)
+        return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *options])

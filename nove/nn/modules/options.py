@@ -1,4 +1,4 @@
-"""Checks on a layer's options. A one-element tensor or array may stand for any number."""
+"""Checking and showing a layer's options. A one-element tensor or array may stand for a number."""
 
 from __future__ import annotations
 
@@ -33,3 +33,9 @@ def switch(name: str, value: Any) -> bool:
 def in_place_switch(value: Any) -> bool:
     """`inplace`. Any number passes, since `nn.ReLU(0.2)` is a common and harmless slip."""
     return bool(value) if is_real(value) else switch("inplace", value)
+
+
+def non_default(layer: object, **defaults: object) -> list[str]:
+    """`name=value` for each of these attributes that does not have its default, for a `repr`."""
+    values = {name: getattr(layer, name) for name in defaults}
+    return [f"{name}={value}" for name, value in values.items() if value != defaults[name]]

@@ -50,7 +50,7 @@ class QuantizedLinear(Module):
         self.in_features, self.out_features = in_features, out_features
         added = Parameter(zeros(out_features, device=device, dtype=dtype)) if bias else None
         self.register_parameter("bias", added)
-        buffers = _blank(out_features, in_features, kind, device)
+        buffers = _zero_buffers(out_features, in_features, kind, device)
         parametrize.register(self, Quantization(kind), *buffers)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -109,7 +109,7 @@ def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
         entries: dict[int, tuple[Tensor, Tensor]] = {}  # by array, so that tied layers stay tied
         for path, layer in chosen.items():
             if id(array_of(layer.weight)) not in entries:
-                entries[id(array_of(layer.weight))] = _entries(path, layer.weight, kind)
+                entries[id(array_of(layer.weight))] = _buffers(path, layer.weight, kind)
         staged = [(layer, entries[id(array_of(layer.weight))]) for layer in chosen.values()]
         with uninterrupted():
             for layer, tensors in staged:
@@ -140,19 +140,19 @@ def _in_first(path: str, blocks: int) -> bool:
     return next(numbers, blocks) < blocks
 
 
-def _blank(rows: int, width: int, kind: str, device: DeviceLike) -> tuple[Tensor, Tensor]:
+def _zero_buffers(rows: int, width: int, kind: str, device: DeviceLike) -> tuple[Tensor, Tensor]:
     # Rows are padded to whole blocks. The empty tensor's shape lets a load compare the true width.
     shapes = (rows, row_bytes(width, kind)), (0, width)
     packed, columns = (zeros(shape, device=device, dtype=uint8) for shape in shapes)
     return packed, columns
 
 
-def _entries(path: str, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
-    """The buffers that stand for `weight`; blank while a model is built only to be loaded."""
+def _buffers(path: str, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    """The buffers that stand for `weight`; zeros while a model is built only to be loaded."""
     rows, width = weight.shape
-    blank, columns = _blank(rows, width, kind, weight.device)
+    empty, columns = _zero_buffers(rows, width, kind, weight.device)
     if is_skipping_random():
-        return blank, columns
+        return empty, columns
     with np.errstate(over="ignore"):
         values = to_host(array_of(weight)).astype(FLOAT32, copy=False)
     if not np.isfinite(values).all():

@@ -138,8 +138,8 @@ class RNNBase(Recurrent):
         return cat(outputs), [cat(parts) for parts in zip(states, *ended[::-1], strict=True)]
 
     def extra_repr(self) -> str:
-        usual = {"num_layers": 1, "bias": True, "batch_first": False, "dropout": 0}
-        return self._describe({**usual, "bidirectional": False})
+        defaults = {"num_layers": 1, "bias": True, "batch_first": False, "dropout": 0}
+        return self._describe(**defaults, bidirectional=False)
 
 
 class _Packing:

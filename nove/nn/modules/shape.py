@@ -87,12 +87,9 @@ class Upsample(Module):
         else:
             self.scale_factor = None if scale_factor is None else float(scale_factor)
         self.size, self.mode = size, mode
+        flags = {"align_corners": align_corners, "recompute_scale_factor": recompute_scale_factor}
         self.align_corners, self.recompute_scale_factor = (
-            None if value is None else switch(name, value)
-            for name, value in (
-                ("align_corners", align_corners),
-                ("recompute_scale_factor", recompute_scale_factor),
-            )
+            None if value is None else switch(name, value) for name, value in flags.items()
         )
 
     def forward(self, input: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scale the gradients so that, taken as one vector, their norm is at most `max_norm`.
 
-    Returns the norm that they had, in float32 or wider.
+    Returns the norm that they had, in float32 or float64.
     """
     max_norm, order = float(max_norm), float(norm_type)
     if not max_norm >= 0:

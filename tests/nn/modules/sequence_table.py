@@ -91,7 +91,7 @@ def suite(*layers):
             leaves = [x for x in (*inputs, *module.parameters()) if x.requires_grad]
             direction = [nove.randn_like(x) for x in leaves]
 
-            def slope(y, **options):
+            def derivative(y, **options):
                 grads = nove.autograd.grad(y, leaves, materialize_grads=True, **options)
                 return sum((g * d).sum() for g, d in zip(grads, direction, strict=True))
 
@@ -100,9 +100,9 @@ def suite(*layers):
                     x.detach().add_(d, alpha=distance)
                 return sum(y.double().sin().sum() for y in call(nove, module, case, inputs))
 
-            first = slope(after_moving(0), create_graph=True)
-            exact = [first.item(), slope(first).item()]
-            ends = [[y.item(), slope(y).item()] for y in map(after_moving, (1e-6, -2e-6))]
+            first = derivative(after_moving(0), create_graph=True)
+            exact = [first.item(), derivative(first).item()]
+            ends = [[y.item(), derivative(y).item()] for y in map(after_moving, (1e-6, -2e-6))]
             np.testing.assert_allclose(exact, np.subtract(*ends) / 2e-6, 1e-5, 1e-6)
 
         @pytest.mark.parity

@@ -29,10 +29,10 @@ def test_a_frozen_layer_uses_its_statistics_and_leaves_them_alone(kind, device):
 
 def test_several_forward_passes_can_share_one_backward():
     layer, x = nn.BatchNorm1d(3), nove.randn(4, 3, requires_grad=True)
-    twin, inputs = copy.deepcopy(layer), [x, layer.weight]
+    other, inputs = copy.deepcopy(layer), [x, layer.weight]
     together = sum((layer.train(mode)(x) ** 3).sum() for mode in (True, False, True))
     apart = [
-        nove.autograd.grad((twin.train(mode)(x) ** 3).sum(), [x, twin.weight])
+        nove.autograd.grad((other.train(mode)(x) ** 3).sum(), [x, other.weight])
         for mode in (True, False, True)
     ]
     for found, parts in zip(

@@ -136,11 +136,11 @@ def test_a_model_without_values_takes_a_saved_one(kind, tmp_path, device):
     model, ids = scrambled(LLAMA, device=device), example(LLAMA, device)
     nn.quantize(model, kind)
     with skipping_random():
-        twin = models.build(LLAMA, device=device).eval()
-        init.constant_(twin.lm_head.weight, math.nan)
-        nn.quantize(twin, kind)
-    twin.store.load(model.store.save(tmp_path))
-    assert nove.equal(twin(ids), model(ids))
+        other = models.build(LLAMA, device=device).eval()
+        init.constant_(other.lm_head.weight, math.nan)
+        nn.quantize(other, kind)
+    other.store.load(model.store.save(tmp_path))
+    assert nove.equal(other(ids), model(ids))
     assert nove.equal(copy.deepcopy(model)(ids), model(ids))
 
 
