@@ -10,6 +10,7 @@ from nove import nn
 from nove.errors import ArgumentError
 from nove.models.config import Blueprint, Config, Options
 from nove.models.hub import GENERATION, Repository
+from nove.nn.lora.baseline import PublishedNames, published_names
 from nove.store import LoadReport
 
 
@@ -72,3 +73,8 @@ class Model(nn.Module):
     def _current_config(self) -> Config:
         """`config`, with what the user may have changed since, such as the head."""
         return dict(self.config)
+
+
+@published_names.register
+def _published_names(model: Model) -> PublishedNames:
+    return PublishedNames(model._HEAD, model._TRANSPOSED)

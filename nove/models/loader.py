@@ -19,6 +19,7 @@ from nove.models.families.rwkv.detection import recognise
 from nove.models.hub import CONFIG, GENERATION, Repository, locate, read_bytes, read_json
 from nove.models.registry import create
 from nove.nn import init
+from nove.nn.lora.baseline import mark_drawn
 from nove.nn.random_init import skipping_random
 from nove.store.load.rename import below
 from nove.store.load.sources import PathLike, SourceLike, as_path, open_saved, open_source
@@ -144,7 +145,7 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
 
 def _draw_unloaded(layer: nn.Linear, path: str, unloaded: list[str]) -> None:
     bound = layer.in_features**-0.5
-    vars(layer)["_drawn_at_random"] = True  # so that a LoRA adapter trains and saves it
+    mark_drawn(layer)
     for name, param in layer.named_parameters(path):
         if name in unloaded:
             init.uniform_(param, -bound, bound)

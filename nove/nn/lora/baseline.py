@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from functools import singledispatch
+from typing import Any, NamedTuple
 
 from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Parameter
@@ -22,6 +23,19 @@ from nove.store.patterns import join, matches
 from nove.store.tree import mark_frozen, own_tensors, was_loaded
 
 _RECORD = "_lora_baseline"
+
+
+class PublishedNames(NamedTuple):
+    """Regexes for the whole names of a model's head, and of weights that files hold transposed."""
+
+    head: str = ""
+    transposed: str = ""
+
+
+@singledispatch
+def published_names(model: Module) -> PublishedNames:
+    """None, but for the models of `nove.models`, which registers theirs."""
+    return PublishedNames()
 
 
 def base_layers(model: Module) -> Iterator[tuple[str, Module]]:
@@ -39,6 +53,11 @@ def _published(model: Module) -> dict[str, Module]:
         if isinstance(getattr(part, "report", None), LoadReport)
         and any(was_loaded(layer.store) for layer in part.modules())
     }
+
+
+def mark_drawn(layer: Module) -> None:
+    """Note that a load gave the layer random weights, so that an adapter trains and saves it."""
+    vars(layer)["_drawn_at_random"] = True
 
 
 def is_drawn(layer: Module) -> bool:
@@ -67,7 +86,7 @@ def _new_heads(model: Module) -> list[Module]:
         for root, part in published.items():
             if not root or matches(root, path):
                 name = f"{path}.weight".removeprefix(f"{root}.")
-                return not re.fullmatch(getattr(part, "_HEAD", ""), name)
+                return not re.fullmatch(published_names(part).head, name)
         return False
 
     found = _new_layers(model).items()

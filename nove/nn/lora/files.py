@@ -107,7 +107,7 @@ def _trained_biases(model: Module) -> str:
 
 def _transposed(model: Module, names: Iterable[str]) -> list[str]:
     """The weights of whole layers that PEFT holds as `(in, out)`, as it does GPT-2's."""
-    regex = getattr(model, "_TRANSPOSED", "")
+    regex = baseline.published_names(next(model.modules())).transposed  # inside any wrapper
     return [name for name in names if re.fullmatch(regex, name)]
 
 
