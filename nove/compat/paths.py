@@ -40,7 +40,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.distributed.parallel": "rewrap",
         "nove.models.rotary": "Rotary",
         "nove.nn.forward_hooks": "ForwardHook ForwardHooks",
-        "nove.nn.lora.adapters": "Down Up _add_update",
+        "nove.nn.lora.adapters": "Down LowRankUpdate Up",
         "nove.nn.module": "restore _Submodules",
         "nove.nn.modules.averaged_model": "_move_towards",
         "nove.ops.conversion": "Layout",
@@ -68,10 +68,10 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.text.decode.constraints": "Grammars",
         "nove.text.decode.engine": "Engine",
         "nove.text.decode.kv_cache": "Memory",
+        "nove.text.half_precision": "OutputCast",
         "nove.text.tokenizers.language": "Language",
         "nove.text.tokenizers.tokenizer": "LibraryTokenizer",
         "nove.text.tokenizers.world": "WorldTokenizer",
-        "nove.text.widening": "WideEmbedding WideLinear",
     },
     "nove.pickled.train": {
         "nove.train.checkpoint.state": "State",
@@ -134,7 +134,10 @@ RENAMED: dict[str, str] = {
     "nove.autograd.ops.masking._where_method": "nove:Tensor.where",
     "nove.autograd.ops.splitting._split_method": "nove:Tensor.split",
     "nove.autograd.ops.unary.UnaryMethods": "nove:Tensor",
+    "nove.nn.lora.adapters._add_update": "nove.nn.lora.adapters:LOW_RANK_UPDATE",
     "nove.nn.members.Members": "nove.nn:Module",
     "nove.store.tree.Tree": "nove:ParamStore",
+    "nove.text.widening.WideEmbedding": "nove.text.half_precision:PickledEmbedding",
+    "nove.text.widening.WideLinear": "nove.nn:Linear",
 }
 """Single names in older pickles, with what each is now. Their modules may exist or not."""
