@@ -56,9 +56,12 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.models.families.bert": """Bert BertClassifier Block Dense Embeddings Encoder Output
             SelfAttention"""
     },
-    "nove.pickled.gpt2": {"nove.models.families.gpt2": "Attention Block Body FeedForward GPT2"},
-    "nove.pickled.llama": {"nove.models.families.llama": "Attention Block Body FeedForward Llama"},
-    "nove.pickled.phi": {"nove.models.families.phi": "Attention Block Body FeedForward Phi"},
+    "nove.pickled.decoder": {
+        "nove.models.families.gpt2": "GPT2",
+        "nove.models.families.llama": "Llama",
+        "nove.models.families.phi": "Phi",
+        "nove.models.transformer": "Attention Block Body FeedForward",
+    },
     "nove.pickled.resnet": {"nove.models.families.resnet": "BasicBlock Bottleneck ResNet"},
     "nove.pickled.rwkv": {
         "nove.models.families.rwkv.layers": "FeedForward",
@@ -68,9 +71,9 @@ PICKLED: dict[str, dict[str, str]] = {
     "nove.pickled.text": {
         "nove.text.decode.constraints": "Grammars",
         "nove.text.decode.engine": "Engine",
-        "nove.text.decode.kv_cache": "Memory",
+        "nove.text.decode.kv_cache": "KVCache",
         "nove.text.half_precision": "OutputCast",
-        "nove.text.tokenizers.language": "Language",
+        "nove.text.tokenizers.tokenization": "Tokenization",
         "nove.text.tokenizers.tokenizer": "LibraryTokenizer",
         "nove.text.tokenizers.world": "WorldTokenizer",
     },
@@ -111,10 +114,10 @@ MOVED: dict[str, str] = {
     "nove.data": "data.worker",
     "nove.store nove.pickled": "store.nested store.report",
     "nove.models": "models.loading models.saving",
-    "nove.pickled.*": "models.bert models.gpt2 models.llama models.phi models.resnet",
+    "nove.pickled.*": "models.bert models.resnet",
+    "nove.pickled.decoder": "models.gpt2 models.llama models.phi",
     "nove.pickled.rwkv": "models.rwkv models.rwkv.layers models.rwkv.model models.rwkv.versions",
-    "nove.pickled.text": """
-        text.cache text.constraints text.engine text.language text.tokenizer text.world""",
+    "nove.pickled.text": "text.constraints text.engine text.tokenizer text.world",
     "nove.train nove.pickled.train": """
         train.checkpointer train.log train.objective train.progress train.run train.state
         train.trainer""",
@@ -139,6 +142,8 @@ RENAMED: dict[str, str] = {
     "nove.nn.lora.adapters._add_update": "nove.nn.lora.adapters:LOW_RANK_UPDATE",
     "nove.nn.members.Members": "nove.nn:Module",
     "nove.store.tree.Tree": "nove:ParamStore",
+    "nove.text.cache.Memory": "nove.pickled.text:KVCache",
+    "nove.text.language.Language": "nove.pickled.text:Tokenization",
     "nove.text.widening.WideEmbedding": "nove.text.half_precision:PickledEmbedding",
     "nove.text.widening.WideLinear": "nove.nn:Linear",
 }

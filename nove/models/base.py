@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from nove import nn
 from nove.errors import ArgumentError
-from nove.models.config import Blueprint, Config, Options
-from nove.models.hub import GENERATION, Repository
+from nove.models.config import Config, ModelConfig, Options
+from nove.models.hub import GENERATION, Repository, parse_json
 from nove.nn.lora.baseline import PublishedNames, published_names
 from nove.store import LoadReport
 
@@ -34,9 +34,9 @@ class Model(nn.Module):
     _generation_config: bytes | None = None
     """The generation_config.json that it was loaded with."""
 
-    def __init__(self, plan: Blueprint) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config = plan.config
+        self.config = config.as_dict
         self.report: LoadReport | None = None
         self._repository: Repository | None = None
         self._generation_config = None
@@ -47,9 +47,9 @@ class Model(nn.Module):
         return None if self._repository is None else self._repository.folder
 
     @classmethod
-    def _create(cls, plan: Blueprint) -> Model:
+    def _create(cls, config: ModelConfig) -> Model:
         """The model of this family that the config describes."""
-        return cls(plan)
+        return cls(config)
 
     @classmethod
     def _with_classes(cls, options: Options, num_classes: int) -> Config:
@@ -78,3 +78,13 @@ class Model(nn.Module):
 @published_names.register
 def _published_names(model: Model) -> PublishedNames:
     return PublishedNames(model._HEAD, model._TRANSPOSED)
+
+
+def repository_of(model: Model) -> Repository | None:
+    """Where `load` found the model's files."""
+    return model._repository
+
+
+def generation_config_of(model: Model) -> Config:
+    """The generation_config.json that the model was loaded with, or an empty one."""
+    return parse_json(model._generation_config or b"{}", Path(model.folder or "", GENERATION))

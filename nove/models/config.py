@@ -72,6 +72,12 @@ class Options:
             raise self.refusal(name, f"{value} does not divide {of}")
         return value
 
+    def index(self, name: str, rows: int, default: int | None = None) -> int | None:
+        """A row of a table, or None."""
+        if self.values.get(name, default) is None:
+            return None
+        return self.size(name, default, least=-rows, most=rows - 1)
+
     def four_sizes(self, name: str, default: tuple[int, ...], most: int) -> tuple[int, ...]:
         """A positive whole number for each stage of a convolutional network."""
         value = self._get(name, default)
@@ -141,12 +147,12 @@ class Options:
         raise self.refusal("architectures", f"nove supports only {', '.join(supported)}{advice}")
 
 
-class Blueprint(Options):
+class ModelConfig(Options):
     """A whole config, and where the model's tensors go. It makes layers as transformers does."""
 
     def __init__(self, config: Config, label: str, placement: Placement) -> None:
         super().__init__(config, label)
-        self.config, self.placement = config, placement
+        self.as_dict, self.placement = config, placement
 
     def linear(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1) -> nn.Linear:
         """A linear layer with normal weights and a zero bias."""
@@ -165,16 +171,6 @@ class Blueprint(Options):
         if padding is not None:
             init.zeros_(layer.weight.detach()[padding])
         return layer
-
-    def padding_id(self, rows: int, default: int | None = None) -> int | None:
-        """The token whose embedding is not trained."""
-        if self.values.get("pad_token_id", default) is None:
-            return None
-        return self.size("pad_token_id", default, least=-rows, most=rows - 1)
-
-    def layer_norm(self, width: int, eps: str, default: float) -> nn.LayerNorm:
-        """A layer norm whose epsilon is the option `eps`."""
-        return nn.LayerNorm(width, self.positive(eps, default), **self.placement)
 
     def dropout(self, name: str, default: float) -> nn.Dropout:
         """A dropout whose rate is the option `name`."""

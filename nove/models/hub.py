@@ -24,10 +24,6 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _MAX_JSON_BYTES = 64 << 20
 
 
-class _Unreachable(FileNotFoundError):
-    """The file is not in the cache, and there is no Hub to ask whether it exists."""
-
-
 def pending_name(save: object, name: str) -> str:
     """Where the file `name` waits until the weights of one save are in place."""
     return f".nove-save-{save}.{name}"
@@ -39,28 +35,19 @@ class Repository(NamedTuple):
     folder: Path
     hub_name: str | None = None
 
-    def find(self, *names: str) -> Path | None:
-        """One of these files: one that is here, or else the first that can be downloaded."""
+    def find(self, *names: str, optional: bool = False) -> Path | None:
+        """One of these files: one that is here, or else the first that can be downloaded.
+
+        If the Hub cannot be reached, an `optional` file counts as absent, with a warning.
+        """
         for name in names:
             if (self.folder / name).exists():
                 return self.folder / name
         if self.hub_name is not None:
             for name in names:
-                if path := _download(self.hub_name, name, self.folder.name):
+                if path := _download(self.hub_name, name, self.folder.name, optional):
                     return path
         return None
-
-    def optional(self, name: str) -> Path | None:
-        """A file that many models lack. It is an error if the Hub fails to give it."""
-        try:
-            return self.find(name)
-        except _Unreachable as error:
-            if not require("huggingface_hub.constants", "hub").HF_HUB_OFFLINE:
-                warnings.warn(
-                    f"{error} Going on without it. HF_HUB_OFFLINE=1 uses only the cache.",
-                    stacklevel=2,
-                )
-            return None
 
     def of_the_weights(self, name: str) -> Path | None:
         """A file that `save` writes with the weights: theirs, even if that save was cut short."""
@@ -69,7 +56,7 @@ class Repository(NamedTuple):
             for path in waiting:
                 if isinstance(extra, dict) and path.name == pending_name(extra.get("save"), name):
                     return path
-        return self.optional(name)
+        return self.find(name, optional=True)
 
     def weights(self) -> Path:
         """The safetensors file or shard index, with all of its shards beside it."""
@@ -116,7 +103,9 @@ def locate(location: PathLike, revision: str | None = None) -> Repository:
     return Repository(config.parent, location)
 
 
-def _download(hub_name: str, file: str, revision: str | None) -> Path | None:
+def _download(
+    hub_name: str, file: str, revision: str | None, optional: bool = False
+) -> Path | None:
     hub, errors = require("huggingface_hub", "hub"), require("huggingface_hub.errors", "hub")
     known = hub.try_to_load_from_cache(hub_name, file, revision=revision)
     if file != CONFIG and known is not None and not isinstance(known, str):
@@ -128,8 +117,13 @@ def _download(hub_name: str, file: str, revision: str | None) -> Path | None:
         raise FileNotFoundError(f"{failed}: {error}") from error
     except errors.LocalEntryNotFoundError as error:
         response = getattr(error.__cause__, "response", None)
-        if response is None:
-            raise _Unreachable(f"{failed}: {error}") from error
+        if response is None:  # it is not in the cache, and there is no Hub to ask
+            if not optional:
+                raise FileNotFoundError(f"{failed}: {error}") from error
+            if not require("huggingface_hub.constants", "hub").HF_HUB_OFFLINE:
+                advice = "Going on without it. HF_HUB_OFFLINE=1 uses only the cache."
+                warnings.warn(f"{failed}: {error} {advice}", stacklevel=3)
+            return None
         if response.status_code == 404 and file != CONFIG:  # a mirror's, with no Hub headers
             return None
         raise FileNotFoundError(f"{failed}: {error.__cause__}") from error

@@ -8,7 +8,7 @@ from typing import Any
 
 from nove.errors import ArgumentError
 from nove.models.base import Model
-from nove.models.config import Blueprint, Options, Placement
+from nove.models.config import ModelConfig, Options, Placement
 from nove.models.families.bert import Bert
 from nove.models.families.gpt2 import GPT2
 from nove.models.families.llama import Llama
@@ -47,4 +47,4 @@ def create(
     options.refuse("quantization_config")
     if num_classes is not None:
         config = family._with_classes(options, num_classes)
-    return family._create(Blueprint(deepcopy(dict(config)), label, placement))
+    return family._create(ModelConfig(deepcopy(dict(config)), label, placement))

@@ -1,4 +1,4 @@
-"""Rotary positions: each pair of a head's features turns by an angle that grows with position."""
+"""Rotary positions: each pair of a head's features is rotated by an angle for its position."""
 
 from __future__ import annotations
 
@@ -15,26 +15,27 @@ from nove.models.config import Options
 from nove.ops.creation import tensor
 from nove.ops.rotary import rotate
 
-Speeds: TypeAlias = NDArray[np.float64]
-"""The angle for each pair, in radians a position."""
+Freqs: TypeAlias = NDArray[np.float64]
+"""The frequency of each pair, in radians a position."""
 
 
 class Rotation(NamedTuple):
-    """The turn for some positions, computed once for all the layers."""
+    """The rotation for some positions, computed once for all the layers."""
 
     cos: Tensor
     sin: Tensor
     """Negated in its first half."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Turn `(batch, heads, length, width)`. Features past the rotary width stay as they are."""
+        """Rotate `(batch, heads, length, width)`. Features past the rotary width are kept."""
         return rotate(x, self.cos, self.sin)
 
 
 class Rotary:
     """A config's rotary positions. It is no Module, so that casting a model cannot round it."""
 
-    def __init__(self, options: Options, head_width: int, share: float) -> None:
+    def __init__(self, options: Options, head_width: int, partial: float | None) -> None:
+        """`partial` is the default share of a head that is rotated. None demands all of it."""
         options.refuse("rope_interleaved")
         older = options.values.get("rope_scaling")
         rope = options.section("rope_scaling" if older else "rope_parameters")
@@ -47,21 +48,23 @@ class Rotary:
                 "rope_theta", "give the number that it was trained with, often 10000"
             )
         base = rope.positive("rope_theta", options.positive("rope_theta", 10000.0))
-        share = options.fraction("partial_rotary_factor", share)
+        share = options.fraction("partial_rotary_factor", partial or 1.0)
         self.width = int(head_width * rope.fraction("partial_rotary_factor", share))
         if self.width % 2 or not self.width:
-            why = f"{self.width} of a head's {head_width} features would turn, and they go in pairs"
+            why = f"{self.width} of a head's {head_width} features are rotary, and they go in pairs"
             raise options.refusal("partial_rotary_factor", why)
+        if partial is None and self.width != head_width:
+            raise options.refusal("partial_rotary_factor", "this family rotates all of a head")
         key = "rope_type" if rope.values.get("rope_type") else "type"  # the older spelling
         kind = rope.choice(key, "default", _SCALINGS)
-        speeds = base ** -(np.arange(0, self.width, 2) / self.width)
+        freqs = base ** -(np.arange(0, self.width, 2) / self.width)
         rope = _with_context(rope, options) if kind in ("llama3", "yarn") else rope
-        speeds, self._gain = _SCALINGS[kind](rope, speeds, base)
-        # The cosine is even and the sine odd, so negative speeds give `Rotation.sin` its signs.
-        self._speeds = np.concatenate([-speeds, speeds]).astype(np.float32)
+        freqs, self._gain = _SCALINGS[kind](rope, freqs, base)
+        # The cosine is even and the sine odd, so negating these gives `Rotation.sin` its signs.
+        self._speeds = np.concatenate([-freqs, freqs]).astype(np.float32)
 
     def at(self, positions: Tensor, dtype: dtypes.dtype) -> Rotation:
-        """The turn for `(batch, length)` positions."""
+        """The rotation for `(batch, length)` positions."""
         angles = positions[:, None, :, None].float() * tensor(self._speeds, device=positions.device)
         return Rotation(
             (angles.cos() * self._gain).to(dtype), (angles.sin() * self._gain).to(dtype)
@@ -79,21 +82,21 @@ def _with_context(rope: Options, options: Options) -> Options:
     return rope.updated({name: original, **factor})
 
 
-def _slowed(rope: Options, speeds: Speeds, share: Speeds | float) -> Speeds:
-    """Each speed, moved by its `share` of the way to being `factor` times slower."""
+def _interpolated(rope: Options, freqs: Freqs, share: Freqs | float) -> Freqs:
+    """Each frequency, moved by its `share` of the way to being divided by `factor`."""
     share = np.clip(share, 0, 1)
-    return speeds * (1 - share + share / rope.positive("factor"))
+    return freqs * (1 - share + share / rope.positive("factor"))
 
 
-def _llama3(rope: Options, speeds: Speeds, base: float) -> tuple[Speeds, float]:
-    turns = speeds * rope.size("original_max_position_embeddings") / math.tau
+def _llama3(rope: Options, freqs: Freqs, base: float) -> tuple[Freqs, float]:
+    turns = freqs * rope.size("original_max_position_embeddings") / math.tau
     few, many = rope.positive("low_freq_factor"), rope.positive("high_freq_factor")
-    return _slowed(rope, speeds, (many - turns) / (many - few or 1e-9)), 1.0
+    return _interpolated(rope, freqs, (many - turns) / (many - few or 1e-9)), 1.0
 
 
-def _yarn(rope: Options, speeds: Speeds, base: float) -> tuple[Speeds, float]:
+def _yarn(rope: Options, freqs: Freqs, base: float) -> tuple[Freqs, float]:
     rope.refuse("mscale", "mscale_all_dim")
-    pairs, context = len(speeds), rope.size("original_max_position_embeddings")
+    pairs, context = len(freqs), rope.size("original_max_position_embeddings")
     # The pairs that make `beta_fast` and `beta_slow` turns over the original context.
     first, last = (
         pairs * math.log(context / (turns * math.tau), base)
@@ -104,12 +107,12 @@ def _yarn(rope: Options, speeds: Speeds, base: float) -> tuple[Speeds, float]:
     first, last = max(first, 0), min(last, 2 * pairs - 1)
     share = (np.arange(pairs, dtype=np.float64) - first) / (last - first or 0.001)
     gain = 1 + 0.1 * math.log(max(rope.positive("factor"), 1))
-    return _slowed(rope, speeds, share), rope.positive("attention_factor", gain)
+    return _interpolated(rope, freqs, share), rope.positive("attention_factor", gain)
 
 
-_SCALINGS: dict[str, Callable[[Options, Speeds, float], tuple[Speeds, float]]] = {
-    "default": lambda rope, speeds, base: (speeds, 1.0),
-    "linear": lambda rope, speeds, base: (_slowed(rope, speeds, 1.0), 1.0),
+_SCALINGS: dict[str, Callable[[Options, Freqs, float], tuple[Freqs, float]]] = {
+    "default": lambda rope, freqs, base: (freqs, 1.0),
+    "linear": lambda rope, freqs, base: (_interpolated(rope, freqs, 1.0), 1.0),
     "llama3": _llama3,
     "yarn": _yarn,
 }

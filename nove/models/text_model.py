@@ -11,7 +11,7 @@ from nove.backend import dtypes
 from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.models.base import Model
-from nove.models.config import Blueprint
+from nove.models.config import ModelConfig
 from nove.ops.arguments import check_indices
 from nove.ops.creation import arange
 from nove.ops.join import cat
@@ -23,12 +23,11 @@ class TextModel(Model):
     vocab_size: int
     context_length: int | None = None  # None if any number will do
 
-    def __init__(self, plan: Blueprint) -> None:
-        super().__init__(plan)
-        plan.refuse("add_cross_attention", "per_layer_config", "pruned_heads")
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        config.refuse("add_cross_attention", "per_layer_config", "pruned_heads")
 
     def _vocabulary_layers(self) -> list[nn.Module]:
-        """The layers with a row for each token, the embedding first."""
         raise NotImplementedError
 
     def resize_token_embeddings(self, new_num_tokens: int) -> None:
@@ -55,6 +54,11 @@ class TextModel(Model):
                 rows = "num_embeddings" if isinstance(layer, nn.Embedding) else "out_features"
                 setattr(layer, rows, new_num_tokens)
             self.vocab_size = self.config["vocab_size"] = new_num_tokens
+
+
+def vocabulary_layers(model: TextModel) -> list[nn.Module]:
+    """The layers with a row for each token: the embedding, and then any head."""
+    return model._vocabulary_layers()
 
 
 def _grown(param: nn.Parameter, rows: int) -> nn.Parameter:
@@ -93,8 +97,12 @@ def padding_bias(attention_mask: Tensor | None) -> Tensor | None:
     if dtype_of(attention_mask).kind not in "bu":  # an additive mask would be read inverted
         name = "attention_mask is 1 for a token and 0 for padding, and is not added to scores"
         check_indices(name, "sign", attention_mask.sign().long(), 2)
-    padding = (attention_mask == 0)[:, None, None]
-    return padding.new_zeros(padding.shape, dtype=dtypes.float32).masked_fill(padding, -math.inf)
+    return masking_bias((attention_mask == 0)[:, None, None])
+
+
+def masking_bias(hidden: Tensor) -> Tensor:
+    """An additive attention mask: -inf where `hidden` is True, and 0 elsewhere."""
+    return hidden.new_zeros(hidden.shape, dtype=dtypes.float32).masked_fill(hidden, -math.inf)
 
 
 def packed_texts(positions: Tensor, attention_mask: Tensor | None) -> Tensor | None:

@@ -45,7 +45,10 @@ def save(model: Model, folder: PathLike, *, max_shard_size: int | str | None = N
         text = json.dumps(config, indent=2) + "\n"
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"The model's config cannot be written as JSON: {error}.") from None
-    _check_described(model, config)
+    with skipping_random():
+        described = create(config, "The model's config", Placement(device=None, dtype=None))
+    advice = "Merge any LoRA adapter and save before quantising, or use model.store.save."
+    check_described(model, described, advice)
     given = {GENERATION: model._generation_config, CONFIG: text.encode()}
     files = {name: data for name, data in given.items() if data is not None}
     # Several files cannot be replaced at once. So the new ones wait under hidden names, which the
@@ -75,19 +78,16 @@ def describe(model: Model) -> Config:
     return config
 
 
-def _check_described(model: Model, config: Config) -> None:
-    with skipping_random():
-        described = create(config, "The model's config", Placement(device=None, dtype=None))
+def check_described(model: Model, described: Model, advice: str, dtypes: bool = False) -> None:
+    """Refuse to save a model that differs from `described`, the one that its config builds."""
     own, expected = (
-        {name: tensor.shape for name, tensor in each.store.state_dict().items()}
+        {name: (x.shape, dtypes and x.dtype) for name, x in each.store.state_dict().items()}
         for each in (model, described)
     )
-    odd = [name for name in own | expected if own.get(name) != expected.get(name)]
-    if odd:
+    if odd := [name for name in own | expected if own.get(name) != expected.get(name)]:
         raise MismatchError(
             f"The model differs from its architecture in {len(odd)} tensors, such as "
-            f"{', '.join(odd[:3])}, so nothing could load the folder. Nothing was saved. Merge any "
-            "LoRA adapter and save before quantising, or use model.store.save.",
+            f"{', '.join(odd[:3])}, so nothing could load it. Nothing was saved. {advice}",
             missing=[name for name in odd if name not in own],
             unexpected=[name for name in odd if name not in expected],
             mismatched=[name for name in odd if name in own and name in expected],
@@ -97,7 +97,7 @@ def _check_described(model: Model, config: Config) -> None:
         if name and not _acts_like(layers.get(name), usual):
             raise MismatchError(
                 f"The model's {name} is {layers.get(name)!r:.200}, and its config describes "
-                f"{usual!r:.200}, so the folder would load as another model. Nothing was saved. "
+                f"{usual!r:.200}, so it would load as another model. Nothing was saved. "
                 "Use model.store.save.",
                 mismatched=[name],
             )

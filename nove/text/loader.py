@@ -15,18 +15,19 @@ from nove.backend.arguments import is_real
 from nove.errors import ArgumentError, DTypeError, StoreError
 from nove.models.decoder import Decoder
 from nove.models.hub import CONFIG, WEIGHTS
+from nove.models.text_model import vocabulary_layers
 from nove.nn.lora.adapters import adapted_layers, has_adapter
 from nove.store.load.sources import PathLike, as_path
 from nove.text import prepared_file
 from nove.text.half_precision import compute_in_float32
 from nove.text.prepared_file import Prepared
-from nove.text.tokenizers.language import find_language
 from nove.text.tokenizers.templates import check_template
+from nove.text.tokenizers.tokenization import find_tokenization
 
 Adapters: TypeAlias = PathLike | Sequence[PathLike | tuple[PathLike, float]] | None
 
 
-class Recipe(NamedTuple):
+class LoadOptions(NamedTuple):
     """The options that a `Pipeline` and a reload share."""
 
     model: PathLike | nn.Module
@@ -44,69 +45,69 @@ class Recipe(NamedTuple):
         return [name for name, value in given.items() if value is not None]
 
 
-def prepare(recipe: Recipe, own: bool) -> Prepared:
-    """The model and its language. One in memory is copied if it must change or be our `own`."""
-    if recipe.quant_layers is not None and recipe.quant is None:
+def prepare(options: LoadOptions, own: bool) -> Prepared:
+    """The model and its tokenizer. One in memory is copied if it must change or be our `own`."""
+    if options.quant_layers is not None and options.quant is None:
         raise ArgumentError("quant_layers needs quant, such as quant='int8'.")
-    if recipe.chat_template is not None:
-        check_template(recipe.chat_template)
-    ready = _from_prepared_file(recipe) or _from_model(recipe, own)
-    template = recipe.chat_template or ready.language.template
-    return ready._replace(language=ready.language._replace(template=template))
+    if options.chat_template is not None:
+        check_template(options.chat_template)
+    ready = _from_prepared_file(options) or _from_model(options, own)
+    template = options.chat_template or ready.tokenization.template
+    return ready._replace(tokenization=ready.tokenization._replace(template=template))
 
 
-def _device(recipe: Recipe) -> devices.device:
-    return devices.as_device(recipe.device or ("cuda" if cuda.is_available() else "cpu"))
+def _device(options: LoadOptions) -> devices.device:
+    return devices.as_device(options.device or ("cuda" if cuda.is_available() else "cpu"))
 
 
-def _from_prepared_file(recipe: Recipe) -> Prepared | None:
-    if not isinstance(recipe.model, str | os.PathLike):
+def _from_prepared_file(options: LoadOptions) -> Prepared | None:
+    if not isinstance(options.model, str | os.PathLike):
         return None
-    path = as_path(recipe.model)
+    path = as_path(options.model)
     path = path if path.is_file() or (path / CONFIG).exists() else path / WEIGHTS
     is_weights = path.is_file() and path.name != CONFIG
-    if not is_weights or (ready := prepared_file.load(path, _device(recipe))) is None:
+    if not is_weights or (ready := prepared_file.load(path, _device(options))) is None:
         return None
     kinds = set(prepared_file.quantised_layers(ready.model).values())
     met = {
-        "dtype": recipe.dtype is prepared_file.dtype_of(ready.model),
-        "quant": kinds == {recipe.quant} and recipe.quant_layers is None,
+        "dtype": options.dtype is prepared_file.dtype_of(ready.model),
+        "quant": kinds == {options.quant} and options.quant_layers is None,
     }
-    if unmet := [name for name in recipe.changes() if not met.get(name)]:
+    if unmet := [name for name in options.changes() if not met.get(name)]:
         raise ArgumentError(
             f"{path} is already prepared, and is served as it is. Leave out {' and '.join(unmet)}, "
             "or start from the original model."
         )
-    if recipe.tokenizer is None:
+    if options.tokenizer is None:
         return ready
-    return ready._replace(language=find_language(ready.model, recipe.tokenizer))
+    return ready._replace(tokenization=find_tokenization(ready.model, options.tokenizer))
 
 
-def _from_model(recipe: Recipe, own: bool) -> Prepared:
-    adapters, given = _adapters(recipe.lora), recipe.model
+def _from_model(options: LoadOptions, own: bool) -> Prepared:
+    adapters, given = _adapters(options.lora), options.model
     if isinstance(given, str | os.PathLike):
-        model = _decoder(models.load(given, dtype=recipe.dtype, device=_device(recipe)))
+        model = _decoder(models.load(given, dtype=options.dtype, device=_device(options)))
     else:
         model = _decoder(given)
-    language = find_language(model, recipe.tokenizer)
+    tokenization = find_tokenization(model, options.tokenizer)
     if model is given:
         here = next(model.parameters()).device
-        if not (own or recipe.changes() or devices.as_device(recipe.device, here) != here):
-            return Prepared(model, language)
-        model = _copy(model, recipe, keep_adapter=not adapters)
+        if not (own or options.changes() or devices.as_device(options.device, here) != here):
+            return Prepared(model, tokenization)
+        model = _copy(model, options, keep_adapter=not adapters)
     for path, scale in adapters:
         nn.lora.load(model, path, scale)
         _merge(model)
-    if recipe.quant is not None:
-        nn.quantize(model, recipe.quant, recipe.quant_layers)
+    if options.quant is not None:
+        nn.quantize(model, options.quant, options.quant_layers)
     if next(model.parameters()).device == devices.CPU:
         compute_in_float32(model)
-    return Prepared(model, language)
+    return Prepared(model, tokenization)
 
 
 def _merge(model: Decoder) -> None:
     """Blend the adapter in. A head that has one stops sharing its weight with the embedding."""
-    embedding, head = model._vocabulary_layers()
+    embedding, head = vocabulary_layers(model)
     table = embedding.store["weight"]
     assert isinstance(table, nn.Parameter)
     if has_adapter(head) and head.store.params.get("weight") is table:
@@ -123,7 +124,7 @@ def _decoder(model: object) -> Decoder:
     return model
 
 
-def _copy(model: Decoder, recipe: Recipe, keep_adapter: bool) -> Decoder:
+def _copy(model: Decoder, options: LoadOptions, keep_adapter: bool) -> Decoder:
     """The model at one moment. With `keep_adapter`, one that cannot be merged stays attached."""
     with model.store.lock():
         copy = deepcopy(model).eval()
@@ -131,7 +132,7 @@ def _copy(model: Decoder, recipe: Recipe, keep_adapter: bool) -> Decoder:
     if adapted_layers(copy):
         with suppress(*[StoreError] if keep_adapter else []):
             _merge(copy)
-    return copy.to(device=recipe.device, dtype=recipe.dtype or prepared_file.dtype_of(copy))
+    return copy.to(device=options.device, dtype=options.dtype or prepared_file.dtype_of(copy))
 
 
 def _adapters(lora: Adapters) -> list[tuple[Path, float]]:

@@ -16,12 +16,12 @@ from nove.backend.devices import DeviceLike
 from nove.cpu.jit.memory import release_memory
 from nove.errors import ArgumentError, DTypeError
 from nove.store.load.sources import PathLike
-from nove.text.decode.choice import choosing
+from nove.text.decode.choice import choose_steps
 from nove.text.decode.engine import Engine, Prompt, Text
-from nove.text.decode.generation import Generation, feeding
+from nove.text.decode.generation import Generation, feed_steps
 from nove.text.decode.jobs import CHUNK_SIZE, Job, finish, step
 from nove.text.decode.settings import DEFAULTS, Logits, Settings, updated
-from nove.text.loader import Adapters, Recipe, prepare
+from nove.text.loader import Adapters, LoadOptions, prepare
 from nove.text.results import Choice, Completion
 from nove.text.state import State
 from nove.text.tokenizers.templates import Message, check_messages
@@ -41,8 +41,8 @@ class Session(State):
         """
         self._engine.check(self)
         parts: list[Logits] = [np.empty((0, self._engine.model.vocab_size), np.float32)]
-        plan = feeding(self._engine, self, text, parts.append if all_logits else None)
-        finish(self._engine, Job(plan), self._chunk_size)
+        steps = feed_steps(self._engine, self, text, parts.append if all_logits else None)
+        finish(self._engine, Job(steps), self._chunk_size)
         return wrap(np.concatenate(parts) if all_logits else np.array(self._logits))
 
 
@@ -97,7 +97,7 @@ class Pipeline:
         chunk_size = whole_number("chunk_size", chunk_size, 1)
         self._settings, self._chunk_size = updated(DEFAULTS, settings), chunk_size
         options = device, dtype, quant, quant_layers, lora, chat_template
-        self._source: Recipe | Engine = Recipe(model, tokenizer, *options)
+        self._source: LoadOptions | Engine = LoadOptions(model, tokenizer, *options)
         self._initial: State | None = None
         self._loading = threading.Lock()
         if not flag("lazy", lazy):
@@ -106,9 +106,9 @@ class Pipeline:
     def load(self) -> None:
         """Load the model now, if that has not happened yet."""
         with self._loading:
-            if isinstance(self._source, Recipe):
-                model, language, states, default = prepare(self._source, own=False)
-                engine = Engine(model, language)
+            if isinstance(self._source, LoadOptions):
+                model, tokenization, states, default = prepare(self._source, own=False)
+                engine = Engine(model, tokenization)
                 self._initial = None if default is None else states[default]
                 self._source = engine
                 release_memory()
@@ -144,7 +144,7 @@ class Pipeline:
 
     def decode(self, tokens: Sequence[int] | Tensor) -> str:
         """The text of token ids, without special tokens."""
-        return self._engine.language.tokenizer.decode(self._engine.encode(tokens, start=False))
+        return self._engine.tokenization.tokenizer.decode(self._engine.encode(tokens, start=False))
 
     def chat_prompt(self, messages: Sequence[Message]) -> str:
         """The text that `chat` gives the model for these messages."""
@@ -165,7 +165,7 @@ class Pipeline:
         state = self._state(session)
         opening = [] if self._initial is None else self._initial.tokens
         generation = Generation(self._engine, state, prompt, merged, resume, opening)
-        return Stream(self._engine, Job(generation.plan()), self._chunk_size)
+        return Stream(self._engine, Job(generation.steps()), self._chunk_size)
 
     def generate(
         self, prompt: Text, *, session: Session | None = None, **settings: Unpack[Settings]
@@ -205,8 +205,8 @@ class Pipeline:
         With `calibrate`, each perplexity is divided by the choice's own with no prompt.
         """
         state = self._state(session).clone()
-        plan = choosing(self._engine, state, prompt, choices, calibrate)
-        return finish(self._engine, Job(plan), self._chunk_size)
+        steps = choose_steps(self._engine, state, prompt, choices, calibrate)
+        return finish(self._engine, Job(steps), self._chunk_size)
 
     def _state(self, session: Session | None) -> State:
         if session is None:

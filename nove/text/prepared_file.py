@@ -1,4 +1,4 @@
-"""Prepared files: a model ready to serve, with its language and initial states, as one file."""
+"""Prepared files: a model ready to serve, with its tokenizer and initial states, as one file."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import numpy as np
 
 from nove import nn
 from nove.backend import devices, dtypes
-from nove.errors import ArgumentError, CorruptFileError, MismatchError
+from nove.errors import ArgumentError, CorruptFileError
 from nove.models.config import Placement
 from nove.models.decoder import Decoder
 from nove.models.hub import CONFIG, WEIGHTS
 from nove.models.registry import create
-from nove.models.writer import describe
+from nove.models.text_model import vocabulary_layers
+from nove.models.writer import check_described, describe
 from nove.nn.random_init import skipping_random
 from nove.store.files import reader, writer
 from nove.store.files.format import CODES, DTYPES
@@ -24,7 +25,7 @@ from nove.store.load import stages
 from nove.store.load.sources import FileSource, PathLike, store_file
 from nove.text.half_precision import compute_in_float32
 from nove.text.state import State, as_state, header_of, read_state
-from nove.text.tokenizers.language import KINDS, Language
+from nove.text.tokenizers.tokenization import KINDS, Tokenization
 
 _KIND, _VERSION = "prepared model", 1
 _TOKENIZER = "/tokenizer"  # no store's name has a slash
@@ -34,7 +35,7 @@ class Prepared(NamedTuple):
     """All that serving a model takes."""
 
     model: Decoder
-    language: Language
+    tokenization: Tokenization
     states: Mapping[str, State] = {}
     default_state: str | None = None
 
@@ -56,7 +57,7 @@ class Prepared(NamedTuple):
 
 def dtype_of(model: Decoder) -> dtypes.dtype:
     """The dtype of the weights that are not quantised, which the embedding always has."""
-    return model._vocabulary_layers()[0].store["weight"].dtype
+    return vocabulary_layers(model)[0].store["weight"].dtype
 
 
 def quantised_layers(model: Decoder) -> dict[str, str]:
@@ -90,7 +91,7 @@ def _empty_model(header: Mapping[str, Any], label: str, device: devices.device) 
 
 def save(prepared: Prepared, file: PathLike) -> Path:
     """Write the file atomically; in a folder, model.safetensors."""
-    model, language, path = prepared.model, prepared.language, store_file(file, "model")
+    model, tokenization, path = prepared.model, prepared.tokenization, store_file(file, "model")
     if path.name == WEIGHTS and path.with_name(CONFIG).exists():
         raise ArgumentError(
             f"{path.parent} is a checkpoint's folder, and its weights would be lost. Nothing was "
@@ -102,35 +103,22 @@ def save(prepared: Prepared, file: PathLike) -> Path:
         "config": describe(model),
         "dtype": CODES[dtype_of(model).numpy_dtype],
         "quantized": quantised_layers(model),
-        "tokenizer": language.tokenizer.kind,
-        "chat_template": language.template,
-        "special_tokens": dict(language.specials),
-        "end_tokens": language.ends,
+        "tokenizer": tokenization.tokenizer.kind,
+        "chat_template": tokenization.template,
+        "special_tokens": dict(tokenization.specials),
+        "end_tokens": tokenization.ends,
         "states": list(prepared.states),
         "default_state": prepared.default_state,
     }
-    _check_described(model, header)
+    described = _empty_model(header, "The model's config", next(model.parameters()).device)
+    advice = "An adapter can be blended only into weights that are not yet quantised."
+    check_described(model, described, advice, dtypes=True)
     contents = contents_of(model.store, extra=header)
-    blobs = {_TOKENIZER: language.tokenizer.source}
+    blobs = {_TOKENIZER: tokenization.tokenizer.source}
     for number, state in enumerate(prepared.states.values()):
         blobs[f"/state{number}"] = writer.to_bytes(state._contents())
     arrays = {**contents.arrays, **{k: np.frombuffer(blob, np.uint8) for k, blob in blobs.items()}}
     return writer.write(path, contents._replace(arrays=arrays))
-
-
-def _check_described(model: Decoder, header: Mapping[str, Any]) -> None:
-    described = _empty_model(header, "The model's config", next(model.parameters()).device)
-    own, expected = (
-        {name: (tensor.shape, tensor.dtype) for name, tensor in each.store.state_dict().items()}
-        for each in (model, described)
-    )
-    if odd := [name for name in own | expected if own.get(name) != expected.get(name)]:
-        raise MismatchError(
-            f"The model differs from its architecture in {len(odd)} tensors, such as {odd[0]}, so "
-            "nothing could load the file. Nothing was saved. An adapter can be blended only into "
-            "weights that are not yet quantised.",
-            mismatched=odd,
-        )
 
 
 def load(path: Path, device: devices.device) -> Prepared | None:
@@ -147,12 +135,14 @@ def load(path: Path, device: devices.device) -> Prepared | None:
         model = _empty_model(header, saved.label, device)
         tokenizer = KINDS[header["tokenizer"]](blob(_TOKENIZER), f"The tokenizer in {saved.label}")
         ends = tuple(header["end_tokens"])
-        language = Language(tokenizer, header["chat_template"], header["special_tokens"], ends)
+        tokenization = Tokenization(
+            tokenizer, header["chat_template"], header["special_tokens"], ends
+        )
         states = {
             name: read_state(reader.open_bytes(blob(f"/state{n}"), f"{name} in {saved.label}"))
             for n, name in enumerate(header["states"])
         }
-        prepared = Prepared(model, language, states, header["default_state"])
+        prepared = Prepared(model, tokenization, states, header["default_state"])
     except (LookupError, AttributeError) as error:
         raise CorruptFileError(f"{saved.label} is a damaged prepared model: {error!r}.") from None
     stages.run(stages.LoadRequest(model.store, FileSource(saved), saved.notes.root or ""))

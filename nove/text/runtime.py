@@ -21,13 +21,13 @@ from nove.errors import ArgumentError, NoModelError
 from nove.store.files.format import SUFFIX
 from nove.store.load.sources import PathLike
 from nove.text import prepared_file
-from nove.text.decode.choice import choosing
+from nove.text.decode.choice import choose_steps
 from nove.text.decode.engine import Engine, Prompt, Text
-from nove.text.decode.generation import Generation, feeding
+from nove.text.decode.generation import Generation, feed_steps
 from nove.text.decode.jobs import CHUNK_SIZE, Job, finish
 from nove.text.decode.scheduler import Limits, Scheduler
 from nove.text.decode.settings import DEFAULTS, Settings, updated
-from nove.text.loader import Adapters, Recipe, prepare
+from nove.text.loader import Adapters, LoadOptions, prepare
 from nove.text.request import Request
 from nove.text.results import Choice, Completion
 from nove.text.state import State
@@ -59,7 +59,7 @@ class _Served:
     """One loaded model, with its initial states."""
 
     def __init__(self, ready: prepared_file.Prepared, name: str, limits: Limits) -> None:
-        self.engine, self.name, self.limits = Engine(ready.model, ready.language), name, limits
+        self.engine, self.name, self.limits = Engine(ready.model, ready.tokenization), name, limits
         # Nothing else holds this model, so it is hashed once, and no request waits for a lock.
         self.engine.freeze()
         self.ready = ready
@@ -127,13 +127,15 @@ class Runtime:
         max_batch = whole_number("max_batch", max_batch, 1)
         max_queue = whole_number("max_queue", max_queue, 0)
         chunk_size = whole_number("chunk_size", chunk_size, 1)
-        recipe = Recipe(model, tokenizer, device, dtype, quant, quant_layers, lora, chat_template)
+        options = LoadOptions(
+            model, tokenizer, device, dtype, quant, quant_layers, lora, chat_template
+        )
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
         with self._swapping:
-            ready = prepare(recipe, own=True).with_states(states or {}, default_state)
+            ready = prepare(options, own=True).with_states(states or {}, default_state)
             served = _Served(ready, name, Limits(max_batch, max_queue, chunk_size))
             # One token shows up damage that no checksum covered, and compiles the kernels.
-            finish(served.engine, Job(feeding(served.engine, State(""), [0])), chunk_size)
+            finish(served.engine, Job(feed_steps(served.engine, State(""), [0])), chunk_size)
             self._served = served
         gc.collect()
         release_memory()
@@ -186,7 +188,7 @@ class Runtime:
         """Start to continue a text, token ids or a list of messages, and return at once."""
         served, merged = self._current(), updated(DEFAULTS, settings)
         generation = Generation(served.engine, served.start(state), prompt, merged, resume=False)
-        return self._scheduler.submit(served.engine, served.limits, generation.plan())
+        return self._scheduler.submit(served.engine, served.limits, generation.steps())
 
     def generate(
         self, prompt: Text, *, state: Start = None, **settings: Unpack[Settings]
@@ -257,10 +259,10 @@ class Runtime:
         self, prompt: Text, choices: Sequence[str], calibrate: bool, state: Start
     ) -> Request[list[Choice]]:
         served = self._current()
-        plan = choosing(served.engine, served.start(state), prompt, choices, calibrate)
-        return self._scheduler.submit(served.engine, served.limits, plan)
+        steps = choose_steps(served.engine, served.start(state), prompt, choices, calibrate)
+        return self._scheduler.submit(served.engine, served.limits, steps)
 
     def _feed(self, prompt: Text, state: Start) -> Request[State]:
         served = self._current()
-        plan = feeding(served.engine, served.start(state), prompt)
-        return self._scheduler.submit(served.engine, served.limits, plan)
+        steps = feed_steps(served.engine, served.start(state), prompt)
+        return self._scheduler.submit(served.engine, served.limits, steps)

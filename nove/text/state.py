@@ -9,26 +9,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from nove.autograd.tensor import array_of, wrap
+from nove.autograd.tensor import wrap
 from nove.backend.devices import CPU, device
 from nove.errors import CorruptFileError, StoreError
 from nove.store.files import nested, reader, writer
 from nove.store.files.format import checksum, digest
 from nove.store.load.sources import PathLike, as_path, store_file
-from nove.text.decode.kv_cache import Memory
+from nove.text.decode.kv_cache import KVCache
 from nove.text.decode.settings import Logits
 
 _KIND, _VERSION = "session", 1
 
 
 class State:
-    """Tokens, and what one model remembers of them. It does not keep the model alive."""
+    """Tokens, and one model's KV cache or recurrent state for them. It holds no model."""
 
     def __init__(self, model: str) -> None:
         self._model = model  # its fingerprint
-        self._tokens: list[int] = []  # the model has yet to read those past `_memory.length`
-        self._said: list[int] = []  # the places of the tokens that it generated
-        self._memory = Memory()
+        self._tokens: list[int] = []  # the model has yet to read those past `_cache.length`
+        self._generated: list[int] = []  # the indices of the tokens that it generated
+        self._cache = KVCache()
         self._logits: Logits | None = None  # after the last token that it has read
 
     @property
@@ -45,12 +45,20 @@ class State:
 
     def clone(self) -> Self:
         """A copy that goes on by itself."""
-        twin = copy.copy(self)
-        twin._copy_from(self)
-        return twin
+        other = copy.copy(self)
+        other._copy_from(self)
+        return other
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.clone()  # a session's model is not part of it
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if (old := vars(self).pop("_memory", None)) is not None:  # a pickle of version 1
+            self._cache = cache = KVCache()
+            self._generated = vars(self).pop("_said")
+            cache.length, cache.recurrent = old.length, old.carried
+            cache.buffers = {layer: (wrap(k), wrap(v)) for layer, (k, v) in old.attended.items()}
 
     def save(self, file: PathLike) -> Path:
         """Write a safetensors file, atomically; in a folder, session.safetensors."""
@@ -59,35 +67,35 @@ class State:
 
     @property
     def _unread(self) -> int:
-        return len(self._tokens) - self._memory.length
+        return len(self._tokens) - self._cache.length
 
     def _copy_from(self, other: State, where: device | None = None) -> None:
-        self._tokens, self._said = list(other._tokens), list(other._said)
-        self._memory, self._logits = other._memory.copy(where), other._logits
+        self._tokens, self._generated = list(other._tokens), list(other._generated)
+        self._cache, self._logits = other._cache.copy(where), other._logits
 
     def _shared_with(self, tokens: Sequence[int]) -> int:
         """How many first tokens a `_rewind` can keep, on the way to `tokens`."""
         pairs = enumerate(zip(self._tokens, tokens[:-1], strict=False))
         shared = next((n for n, (a, b) in pairs if a != b), min(len(self._tokens), len(tokens) - 1))
-        return 0 if self._memory.carried and shared < self._memory.length else shared
+        return 0 if self._cache.recurrent and shared < self._cache.length else shared
 
     def _rewind(self, length: int) -> None:
         del self._tokens[length:]
-        self._said = [place for place in self._said if place < length]
-        if length < self._memory.length:
-            self._logits, self._memory.length, self._memory.carried = None, length, {}
+        self._generated = [place for place in self._generated if place < length]
+        if length < self._cache.length:
+            self._logits, self._cache.length, self._cache.recurrent = None, length, {}
 
     def _contents(self) -> writer.Contents:
-        used = self._memory.used()
+        used = self._cache.used()
         contents = nested.pack(
             {
                 "tokens": np.array(self._tokens, np.int64),
-                "generated": np.array(self._said, np.int64),
-                "read": self._memory.length,
+                "generated": np.array(self._generated, np.int64),
+                "read": self._cache.length,
                 "logits": self._logits,
-                "keys": {layer: wrap(keys) for layer, (keys, _) in used.items()},
-                "values": {layer: wrap(values) for layer, (_, values) in used.items()},
-                "recurrent": self._memory.carried,
+                "keys": {layer: keys for layer, (keys, _) in used.items()},
+                "values": {layer: values for layer, (_, values) in used.items()},
+                "recurrent": self._cache.recurrent,
             }
         )
         extra = {"kind": _KIND, "version": _VERSION, "model": self._model}
@@ -122,11 +130,11 @@ def read_state(saved: reader.Saved) -> State:
     parts = nested.unpack(saved, CPU)
     try:
         state = State(header["model"])
-        state._tokens, state._said = parts["tokens"].tolist(), parts["generated"].tolist()
-        state._logits, memory = parts["logits"], state._memory
-        memory.length, memory.carried = parts["read"], parts["recurrent"]
+        state._tokens, state._generated = parts["tokens"].tolist(), parts["generated"].tolist()
+        state._logits, cache = parts["logits"], state._cache
+        cache.length, cache.recurrent = parts["read"], parts["recurrent"]
         for layer, keys in parts["keys"].items():
-            memory.attended[layer] = array_of(keys), array_of(parts["values"][layer])
+            cache.buffers[layer] = keys.detach(), parts["values"][layer].detach()
     except (LookupError, TypeError, AttributeError) as error:
         raise CorruptFileError(f"{saved.label} is a damaged session: {error!r}.") from None
     return state

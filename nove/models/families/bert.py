@@ -7,7 +7,7 @@ import re
 from nove import nn
 from nove.autograd.tensor import Tensor
 from nove.models.base import Model
-from nove.models.config import Blueprint, Config, Options
+from nove.models.config import Config, ModelConfig, Options
 from nove.models.text_model import (
     TextModel,
     check_inputs,
@@ -24,8 +24,8 @@ _OF_TEXTS, _OF_TOKENS = "BertForSequenceClassification", "BertForTokenClassifica
 _OF_THE_HEAD = "id2label", "label2id", "num_labels", "_num_labels", "problem_type"
 
 
-def _norm(plan: Blueprint, width: int) -> nn.LayerNorm:
-    return plan.layer_norm(width, "layer_norm_eps", 1e-12)
+def _norm(config: ModelConfig, width: int) -> nn.LayerNorm:
+    return nn.LayerNorm(width, config.positive("layer_norm_eps", 1e-12), **config.placement)
 
 
 def _count_classes(options: Options) -> int:
@@ -35,14 +35,16 @@ def _count_classes(options: Options) -> int:
 class Embeddings(nn.Module):
     """The sum of a vector for the token, one for its segment and one for its position."""
 
-    def __init__(self, plan: Blueprint, width: int) -> None:
+    def __init__(self, config: ModelConfig, width: int) -> None:
         super().__init__()
-        tokens = plan.size("vocab_size", 30522)
-        self.word_embeddings = plan.embedding(tokens, width, plan.padding_id(tokens, 0))
-        self.position_embeddings = plan.embedding(plan.size("max_position_embeddings", 512), width)
-        self.token_type_embeddings = plan.embedding(plan.size("type_vocab_size", 2), width)
-        self.LayerNorm = _norm(plan, width)
-        self.dropout = plan.dropout("hidden_dropout_prob", 0.1)
+        tokens = config.size("vocab_size", 30522)
+        positions = config.size("max_position_embeddings", 512)
+        padding = config.index("pad_token_id", tokens, 0)
+        self.word_embeddings = config.embedding(tokens, width, padding)
+        self.position_embeddings = config.embedding(positions, width)
+        self.token_type_embeddings = config.embedding(config.size("type_vocab_size", 2), width)
+        self.LayerNorm = _norm(config, width)
+        self.dropout = config.dropout("hidden_dropout_prob", 0.1)
 
     def forward(self, input_ids: Tensor, segments: Tensor, positions: Tensor) -> Tensor:
         places = self.token_type_embeddings(segments) + self.position_embeddings(positions)
@@ -52,13 +54,13 @@ class Embeddings(nn.Module):
 class SelfAttention(nn.Module):
     """Attention of every token to every other, before its output projection."""
 
-    def __init__(self, plan: Blueprint, width: int) -> None:
+    def __init__(self, config: ModelConfig, width: int) -> None:
         super().__init__()
-        self.head_width = width // plan.divisor("num_attention_heads", 12, of=width)
-        self.dropout = plan.fraction("attention_probs_dropout_prob", 0.1)
-        self.query = plan.linear(width, width)
-        self.key = plan.linear(width, width)
-        self.value = plan.linear(width, width)
+        self.head_width = width // config.divisor("num_attention_heads", 12, of=width)
+        self.dropout = config.fraction("attention_probs_dropout_prob", 0.1)
+        self.query = config.linear(width, width)
+        self.key = config.linear(width, width)
+        self.value = config.linear(width, width)
 
     def forward(self, x: Tensor, padding: Tensor | None) -> Tensor:
         query = split_heads(self.query(x), self.head_width)
@@ -71,11 +73,11 @@ class SelfAttention(nn.Module):
 class Output(nn.Module):
     """The end of a branch: project it, add the branch's input, and normalise."""
 
-    def __init__(self, plan: Blueprint, inner: int, width: int) -> None:
+    def __init__(self, config: ModelConfig, inner: int, width: int) -> None:
         super().__init__()
-        self.dense = plan.linear(inner, width)
-        self.dropout = plan.dropout("hidden_dropout_prob", 0.1)
-        self.LayerNorm = _norm(plan, width)
+        self.dense = config.linear(inner, width)
+        self.dropout = config.dropout("hidden_dropout_prob", 0.1)
+        self.LayerNorm = _norm(config, width)
 
     def forward(self, branch: Tensor, x: Tensor) -> Tensor:
         return self.LayerNorm(self.dropout(self.dense(branch)) + x)
@@ -95,13 +97,15 @@ class Dense(nn.Module):
 class Block(nn.Module):
     """Attention and then a feed-forward layer."""
 
-    def __init__(self, plan: Blueprint, width: int) -> None:
+    def __init__(self, config: ModelConfig, width: int) -> None:
         super().__init__()
-        inner = plan.size("intermediate_size", 3072)
-        parts = {"self": SelfAttention(plan, width), "output": Output(plan, width, width)}
+        inner = config.size("intermediate_size", 3072)
+        parts = {"self": SelfAttention(config, width), "output": Output(config, width, width)}
         self.attention = nn.ModuleDict(parts)
-        self.intermediate = Dense(plan.linear(width, inner), plan.activation("hidden_act", "gelu"))
-        self.output = Output(plan, inner, width)
+        self.intermediate = Dense(
+            config.linear(width, inner), config.activation("hidden_act", "gelu")
+        )
+        self.output = Output(config, inner, width)
 
     def forward(self, x: Tensor, padding: Tensor | None) -> Tensor:
         x = self.attention["output"](self.attention["self"](x, padding), x)
@@ -111,10 +115,10 @@ class Block(nn.Module):
 class Encoder(nn.Module):
     """The blocks, one after another."""
 
-    def __init__(self, plan: Blueprint, width: int) -> None:
+    def __init__(self, config: ModelConfig, width: int) -> None:
         super().__init__()
-        depth = plan.depth("num_hidden_layers", 12)
-        self.layer = nn.ModuleList(Block(plan, width) for _ in range(depth))
+        depth = config.depth("num_hidden_layers", 12)
+        self.layer = nn.ModuleList(Block(config, width) for _ in range(depth))
 
     def forward(self, x: Tensor, padding: Tensor | None) -> Tensor:
         for block in self.layer:
@@ -129,14 +133,14 @@ class Bert(TextModel):
     _OPTIONAL = r"pooler\..*"
     _HEAD = r"(classifier|qa_outputs)\..*"
 
-    def __init__(self, plan: Blueprint, pooler: bool = True) -> None:
-        super().__init__(plan)
-        plan.refuse("is_decoder", "is_causal")
-        plan.choice("position_embedding_type", "absolute", ["absolute"])
-        width = plan.size("hidden_size", 768)
-        self.embeddings = Embeddings(plan, width)
-        self.encoder = Encoder(plan, width)
-        self.pooler = Dense(plan.linear(width, width), nn.Tanh()) if pooler else None
+    def __init__(self, config: ModelConfig, pooler: bool = True) -> None:
+        super().__init__(config)
+        config.refuse("is_decoder", "is_causal")
+        config.choice("position_embedding_type", "absolute", ["absolute"])
+        width = config.size("hidden_size", 768)
+        self.embeddings = Embeddings(config, width)
+        self.encoder = Encoder(config, width)
+        self.pooler = Dense(config.linear(width, width), nn.Tanh()) if pooler else None
         self.vocab_size = self.embeddings.word_embeddings.num_embeddings
         self.context_length = self.embeddings.position_embeddings.num_embeddings
 
@@ -158,12 +162,12 @@ class Bert(TextModel):
     forward = forward_features
 
     @classmethod
-    def _create(cls, plan: Blueprint) -> Model:
+    def _create(cls, config: ModelConfig) -> Model:
         advice = "; num_classes loads the encoder with a new head, or with none if it is 0"
-        saved_as = plan.architecture((*_ENCODERS, _OF_TEXTS, _OF_TOKENS), advice)
+        saved_as = config.architecture((*_ENCODERS, _OF_TEXTS, _OF_TOKENS), advice)
         if saved_as in (_OF_TEXTS, _OF_TOKENS):
-            return BertClassifier(plan, of_texts=saved_as == _OF_TEXTS)
-        return cls(plan)
+            return BertClassifier(config, of_texts=saved_as == _OF_TEXTS)
+        return cls(config)
 
     @classmethod
     def _with_classes(cls, options: Options, num_classes: int) -> Config:
@@ -191,12 +195,14 @@ class BertClassifier(TextModel):
     _LEFT_OVER, _HEAD = Bert._LEFT_OVER, Bert._HEAD
     _OPTIONAL = r"bert\.pooler\..*"
 
-    def __init__(self, plan: Blueprint, of_texts: bool) -> None:
-        super().__init__(plan)
-        self.bert = Bert(plan, pooler=of_texts)
-        self.dropout = plan.dropout("classifier_dropout", plan.fraction("hidden_dropout_prob", 0.1))
+    def __init__(self, config: ModelConfig, of_texts: bool) -> None:
+        super().__init__(config)
+        self.bert = Bert(config, pooler=of_texts)
+        self.dropout = config.dropout(
+            "classifier_dropout", config.fraction("hidden_dropout_prob", 0.1)
+        )
         width = self.bert.embeddings.word_embeddings.embedding_dim
-        self.classifier = plan.linear(width, _count_classes(plan))
+        self.classifier = config.linear(width, _count_classes(config))
         self.vocab_size, self.context_length = self.bert.vocab_size, self.bert.context_length
 
     def forward(

@@ -8,7 +8,7 @@ from nove import nn
 from nove.autograd.tensor import Tensor
 from nove.errors import ShapeError
 from nove.models.base import Model
-from nove.models.config import Blueprint, Config, Options
+from nove.models.config import Config, ModelConfig, Options
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.random_init import skipping_random
@@ -44,39 +44,39 @@ _OF_THE_HEAD = "label_names", "label_descriptions"
 
 
 def _conv(
-    plan: Blueprint, inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
+    config: ModelConfig, inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
 ) -> nn.Conv2d:
     with skipping_random():
         layer = nn.Conv2d(
-            inputs, outputs, size, stride, size // 2, groups=groups, bias=False, **plan.placement
+            inputs, outputs, size, stride, size // 2, groups=groups, bias=False, **config.placement
         )
     init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     return layer
 
 
-def _norm(plan: Blueprint, channels: int, last: bool = False) -> nn.BatchNorm2d:
-    layer = nn.BatchNorm2d(channels, **plan.placement)
-    zeroed = last and plan.section("model_args").flag("zero_init_last", True)
+def _norm(config: ModelConfig, channels: int, last: bool = False) -> nn.BatchNorm2d:
+    layer = nn.BatchNorm2d(channels, **config.placement)
+    zeroed = last and config.section("model_args").flag("zero_init_last", True)
     if zeroed and layer.weight is not None:
         init.zeros_(layer.weight)  # a new block starts as the identity
     return layer
 
 
-def _shortcut(plan: Blueprint, inputs: int, outputs: int, stride: int) -> nn.Module:
+def _shortcut(config: ModelConfig, inputs: int, outputs: int, stride: int) -> nn.Module:
     if inputs == outputs and stride == 1:
         return nn.Identity()
-    return nn.Sequential(_conv(plan, inputs, outputs, 1, stride), _norm(plan, outputs))
+    return nn.Sequential(_conv(config, inputs, outputs, 1, stride), _norm(config, outputs))
 
 
 class BasicBlock(nn.Module):
     """Two 3x3 convolutions, added to their input."""
 
-    def __init__(self, plan: Blueprint, design: Design, inputs: int, width: int, stride: int):
+    def __init__(self, config: ModelConfig, design: Design, inputs: int, width: int, stride: int):
         super().__init__()
         self.out_channels = width
-        self.conv1, self.bn1 = _conv(plan, inputs, width, 3, stride), _norm(plan, width)
-        self.conv2, self.bn2 = _conv(plan, width, width, 3), _norm(plan, width, last=True)
-        self.downsample = _shortcut(plan, inputs, width, stride)
+        self.conv1, self.bn1 = _conv(config, inputs, width, 3, stride), _norm(config, width)
+        self.conv2, self.bn2 = _conv(config, width, width, 3), _norm(config, width, last=True)
+        self.downsample = _shortcut(config, inputs, width, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         branch = F.relu(self.bn1(self.conv1(x)))
@@ -84,17 +84,17 @@ class BasicBlock(nn.Module):
 
 
 class Bottleneck(nn.Module):
-    """A 3x3 convolution between 1x1 ones that narrow and widen, added to their input."""
+    """A 3x3 convolution between 1x1 ones that reduce and expand, added to their input."""
 
-    def __init__(self, plan: Blueprint, design: Design, inputs: int, width: int, stride: int):
+    def __init__(self, config: ModelConfig, design: Design, inputs: int, width: int, stride: int):
         super().__init__()
         groups = design.cardinality
         inner = max(width * design.base_width // 64, 1) * groups
         self.out_channels = outputs = 4 * width
-        self.conv1, self.bn1 = _conv(plan, inputs, inner, 1), _norm(plan, inner)
-        self.conv2, self.bn2 = _conv(plan, inner, inner, 3, stride, groups), _norm(plan, inner)
-        self.conv3, self.bn3 = _conv(plan, inner, outputs, 1), _norm(plan, outputs, last=True)
-        self.downsample = _shortcut(plan, inputs, outputs, stride)
+        self.conv1, self.bn1 = _conv(config, inputs, inner, 1), _norm(config, inner)
+        self.conv2, self.bn2 = _conv(config, inner, inner, 3, stride, groups), _norm(config, inner)
+        self.conv3, self.bn3 = _conv(config, inner, outputs, 1), _norm(config, outputs, last=True)
+        self.downsample = _shortcut(config, inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         branch = F.relu(self.bn1(self.conv1(x)))
@@ -124,24 +124,24 @@ class ResNet(Model):
     layer4: nn.Sequential
     dropout: nn.Dropout
 
-    def __init__(self, plan: Blueprint) -> None:
-        super().__init__(plan)
-        design = _DESIGNS[plan.choice("architecture", None, _DESIGNS)]
-        args = plan.section("model_args")
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        design = _DESIGNS[config.choice("architecture", None, _DESIGNS)]
+        args = config.section("model_args")
         args.refuse_others(*_MODEL_ARGS)
-        for options in plan, args:
+        for options in config, args:
             options.choice("global_pool", "avg", ["avg", "fast", "fastavg"])
         args.refuse("drop_block_rate", "drop_path_rate")
-        self.conv1 = _conv(plan, args.size("in_chans", 3), _STEM_WIDTH, 7, stride=2)
-        self.bn1 = _norm(plan, _STEM_WIDTH)
+        self.conv1 = _conv(config, args.size("in_chans", 3), _STEM_WIDTH, 7, stride=2)
+        self.bn1 = _norm(config, _STEM_WIDTH)
         self.act1 = nn.ReLU()
         self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
-        self.num_features = self._add_stages(plan, args, design)
+        self.num_features = self._add_stages(config, args, design)
         self.global_pool = GlobalPool()
         vars(self)["dropout"] = nn.Dropout(args.fraction("drop_rate", 0))  # not a child in timm
-        classes = args.size("num_classes", plan.size("num_classes", 1000, least=0), least=0)
+        classes = args.size("num_classes", config.size("num_classes", 1000, least=0), least=0)
         self.fc: nn.Module = (
-            nn.Linear(self.num_features, classes, **plan.placement) if classes else nn.Identity()
+            nn.Linear(self.num_features, classes, **config.placement) if classes else nn.Identity()
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -160,14 +160,14 @@ class ResNet(Model):
             if name == "bn1":
                 self.act1 = nn.ReLU().train(self.training)
 
-    def _add_stages(self, plan: Blueprint, args: Options, design: Design) -> int:
+    def _add_stages(self, config: ModelConfig, args: Options, design: Design) -> int:
         depths = args.four_sizes("layers", design.layers, most=1000)
         widths = args.four_sizes("channels", (64, 128, 256, 512), most=2**16)
         make, channels = Bottleneck if design.bottleneck else BasicBlock, _STEM_WIDTH
         for number, (depth, width) in enumerate(zip(depths, widths, strict=True), 1):
             stage = nn.Sequential()
             for index in range(depth):
-                block = make(plan, design, channels, width, 2 if number > 1 and not index else 1)
+                block = make(config, design, channels, width, 2 if number > 1 and not index else 1)
                 stage.append(block)
                 channels = block.out_channels
             self.add_module(f"layer{number}", stage)

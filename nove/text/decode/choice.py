@@ -1,4 +1,4 @@
-"""The plan that ranks given continuations."""
+"""Ranking given continuations by their perplexity."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ import numpy as np
 from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError
 from nove.text.decode.engine import Engine, Text
-from nove.text.decode.generation import check_fits, check_not_empty, tokens_of
-from nove.text.decode.jobs import Plan, Read
+from nove.text.decode.generation import check_fits, check_not_empty
+from nove.text.decode.jobs import Read, Steps
 from nove.text.decode.settings import Logits
 from nove.text.results import Choice
 from nove.text.state import State
 
 
-def choosing(
+def choose_steps(
     engine: Engine, state: State, prompt: Text, choices: Sequence[str], calibrate: bool
-) -> Plan[list[Choice]]:
+) -> Steps[list[Choice]]:
     """Rank what may follow the state and the prompt, the lowest perplexity first."""
     if not isinstance(choices, list | tuple) or not all(isinstance(c, str) for c in choices):
         raise ArgumentError(f"choices must be a list of strings, not {choices!r:.80}.")
     texts, start = list(choices), not state._tokens
-    tokens = tokens_of(engine, prompt, start)
+    tokens = engine.encode(prompt, start)
     check_not_empty(state, tokens)
     endings = [_ending(engine, prompt, tokens, choice, start) for choice in texts]
     if not endings or not all(endings):
@@ -33,7 +33,7 @@ def choosing(
     blank = State("")
     blank._tokens += [_start_token(engine)] if calibrate else []
 
-    def plan() -> Plan[list[Choice]]:
+    def steps() -> Steps[list[Choice]]:
         state._tokens += tokens
         ranked = []
         for position, (text, ending) in enumerate(zip(texts, endings, strict=True)):
@@ -44,27 +44,27 @@ def choosing(
             ranked.append(Choice(text, position, perplexity, total))
         return sorted(ranked, key=lambda choice: choice.perplexity)
 
-    return plan()
+    return steps()
 
 
 def _ending(engine: Engine, prompt: Text, tokens: list[int], choice: str, start: bool) -> list[int]:
     """A choice's tokens as they are in the whole text, unless one there straddles the join."""
     if isinstance(prompt, str) and prompt:
-        joined = tokens_of(engine, prompt + choice, start)
+        joined = engine.encode(prompt + choice, start)
         if joined[: len(tokens)] == tokens:
             return joined[len(tokens) :]
-    return tokens_of(engine, choice, start=False)
+    return engine.encode(choice, start=False)
 
 
 def _start_token(engine: Engine) -> int:
     """What stands for no prompt: the token that begins a text, or that ends the one before."""
-    for token in engine.model.config.get("bos_token_id"), *engine.language.ends:
+    for token in engine.model.config.get("bos_token_id"), *engine.tokenization.ends:
         if token is not None and is_whole(token, 0, engine.model.vocab_size - 1):
             return token
     raise ArgumentError("Calibration needs the config's bos_token_id or eos_token_id.")
 
 
-def _log_probability(state: State, tokens: list[int]) -> Plan[float]:
+def _log_probability(state: State, tokens: list[int]) -> Steps[float]:
     terms: list[float] = []
 
     def score(logits: Logits) -> None:

@@ -1,4 +1,4 @@
-"""A model with its language: tokens for a prompt, one packed forward pass, and its identity."""
+"""A model with its tokenizer: a prompt's tokens, one packed forward pass, and a fingerprint."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from nove.autograd.autocast import casting
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.autograd.tensor import Tensor, array_of, stamp_of, wrap
 from nove.backend import devices
 from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, DTypeError, MismatchError
@@ -25,13 +25,15 @@ from nove.text.decode.kv_cache import PackedCache
 from nove.text.decode.replay import Replay
 from nove.text.decode.settings import Logits
 from nove.text.state import State, as_state
-from nove.text.tokenizers.language import Language
 from nove.text.tokenizers.templates import Message, render
+from nove.text.tokenizers.tokenization import Tokenization
+from nove.text.tokenizers.tokenizer import Tokenizer
 
 Text: TypeAlias = str | Sequence[int] | Tensor
 Prompt: TypeAlias = Text | Sequence[Message]
 
 _LONGEST_TEXT = 1 << 24  # characters
+_LEAD = "\0"  # it merges with nothing
 
 
 class Chunk(NamedTuple):
@@ -45,22 +47,31 @@ class Chunk(NamedTuple):
 class Engine:
     """What all the requests to one model share."""
 
-    def __init__(self, model: Decoder, language: Language) -> None:
-        self.model, self.language = model, language
-        self.grammars = Grammars(language.tokenizer, model.vocab_size, language.ends)
+    def __init__(self, model: Decoder, tokenization: Tokenization) -> None:
+        self.model, self.tokenization = model, tokenization
+        self.grammars = Grammars(tokenization.tokenizer, model.vocab_size, tokenization.ends)
         self._known: tuple[object, str] = None, ""
         self._frozen = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "language" in state:  # a pickle of version 1
+            self.tokenization = vars(self).pop("language")
 
     @property
     def device(self) -> devices.device:
         """Where the model is."""
         return next(self.model.parameters()).device
 
-    def encode(self, text: Text, start: bool) -> list[int]:
-        """The checked tokens of a text, which begins a sequence if `start`."""
+    def encode(self, text: Text, start: bool, whole: bool = False) -> list[int]:
+        """The checked tokens of a text, which begins a sequence if `start`.
+
+        Otherwise it continues one, and gains no leading space unless it is a chat's `whole` prompt.
+        """
         if isinstance(text, str):
             _check_text(text)
-            ids = self.language.tokenizer.encode(text, start)
+            tokenizer = self.tokenization.tokenizer
+            ids = tokenizer.encode(text, start) if start or whole else _continuing(tokenizer, text)
             if max(ids, default=0) >= self.model.vocab_size:
                 raise ArgumentError(
                     f"The tokenizer gave the id {max(ids)}, and the model knows only "
@@ -84,12 +95,12 @@ class Engine:
 
     def chat_prompt(self, messages: Sequence[Message]) -> str:
         """The messages as the model's template writes them."""
-        if self.language.template is None:
+        if self.tokenization.template is None:
             raise ArgumentError(
                 "This model has no chat template in tokenizer_config.json or chat_template.jinja. "
                 "Pass chat_template= when loading it, or generate from a plain prompt."
             )
-        return render(self.language.template, messages, self.language.specials)
+        return render(self.tokenization.template, messages, self.tokenization.specials)
 
     def freeze(self) -> None:
         """Promise that the model will never change."""
@@ -102,10 +113,7 @@ class Engine:
             return self._known[1]
         with self.model.store.lock():
             tensors = self.model.store.state_dict()
-            stamp = [
-                (id(array_of(t)), t._storage.version, t._storage.data_reads)
-                for t in tensors.values()
-            ]
+            stamp = [(id(array_of(t)), *stamp_of(t)[1:]) for t in tensors.values()]
             if stamp != self._known[0]:
                 self._known = stamp, _digest(self.model, tensors)
             return self._known[1]
@@ -129,11 +137,11 @@ class Engine:
         """Read all the chunks in one pass, and give each its logits. A failure changes none."""
         ids, positions, rows = list[int](), list[int](), list[int]()
         for state, count, wanted in chunks:
-            start = state._memory.length
+            start = state._cache.length
             ids += state._tokens[start : start + count]
             positions += range(start, start + count)
             rows += range(len(ids) - wanted, len(ids))
-        cache = PackedCache([c.state._memory for c in chunks], [c.size for c in chunks])
+        cache = PackedCache([c.state._cache for c in chunks], [c.size for c in chunks])
         logits = self._logits(ids, positions, rows, cache, replay)
         cache.commit()
         return np.split(logits, np.cumsum([chunk.wanted for chunk in chunks])[:-1])
@@ -148,21 +156,30 @@ class Engine:
     ) -> Logits:
         where = self.device
 
-        def sent(values: list[int]) -> Tensor:
+        def as_row(values: list[int]) -> Tensor:
             return wrap(devices.move(np.array([values], np.int64), where))
 
         model = for_evaluation(self.model, replay.modules(self.model))
         with no_grad(), casting({}):
-            tokens, places = sent(ids), sent(positions)
+            tokens, position_ids = as_row(ids), as_row(positions)
             if len(rows) == len(ids):
-                logits = replay.logits(model, tokens, places, cache)
+                logits = replay.logits(model, tokens, position_ids, cache)
                 if logits is not None:
                     return logits
-            hidden = model.forward_features(tokens, None, places, cache)[0]
+            hidden = model.forward_features(tokens, None, position_ids, cache)[0]
             if not rows:
                 return np.empty((0, self.model.vocab_size), np.float32)
-            hidden = hidden if len(rows) == len(ids) else hidden[sent(rows)[0]]
+            hidden = hidden if len(rows) == len(ids) else hidden[as_row(rows)[0]]
             return devices.to_host(array_of(model.forward_head(hidden).float()))
+
+
+def _continuing(tokenizer: Tokenizer, text: str) -> list[int]:
+    """The text's tokens, without the space that SentencePiece would put before it."""
+    if tokenizer.adds_space:
+        lead, joined = tokenizer.encode(_LEAD, False), tokenizer.encode(_LEAD + text, False)
+        if joined[: len(lead)] == lead:
+            return joined[len(lead) :]
+    return tokenizer.encode(text, False)
 
 
 def _check_text(text: str) -> None:

@@ -1,4 +1,4 @@
-"""The plans that feed a state and that generate from it. All checks come before any change."""
+"""Feeding a state, and generating from it. All checks come before any change."""
 
 from __future__ import annotations
 
@@ -8,23 +8,12 @@ from typing import Any, Literal
 
 from nove.errors import ArgumentError, NoveError
 from nove.text.decode.engine import Engine, Prompt, Text
-from nove.text.decode.jobs import Plan, Read
+from nove.text.decode.jobs import Read, Steps
 from nove.text.decode.sampler import Sampler
 from nove.text.decode.settings import Logits, Settings
 from nove.text.decode.transcript import Transcript
 from nove.text.results import Completion, Usage
 from nove.text.state import State
-
-_LEAD = "\0"  # it merges with nothing
-
-
-def tokens_of(engine: Engine, text: Text, start: bool) -> list[int]:
-    """The tokens of a text that starts a sequence, or else goes on from one with no added space."""
-    if not start and isinstance(text, str) and engine.language.tokenizer.adds_space:
-        lead, joined = engine.encode(_LEAD, start), engine.encode(_LEAD + text, start)
-        if joined[: len(lead)] == lead:
-            return joined[len(lead) :]
-    return engine.encode(text, start)
 
 
 def check_fits(engine: Engine, count: int, what: str, advice: str = "") -> None:
@@ -39,22 +28,22 @@ def check_not_empty(state: State, tokens: Sequence[int]) -> None:
         raise ArgumentError("The prompt is empty: the model needs at least one token to go on.")
 
 
-def feeding(
+def feed_steps(
     engine: Engine, state: State, text: Text, each: Callable[[Logits], None] | None = None
-) -> Plan[State]:
+) -> Steps[State]:
     """Add a text to the state. `each` is shown the logits after each of its tokens."""
-    tokens = tokens_of(engine, text, start=not state._tokens)
+    tokens = engine.encode(text, start=not state._tokens)
     check_not_empty(state, tokens)
     check_fits(engine, len(state._tokens) + len(tokens), "The session would have")
 
-    def plan() -> Plan[State]:
+    def steps() -> Steps[State]:
         if each is not None:
             yield Read(state)
         state._tokens += tokens
         yield Read(state, each)
         return state
 
-    return plan()
+    return steps()
 
 
 def is_chat(prompt: object) -> bool:
@@ -79,7 +68,7 @@ class Generation:
     ) -> None:
         self._began, self._state = time.perf_counter(), state
         self._before = len(state._tokens)
-        tokens, said = _read_prompt(engine, state, prompt, settings)
+        tokens, generated = _read_prompt(engine, state, prompt, settings)
         self._prompt_tokens, self._kept = len(tokens), len(state._tokens)
         if resume and is_chat(prompt) and tokens:
             tokens = [*opening, *tokens]
@@ -93,16 +82,18 @@ class Generation:
         for token in settings["logit_bias"] or {}:
             engine.check_token(token)
         context = engine.model.context_length
-        room = None if context is None else context - len(sequence)
-        self._limit = min(filter(None, [room, settings["max_tokens"]]), default=None)
+        free = None if context is None else context - len(sequence)
+        self._limit = min(filter(None, [free, settings["max_tokens"]]), default=None)
         stops = [stop] if isinstance(stop := settings["stop"], str) else list(stop or ())
-        self._ends = set(engine.language.ends)
-        self._plain_ends = self._ends - engine.language.tokenizer.specials.keys()
-        self._transcript = Transcript(engine.language.tokenizer, sequence, stops)
+        self._ends = set(engine.tokenization.ends)
+        self._plain_ends = self._ends - engine.tokenization.tokenizer.specials.keys()
+        self._transcript = Transcript(engine.tokenization.tokenizer, sequence, stops)
         self._constraint = engine.grammars.constraint(settings)
-        self._sampler = Sampler(settings, sequence, said if settings["penalize_earlier"] else ())
+        self._sampler = Sampler(
+            settings, sequence, generated if settings["penalize_earlier"] else ()
+        )
 
-    def plan(self) -> Plan[Completion]:
+    def steps(self) -> Steps[Completion]:
         """Read the prompt, then draw and read in turn. The last token stays unread."""
         state, transcript = self._state, self._transcript
         self._check_undisturbed(self._before)
@@ -133,7 +124,7 @@ class Generation:
         assert state._logits is not None
         token = self._sampler.draw(state._logits, constraint.allowed() if constraint else None)
         complete = constraint is not None and constraint.accept(token)
-        state._said.append(len(state._tokens))
+        state._generated.append(len(state._tokens))
         state._tokens.append(token)
         return token, complete or token in self._ends
 
@@ -145,13 +136,15 @@ class Generation:
 def _read_prompt(
     engine: Engine, state: State, prompt: Any, settings: Settings
 ) -> tuple[list[int], list[int]]:
-    """The prompt's tokens, and those that the model said earlier in the conversation."""
+    """The prompt's tokens, and those that the model generated earlier in the conversation."""
     if is_chat(prompt):
-        tokens = engine.encode(engine.chat_prompt(prompt), start=False)
+        tokens = engine.encode(engine.chat_prompt(prompt), start=False, whole=True)
         counted = prompt if settings["penalize_earlier"] else []
         answers = [turn.get("content") or "" for turn in counted if turn["role"] == "assistant"]
-        said = [token for answer in answers for token in engine.encode(answer, start=False)]
+        generated = [
+            token for answer in answers for token in engine.encode(answer, False, whole=True)
+        ]
     else:
-        tokens = tokens_of(engine, prompt, start=not state._tokens)
-        said = [state._tokens[place] for place in state._said]
-    return tokens[-int(settings["keep_last"] or 0) :], said
+        tokens = engine.encode(prompt, start=not state._tokens)
+        generated = [state._tokens[place] for place in state._generated]
+    return tokens[-int(settings["keep_last"] or 0) :], generated

@@ -1,6 +1,6 @@
 """The one generation loop: `step` advances any number of jobs by one forward pass.
 
-What a job does is its plan, a generator. It appends tokens to a state and yields a `Read`, and is
+A job runs a generator, its `Steps`. That appends tokens to a state and yields a `Read`, and is
 resumed when the model has read them. It yields a string to show text, and returns its result.
 """
 
@@ -30,16 +30,16 @@ class Read(NamedTuple):
     each: Callable[[Logits], None] | None = None
 
 
-Plan: TypeAlias = Generator[Read | str, None, R]
+Steps: TypeAlias = Generator[Read | str, None, R]
 
 
 class Job(Generic[R]):
-    """A plan under way. Once it is `done` it has a `result` or an `error`."""
+    """`Steps` under way. Once it is `done` it has a `result` or an `error`."""
 
     result: R
 
-    def __init__(self, plan: Plan[R]) -> None:
-        self._plan = plan
+    def __init__(self, steps: Steps[R]) -> None:
+        self._steps = steps
         self._read: Read | None = None
         self.replay = Replay()  # of the passes in which this job comes first
         self.pieces: list[str] = []
@@ -48,7 +48,7 @@ class Job(Generic[R]):
 
     def fail(self, error: BaseException) -> None:
         """End with this error."""
-        self._plan.close()
+        self._steps.close()
         if isinstance(error, StopIteration | StopAsyncIteration):  # it would end a reader's loop
             cause, error = error, RuntimeError(f"A sampler or a layer raised {error!r}.")
             error.__cause__ = cause
@@ -83,10 +83,10 @@ class Job(Generic[R]):
     def _advance(self) -> None:
         try:
             while not self.done and (self._read is None or not self._read.state._unread):
-                wish = next(self._plan)
-                self._read = wish if isinstance(wish, Read) else None
-                if isinstance(wish, str) and wish:
-                    self.pieces.append(wish)
+                yielded = next(self._steps)
+                self._read = yielded if isinstance(yielded, Read) else None
+                if isinstance(yielded, str) and yielded:
+                    self.pieces.append(yielded)
         except StopIteration as end:
             self.result = end.value
             self._end()

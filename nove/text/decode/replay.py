@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from nove.autograd.modes import mode
-from nove.autograd.observers import Call, Observer, R
-from nove.autograd.tensor import Tensor, array_of, tensors_in
+from nove.autograd.primitive import Primitive
+from nove.autograd.tensor import Tensor, array_of, array_to_write, tensors_in
 from nove.backend import devices
 from nove.backend.dtypes import Array
 from nove.backend.tape import Tape, recording
-from nove.models.decoder import Decoder, Past, Transformer
+from nove.models.decoder import Decoder, Past
+from nove.models.transformer import body_of
 from nove.nn.module import Module
 from nove.nn.parametrize import is_plain
+from nove.ops.decoding import attend_next
 from nove.text.decode.kv_cache import PackedCache
 
 
-def _is_plain(module: Module) -> bool:
+def _is_builtin(module: Module) -> bool:
     """Whether it runs only nove's code. Any other may read a value, or keep state in Python."""
     written_in = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
     ours = all(name.startswith("nove.") for name in (written_in, type(module).__module__))
@@ -25,20 +28,21 @@ def _is_plain(module: Module) -> bool:
     return ours and is_plain(module, allow_builtin=True) and not any(functions)
 
 
-class _Watch(Observer):
-    """Spoils a tape at any op that writes to an argument, or whose result is not on the tape."""
+@contextmanager
+def _watched(tape: Tape) -> Iterator[None]:
+    """Spoil the tape at any primitive that it would not repeat."""
 
-    def __init__(self, tape: Tape) -> None:
-        self._tape = tape
+    def check(primitive: Primitive, arguments: object, results: list[Tensor | None]) -> None:
+        arrays = tuple(map(array_of, tensors_in(results)))
+        wrote = primitive.writes and primitive is not attend_next
+        if wrote or not (arrays and tape.knows(arrays)):
+            tape.spoil()
 
-    def _forward(self, call: Call, arguments: Sequence[Any], run: Callable[[], R]) -> R:
-        memories = [tensor._storage for tensor in tensors_in(arguments)]
-        versions, result = [memory.version for memory in memories], run()
-        arrays = tuple(array_of(tensor) for tensor in tensors_in([result]))
-        wrote = versions != [memory.version for memory in memories]
-        if wrote or not (arrays and self._tape.knows(arrays)):
-            self._tape.spoil()
-        return result
+    mode.tracer = check
+    try:
+        yield
+    finally:
+        mode.tracer = None
 
 
 class _Recorded(NamedTuple):
@@ -46,15 +50,14 @@ class _Recorded(NamedTuple):
 
     play: Callable[[], None]
     inputs: tuple[Tensor, ...]
-    rooms: list[Array]
-    lengths: Array
+    kv_buffers: list[Tensor]
     logits: Array
     weights: list[tuple[Tensor, Array]]
 
-    def fits(self, rooms: list[Array]) -> bool:
-        """Whether the sequences and the weights are still in the same memory."""
-        same_rooms = list(map(id, rooms)) == list(map(id, self.rooms))
-        return same_rooms and all(array_of(tensor) is array for tensor, array in self.weights)
+    def fits(self, kv_buffers: list[Tensor]) -> bool:
+        """Whether the KV caches and the weights are still in the same memory."""
+        same_buffers = list(map(id, kv_buffers)) == list(map(id, self.kv_buffers))
+        return same_buffers and all(array_of(tensor) is array for tensor, array in self.weights)
 
 
 class Replay:
@@ -77,29 +80,28 @@ class Replay:
         self, model: Decoder, ids: Tensor, positions: Tensor, cache: PackedCache
     ) -> Array | None:
         """The logits of all the tokens, or None if this pass is not for a tape."""
-        body = getattr(model, model._BODY)
-        if not (self._usable and isinstance(body, Transformer) and ids.device == devices.CPU):
+        body, watched = body_of(model), mode.observers or mode.tracer
+        if not self._usable or body is None or watched or ids.device != devices.CPU:
             return None
-        rooms = cache.rooms()
-        if not rooms or mode.observers:
+        if not (kv_buffers := cache.kv_buffers()):
             return None
         last = self._last
-        if last is not None and last.fits(rooms):
-            for held, new in zip(last.inputs, body.embed(ids, positions), strict=True):
-                held._array[...] = array_of(new)
-            last.lengths[...] = cache.lengths
+        if last is not None and last.fits(kv_buffers):
+            inputs = *body.embed(ids, positions), cache.lengths
+            for held, new in zip(last.inputs, inputs, strict=True):
+                array_to_write(held)[...] = array_of(new)
             last.play()
             return last.logits.copy()
-        self._last, self._usable = None, all(map(_is_plain, model.modules()))
+        self._last, self._usable = None, all(map(_is_builtin, model.modules()))
         if not self._usable:
             return None
-        inputs = body.embed(ids, positions)
-        weights = [(tensor, array_of(tensor)) for tensor in model.store.state_dict().values()]
-        given = [*(array_of(each) for each in inputs), *(array for _, array in weights)]
-        with recording([*given, *rooms, cache.lengths]) as tape, _Watch(tape):
-            hidden = body.transform(Past(None, cache), *inputs)
+        inputs = *body.embed(ids, positions), cache.lengths
+        weights = list(model.store.state_dict().values())
+        with recording(map(array_of, [*inputs, *weights, *kv_buffers])) as tape, _watched(tape):
+            hidden = body.transform(Past(None, cache), *inputs[:-1])
             logits = array_of(model.forward_head(hidden).float())[0]
         if play := tape.finish(logits):
-            self._last = _Recorded(play, inputs, rooms, cache.lengths, logits, weights)
+            arrays = [(tensor, array_of(tensor)) for tensor in weights]
+            self._last = _Recorded(play, inputs, kv_buffers, logits, arrays)
         self._usable = play is not None
         return logits.copy()

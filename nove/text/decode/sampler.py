@@ -16,10 +16,10 @@ from nove.text.decode.settings import Logits, Settings
 
 
 class Sampler:
-    """The draws of one generation, after the tokens `seen`, of which `said` count as output."""
+    """One generation's draws, after the tokens `seen`, of which `generated` count as output."""
 
-    def __init__(self, settings: Settings, seen: Iterable[int], said: Iterable[int]) -> None:
-        self._settings, self._seen, self._said = settings, set(seen), Counter(said)
+    def __init__(self, settings: Settings, seen: Iterable[int], generated: Iterable[int]) -> None:
+        self._settings, self._seen, self._generated = settings, set(seen), Counter(generated)
         self._bias = dict(settings["logit_bias"] or {})
         self.seed = settings["seed"]
         if self.seed is None and (settings["temperature"] or settings["sampler"]):
@@ -41,7 +41,7 @@ class Sampler:
             edges = weights.cumsum()
             token = int(tokens[edges.searchsorted(self._random.random() * edges[-1], "right")])
         self._seen.add(token)
-        self._said[token] += 1
+        self._generated[token] += 1
         return token
 
     def _adjusted(self, logits: Logits) -> Logits:
@@ -50,8 +50,10 @@ class Sampler:
             seen = np.fromiter(self._seen, np.int64)
             scores[seen] *= np.where(scores[seen] < 0, penalty, 1 / penalty)
         presence, frequency = settings["presence_penalty"], settings["frequency_penalty"]
-        if (presence or frequency) and self._said:
-            scores[list(self._said)] -= presence + frequency * np.array([*self._said.values()])
+        if (presence or frequency) and self._generated:
+            scores[list(self._generated)] -= presence + frequency * np.array(
+                [*self._generated.values()]
+            )
         if self._bias:
             with np.errstate(over="ignore"):  # a bias below float32's range is a ban
                 scores[list(self._bias)] += list(self._bias.values())

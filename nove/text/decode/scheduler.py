@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nove.errors import NoveError, QueueFullError
 from nove.text.decode.engine import Engine
-from nove.text.decode.jobs import Job, Plan, step
+from nove.text.decode.jobs import Job, Steps, step
 from nove.text.request import Mailbox, Request
 
 R = TypeVar("R")
@@ -52,8 +52,8 @@ class Scheduler:
                 "A sampler cannot make requests of its own runtime, or unload it: both would wait."
             )
 
-    def submit(self, engine: Engine, limits: Limits, plan: Plan[R]) -> Request[R]:
-        """Queue a plan, or raise `QueueFullError`."""
+    def submit(self, engine: Engine, limits: Limits, steps: Steps[R]) -> Request[R]:
+        """Queue a job, or raise `QueueFullError`."""
         self.check_caller()
         mailbox = Mailbox[R]()
         request = Request(mailbox)
@@ -67,7 +67,7 @@ class Scheduler:
                 thread = threading.Thread(target=self._serve, name="nove-text", daemon=True)
                 thread.start()
                 self._thread = thread
-            self._tickets.append(_Ticket(engine, limits, Job(plan), mailbox))
+            self._tickets.append(_Ticket(engine, limits, Job(steps), mailbox))
         return request
 
     def _open(self) -> list[_Ticket]:

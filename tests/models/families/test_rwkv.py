@@ -5,7 +5,7 @@ import pytest
 
 import nove
 from nove import models
-from nove.text.decode.kv_cache import Memory, PackedCache
+from nove.text.decode.kv_cache import KVCache, PackedCache
 
 VARIANTS = {
     "4": {"version": 4},
@@ -37,9 +37,9 @@ def error(found, expected):
 @nove.no_grad()
 def test_token_by_token_and_packed_with_another_sequence_equal_the_whole(variant, device):
     model, ids = random_model(variant, device=device), nove.randint(13, (2, 9), device=device)
-    memories, pieces = (Memory(), Memory()), []
+    caches, pieces = (KVCache(), KVCache()), []
     for start, stop in itertools.pairwise([0, 1, 2, 3, 7, 8, 9]):
-        cache, row = PackedCache(memories, [stop - start] * 2), ids[:, start:stop].reshape(1, -1)
+        cache, row = PackedCache(caches, [stop - start] * 2), ids[:, start:stop].reshape(1, -1)
         hidden = model.forward_features(row, position_ids=nove.zeros_like(row), cache=cache)
         pieces.append(model.forward_head(hidden).view(2, stop - start, -1))
         cache.commit()

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not tuned_enabled(), reason="tapes hold tuned ke
 
 def counting_passes(pipe, monkeypatch):
     """A list that grows each time Python runs the blocks."""
-    body, passes = type(getattr(pipe.model, pipe.model._BODY)), []
+    body, passes = type(pipe.model._body), []
     transform = body.transform
     monkeypatch.setattr(body, "transform", lambda *args: passes.append(1) or transform(*args))
     return passes
@@ -109,9 +109,7 @@ def masked(x):
     "function", [lambda x: x.clamp_(max=0.1), masked, lambda x: x + x if x[0, 0, 0] > 0 else x]
 )
 def test_an_op_that_is_not_recorded_in_noves_own_layer_switches_the_tape_off(function, monkeypatch):
-    monkeypatch.setattr(
-        "nove.models.families.llama.activated", lambda layer, _, x: function(layer(x))
-    )
+    monkeypatch.setattr("nove.models.transformer.activated", lambda layer, _, x: function(layer(x)))
     found = logits_seen(small.pipeline(), 12)
     without_tapes(monkeypatch)
     assert logits_seen(small.pipeline(), 12).tobytes() == found.tobytes()

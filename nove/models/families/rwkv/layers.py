@@ -1,4 +1,4 @@
-"""What the versions of RWKV share: the token shift, the channel mix and the heads' memory."""
+"""What the versions of RWKV share: the token shift, the channel mix and the WKV state."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from nove import nn
 from nove.autograd.tensor import Tensor
-from nove.models.config import Blueprint
+from nove.models.config import ModelConfig
 from nove.models.decoder import Cache
 from nove.nn import init
 from nove.nn.random_init import skipping_random
@@ -39,10 +39,10 @@ def _shift(last: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor]:
 class Mixer(nn.Module):
     """Half of a block. It sees each token blended with the one before."""
 
-    def __init__(self, plan: Blueprint, name: str) -> None:
+    def __init__(self, config: ModelConfig, name: str) -> None:
         super().__init__()
-        self._name, self._placement = name, plan.placement
-        self.width = plan.size("hidden_size")
+        self._name, self._placement = name, config.placement
+        self.width = config.size("hidden_size")
 
     def _ramp(self, start: float, end: float, *shape: int) -> nn.Parameter:
         """Values that differ evenly over the channels, to give each its own time scale."""
@@ -70,9 +70,9 @@ class Mixer(nn.Module):
 class FeedForward(Mixer):
     """The channel mix: a squared ReLU between two projections, gated before version 7."""
 
-    def __init__(self, plan: Blueprint, name: str, version: int) -> None:
-        super().__init__(plan, name)
-        inner = plan.size("intermediate_size", 4 * self.width)
+    def __init__(self, config: ModelConfig, name: str, version: int) -> None:
+        super().__init__(config, name)
+        inner = config.size("intermediate_size", 4 * self.width)
         self._shares = {6: ("time_maa_k", "time_maa_r"), 7: ("x_k",)}.get(
             version, ("time_mix_k", "time_mix_r")
         )
@@ -97,28 +97,28 @@ def blend(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
 
 
 class HeadMixer(Mixer):
-    """A time mix whose heads each keep a square memory, as from version 5 on."""
+    """A time mix whose heads each keep a square matrix as their state, as from version 5 on."""
 
     time_state: nn.Parameter | None
 
-    def __init__(self, plan: Blueprint, name: str) -> None:
-        super().__init__(plan, name)
-        self.head_width = plan.divisor("head_size", min(64, self.width), of=self.width)
+    def __init__(self, config: ModelConfig, name: str) -> None:
+        super().__init__(config, name)
+        self.head_width = config.divisor("head_size", min(64, self.width), of=self.width)
         self.heads = self.width // self.head_width
         self.receptance = self._linear(self.width, self.width)
         self.key = self._linear(self.width, self.width, gain=0.1)
         self.value = self._linear(self.width, self.width)
         self.output = self._linear(self.width, self.width, gain=0)
-        self.ln_x = nn.GroupNorm(self.heads, self.width, 64e-5, **plan.placement)
+        self.ln_x = nn.GroupNorm(self.heads, self.width, 64e-5, **config.placement)
         shape = self.heads, self.head_width, self.head_width
-        trained = plan.flag("time_state", False)
+        trained = config.flag("time_state", False)
         self.register_parameter("time_state", self._matrix(*shape) if trained else None)
 
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, self.head_width))
 
-    def _remember(self, inputs: Sequence[Tensor], read_after: bool, run: Pass) -> Tensor:
-        """What the heads read from their memories, given `nove.kernels.wkv`'s inputs by head."""
+    def _wkv(self, inputs: Sequence[Tensor], read_after: bool, run: Pass) -> Tensor:
+        """The WKV recurrence, given `nove.kernels.wkv`'s inputs by head."""
 
         def through(state: Tensor | None, *inputs: Tensor) -> tuple[Tensor, Tensor]:
             if state is None:

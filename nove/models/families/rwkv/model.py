@@ -7,7 +7,7 @@ from collections import Counter
 from nove import nn
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
-from nove.models.config import Blueprint, Config
+from nove.models.config import ModelConfig
 from nove.models.decoder import Decoder, Past
 from nove.models.families.rwkv.layers import FeedForward, Pass
 from nove.models.families.rwkv.versions import TimeMix4, TimeMix5, TimeMix6, TimeMix7
@@ -19,13 +19,13 @@ _TIME_MIXES = {4: TimeMix4, 5: TimeMix5, 6: TimeMix6, 7: TimeMix7}
 class Block(nn.Module):
     """A time mix and then a channel mix, each added to its input."""
 
-    def __init__(self, plan: Blueprint, index: int) -> None:
+    def __init__(self, config: ModelConfig, index: int) -> None:
         super().__init__()
-        width, version = plan.size("hidden_size"), plan.size("version", least=4, most=7)
-        self.ln0 = nn.Identity() if index else nn.LayerNorm(width, **plan.placement)
-        self.ln1, self.ln2 = (nn.LayerNorm(width, **plan.placement) for _ in range(2))
-        self.att = _TIME_MIXES[version](plan, f"{index}.att")
-        self.ffn = FeedForward(plan, f"{index}.ffn", version)
+        width, version = config.size("hidden_size"), config.size("version", least=4, most=7)
+        self.ln0 = nn.Identity() if index else nn.LayerNorm(width, **config.placement)
+        self.ln1, self.ln2 = (nn.LayerNorm(width, **config.placement) for _ in range(2))
+        self.att = _TIME_MIXES[version](config, f"{index}.att")
+        self.ffn = FeedForward(config, f"{index}.ffn", version)
 
     def forward(self, x: Tensor, run: Pass) -> Tensor:
         x = self.ln0(x)
@@ -36,22 +36,22 @@ class Block(nn.Module):
 class RWKV(Decoder):
     """RWKV 4 to 7. It has no positions and no limit to its context. Padding goes at the end."""
 
-    _BODY = "_body"
-    _ARCHITECTURES = ("RWKV",)
     _LEFT_OVER = r"blocks\.0\.att\.v[012]"
 
-    def __init__(self, plan: Blueprint) -> None:
-        super().__init__(plan)
-        self.vocab_size, width = plan.size("vocab_size"), plan.size("hidden_size")
-        self.emb = plan.embedding(self.vocab_size, width)
-        depth = plan.depth("num_hidden_layers", 12)
-        self.blocks = nn.ModuleList(Block(plan, index) for index in range(depth))
-        self.ln_out = nn.LayerNorm(width, **plan.placement)
-        self.head = plan.linear(width, self.vocab_size, bias=False)
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config, ["RWKV"])
+        self.vocab_size, width = config.size("vocab_size"), config.size("hidden_size")
+        self.emb = config.embedding(self.vocab_size, width)
+        depth = config.depth("num_hidden_layers", 12)
+        self.blocks = nn.ModuleList(Block(config, index) for index in range(depth))
+        self.ln_out = nn.LayerNorm(width, **config.placement)
+        self.head = config.linear(width, self.vocab_size, bias=False)
 
     def _body(self, input_ids: Tensor, positions: Tensor, past: Past) -> Tensor:
         if past.padding is not None and (past.padding[..., 1:] > past.padding[..., :-1]).any():
-            raise ArgumentError("An RWKV remembers every token, so pad only at the end of a row.")
+            raise ArgumentError(
+                "An RWKV's state takes in every token, so pad only at the end of a row."
+            )
         x, run = self.emb(input_ids), Pass(past.cache)
         for block in self.blocks:
             x = block(x, run)
@@ -77,9 +77,3 @@ class RWKV(Decoder):
 
     def _vocabulary_layers(self) -> list[nn.Module]:
         return [self.emb, self.head]
-
-    def _own_name(self, key: str) -> str:
-        return key
-
-    def _current_config(self) -> Config:
-        return dict(self.config)

@@ -1,4 +1,4 @@
-"""The time mix of each version: how a token writes to the layer's memory, and reads from it."""
+"""The time mix of each version: how a token writes to the layer's state, and reads from it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from nove.autograd.tensor import Tensor
-from nove.models.config import Blueprint
+from nove.models.config import ModelConfig
 from nove.models.families.rwkv.layers import HeadMixer, Mixer, Pass, blend
 from nove.nn import functional as F
 from nove.ops.conversion import upcast
@@ -14,10 +14,10 @@ from nove.ops.wkv import decaying_mean
 
 
 class TimeMix4(Mixer):
-    """Each channel keeps a weighted mean of its values, in which old ones fade at a fixed rate."""
+    """Each channel keeps a weighted mean of its values, in which old ones decay at a fixed rate."""
 
-    def __init__(self, plan: Blueprint, name: str) -> None:
-        super().__init__(plan, name)
+    def __init__(self, config: ModelConfig, name: str) -> None:
+        super().__init__(config, name)
         self.time_decay = self._ramp(-5, 3, self.width)
         self.time_first = self._ramp(-1.5, -0.5, self.width)
         self.time_mix_k, self.time_mix_v, self.time_mix_r = (self._ramp(0, 1) for _ in range(3))
@@ -41,7 +41,7 @@ class TimeMix4(Mixer):
 
 
 class _Additive(HeadMixer):
-    """Versions 5 and 6: the memory fades and is added to, and the present token has a bonus."""
+    """Versions 5 and 6: the state decays and is added to, and the present token has a bonus."""
 
     def _read(self, blends: Sequence[Tensor], log_rate: Tensor, bonus: Tensor, run: Pass) -> Tensor:
         layers = self.key, self.value, self.receptance
@@ -50,24 +50,24 @@ class _Additive(HeadMixer):
             (-upcast(log_rate).exp()).exp().expand(key.shape),
             key.new_zeros(key.shape),
         )
-        past = self._remember([query, decay, key, value, nothing, nothing], False, run)
+        past = self._wkv([query, decay, key, value, nothing, nothing], False, run)
         present = (upcast(query) * bonus * key).sum(-1, keepdim=True) * value
         return self._normalised(past + present, blends[0])
 
 
 class TimeMix5(_Additive):
-    """Fixed rates of fading. 5.0 has no gate, and 5.0 and 5.1 have one rate for a whole head."""
+    """Fixed decay rates. 5.0 has no gate, and 5.0 and 5.1 have one rate for a whole head."""
 
-    def __init__(self, plan: Blueprint, name: str) -> None:
-        super().__init__(plan, name)
+    def __init__(self, config: ModelConfig, name: str) -> None:
+        super().__init__(config, name)
         shape = (
-            (self.heads,) if plan.flag("rate_per_head", False) else (self.heads, self.head_width)
+            (self.heads,) if config.flag("rate_per_head", False) else (self.heads, self.head_width)
         )
         self.time_decay = self._ramp(-6, -1, *shape)
-        self._log_bonus = plan.flag("log_bonus", False)
+        self._log_bonus = config.flag("log_bonus", False)
         bonus = "time_first" if self._log_bonus else "time_faaaa"
         self.register_parameter(bonus, self._ramp(0.5, 0, *shape))
-        self.gate = self._linear(self.width, self.width) if plan.flag("gate", True) else None
+        self.gate = self._linear(self.width, self.width) if config.flag("gate", True) else None
         self._shares = [f"time_mix_{letter}" for letter in ("kvr" if self.gate is None else "kvrg")]
         for share in self._shares:
             self.register_parameter(share, self._ramp(0, 1))
@@ -82,13 +82,13 @@ class TimeMix5(_Additive):
 
 
 class TimeMix6(_Additive):
-    """The blends and the rates of fading depend on the token, through low-rank maps."""
+    """The blends and the decay rates depend on the token, through low-rank maps."""
 
     _SHARES = tuple(f"time_maa_{letter}" for letter in "wkvrg")
 
-    def __init__(self, plan: Blueprint, name: str) -> None:
-        super().__init__(plan, name)
-        mix_rank, decay_rank = plan.size("mix_rank", 32), plan.size("decay_rank", 64)
+    def __init__(self, config: ModelConfig, name: str) -> None:
+        super().__init__(config, name)
+        mix_rank, decay_rank = config.size("mix_rank", 32), config.size("decay_rank", 64)
         self.time_maa_x = self._ramp(1, 0)
         for share in self._SHARES:
             self.register_parameter(share, self._ramp(1, 0))
@@ -114,23 +114,23 @@ class TimeMix6(_Additive):
 
 
 class TimeMix7(HeadMixer):
-    """A token also erases what the memory holds under its key, and reads after it has written."""
+    """A token also erases what the state holds under its key, and reads after it has written."""
 
     _SHARES = tuple(f"x_{letter}" for letter in "rwkvag")
 
-    def __init__(self, plan: Blueprint, name: str) -> None:
-        super().__init__(plan, name)
+    def __init__(self, config: ModelConfig, name: str) -> None:
+        super().__init__(config, name)
         if self.time_state is not None:
-            raise plan.refusal("time_state", "nove supports it only in versions 5 and 6")
+            raise config.refusal("time_state", "nove supports it only in versions 5 and 6")
         for share in self._SHARES:
             self.register_parameter(share, self._ramp(1, 0))
         self.w0, self.a0 = self._ramp(-6, -1), self._ramp(0, 0)
-        self.w1, self.w2 = self._low_rank(plan.size("decay_rank", 32))
-        self.a1, self.a2 = self._low_rank(plan.size("erase_rank", 32))
-        self.g1, self.g2 = self._low_rank(plan.size("gate_rank", 64))
+        self.w1, self.w2 = self._low_rank(config.size("decay_rank", 32))
+        self.a1, self.a2 = self._low_rank(config.size("erase_rank", 32))
+        self.g1, self.g2 = self._low_rank(config.size("gate_rank", 64))
         if name != "0.att":  # the first layer's values are the ones that the others turn to
             self.v0 = self._ramp(1, 1)
-            self.v1, self.v2 = self._low_rank(plan.size("value_rank", 32))
+            self.v1, self.v2 = self._low_rank(config.size("value_rank", 32))
         self.k_k, self.k_a = self._ramp(0.85, 0.85), self._ramp(1, 1)
         self.r_k = self._matrix(self.heads, self.head_width)
 
@@ -151,6 +151,6 @@ class TimeMix7(HeadMixer):
         key = key * (1 + (erasure - 1) * self.k_a)
         query, rate, key, value, erasure = map(self._by_head, (query, rate, key, value, erasure))
         inputs = query, (-rate).exp(), key, value, -address, address * erasure
-        heads = self._normalised(self._remember(inputs, True, run), x)
+        heads = self._normalised(self._wkv(inputs, True, run), x)
         present = ((query * key * self.r_k).sum(-1, keepdim=True) * value).flatten(2)
         return self.output((heads + present) * ((g @ self.g1).sigmoid() @ self.g2))

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
+from nove.models.base import generation_config_of, repository_of
 from nove.models.config import Config
-from nove.models.hub import GENERATION, Repository, locate, parse_json, read_bytes, read_json
+from nove.models.hub import Repository, locate, read_bytes, read_json
 from nove.models.text_model import TextModel
 from nove.store.load.sources import as_path
 from nove.text.tokenizers import tokenizer_config
@@ -22,8 +23,8 @@ _TOKENIZER = "tokenizer.json"
 _MOST_BYTES = 256 << 20
 
 
-class Language(NamedTuple):
-    """How a model's text is written in tokens."""
+class Tokenization(NamedTuple):
+    """A tokenizer, with the chat template and the special tokens that go with it."""
 
     tokenizer: Tokenizer
     template: str | None = None
@@ -33,29 +34,33 @@ class Language(NamedTuple):
     """The tokens that end a generation."""
 
 
-def find_language(model: TextModel, tokenizer: object) -> Language:
-    """The language of a tokenizer or its location, or with None of the model's own files."""
-    if tokenizer is None and model._repository is None:
+def find_tokenization(model: TextModel, tokenizer: object) -> Tokenization:
+    """Read it from a tokenizer or its location, or with None from the model's own files."""
+    if (source := repository_of(model) if tokenizer is None else tokenizer) is None:
         raise ArgumentError("This model came from no folder, so pass its tokenizer=.")
-    source = model._repository if tokenizer is None else tokenizer
-    language = _from_any(source, model.config)
-    origin = Path(model.folder or "", GENERATION)
-    generation = parse_json(model._generation_config or b"{}", origin)
-    if (ends := generation.get("eos_token_id")) is None:
+    tokenization = _from_any(source, model.config)
+    if (ends := generation_config_of(model).get("eos_token_id")) is None:
         ends = model.config.get("eos_token_id")
-    ends = [*(ends if isinstance(ends, list) else [ends]), *language.ends]
-    ends += [0] if isinstance(language.tokenizer, WorldTokenizer) else []
-    if len(named := language.tokenizer.encode(language.specials.get("eos_token", ""), False)) == 1:
+    ends = [*(ends if isinstance(ends, list) else [ends]), *tokenization.ends]
+    ends += [0] if isinstance(tokenization.tokenizer, WorldTokenizer) else []
+    if (
+        len(
+            named := tokenization.tokenizer.encode(
+                tokenization.specials.get("eos_token", ""), False
+            )
+        )
+        == 1
+    ):
         ends += named
     known = (end for end in ends if is_whole(end, 0, model.vocab_size - 1))
-    return language._replace(ends=tuple(dict.fromkeys(known)))
+    return tokenization._replace(ends=tuple(dict.fromkeys(known)))
 
 
-def _from_any(source: Any, config: Config) -> Language:
-    if isinstance(source, Language):
+def _from_any(source: Any, config: Config) -> Tokenization:
+    if isinstance(source, Tokenization):
         return source
     if isinstance(source, Tokenizer):
-        return Language(source)
+        return Tokenization(source)
     if isinstance(source, Repository):
         return _from_repository(source, config)
     if isinstance(source, str | os.PathLike):
@@ -75,10 +80,12 @@ def _from_any(source: Any, config: Config) -> Language:
     else:  # transformers has applied its files already
         tokenizer_config.check_kept_whole(inner.encode_special_tokens, "The tokenizer")
         specials = tokenizer_config.special_tokens(source.special_tokens_map)
-    return Language(tokenizer, _default_template(getattr(source, "chat_template", None)), specials)
+    return Tokenization(
+        tokenizer, _default_template(getattr(source, "chat_template", None)), specials
+    )
 
 
-def _from_repository(repository: Repository, config: Config) -> Language:
+def _from_repository(repository: Repository, config: Config) -> Tokenization:
     if (path := repository.find(_TOKENIZER, VOCABULARY)) is None:
         place = repository.hub_name or repository.folder
         raise FileNotFoundError(
@@ -93,12 +100,12 @@ def _from_repository(repository: Repository, config: Config) -> Language:
     return _from_file(path, repository, config)
 
 
-def _from_file(path: Path, repository: Repository, config: Config) -> Language:
+def _from_file(path: Path, repository: Repository, config: Config) -> Tokenization:
     kind = WorldTokenizer if path.suffix == ".txt" else LibraryTokenizer
     tokenizer = kind(read_bytes(path, _MOST_BYTES), str(path))
     options = _options(repository, "tokenizer_config.json")
     template = _default_template(options.get("chat_template"))
-    if file := repository.optional("chat_template.jinja"):
+    if file := repository.find("chat_template.jinja", optional=True):
         try:
             template = read_bytes(file).decode("utf-8-sig")
         except UnicodeDecodeError as error:
@@ -108,14 +115,14 @@ def _from_file(path: Path, repository: Repository, config: Config) -> Language:
         options |= _options(repository, "special_tokens_map.json")
         added = _options(repository, "added_tokens.json")
     if not isinstance(tokenizer, LibraryTokenizer):
-        return Language(tokenizer, template, tokenizer_config.special_tokens(options))
+        return Tokenization(tokenizer, template, tokenizer_config.special_tokens(options))
     label = f"The tokenizer in {repository.hub_name or repository.folder}"
     specials = tokenizer_config.apply(tokenizer, options, config, label, added)
-    return Language(tokenizer, template, specials)
+    return Tokenization(tokenizer, template, specials)
 
 
 def _options(repository: Repository, name: str) -> dict[str, Any]:
-    path = repository.optional(name)
+    path = repository.find(name, optional=True)
     return {} if path is None else read_json(path)
 
 

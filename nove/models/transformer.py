@@ -1,0 +1,333 @@
+"""One configurable decoder-only transformer. A family is a `DecoderSpec` of its differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+
+from nove import nn
+from nove.autograd.tensor import Tensor
+from nove.models.config import Config, ModelConfig
+from nove.models.decoder import Decoder, Past
+from nove.models.rotary import Rotary, Rotation
+from nove.models.text_model import join_heads, split_heads
+from nove.nn import functional as F
+from nove.nn.fusion import activated
+from nove.nn.random_init import skipping_random
+
+T = TypeVar("T")
+
+Option: TypeAlias = tuple[str, T]
+"""An option's name in config.json, and its default."""
+FIXED = ""
+"""In place of the name of an option that a family's configs do not have."""
+
+
+class DecoderSpec(NamedTuple):
+    """How a family is laid out, and how its config is read. The defaults are Llama's.
+
+    `body`, `block`, `attention` and `mlp` list the children of `Body`, `Block`, `Attention` and
+    `FeedForward` in their order, as `{role: published name}`. Those classes describe the roles.
+    """
+
+    architectures: tuple[str, ...]
+    """The transformers classes whose checkpoints it loads. It is saved as the first."""
+    body_name: str = "model"
+    body: Mapping[str, str] = {"tokens": "embed_tokens", "blocks": "layers", "norm": "norm"}
+    block: Mapping[str, str] = {
+        "attention": "self_attn",
+        "mlp": "mlp",
+        "attention_norm": "input_layernorm",
+        "mlp_norm": "post_attention_layernorm",
+    }
+    attention: Mapping[str, str] = {
+        "query": "q_proj",
+        "key": "k_proj",
+        "value": "v_proj",
+        "output": "o_proj",
+    }
+    mlp: Mapping[str, str] = {
+        "gate": "gate_proj",
+        "up": "up_proj",
+        "down": "down_proj",
+        "activation": "act_fn",
+    }
+
+    vocab_size: Option[int] = "vocab_size", 32000
+    context_length: Option[int] = "max_position_embeddings", 2048
+    width: Option[int] = "hidden_size", 4096
+    depth: Option[int] = "num_hidden_layers", 32
+    heads: Option[int] = "num_attention_heads", 32
+    kv_heads: str = "num_key_value_heads"  # by default `heads`
+    head_width: str = "head_dim"  # by default `width / heads`
+    mlp_width: Option[int | None] = "intermediate_size", 11008  # None is `4 * width`
+    padding_id: str = "pad_token_id"
+
+    norm: Callable[..., nn.Module] = nn.RMSNorm
+    norm_eps: Option[float] = "rms_norm_eps", 1e-6
+    qk_norm: Option[bool] = FIXED, True
+    activation: Option[str] = "hidden_act", "silu"
+    partial_rotary: float | None = None
+    """The default share of a head that is rotated. With None, it must be the whole head."""
+    scale_by_width: Option[bool] = FIXED, True
+    scale_by_layer: Option[bool] = FIXED, False
+
+    attention_bias: Option[bool] = "attention_bias", False
+    mlp_bias: Option[bool] = "mlp_bias", False
+    head_bias: bool = False
+    tied: Option[bool] = "tie_word_embeddings", False
+    scaled_init: bool = False
+    """Whether each branch's last weight starts smaller, so that they add up to the size of one."""
+
+    embedding_dropout: Option[float] = "embd_pdrop", 0
+    attention_dropout: Option[float] = "attention_dropout", 0
+    residual_dropout: Option[float] = "resid_pdrop", 0
+
+
+class _Layers:
+    """The sizes that a spec reads from one config, and makers of the layers that recur."""
+
+    def __init__(self, spec: DecoderSpec, config: ModelConfig) -> None:
+        self.spec, self.config = spec, config
+        self.width, self.depth = config.size(*spec.width), config.depth(*spec.depth)
+        self.heads = config.divisor(*spec.heads, of=self.width)
+        self.head_width = config.size(spec.head_width, self.width // self.heads)
+
+    def norm(self, width: int | None = None) -> nn.Module:
+        eps = self.config.positive(*self.spec.norm_eps)
+        return self.spec.norm(width or self.width, eps, **self.config.placement)
+
+    def output(self, inputs: int, bias: bool) -> nn.Module:
+        gain = (2 * self.depth) ** -0.5 if self.spec.scaled_init else 1
+        return self.config.linear(inputs, self.width, bias, gain)
+
+    def dropout(self) -> nn.Module:
+        return self.config.dropout(*self.spec.residual_dropout)
+
+
+class _Part(nn.Module):
+    """A module that knows its children by role, whatever the family calls them."""
+
+    _FIELD: ClassVar[str]
+    """The field of `DecoderSpec` that lists them."""
+
+    def __init__(self, spec: DecoderSpec, **makers: Callable[[], nn.Module]) -> None:
+        super().__init__()
+        self._names: dict[str, str] = dict(getattr(spec, self._FIELD))
+        for role, name in self._names.items():
+            setattr(self, name, makers[role]())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_names" not in state:  # a pickle of version 1, whose children tell its family
+            specs = (family._SPEC for family in Transformer.__subclasses__())
+            known = (dict(getattr(spec, self._FIELD)) for spec in specs)
+            self._names = min(known, key=lambda names: len(names.values() - state.keys()))
+
+    def _child(self, role: str) -> Any:
+        return getattr(self, self._names[role])
+
+    def _through(self, role: str, x: Tensor) -> Tensor:
+        """`x` through the child with this role, or as it is if the family has none."""
+        return getattr(self, self._names[role])(x) if role in self._names else x
+
+
+class Attention(_Part):
+    """Causal self-attention, in which several query heads may share a key head.
+
+    It has `query`, `key` and `value` or one fused `qkv`, and `output`. It may have `query_norm`
+    and `key_norm`, for each head, and a last `dropout`.
+    """
+
+    _FIELD = "attention"
+
+    def __init__(self, make: _Layers, index: int) -> None:
+        spec, config, head_width = make.spec, make.config, make.head_width
+        queries = make.heads * head_width
+        keys = config.divisor(spec.kv_heads, make.heads, of=make.heads) * head_width
+        bias, normed = config.flag(*spec.attention_bias), config.flag(*spec.qk_norm)
+        super().__init__(
+            spec,
+            query=lambda: config.linear(make.width, queries, bias),
+            key=lambda: config.linear(make.width, keys, bias),
+            value=lambda: config.linear(make.width, keys, bias),
+            qkv=lambda: config.linear(make.width, 3 * queries, bias),
+            query_norm=lambda: make.norm(head_width) if normed else nn.Identity(),
+            key_norm=lambda: make.norm(head_width) if normed else nn.Identity(),
+            output=lambda: make.output(queries, bias),
+            dropout=make.dropout,
+        )
+        self.layer_index, self.head_width = index, head_width
+        self.scale = head_width**-0.5 if config.flag(*spec.scale_by_width) else 1.0
+        if config.flag(*spec.scale_by_layer):
+            self.scale /= index + 1
+        self.dropout = config.fraction(*spec.attention_dropout)
+
+    def _heads(self, role: str, x: Tensor) -> Tensor:
+        return split_heads(self._child(role)(x), self.head_width)
+
+    def forward(self, x: Tensor, *context: Any) -> Tensor:
+        """`context` is the `Rotation`, if positions are rotary, and then the `Past`."""
+        if "qkv" in self._names:
+            query, key, value = self._heads("qkv", x).chunk(3, 1)
+        else:
+            query, key, value = (self._heads(role, x) for role in ("query", "key", "value"))
+        query, key = self._through("query_norm", query), self._through("key_norm", key)
+        *rotations, (padding, cache) = context
+        for rotate in rotations:
+            query, key = rotate(query), rotate(key)
+        if cache is not None:
+            mixed = cache.attend(self.layer_index, query, key, value, self.scale)
+        else:
+            dropout = self.dropout if self.training else 0.0
+            mixed = F.scaled_dot_product_attention(
+                query, key, value, padding, dropout, True, scale=self.scale, enable_gqa=True
+            )
+        return self._through("dropout", self._child("output")(join_heads(mixed)))
+
+
+class FeedForward(_Part):
+    """`down(activation(up(x)))`, or with a `gate` `down(activation(gate(x)) * up(x))`.
+
+    It may have a last `dropout`.
+    """
+
+    _FIELD = "mlp"
+
+    def __init__(self, make: _Layers) -> None:
+        spec, config = make.spec, make.config
+        name, default = spec.mlp_width
+        inner, bias = config.size(name, default or 4 * make.width), config.flag(*spec.mlp_bias)
+        super().__init__(
+            spec,
+            gate=lambda: config.linear(make.width, inner, bias),
+            up=lambda: config.linear(make.width, inner, bias),
+            activation=lambda: config.activation(*spec.activation),
+            down=lambda: make.output(inner, bias),
+            dropout=make.dropout,
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        up, activation = self._child("up"), self._child("activation")
+        if "gate" in self._names:
+            inner = activated(self._child("gate"), activation, x) * up(x)
+        else:
+            inner = activated(up, activation, x)
+        return self._through("dropout", self._child("down")(inner))
+
+
+class Block(_Part):
+    """`attention` after `attention_norm` and `mlp` after `mlp_norm`, each added to its input.
+
+    With no `mlp_norm`, the two run in parallel on the same input. Each may end in a `dropout`.
+    """
+
+    _FIELD = "block"
+
+    def __init__(self, make: _Layers, index: int) -> None:
+        super().__init__(
+            make.spec,
+            attention_norm=make.norm,
+            attention=lambda: Attention(make, index),
+            mlp_norm=make.norm,
+            mlp=lambda: FeedForward(make),
+            dropout=make.dropout,
+        )
+
+    def forward(self, x: Tensor, *context: Any) -> Tensor:
+        normed, mlp = self._child("attention_norm")(x), self._child("mlp")
+        attended = self._through("dropout", self._child("attention")(normed, *context))
+        if "mlp_norm" not in self._names:
+            return attended + self._through("dropout", mlp(normed)) + x
+        x = x + attended
+        return x + self._through("dropout", mlp(self._child("mlp_norm")(x)))
+
+
+class Body(_Part):
+    """From token ids to the last hidden states: `tokens`, any `dropout`, `blocks` and `norm`.
+
+    Positions are rotary, unless it has a table of `positions`.
+    """
+
+    _FIELD = "body"
+    _rotary: Rotary | None = None
+
+    def __init__(self, make: _Layers) -> None:
+        spec, config = make.spec, make.config
+        rows = config.size(*spec.vocab_size)
+        if "positions" not in spec.body:
+            self._rotary = Rotary(config, make.head_width, spec.partial_rotary)
+        super().__init__(
+            spec,
+            tokens=lambda: config.embedding(rows, make.width, config.index(spec.padding_id, rows)),
+            positions=lambda: config.embedding(config.size(*spec.context_length), make.width),
+            dropout=lambda: config.dropout(*spec.embedding_dropout),
+            blocks=lambda: nn.ModuleList(Block(make, index) for index in range(make.depth)),
+            norm=make.norm,
+        )
+
+    def forward(self, input_ids: Tensor, positions: Tensor, past: Past) -> Tensor:
+        return self.transform(past, *self.embed(input_ids, positions))
+
+    def embed(self, input_ids: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
+        """All that the blocks need of the tokens: their vectors, and any rotary cos and sin."""
+        x = self._child("tokens")(input_ids)
+        if self._rotary is None:
+            return (self._through("dropout", x + self._child("positions")(positions)),)
+        return self._through("dropout", x), *self._rotary.at(positions, x.dtype)
+
+    def transform(self, past: Past, x: Tensor, *rotation: Tensor) -> Tensor:
+        """The blocks and the last norm, on the results of `embed`."""
+        context = (Rotation(*rotation), past) if rotation else (past,)
+        for block in self._child("blocks"):
+            x = block(x, *context)
+        return self._child("norm")(x)
+
+
+class Transformer(Decoder):
+    """A `Body` under a linear `lm_head`. A family is a subclass that sets `_SPEC`."""
+
+    _SPEC: ClassVar[DecoderSpec]
+    _LEFT_OVER = r".*\.rotary_emb\.inv_freq"
+
+    def __init__(self, config: ModelConfig) -> None:
+        spec = self._SPEC
+        super().__init__(config, spec.architectures)
+        self.context_length = config.size(*spec.context_length)
+        setattr(self, spec.body_name, body := Body(_Layers(spec, config)))
+        table, tied = body._child("tokens").weight, config.flag(*spec.tied)
+        self.vocab_size, width = table.shape
+        with skipping_random() if tied else nullcontext():
+            self.lm_head = config.linear(width, self.vocab_size, spec.head_bias)
+        if tied:
+            self.lm_head.weight = table
+
+    @property
+    def _body(self) -> Body:
+        return getattr(self, self._SPEC.body_name)
+
+    @property
+    def _most_positions(self) -> int | None:
+        return self.context_length if "positions" in self._SPEC.body else None
+
+    def forward_head(self, hidden: Tensor) -> Tensor:
+        """The logits for any `(..., width)` choice of hidden states."""
+        return self.lm_head(hidden)
+
+    def _vocabulary_layers(self) -> list[nn.Module]:
+        return [self._body.get_submodule(self._SPEC.body["tokens"]), self.lm_head]
+
+    def _own_name(self, key: str) -> str:
+        body = f"{self._SPEC.body_name}."
+        return key if key.startswith((body, "lm_head.")) else body + key
+
+    def _current_config(self) -> Config:
+        embedding, head = (layer.store.params.get("weight") for layer in self._vocabulary_layers())
+        saved_as = [self._SPEC.architectures[0]]
+        return self.config | {"architectures": saved_as, "tie_word_embeddings": embedding is head}
+
+
+def body_of(model: Decoder) -> Body | None:
+    """A transformer's own body, or None for any other model."""
+    return model._body if isinstance(model._body, Body) else None
