@@ -104,6 +104,17 @@ def fitted(**options):
     return [[row[key] for key in sorted(row) if key.startswith("val_")] for row in history]
 
 
+def batches():
+    return [(wave(6, 2), ids(6))] * 2
+
+
+def goes_on(trainer):
+    """What a Trainer does from where it stands."""
+    history = trainer.fit(batches(), batches(), epochs=3)
+    rows = [[row[key] for key in ("step", "loss", "val_loss", "lr")] for row in history]
+    return rows, trainer.step, trainer.model.state_dict(), trainer.evaluate(batches())
+
+
 def use(expression, value):
     """The result of an expression in `it`, as a flat list of strings, numbers and None."""
 

@@ -37,6 +37,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.backend.random": "Stream",
         "nove.data.folder": "load_image",
         "nove.data.position": "Order Position Shard",
+        "nove.data.seeds": "SeedSource",
         "nove.distributed.parallel": "rewrap",
         "nove.models.rotary": "Rotary",
         "nove.nn.forward_hooks": "ForwardHook ForwardHooks",
@@ -50,7 +51,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.ops.sort": "ValuesIndices",
         "nove.store.files.writer": "Scratch",
         "nove.store.load.report": "IncompatibleKeys",
-        "nove.store.paramstore": "View blank",
+        "nove.store.paramstore": "_View blank",
     },
     "nove.pickled.bert": {
         "nove.models.families.bert": """Bert BertClassifier Block Dense Embeddings Encoder Output
@@ -62,7 +63,9 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.models.families.phi": "Phi",
         "nove.models.transformer": "Attention Block Body FeedForward",
     },
-    "nove.pickled.resnet": {"nove.models.families.resnet": "BasicBlock Bottleneck ResNet"},
+    "nove.pickled.resnet": {
+        "nove.models.families.resnet": "BasicBlock Bottleneck GlobalPool ResNet"
+    },
     "nove.pickled.rwkv": {
         "nove.models.families.rwkv.layers": "FeedForward",
         "nove.models.families.rwkv.model": "Block RWKV",
@@ -78,7 +81,12 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.text.tokenizers.world": "WorldTokenizer",
     },
     "nove.pickled.train": {
+        "nove.train.checkpoint.layout": "Checkpoint Listing Manifest",
         "nove.train.checkpoint.state": "State",
+        "nove.train.trainer.components": "Components Structure",
+        "nove.train.trainer.fits": "FinishedFit",
+        "nove.train.trainer.hooks": "Hooks",
+        "nove.train.trainer.journal": "Journal",
         "nove.train.trainer.log": "Log",
         "nove.train.trainer.objective": "Objective",
         "nove.train.trainer.progress": "Progress",
@@ -129,6 +137,8 @@ MOVED: dict[str, str] = {
 
 RENAMED: dict[str, str] = {
     "nove.autograd.observing.Observer": "nove.autograd.observers:Observer",
+    "nove.autograd.ops.conversion.cpu": "nove:Tensor.cpu",
+    "nove.autograd.ops.conversion.cuda": "nove:Tensor.cuda",
     "nove.autograd.ops.conversion.type_": "nove:Tensor.type",
     "nove.autograd.ops.creation.CreationMethods": "nove:Tensor",
     "nove.autograd.ops.exchange.ExchangeMethods": "nove:Tensor",
@@ -139,12 +149,15 @@ RENAMED: dict[str, str] = {
     "nove.autograd.ops.splitting._split_method": "nove:Tensor.split",
     "nove.autograd.ops.unary.UnaryMethods": "nove:Tensor",
     "nove.nn.averaging._widen_inputs": "nove.pickled:upcast_inputs",
+    "nove.autograd.ops.views.unfold": "nove:Tensor.unfold",
     "nove.nn.lora.adapters._add_update": "nove.nn.lora.adapters:LOW_RANK_UPDATE",
     "nove.nn.members.Members": "nove.nn:Module",
     "nove.store.tree.Tree": "nove:ParamStore",
     "nove.text.cache.Memory": "nove.pickled.text:KVCache",
     "nove.text.language.Language": "nove.pickled.text:Tokenization",
+    "nove.store.tree.View": "nove.pickled:_View",
     "nove.text.widening.WideEmbedding": "nove.text.half_precision:PickledEmbedding",
     "nove.text.widening.WideLinear": "nove.nn:Linear",
+    "nove.train.trainer._Options": "nove.train.trainer.trainer:PickledOptions",
 }
 """Single names in older pickles, with what each is now. Their modules may exist or not."""

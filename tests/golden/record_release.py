@@ -16,8 +16,11 @@ import tempfile
 import zipfile
 from operator import is_
 from pathlib import Path
+from unittest import mock
 
 from PIL import Image
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 import nove
 from docs import make_api
@@ -285,6 +288,111 @@ ROWS = [
 ]
 
 
+def trainer(epochs, **options):
+    module = nn.Linear(2, 3)
+    optimizer = optim.Adam(module.parameters(), lr=0.1)
+    options |= {"scheduler": optim.lr_scheduler.StepLR(optimizer, 2), "progress": False}
+    made = nove.Trainer(module, optimizer, nn.CrossEntropyLoss(), **options)
+    if epochs:
+        made.fit(released.batches(), released.batches(), epochs=epochs)
+    return made
+
+
+def checkpointer(name, *steps):
+    with nove.Checkpointer(name, {"model": mlp()}, keep=2, best="loss") as made:
+        for step in steps:
+            made.save(step, {"loss": 1.0})
+    return made
+
+
+def letters():
+    return Tokenizer(WordLevel({letter: n for n, letter in enumerate("abcde")}, "a"))
+
+
+def pipeline(family="gpt2", **options):
+    changes = {"num_hidden_layers": 2} if family == "rwkv" else {}
+    return nove.text.Pipeline(model(family, **changes), letters(), **options)
+
+
+def runtime():
+    return then(nove.text.Runtime(), lambda made: made.reload(model("gpt2"), letters()))
+
+
+def profiled():
+    with nove.profile() as made:
+        wave(2).exp()
+    return made
+
+
+def scaled():
+    scaler, optimizer = nove.amp.GradScaler("cpu", 4.0), under_way("Adam")
+    scaler.scale(wave(2)), scaler.step(optimizer), scaler.update()
+    return scaler, optimizer
+
+
+def part_way(loader):
+    next(iter(loader))
+    return loader
+
+
+def raised(action):
+    try:
+        action()
+    except nove.errors.NoveError as error:
+        return error
+
+
+OPTIONS = "metrics=[train.Accuracy()], callbacks=[train.EarlyStopping()], accumulate=2, clip_norm=1"
+RELOAD = "it.load_state_dict(it.state_dict())"
+ZERO = "distributed.ZeroRedundancyOptimizer(nn.Linear(2, 2).parameters(), optim.Adam)"
+ROWS_IN_USE = [
+    *(
+        (f"trainer({arguments})", "goes_on(it)")
+        for arguments in (
+            "0", "1", f"1, {OPTIONS}", "0, folder='a'", "1, folder='b', save_every=1",
+            "1, scaler=nove.amp.GradScaler('cpu', 4.0), scheduler_interval='epoch'",
+        )
+    ),
+    *(
+        (making, "it.save(5, {'loss': 0.5}).name, it.restore('best'), it.close()")
+        for making in ("checkpointer('c')", "checkpointer('d', 1)")
+    ),
+    *(
+        (f"then(pipeline({name!r}).session(), lambda s: s.feed('b'))", "it.tokens, it.feed('c')")
+        for name in ("gpt2", "llama", "rwkv")
+    ),
+    ("pipeline('llama', dtype=nove.bfloat16).model", "it(ids(1, 3))"),
+    ("then(pipeline('phi'), lambda p: p.generate('b', max_tokens=2)).model", "it(ids(1, 3))"),
+    ("pipeline().generate('b', max_tokens=2, seed=1)", "it.tokens, it.usage.total_tokens"),
+    ("pipeline().choose('b', ['c', 'd'])", "[each.position for each in it]"),
+    ("runtime().info()", "it.max_batch"),
+    ("runtime().state('a')", "it.tokens, it.clone().tokens, it.id, it.save('state') and None"),
+    ("part_way(data.DataLoader(pairs(), 2, shuffle=True))", f"{RELOAD}, list(it)"),
+    ("then(data.DataLoader(pairs(), 2, num_workers=1), list)", "list(it)"),
+    ("data.random_split(pairs(), [2, 3])", "[list(part) for part in it]"),
+    ("data.transforms.Resize(3, data.transforms.InterpolationMode.BICUBIC)", "it(wave(1, 4, 4))"),
+    ("(m := nn.Identity(), m.register_forward_hook(slice))", "it[1].remove(), it[0](wave(2))"),
+    ("wave(2).requires_grad_().register_hook(abs)", "it.remove()"),
+    ("then(mlp(), lambda m: m.store.register_load_hook(is_))", RELOAD),
+    ("(m := mlp()).load_state_dict(m.state_dict())", "it.missing_keys"),
+    ("mlp()[0].store.params", "list(it.items())"),
+    ("mlp().forward", "it(wave(64))"),
+    ("wave(3).add", "it(1)"),
+    ("wave(2, 3).max(1)", "it.values, it.indices"),
+    ("nove.FloatTensor", "it([1, 2])"),
+    *each("nove.", "no_grad() enable_grad() inference_mode()", "it(nove.is_grad_enabled)()"),
+    ("nove.autocast('cpu', nove.bfloat16)", "it(nove.mm)(wave(2, 2), wave(2, 2))"),
+    ("nove.autograd.detect_anomaly()", "it.__enter__() and None, it.__exit__(None, None, None)"),
+    ("profiled()", "it.ops['exp'].calls, 'exp' in str(it)"),
+    ("distributed.ReduceOp.MAX", "it is nove.distributed.ReduceOp.MAX"),
+    ("raised(lambda: mlp().load_state_dict({}))", "it.missing"),
+    ("raised(lambda: wave(2) @ wave(3))", "str(it), isinstance(it, nove.errors.ShapeError)"),
+    ("nn.TransformerEncoderLayer(4, 2, 4, activation=nove.tanh)", "trained(it, wave(2, 4, 4))"),
+    (f"then({ZERO}, stepped)", "stepped(it)"),
+    ("scaled()", "it[0].scale(wave(2)), it[0].step(it[1]), it[0].update()"),
+]  # fmt: skip
+
+
 def write_data_sets():
     files = {
         "t10k-images-idx3-ubyte": struct.pack(">4I", 2051, 1, 28, 28) + bytes([7] * 784),
@@ -300,24 +408,42 @@ def write_data_sets():
     Image.new("RGB", (2, 2)).save("images/a/0.png")
 
 
-def write_pickles(path):
+def make(expression):
+    """The object of a row."""
+    return eval(expression, {**globals(), "distributed": distributed, "train": train, "is_": is_})
+
+
+def write_pickles(path, rows):
     """`index.json` has what made `N.pickle`, a use of it, and the result of that use."""
-    index, scope = [], {**globals(), "distributed": distributed, "train": train, "is_": is_}
+    index = []
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
-        for number, (making, using) in enumerate(ROWS):
+        for number, (making, using) in enumerate(rows):
             nove.manual_seed(number)
-            archive.writestr(f"{number}.pickle", saved := pickle.dumps(eval(making, scope)))
-            result = use(using, pickle.loads(saved))
+            with mock.patch.object(Path, "absolute", lambda path: path):  # a folder stays relative
+                archive.writestr(f"{number}.pickle", saved := pickle.dumps(make(making)))
+            with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
+                result = use(using, pickle.loads(saved))
             index.append(
                 [making, using, [float(f"{x:.6g}") if type(x) is float else x for x in result]]
             )
         archive.writestr("index.json", json.dumps(index))
 
 
+def pickled_name_lines():
+    """Each public class, function and method, and the module and name in a pickle of it."""
+    for name in (each.split("\t")[0] for each in name_lines()):
+        if inspect.isfunction(thing := find(name)) or inspect.isclass(thing):
+            with contextlib.suppress(pickle.PicklingError, AttributeError):
+                pickle.dumps(thing)
+                yield f"{name}\t{thing.__module__}\t{thing.__qualname__}"
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    with open(folder / "public_names.tsv", "x", encoding="utf-8") as file:
-        file.writelines(f"{each}\n" for each in name_lines())
+    for name, lines in ("public_names", name_lines()), ("pickled_names", pickled_name_lines()):
+        with open(folder / f"{name}.tsv", "x", encoding="utf-8") as file:
+            file.writelines(f"{each}\n" for each in lines)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         write_data_sets()
-        write_pickles(folder / "pickles.zip")
+        write_pickles(folder / "pickles.zip", ROWS)
+        write_pickles(folder / "pickles_in_use.zip", ROWS_IN_USE)

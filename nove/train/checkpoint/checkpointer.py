@@ -78,6 +78,11 @@ class Checkpointer:
         self._spared: set[int] = set()  # steps that a Trainer needs, whatever `keep` says
         self._unranked = best is not None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 1 lacks these three.
+        self._listing, self._savers, self._spared = layout.Listing(state["_run"]), [], set()
+        vars(self).update(state)
+
     def restore(self, step: int | Literal["best"] | None = None) -> int:
         """Restore the last saved checkpoint, a given step or the best, and return its step.
 

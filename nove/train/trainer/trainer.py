@@ -7,6 +7,7 @@ import itertools
 import math
 import sys
 import warnings
+from collections import namedtuple
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
@@ -37,6 +38,13 @@ from nove.train.trainer.progress import Progress
 from nove.train.trainer.run import Loaders, Run
 from nove.train.trainer.step import finite, update
 from nove.train.trainer.watchdog import Stalled, Watchdog
+
+PickledOptions = namedtuple(
+    "PickledOptions",
+    "callbacks accumulate clip_norm scaler scheduler_interval save_every keep best mode "
+    "tensorboard progress",
+)
+"""A Trainer's keywords, as a pickle of version 1 holds them."""
 
 
 class Trainer:
@@ -113,6 +121,27 @@ class Trainer:
         self._fitted = self._asked_to_stop = self._unsaved = False
         self._failed = self._within_step = False
         self._taken = self._skipped = 0  # of this call's steps
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if name != "_signals"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_options" not in state:
+            vars(self).update(state, _signals=Watchdog())
+            return
+        objective = vars(state.pop("_objective"))  # a pickle of version 1
+        options = state.pop("_options")._asdict() | {
+            "step": objective["_step"],
+            "metrics": objective["_metrics"],
+            "autocast": objective["_precision"],
+            "scheduler": state.pop("scheduler"),
+            "folder": state.pop("_folder"),
+        }
+        model, optimizer = state.pop("model"), state.pop("optimizer")
+        Trainer.__init__(self, model, optimizer, objective["loss"], **options)
+        self._progress.load_state_dict(state.pop("_progress").state_dict())
+        del state["_run"], state["_in_step_with_folder"], state["_stopping"]
+        vars(self).update(state)  # what a subclass added
 
     @property
     def model(self) -> Module:
