@@ -71,6 +71,9 @@ class Module:
         module._own(ParamStore())
         return module
 
+    # `inspect` would show the parameters of `__new__` for a class that has no others.
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
+
     def _own(self, store: ParamStore) -> None:
         object.__setattr__(self, "store", store)
         bind_attributes(store, vars(self))
