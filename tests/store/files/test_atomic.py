@@ -230,7 +230,7 @@ def test_a_live_save_is_not_a_leftover(tmp_path, monkeypatch, first_has_locks, s
 
 DIES_WITHOUT_LOCKS = """
 import errno, fcntl, os, pathlib, socket, sys
-from nove.store import atomic, lockfile
+from nove.store.files import atomic, lockfile
 
 def flock(*arguments):
     raise OSError(errno.ENOLCK, "No locks available")
