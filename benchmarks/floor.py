@@ -6,8 +6,6 @@ from math import prod
 from typing import Any
 from unittest import mock
 
-from nove.backend.table import Kernel
-
 
 def _attention(query: Any, key: Any, value: Any, causal: bool) -> int:
     length, keys = query.shape[2], key.shape[2]
@@ -36,6 +34,8 @@ _MULTIPLICATIONS: dict[str, Callable[..., int]] = {
 
 def count_operations(step: Callable[[], object]) -> int:
     """The floating-point operations in the products of one of nove's steps."""
+    from nove.backend.table import Kernel  # a baseline's process imports this file too
+
     call, counts = Kernel.__call__, []
 
     def counting(kernel: Any, *args: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.everyday_workloads import EVERYDAY
 from benchmarks.workloads import WORKLOADS, Workload, cnn, gpt, lstm, mlp, resnet18
 
 MINILM = {
@@ -112,5 +113,5 @@ VARIANTS = {
     "lstm-wide": Workload(lambda lib: lstm(lib, 128, 256, 768), (8, 32), 128, tokens=True),
 }
 
-SETS = {"main": WORKLOADS, "further": FURTHER, "variants": VARIANTS}
-ALL = WORKLOADS | FURTHER | VARIANTS
+SETS = {"main": WORKLOADS, "everyday": EVERYDAY, "further": FURTHER, "variants": VARIANTS}
+ALL = WORKLOADS | EVERYDAY | FURTHER | VARIANTS

@@ -6,10 +6,11 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import TypedDict
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.further_workloads import SETS
 
 _TUNED_PEERS = "torch-fused", "torch-compile"
 _OVER_BEST = "nove over PyTorch's best"
+_OVER_BASELINE = "nove over baseline"
 
 
 class Row(TypedDict):
@@ -25,7 +26,7 @@ class Row(TypedDict):
 
 
 def ratios(rows: dict[str, Row]) -> dict[str, dict[str, float]]:
-    """For each workload, each column's ratio of medians. All but `_OVER_BEST` are over eager."""
+    """For each workload, each column's ratio of medians. It is over eager unless its name says."""
     rate, found = max(row["rate"] for row in rows.values()), {}
     for name, row in rows.items():
         times = {key: median(rounds) for key, rounds in row["rounds"].items()}
@@ -33,6 +34,8 @@ def ratios(rows: dict[str, Row]) -> dict[str, dict[str, float]]:
         found[name] = {key: seconds / eager for key, seconds in times.items()}
         if peers := [times[key] for key in _TUNED_PEERS if key in times]:
             found[name][_OVER_BEST] = times["nove"] / min(eager, *peers)
+        if "baseline" in times:
+            found[name][_OVER_BASELINE] = times["nove"] / times["baseline"]
     return found
 
 
@@ -44,13 +47,13 @@ def _cell(row: Row, key: str, ratio: float) -> str:
 
 
 def table(rows: dict[str, Row]) -> str:
-    """Markdown, with the geometric means of the main workloads and of the others."""
+    """Markdown, with the geometric mean of each set's workloads."""
     found = ratios(rows)
     columns = list(next(iter(found.values())))
     lines = [["Workload", "PyTorch eager, ms", *columns, "Peak MB: nove, eager"]]
     lines.append(["---"] * len(lines[0]))
-    for main in True, False:
-        names = [name for name in rows if (name in WORKLOADS) == main]
+    for title, members in SETS.items():
+        names = [name for name in rows if name in members]
         for name in names:
             row = rows[name]
             cells = [_cell(row, key, found[name][key]) for key in columns]
@@ -58,7 +61,7 @@ def table(rows: dict[str, Row]) -> str:
             lines.append([name, f"{median(row['rounds']['torch']) * 1e3:.4g}", *cells, peaks])
         if len(names) > 1:
             means = [geometric_mean(found[name][key] for name in names) for key in columns]
-            lines.append(["*geometric mean of these*", "", *(f"{mean:.2f}" for mean in means), ""])
+            lines.append([f"*geometric mean, {title}*", "", *(f"{x:.2f}" for x in means), ""])
     rate = max(row["rate"] for row in rows.values())
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{text}\n\nThe best matrix rate was {rate / 1e9:.0f} GFLOP/s."

@@ -50,7 +50,7 @@ class Stepper:
         at_best = variant in ("fused", "compile")
         if at_best and len(workload.shape) == 4:
             model = model.to(memory_format=lib.channels_last)
-            batches = [(x.contiguous(memory_format=lib.channels_last), y) for x, y in batches]
+            batches = [(x.contiguous(memory_format=lib.channels_last), *y) for x, *y in batches]
         self._workload, self._feed = workload, itertools.cycle(batches)
         if not workload.inference:
             trained = [param for param in model.parameters() if param.requires_grad]
@@ -59,6 +59,12 @@ class Stepper:
         self._model = lib.compile(model) if variant == "compile" else model
 
     def __call__(self) -> Any:
+        if self._workload.draw:
+            self._optimizer.zero_grad()
+            loss = self._model(*next(self._feed))
+            loss.backward()
+            self._optimizer.step()
+            return loss.detach()
         inputs, labels = next(self._feed)
         if not self._workload.inference:
             return train_step(self._lib, self._model, self._optimizer, inputs, labels)
@@ -74,7 +80,17 @@ class Stepper:
         return losses
 
 
-def _serve(connection: Connection, name: str, *arguments: Any) -> None:
+def _import_nove_from(checkout: Path) -> None:
+    """Make that checkout's nove this process's. The benchmarks stay those of this checkout."""
+    sys.path.insert(0, str(checkout))
+    found = Path(importlib.import_module("nove").__path__[0])
+    if not found.samefile(checkout / "nove"):
+        raise ImportError(f"nove was imported from {found}, not from {checkout}.")
+
+
+def _serve(connection: Connection, checkout: Path | None, name: str, *arguments: Any) -> None:
+    if checkout:
+        _import_nove_from(checkout)
     step = Stepper(ALL[name], *arguments)
     if sys.platform == "linux":  # the mapped file of weights is no part of a step
         Path("/proc/self/clear_refs").write_text("5")
@@ -97,12 +113,15 @@ def resident_bytes(field: str) -> int:
 
 
 class Runner:
-    """The parent's handle on such a process. It takes `Stepper`'s arguments, with a name first."""
+    """The parent's handle on such a process. It takes `Stepper`'s arguments, with a name first.
 
-    def __init__(self, *arguments: Any) -> None:
+    With a `checkout`, the process runs the nove in that folder.
+    """
+
+    def __init__(self, *arguments: Any, checkout: Path | None = None) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, *arguments))
+        self._process = context.Process(target=_serve, args=(theirs, checkout, *arguments))
         self._process.start()
         theirs.close()
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import nove
 from benchmarks.floor import count_operations, matrix_rate
 from benchmarks.further_workloads import ALL, SETS
 from benchmarks.report import Row, table
@@ -20,7 +19,7 @@ from benchmarks.runner import CONFIGURATIONS, Runner, Stepper
 _SETTLE_SECONDS = 0.25  # lets the other process's idle threads stop spinning
 
 
-def _start(name: str, options: argparse.Namespace) -> dict[str, Runner]:
+def _start(name: str, options: argparse.Namespace, nove: Any) -> dict[str, Runner]:
     """A process for each configuration, once all have given the same first losses."""
     with tempfile.TemporaryDirectory() as folder:
         nove.manual_seed(0)
@@ -28,6 +27,9 @@ def _start(name: str, options: argparse.Namespace) -> dict[str, Runner]:
         nove.save(dict(ALL[name].build(nove).state_dict()), weights)
         keys = ["nove", "torch", *options.also]
         runners = {key: Runner(name, key, weights, options.threads) for key in keys}
+        if options.baseline:
+            arguments = name, "nove", weights, options.threads
+            runners["baseline"] = Runner(*arguments, checkout=options.baseline)
         losses = {key: runner.first_losses() for key, runner in runners.items()}
     for key, found in losses.items():
         if not np.allclose(found, losses["torch"], rtol=1e-2, atol=0):
@@ -40,7 +42,7 @@ def _start(name: str, options: argparse.Namespace) -> dict[str, Runner]:
 def measure(name: str, options: argparse.Namespace, libraries: list[Any]) -> Row:
     """Time the configurations in turn, and between their rounds each library's matrix rate."""
     operations = count_operations(Stepper(ALL[name], "nove"))
-    runners, counts = _start(name, options), {}
+    runners, counts = _start(name, options, libraries[0]), {}
     rates: list[float] = []
     for key, runner in runners.items():
         runner.seconds(1)  # with dropout back on, something may have to be compiled
@@ -61,6 +63,7 @@ def _options() -> argparse.Namespace:
     names = f"workloads ({', '.join(ALL)}) or sets of them ({', '.join(SETS)})"
     parser.add_argument("names", nargs="*", default=["main", "further"], help=names)
     parser.add_argument("--also", nargs="+", default=[], choices=CONFIGURATIONS[2:])
+    parser.add_argument("--baseline", type=Path, help="another checkout of nove, to time as well")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a round")
     parser.add_argument("--threads", type=int, help="default: all cores")
@@ -68,13 +71,18 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in ALL and name not in SETS]:
         parser.error(f"{unknown[0]} is not among the {names}")
+    if options.baseline and not (options.baseline / "nove" / "__init__.py").is_file():
+        parser.error(f"{options.baseline} is not a checkout of nove: it has no nove/__init__.py")
     return options
 
 
 def main() -> None:
     """Print a Markdown table. The JSON file is brought up to date after each row."""
     options, rows = _options(), {}
-    import torch  # not at the top, which each runner's process imports too
+    # Not at the top, which each runner's process imports before it chooses its library.
+    import torch
+
+    import nove
 
     libraries: list[Any] = [nove, torch]
     for lib in libraries if options.threads else ():

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+Shape = tuple[int, ...]
+Batch = tuple[np.ndarray, ...]
+
 
 def mlp(lib: Any, *widths: int) -> Any:
     """Linear layers of the given widths, with ReLU between them."""
@@ -112,19 +115,28 @@ class Workload(NamedTuple):
     """A model and the shape of its batches: floats with a label each, or tokens with one each.
 
     With a `vocabulary`, inputs are rows of tokens from it, with a label for each row.
+    With `draw`, which makes a batch from the shape of its first array, the model takes the whole
+    batch and returns its own loss.
     """
 
     build: Callable[[Any], Any]
-    shape: tuple[int, ...]
-    classes: int
+    shape: Shape
+    classes: int = 0
     tokens: bool = False
     vocabulary: int = 0
     dropout: bool = False
     inference: bool = False
+    draw: Callable[[np.random.Generator, Shape], Batch] | None = None
 
-    def batches(self, lib: Any, count: int, dtype: Any = None) -> list[tuple[Any, Any]]:
+    def batches(self, lib: Any, count: int, dtype: Any = None) -> list[tuple[Any, ...]]:
         """Random inputs and labels, the same for each library."""
         rng, batches = np.random.default_rng(0), []
+        if self.draw:
+            drawn = [map(lib.tensor, self.draw(rng, self.shape)) for _ in range(count)]
+            return [
+                tuple(x.to(dtype) if dtype and x.is_floating_point() else x for x in batch)
+                for batch in drawn
+            ]
         for _ in range(count):
             labels = rng.integers(self.classes, size=self.shape if self.tokens else self.shape[0])
             if self.tokens or self.vocabulary:

@@ -28,3 +28,14 @@ def test_ratios_use_medians_the_faster_peer_and_the_best_rate():
     rows = {"mlp": row, "gpt": row | {"rate": 100}}
     assert list(ratios(rows)["mlp"].values()) == pytest.approx([0.25, 0.625, 0.5, 0.125, 0.5])
     assert "| mlp | 8000 | **0.25** (0.25-1.00) |" in table(rows)
+
+
+def test_each_set_has_its_mean_and_a_baseline_its_ratio():
+    def row(seconds):
+        rounds = {"nove": [seconds], "torch": [4], "baseline": [8]}
+        return {"rounds": rounds, "peaks": {"nove": 1, "torch": 1}, "operations": 4, "rate": 1}
+
+    text = table({"graph": row(1), "scan": row(4), "lora": row(40), "minilm": row(40)})
+    assert "| nove | baseline | floor | nove over baseline |" in text
+    assert "| *geometric mean, everyday* |  | 0.50 | 2.00 | 1.00 | 0.25 |" in text
+    assert "| *geometric mean, further* |  | 10.00 | 2.00 | 1.00 | 5.00 |" in text
