@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from nove.backend.arguments import flag, real_number, whole_number
 from nove.data.collate import default_collate, default_convert
@@ -27,7 +27,12 @@ from nove.data.worker_pool import Workers, process_context
 from nove.errors import ArgumentError, DTypeError, MismatchError, NoveError
 from nove.ops.random import Generator, stream_of
 
-T_co = TypeVar("T_co", covariant=True)
+if TYPE_CHECKING:  # the default spares a script from annotating each loader
+    import typing_extensions
+
+    T_co = typing_extensions.TypeVar("T_co", covariant=True, default=Any)
+else:
+    T_co = TypeVar("T_co", covariant=True)
 
 _END = object()
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "generator")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nove import nn
+from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
 from nove.models.config import Config, ModelConfig, Options
 from nove.models.hub import GENERATION, Repository, parse_json
@@ -34,10 +36,16 @@ class Model(nn.Module):
     _generation_config: bytes | None = None
     """The generation_config.json that it was loaded with."""
 
+    if TYPE_CHECKING:  # each family has those that apply to it
+        forward_features: Callable[..., Tensor]
+        forward_head: Callable[[Tensor], Tensor]
+
+        def resize_token_embeddings(self, new_num_tokens: int) -> None: ...
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config.as_dict
-        self.report: LoadReport | None = None
+        self.report: LoadReport | Any = None  # Any spares a check for None after `load`
         self._repository: Repository | None = None
         self._generation_config = None
 

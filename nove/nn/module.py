@@ -7,7 +7,7 @@ import copy
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nove.autograd.hooks import RemovableHandle
 from nove.autograd.parameter import Buffer, Parameter
@@ -120,6 +120,10 @@ class Module:
             store.set_buffer(name, value, name not in transient_names(store))
         else:
             object.__setattr__(self, name, value)
+
+    if TYPE_CHECKING:  # a checker cannot see what was registered, or a container's kind of layer
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __delattr__(self, name: str) -> None:
         if kind_of(self.store, name):

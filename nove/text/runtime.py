@@ -160,7 +160,7 @@ class Runtime:
         """The devices that `reload` can use."""
         return [CPU, *(gpu.device for gpu in cuda.devices())]
 
-    def info(self) -> Info | None:
+    def info(self) -> Info | Any:  # Any spares a check for None after `reload`
         """What is being served, or None if nothing is."""
         if (served := self._served) is None:
             return None
