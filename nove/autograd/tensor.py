@@ -15,6 +15,7 @@ from nove.autograd.modes import mode
 from nove.autograd.node import GradHook, Leaf, Node
 from nove.backend import devices, dtypes
 from nove.backend.dtypes import Array, NumpyDType
+from nove.backend.trees import map_leaves
 from nove.errors import AutogradError, DTypeError, ShapeError
 
 if TYPE_CHECKING:
@@ -286,6 +287,16 @@ def stamp_of(tensor: Tensor) -> tuple[Storage, int, int]:
     return tensor._storage, tensor._storage.version, tensor._storage.data_reads
 
 
+def leaf_of(tensor: Tensor) -> Leaf | None:
+    """The node at which the tensor's gradients accumulate, if it has ever required one."""
+    return getattr(tensor, "_leaf", None)
+
+
+def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    """`tensor.grad = grad` without its checks, for putting back a gradient that it had."""
+    tensor._grad = grad
+
+
 def shares_memory(a: Tensor, b: Tensor) -> bool:
     """Whether these are views of one tensor."""
     return a._storage is b._storage
@@ -296,6 +307,11 @@ def tensors_in(arguments: Sequence[object]) -> Iterator[Tensor]:
     for argument in arguments:
         items = argument if isinstance(argument, (list, tuple)) else (argument,)
         yield from (item for item in items if isinstance(item, Tensor))
+
+
+def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to each tensor in its mappings, lists and tuples."""
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, tree)
 
 
 def methods(family: C) -> C:

@@ -39,3 +39,10 @@ def map_leaves(
     if isinstance(tree, list | tuple):
         return rebuild(tree, [map_leaves(function, item, rebuild) for item in tree])
     return function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The leaves of `tree`, in order."""
+    found: list[Any] = []
+    map_leaves(found.append, tree, lambda container, items: None)
+    return found

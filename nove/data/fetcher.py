@@ -22,7 +22,7 @@ from nove.ops.protocols import from_numpy
 Collate: TypeAlias = Callable[[Any], Any]
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     """What to read. The first three fields seed the streams that it is read under."""
 
     seed: int
@@ -30,18 +30,18 @@ class Request(NamedTuple):
     number: int
     indices: Any = None
     start: Shard | None = None
-    """Where to open an IterableDataset, in an iteration's first request to each reader."""
+    """Where to open an IterableDataset, in an iteration's first request to each fetcher."""
     seeds_each_batch: bool = False
 
 
-class Part(NamedTuple):
+class ShardBatch(NamedTuple):
     """An IterableDataset's next batch, if there is one, and its state after that."""
 
     batches: list[Any]
     shard: Shard
 
 
-class IndexReader:
+class MapFetcher:
     """Reads the samples that a request's indices name."""
 
     def __init__(self, dataset: Any, collate: Collate, batched: bool) -> None:
@@ -49,7 +49,7 @@ class IndexReader:
         self._collate = collate
         self._batched = batched
 
-    def read(self, request: Request) -> Any:
+    def read(self, request: BatchRequest) -> Any:
         """The collated batch."""
         rows = self._rows(request.indices)
         if rows is not None:
@@ -77,7 +77,7 @@ class IndexReader:
         return [dataset[index] for index in indices]
 
 
-class IterableReader:
+class IterableFetcher:
     """Reads one copy of an IterableDataset: every `shards`-th batch of an epoch."""
 
     def __init__(
@@ -95,7 +95,7 @@ class IterableReader:
         self.worker_seeds: dict[str, int] = {}
         """For the streams that `worker_init_fn` seeded: copies seeded alike must draw alike."""
 
-    def read(self, request: Request) -> Part:
+    def read(self, request: BatchRequest) -> ShardBatch:
         """The next batch."""
         if request.start is not None:
             self._open(request, request.start)
@@ -103,11 +103,11 @@ class IterableReader:
             samples = self._take()
             batches = [self._batch(samples)] if samples else []
         if not keeps_state(self.dataset):
-            return Part(batches, Shard(self._ended))
+            return ShardBatch(batches, Shard(self._ended))
         state = copy.deepcopy(self.dataset.state_dict())
-        return Part(batches, Shard(self._ended, state, streams=copy.copy(self._streams)))
+        return ShardBatch(batches, Shard(self._ended, state, streams=copy.copy(self._streams)))
 
-    def _drawing(self, request: Request, number: int) -> AbstractContextManager[None]:
+    def _drawing(self, request: BatchRequest, number: int) -> AbstractContextManager[None]:
         if request.seeds_each_batch:
             return seeded_streams(request.seed, request.epoch, "load", number)
         if self._streams is None:
@@ -115,7 +115,7 @@ class IterableReader:
             self._streams.reseed(self.worker_seeds, request.epoch)
         return self._streams.active()
 
-    def _open(self, request: Request, start: Shard) -> None:
+    def _open(self, request: BatchRequest, start: Shard) -> None:
         self._samples, self._ended, self._may_be_spent = None, False, False
         self._shard = request.number % self._shards
         self._streams = copy.copy(start.streams)
@@ -127,7 +127,7 @@ class IterableReader:
             self._may_be_spent = start.carried
         self._ended = start.ended
 
-    def _replay(self, request: Request, start: Shard) -> None:
+    def _replay(self, request: BatchRequest, start: Shard) -> None:
         """Read the earlier batches again, under the streams that they had the first time."""
         if start.ended:
             return
@@ -165,4 +165,4 @@ class IterableReader:
         return self._collate(samples[0] if self._batch_size is None else samples)
 
 
-Reader: TypeAlias = IndexReader | IterableReader
+Fetcher: TypeAlias = MapFetcher | IterableFetcher

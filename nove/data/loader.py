@@ -11,19 +11,27 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from nove.backend.arguments import flag, real_number, whole_number
 from nove.data.collate import default_collate, default_convert
 from nove.data.datasets import IterableDataset
-from nove.data.fetcher import Collate, IndexReader, IterableReader, Reader, Request
+from nove.data.fetcher import BatchRequest, Collate, Fetcher, IterableFetcher, MapFetcher
 from nove.data.hf_datasets import is_streaming
-from nove.data.position import OrderKeepers, Position, Saved, Shard, decode, encode, keeps_state
+from nove.data.position import (
+    LoaderState,
+    Position,
+    Shard,
+    StatefulSamplers,
+    decode,
+    encode,
+    keeps_state,
+)
 from nove.data.samplers import (
     BatchSampler,
     RandomSampler,
     SequentialSampler,
-    SharedSampler,
     count_batches,
     draws_only_at_start,
 )
 from nove.data.seeds import SeedSource, Streams, derive_seed, seeded_streams
-from nove.data.worker_pool import Workers, process_context
+from nove.data.sharded_sampler import ShardedSampler
+from nove.data.worker_pool import WorkerPool, process_context
 from nove.errors import ArgumentError, DTypeError, MismatchError, NoveError
 from nove.ops.random import Generator, stream_of
 
@@ -105,7 +113,7 @@ class DataLoader(Generic[T_co]):
         self._check_workers(in_order)
         if num_workers and prefetch_factor is None:
             self.prefetch_factor = 2
-        self._idle_workers: Workers | None = None
+        self._idle_workers: WorkerPool | None = None
 
         if not isinstance(generator, Generator | None):
             raise DTypeError(f"generator must be a nove.Generator, not {type(generator)}.")
@@ -188,12 +196,6 @@ class DataLoader(Generic[T_co]):
         """How many copies of an IterableDataset take turns."""
         return max(self.num_workers, 1) if self._iterable else 0
 
-    @property
-    def _share(self) -> SharedSampler | None:
-        """The sampler that gives this process its share, if there is one."""
-        samplers = OrderKeepers(self._index_sampler).samplers
-        return next((each for each in samplers if isinstance(each, SharedSampler)), None)
-
     def _settings(self) -> dict[str, Any]:
         """What must be the same for a saved position to mean the same."""
         sampler = self._index_sampler
@@ -215,8 +217,8 @@ class DataLoader(Generic[T_co]):
         if self._resuming:
             self._position.seed = self._next_seed()
         self._count(self._position)
-        saved = Saved(self._position, self._last_epoch, self._epochs, self._seeds_each_batch)
-        return encode(saved, self._settings(), OrderKeepers(self._index_sampler))
+        saved = LoaderState(self._position, self._last_epoch, self._epochs, self._seeds_each_batch)
+        return encode(saved, self._settings(), StatefulSamplers(self._index_sampler))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next iteration go on from a saved state. It is empty if that epoch was used up.
@@ -224,21 +226,10 @@ class DataLoader(Generic[T_co]):
         A state from a loader of another length or batch size raises `MismatchError`, and changes
         nothing.
         """
-        saved = decode(state_dict, self._settings(), OrderKeepers(self._index_sampler))
+        saved = decode(state_dict, self._settings(), StatefulSamplers(self._index_sampler))
         self._position, self._last_epoch, self._epochs, self._seeds_each_batch = saved
         self._resuming = self._seed_is_fixed = True
         self._restores += 1
-
-    def _bookmark(self) -> Callable[[], None]:
-        """A function that makes `state_dict` give this place again, after other iterations."""
-        place = replace(self._position, shards=list(self._position.shards))
-        return lambda: setattr(self, "_position", place)
-
-    def _begin_run(self) -> None:
-        """A Checkpointer found nothing to restore, so the iterations so far were all peeks."""
-        if not self._resuming:
-            self._epochs, self._resuming = 0, True
-            self._advance()
 
     def _advance(self) -> None:
         """Move to the start of the next iteration."""
@@ -262,7 +253,7 @@ class DataLoader(Generic[T_co]):
         return self._batches(position, requests, self._restores)
 
     def _batches(
-        self, position: Position, requests: Iterator[Request], restores: int
+        self, position: Position, requests: Iterator[BatchRequest], restores: int
     ) -> Iterator[Any]:
         """Hand batches to the loop. Only this moves the position, so reading ahead does not."""
         self._check_not_restored_since(restores)
@@ -285,15 +276,15 @@ class DataLoader(Generic[T_co]):
                 "again, to go on from the restored state."
             )
 
-    def _lookups(self, position: Position) -> Iterator[Request]:
+    def _lookups(self, position: Position) -> Iterator[BatchRequest]:
         """Start the sampler as it started this epoch, and pass over the batches already given."""
         sampler, seed, epoch = self._index_sampler, position.seed, position.epoch
-        keepers = OrderKeepers(sampler)
+        stateful = StatefulSamplers(sampler)
         if position.order is None:
-            position.order = keepers.save()
+            position.order = stateful.save()
         else:
-            keepers.restore(position.order)
-        own_seed = seed if (share := self._share) is None else share._begin(seed, epoch)
+            stateful.restore(position.order)
+        own_seed = seed if (share := sharded_sampler(self)) is None else share._begin(seed, epoch)
         with (streams := Streams.seeded(seed, epoch, "shuffle")).active():
             batches = iter(sampler)
         quiet = draws_only_at_start(sampler)
@@ -303,7 +294,7 @@ class DataLoader(Generic[T_co]):
                 return seeded_streams(seed, epoch, "shuffle", number)
             return streams.active()
 
-        def requests(first: int) -> Iterator[Request]:
+        def requests(first: int) -> Iterator[BatchRequest]:
             for number in itertools.count():
                 with nullcontext() if quiet else drawing(number):
                     indices = next(batches, _END)
@@ -313,7 +304,7 @@ class DataLoader(Generic[T_co]):
                 if indices is _END:
                     break
                 if number >= first:
-                    yield Request(own_seed, epoch, number, indices)
+                    yield BatchRequest(own_seed, epoch, number, indices)
             if number < first and share is None:  # a share may be a batch short of its length
                 raise MismatchError(
                     f"The sampler ended after {number} batches, but the saved state is at {first}."
@@ -321,12 +312,12 @@ class DataLoader(Generic[T_co]):
 
         return requests(position.batches)
 
-    def _turns(self, position: Position, resuming: bool) -> Iterator[Request]:
+    def _turns(self, position: Position, resuming: bool) -> Iterator[BatchRequest]:
         """Ask the copies of an IterableDataset in turn, until all have ended."""
         first, shards = position.batches, position.shards
         for number in itertools.count(first):
             shard = shards[number % len(shards)]
-            request = Request(
+            request = BatchRequest(
                 position.seed, position.epoch, number, seeds_each_batch=self._seeds_each_batch
             )
             if number < first + len(shards):
@@ -336,27 +327,21 @@ class DataLoader(Generic[T_co]):
             elif all(other.ended for other in shards):
                 return
 
-    def _close_workers(self) -> None:
-        """Have the next iteration start new workers, with new copies of the dataset."""
-        workers, self._idle_workers = self._idle_workers, None
-        if workers is not None:
-            workers.close()
-
-    def _reader(self) -> Reader:
+    def _fetcher(self) -> Fetcher:
         if not self._iterable:
-            return IndexReader(self.dataset, self.collate_fn, self._batched)
-        return IterableReader(
+            return MapFetcher(self.dataset, self.collate_fn, self._batched)
+        return IterableFetcher(
             self.dataset, self.collate_fn, self.batch_size, self.drop_last, self._copies
         )
 
     @contextmanager
     def _reading(
-        self, position: Position, requests: Iterator[Request]
-    ) -> Iterator[Iterator[tuple[Request, Any]]]:
+        self, position: Position, requests: Iterator[BatchRequest]
+    ) -> Iterator[Iterator[tuple[BatchRequest, Any]]]:
         """Each request with its reply, read here or by workers that this iteration holds alone."""
         if not self.num_workers:
-            reader = self._reader()
-            yield ((request, reader.read(request)) for request in requests)
+            fetcher = self._fetcher()
+            yield ((request, fetcher.read(request)) for request in requests)
             return
         workers, self._idle_workers = self._idle_workers, None
         # Workers that persist have one seed for all epochs, whichever a run resumes in.
@@ -365,7 +350,9 @@ class DataLoader(Generic[T_co]):
             seed = derive_seed(seed, self.dataset.epoch)
         if workers is None or workers.seed != seed:
             context = process_context(self.multiprocessing_context)
-            workers = Workers(self._reader(), self.num_workers, seed, self.worker_init_fn, context)
+            workers = WorkerPool(
+                self._fetcher(), self.num_workers, seed, self.worker_init_fn, context
+            )
         sound = False
         try:
             yield workers.read(requests, self.prefetch_factor or 2, self.timeout)
@@ -378,3 +365,34 @@ class DataLoader(Generic[T_co]):
                 self._idle_workers = workers
             else:
                 workers.close()
+
+
+# What a Checkpointer and a Trainer need of a loader, beyond its public methods.
+
+
+def sharded_sampler(loader: object) -> ShardedSampler | None:
+    """The sampler that gives this rank its shard, if `loader` is a DataLoader with one."""
+    if not isinstance(loader, DataLoader):
+        return None
+    samplers = StatefulSamplers(loader._index_sampler).samplers
+    return next((each for each in samplers if isinstance(each, ShardedSampler)), None)
+
+
+def bookmark(loader: DataLoader[Any]) -> Callable[[], None]:
+    """A function that makes `state_dict` give this position again, after other iterations."""
+    position = replace(loader._position, shards=list(loader._position.shards))
+    return lambda: setattr(loader, "_position", position)
+
+
+def begin_run(loader: DataLoader[Any]) -> None:
+    """Start at epoch 0. There was nothing to restore, so the iterations so far were peeks."""
+    if not loader._resuming:
+        loader._epochs, loader._resuming = 0, True
+        loader._advance()
+
+
+def close_workers(loader: DataLoader[Any]) -> None:
+    """Have the next iteration start new workers, with new copies of the dataset."""
+    workers, loader._idle_workers = loader._idle_workers, None
+    if workers is not None:
+        workers.close()

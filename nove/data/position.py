@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nove.autograd.tensor import array_of
+from nove.backend.arguments import is_whole
 from nove.backend.devices import to_host
 from nove.data.hf_datasets import is_streaming
-from nove.data.samplers import SharedSampler
 from nove.data.seeds import Streams
+from nove.data.sharded_sampler import ShardedSampler
 from nove.errors import MismatchError, StoreError
 from nove.ops.random import Generator, stream_of
 
@@ -49,7 +50,7 @@ class Order(NamedTuple):
     generators: list[Any]
 
 
-class OrderKeepers:
+class StatefulSamplers:
     """The parts of a sampler, and of the samplers that it wraps, that have a state."""
 
     def __init__(self, sampler: object) -> None:
@@ -93,7 +94,7 @@ class Position:
     """How many earlier iterations did not count as epochs."""
 
 
-class Saved(NamedTuple):
+class LoaderState(NamedTuple):
     """All that a loader restores."""
 
     position: Position
@@ -105,7 +106,9 @@ class Saved(NamedTuple):
     """Whether samplers and IterableDatasets are seeded anew for each batch, as in version 1."""
 
 
-def encode(saved: Saved, settings: dict[str, Any], keepers: OrderKeepers) -> dict[str, Any]:
+def encode(
+    saved: LoaderState, settings: dict[str, Any], stateful: StatefulSamplers
+) -> dict[str, Any]:
     """`saved` as plain values and tensors that share nothing with the loader."""
     position = saved.position
     state = {
@@ -118,7 +121,7 @@ def encode(saved: Saved, settings: dict[str, Any], keepers: OrderKeepers) -> dic
         "peeks": position.peeks,
         "epochs": saved.epochs,
         "seeds_each_batch": saved.seeds_each_batch,
-        **(position.order or keepers.save())._asdict(),
+        **(position.order or stateful.save())._asdict(),
         "shards": [
             shard._asdict() | {"streams": shard.streams and shard.streams.to_json()}
             for shard in position.shards
@@ -127,12 +130,12 @@ def encode(saved: Saved, settings: dict[str, Any], keepers: OrderKeepers) -> dic
     return copy.deepcopy(state)
 
 
-def decode(state: Any, settings: dict[str, Any], keepers: OrderKeepers) -> Saved:
+def decode(state: Any, settings: dict[str, Any], stateful: StatefulSamplers) -> LoaderState:
     """What `encode` was given, once `state` has been checked against this loader."""
     state = _migrated(state)
     _check_fields(state)
-    if [isinstance(sampler, SharedSampler) for sampler in keepers.samplers] == [True]:
-        state = keepers.samplers[0]._refit(state, settings)
+    if [isinstance(sampler, ShardedSampler) for sampler in stateful.samplers] == [True]:
+        state = stateful.samplers[0]._refit(state, settings)
     _check_settings(state["loader"], settings)
     try:
         order = Order(list(state["samplers"]), list(state["generators"]))
@@ -142,7 +145,7 @@ def decode(state: Any, settings: dict[str, Any], keepers: OrderKeepers) -> Saved
     except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
         raise StoreError(f"The loader's state is damaged: {error}") from None
     _check_settings(
-        _parts(order, len(shards)), _parts(keepers, settings.get("dataset_copies") or 0)
+        _parts(order, len(shards)), _parts(stateful, settings.get("dataset_copies") or 0)
     )
     position = Position(
         state["seed"], state["epoch"], shards, state["batches"], order, state["peeks"]
@@ -152,7 +155,7 @@ def decode(state: Any, settings: dict[str, Any], keepers: OrderKeepers) -> Saved
             f"The loader's state is damaged: it is at batch {position.batches} "
             f"of {settings['length']}."
         )
-    return Saved(
+    return LoaderState(
         copy.deepcopy(position), state["last_epoch"], state["epochs"], state["seeds_each_batch"]
     )
 
@@ -160,8 +163,8 @@ def decode(state: Any, settings: dict[str, Any], keepers: OrderKeepers) -> Saved
 def _migrated(state: Any) -> Any:
     if not isinstance(state, Mapping) or state.get("version") != 1:
         return state
-    last = state.get("last_epoch")
-    epochs = last + 1 if type(last) is int else last
+    last: Any = state.get("last_epoch")
+    epochs = last + 1 if is_whole(last) else last
     return {**state, "version": 2, "peeks": 0, "epochs": epochs, "seeds_each_batch": True}
 
 
@@ -169,7 +172,7 @@ def _shard(streams: str | None = None, **fields: Any) -> Shard:
     return Shard(**fields, streams=None if streams is None else Streams.from_json(streams))
 
 
-def _parts(order: Order | OrderKeepers, shards: int) -> dict[str, Any]:
+def _parts(order: Order | StatefulSamplers, shards: int) -> dict[str, Any]:
     return {"samplers": len(order.samplers), "generators": len(order.generators), "shards": shards}
 
 
@@ -186,7 +189,7 @@ def _check_fields(state: Any) -> None:
         raise MismatchError(
             f"This is not a DataLoader's state: it has no {', '.join(missing)}.", missing=missing
         )
-    damaged = [name for name in _COUNTS if type(state[name]) is not int or state[name] < 0]
+    damaged = [name for name in _COUNTS if not is_whole(state[name], least=0)]
     if not isinstance(state["loader"], Mapping):
         damaged.append("loader")
     if type(state["seeds_each_batch"]) is not bool:

@@ -6,7 +6,7 @@ Those here make all of an epoch's draws in `__iter__`, so that reading ahead can
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from nove.backend.arguments import flag, whole_number
@@ -28,18 +28,6 @@ class Sampler(Generic[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
-
-
-class SharedSampler(Sampler[int]):
-    """What a loader asks of a sampler that gives one process's share of each epoch."""
-
-    def _begin(self, seed: int, epoch: int) -> int:
-        """The loader starts on `epoch`. Gives the seed to load this share's batches under."""
-        raise NotImplementedError
-
-    def _refit(self, state: Mapping[str, Any], settings: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A loader's `state`, which another number of processes may have saved, for this one."""
-        raise NotImplementedError
 
 
 class SequentialSampler(Sampler[int]):

@@ -17,10 +17,11 @@ from multiprocessing import util
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
+from nove.backend.signals import STOP_SIGNALS
 from nove.data import pipe
-from nove.data.fetcher import Reader, Request
+from nove.data.fetcher import BatchRequest, Fetcher
 from nove.data.seeds import derive_seed
-from nove.data.worker_process import STOP_SIGNALS, Failure, WorkerInfo, serve
+from nove.data.worker_process import Failure, WorkerInfo, serve
 from nove.errors import ArgumentError, NoveError
 
 _GRACE_SECONDS = 2.0
@@ -41,12 +42,12 @@ def process_context(choice: Any) -> Any:
     return multiprocessing.get_context(choice or ("fork" if sys.platform == "linux" else None))
 
 
-class Workers:
+class WorkerPool:
     """Processes that read batches ahead. Of `n` workers, number `k % n` reads batch `k`."""
 
     def __init__(
         self,
-        reader: Reader,
+        fetcher: Fetcher,
         count: int,
         seed: int,
         init: Callable[[int], object] | None,
@@ -54,24 +55,24 @@ class Workers:
     ) -> None:
         self.seed = seed
         self._workers: list[_Worker] = []
-        self._pending: collections.deque[Request] = collections.deque()
+        self._pending: collections.deque[BatchRequest] = collections.deque()
         # This runs when we are collected, and at exit before multiprocessing's own clean-up,
         # which would send a SIGTERM that workers ignore and then wait for ever.
         self.close = util.Finalize(self, _stop, (self._workers,), exitpriority=10)
         from_main_thread = threading.current_thread() is threading.main_thread()
         for number in range(count):
-            info = WorkerInfo(number, count, derive_seed(seed, number), reader.dataset)
+            info = WorkerInfo(number, count, derive_seed(seed, number), fetcher.dataset)
             ours, theirs = socket.socketpair()
             ours.settimeout(pipe.CHECK_SECONDS)
-            arguments = theirs, reader, info, init, from_main_thread
+            arguments = theirs, fetcher, info, init, from_main_thread
             process = context.Process(target=serve, args=arguments, daemon=True)
             with theirs, _safe_to_start():
                 process.start()
                 self._workers.append(_Worker(process, ours))
 
     def read(
-        self, requests: Iterator[Request], ahead: int, timeout: float
-    ) -> Iterator[tuple[Request, Any]]:
+        self, requests: Iterator[BatchRequest], ahead: int, timeout: float
+    ) -> Iterator[tuple[BatchRequest, Any]]:
         """Each request with its reply, in order, with `ahead` more asked of each worker."""
         while self._pending:  # left by an iteration that stopped early
             self._receive(self._pending.popleft(), timeout)
@@ -88,16 +89,16 @@ class Workers:
                 self._send(following, timeout)
             yield request, reply
 
-    def _number(self, request: Request) -> int:
+    def _number(self, request: BatchRequest) -> int:
         return request.number % len(self._workers)
 
-    def _send(self, request: Request, timeout: float) -> None:
+    def _send(self, request: BatchRequest, timeout: float) -> None:
         self._pending.append(request)
         worker, message = self._workers[self._number(request)], ForkingPickler.dumps(request)
         with contextlib.suppress(ConnectionError):  # a death is reported when its batch is due
             pipe.send(worker.connection, message, self._watch(request, timeout))
 
-    def _receive(self, request: Request, timeout: float) -> Any:
+    def _receive(self, request: BatchRequest, timeout: float) -> Any:
         number = self._number(request)
         process, connection = self._workers[number]
         try:
@@ -106,7 +107,7 @@ class Workers:
             raise _death(number, process) from None
         return ForkingPickler.loads(message)
 
-    def _watch(self, request: Request, timeout: float) -> Callable[[], None]:
+    def _watch(self, request: BatchRequest, timeout: float) -> Callable[[], None]:
         """What to check while the link to this request's worker is stalled."""
         number, deadline = self._number(request), time.monotonic() + timeout
         process = self._workers[number].process

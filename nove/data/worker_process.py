@@ -18,14 +18,14 @@ from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
+from nove.backend.signals import STOP_SIGNALS
 from nove.backend.threads import set_num_threads
 from nove.data import pipe
-from nove.data.fetcher import IterableReader, Reader, Request
+from nove.data.fetcher import BatchRequest, Fetcher, IterableFetcher
 from nove.data.seeds import Streams
 from nove.errors import NoveError
 from nove.ops.random import manual_seed
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -55,7 +55,7 @@ def get_worker_info() -> WorkerInfo | None:
 
 def serve(
     connection: socket.socket,
-    reader: Reader,
+    fetcher: Fetcher,
     info: WorkerInfo,
     init: Callable[[int], object] | None,
     from_main_thread: bool,
@@ -76,12 +76,12 @@ def serve(
         if init is not None:
             with (streams := Streams.seeded(info.seed)).active():
                 init(info.id)
-            if isinstance(reader, IterableReader):
-                reader.worker_seeds = streams.reseeded_since(Streams.seeded(info.seed))
+            if isinstance(fetcher, IterableFetcher):
+                fetcher.worker_seeds = streams.reseeded_since(Streams.seeded(info.seed))
     except Exception as error:
         failure = _report(error)
     while (request := mailbox.receive()) is not None:
-        mailbox.send(failure or _answer(reader, request))
+        mailbox.send(failure or _answer(fetcher, request))
 
 
 def _ignore_stop_signals() -> None:
@@ -103,10 +103,10 @@ def _packed(reply: object) -> memoryview:
     return ForkingPickler.dumps(reply, protocol=5)  # earlier protocols copy each array twice more
 
 
-def _answer(reader: Reader, message: bytearray) -> memoryview:
+def _answer(fetcher: Fetcher, message: bytearray) -> memoryview:
     try:
-        request: Request = ForkingPickler.loads(message)
-        return _packed(reader.read(request))
+        request: BatchRequest = ForkingPickler.loads(message)
+        return _packed(fetcher.read(request))
     except Exception as error:
         return _report(error)
 

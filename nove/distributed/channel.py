@@ -37,11 +37,11 @@ class Pending(Protocol):
         """Return once later work will see the result."""
 
 
-_under_way: set[_Request] = set()
+_under_way: set[_MPIOperation] = set()
 """MPI writes to a request's arrays until it ends, even if an exception has dropped it."""
 
 
-class _Request:
+class _MPIOperation:
     def __init__(
         self, parts: list[Any], timeout: float, what: str, then: Callable[[], None] | None = None
     ) -> None:
@@ -83,7 +83,7 @@ class Channel:
     def duplicate(self) -> Channel:
         """Another channel among the same ranks, whose calls never mix with this one's."""
         comm, request = self._comm.Idup()
-        _Request([request], self.timeout, "opening a channel").wait()
+        _MPIOperation([request], self.timeout, "opening a channel").wait()
         return Channel(self._mpi, comm, self.timeout, self._use_nccl)
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class Channel:
         label = np.frombuffer(what.encode()[:_LABEL_BYTES].ljust(_LABEL_BYTES), np.uint8)
         labels = np.empty((self.size, _LABEL_BYTES), np.uint8)
         request = self._comm.Iallgather(label, labels)
-        return _Request([request], self.timeout, what, lambda: _check_alike(labels))
+        return _MPIOperation([request], self.timeout, what, lambda: _check_alike(labels))
 
     def agree(self, what: str) -> None:
         """Wait until all ranks have announced `what`."""
@@ -111,7 +111,7 @@ class Channel:
         host = upcast_array(to_host(array))
         in_place, operation = self._mpi.IN_PLACE, getattr(self._mpi, op)
         parts = [self._comm.Iallreduce(in_place, piece, operation) for piece in _pieces(host)]
-        return _Request(parts, self.timeout, "a reduction", lambda: _put(array, host))
+        return _MPIOperation(parts, self.timeout, "a reduction", lambda: _put(array, host))
 
     def broadcast(self, data: Array, source: int) -> Pending:
         """Replace `data`, an array of bytes, by that of rank `source`."""
@@ -119,7 +119,7 @@ class Channel:
             return self._nccl.broadcast(data, source)
         host = to_host(data)
         parts = [self._comm.Ibcast(piece, source) for piece in _pieces(host)]
-        return _Request(parts, self.timeout, "a broadcast", lambda: _put(data, host))
+        return _MPIOperation(parts, self.timeout, "a broadcast", lambda: _put(data, host))
 
     def all_gather(self, data: Array) -> Array:
         """A row for each rank's `data`, an array of bytes of the same length on all."""
@@ -130,7 +130,9 @@ class Channel:
         blocks = []
         for piece in _pieces(to_host(data), self.size):
             blocks.append(np.empty((self.size, len(piece)), np.uint8))
-            _Request([self._comm.Iallgather(piece, blocks[-1])], self.timeout, "a gather").wait()
+            _MPIOperation(
+                [self._comm.Iallgather(piece, blocks[-1])], self.timeout, "a gather"
+            ).wait()
         return move(np.concatenate(blocks, axis=1) if blocks[1:] else blocks[0], device_of(data))
 
     def gather_values(self, value: object, to: int | None = None) -> list[Any]:
@@ -149,7 +151,7 @@ class Channel:
                 request = self._comm.Iallgatherv(piece, (joined, counts))
             else:
                 request = self._comm.Igatherv(piece, (joined, counts) if receives else None, to)
-            _Request([request], self.timeout, "a gather").wait()
+            _MPIOperation([request], self.timeout, "a gather").wait()
             for theirs, part in zip(files, np.split(joined, np.cumsum(counts[:-1])), strict=False):
                 theirs.write(part.data)
         return [load(io.BytesIO(theirs.getvalue())) for theirs in files]

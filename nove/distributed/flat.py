@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor, array_of, dtype_of, shape_of
-from nove.backend.devices import namespace
+from nove.autograd.tensor import Tensor, array_of, array_to_write, dtype_of, shape_of
+from nove.backend.devices import namespace, to_host
 from nove.backend.dtypes import Array
 from nove.distributed.channel import Channel
 
@@ -35,7 +35,7 @@ def fingerprint(descriptions: Iterable[str]) -> str:
     return f"{zlib.crc32(';'.join(descriptions).encode()):08x}"
 
 
-def runs(tensors: Iterable[Tensor], limit: float, first: float) -> Iterator[list[Tensor]]:
+def groups_by_size(tensors: Iterable[Tensor], limit: float, first: float) -> Iterator[list[Tensor]]:
     """Groups of one dtype and device, each closed at `limit` bytes, or the `first` at that."""
     growing: dict[object, list[Tensor]] = {}
     sizes: dict[object, int] = {}
@@ -58,16 +58,26 @@ def pieces(flat: Array, tensors: Sequence[Tensor]) -> list[Array]:
     return views
 
 
-def broadcast_all(channel: Channel, tensors: Iterable[Tensor], source: int) -> None:
-    """Give `tensors` the values that they have on rank `source`. Leaves their versions alone."""
-    for group in runs(tensors, _MESSAGE_BYTES, _MESSAGE_BYTES):
+def broadcast_all(
+    channel: Channel, tensors: Iterable[Tensor], source: int, skip_equal: bool = False
+) -> None:
+    """Give `tensors` the values that they have on rank `source`.
+
+    With `skip_equal`, one that has them already is not written, so a graph that saved it is valid.
+    """
+    for group in groups_by_size(tensors, _MESSAGE_BYTES, _MESSAGE_BYTES):
         first = array_of(group[0])
         flat = namespace(first).empty(sum(array_of(tensor).size for tensor in group), first.dtype)
         pairs = list(zip(group, pieces(flat, group), strict=True))
-        if channel.rank == source:
+        if channel.rank == source or skip_equal:
             for tensor, piece in pairs:
                 piece[...] = array_of(tensor)
+        bits = flat.view(f"u{flat.itemsize}")
+        before = bits.copy() if skip_equal and channel.rank != source else None
         channel.broadcast(flat.view(np.uint8), source).wait()
+        if before is not None:
+            differing = pieces(to_host(bits != before), group)
+            pairs = [pair for pair, differs in zip(pairs, differing, strict=True) if differs.any()]
         if channel.rank != source:
             for tensor, piece in pairs:
-                tensor._array[...] = piece
+                array_to_write(tensor)[...] = piece

@@ -9,10 +9,9 @@ from textwrap import indent
 from typing import Any, Self, cast
 
 from nove.autograd.modes import is_grad_enabled
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import map_tensors
 from nove.backend.devices import DeviceLike, as_device, device
 from nove.backend.random import Stream, current_stream, using_stream
-from nove.backend.trees import map_leaves
 from nove.data.seeds import derive_seed
 from nove.distributed.replica import Replica
 from nove.distributed.world import current, joined
@@ -59,7 +58,7 @@ class DistributedDataParallel(Module):
         where = _one_device(module, device_ids or (), output_device)
         self._wrap(module, where, megabytes * 2**20, broadcast_buffers)
         if world := current(process_group):
-            self._replica.meet(world)
+            self._replica.synchronize(world)
 
     def _wrap(self, module: Module, where: device | None, *options: Any) -> Self:
         object.__setattr__(self, "store", module.store)
@@ -69,10 +68,10 @@ class DistributedDataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The module's output."""
         if self._device is not None:
-            args, kwargs = _moved((args, kwargs), self._device)
+            args, kwargs = map_tensors(lambda x: x.to(self._device), (args, kwargs))
         world = joined()
         if world is not None and is_grad_enabled() and self._replica.watch():
-            self._replica.meet(world)
+            self._replica.synchronize(world)
         with rank_stream(self):
             return self.module(*args, **kwargs)
 
@@ -154,7 +153,7 @@ def rank_stream(model: Module) -> AbstractContextManager[object]:
 
 
 def rewrap(kind: type[DistributedDataParallel], *parts: Any) -> Any:
-    """A copied wrapper, which meets the other ranks only if it is trained. Pickles name this."""
+    """A copied wrapper, which contacts the other ranks only if it is trained. Pickles name this."""
     return kind.__new__(kind)._wrap(*parts)
 
 
@@ -172,7 +171,3 @@ def _one_device(
             f"{', '.join(sorted(map(str, found)))}. Run one rank for each GPU."
         )
     return found.pop()
-
-
-def _moved(tree: Any, where: device) -> Any:
-    return map_leaves(lambda leaf: leaf.to(where) if isinstance(leaf, Tensor) else leaf, tree)

@@ -7,21 +7,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.autograd.tensor import Tensor, array_of, array_to_write, set_grad, wrap
 from nove.backend.devices import namespace
 from nove.backend.dtypes import compute_type
 from nove.backend.lock import updating
 from nove.distributed.channel import Pending
-from nove.distributed.flat import broadcast_all, describe, fingerprint, pieces, runs
+from nove.distributed.flat import broadcast_all, describe, fingerprint, groups_by_size, pieces
 from nove.distributed.world import World
 from nove.errors import DistributedError
 
 _FIRST_BUCKET_BYTES = 1 << 20  # small, so that sending starts early
-_serials = itertools.count()  # ranks make reducers together, so this tells twin models apart
+_serials = itertools.count()  # ranks make reducers together, so this tells identical models apart
 
 
 class _Bucket:
-    """Parameters whose gradients are summed as one array, in float32 if they are narrower."""
+    """Parameters whose gradients are summed as one array, in float32 if they are half precision."""
 
     def __init__(self, params: list[Tensor]) -> None:
         first = array_of(params[0])
@@ -32,17 +32,16 @@ class _Bucket:
 
     def fill(self) -> None:
         for param, piece in zip(self.params, self.pieces, strict=True):
-            piece[...] = 0 if param._grad is None else array_of(param._grad)
+            piece[...] = 0 if param.grad is None else array_of(param.grad)
 
     def drain(self, ranks: int, used: set[Tensor]) -> None:
         self.flat /= ranks
         for param, piece in zip(self.params, self.pieces, strict=True):
             if param not in used:
                 continue
-            if param._grad is None:
-                param._grad = wrap(namespace(piece).empty_like(array_of(param)))
-            param._grad._storage.version += 1
-            param._grad._array[...] = piece
+            if (grad := param.grad) is None:
+                set_grad(param, grad := wrap(namespace(piece).empty_like(array_of(param))))
+            array_to_write(grad)[...] = piece
 
 
 class Reducer:
@@ -60,10 +59,12 @@ class Reducer:
         buffers: Callable[[], list[Tensor]],
     ) -> None:
         self.world, self.buffers = world, buffers
-        groups = runs(reversed(params), bucket_bytes, min(bucket_bytes, _FIRST_BUCKET_BYTES))
+        groups = groups_by_size(
+            reversed(params), bucket_bytes, min(bucket_bytes, _FIRST_BUCKET_BYTES)
+        )
         self.buckets = [_Bucket(group) for group in groups]
         self.params = list(params)
-        self.homes = {p: n for n, bucket in enumerate(self.buckets) for p in bucket.params}
+        self.bucket_of = {p: n for n, bucket in enumerate(self.buckets) for p in bucket.params}
         self.mark = fingerprint([str(next(_serials)), *map(describe, params)])
         self.sent: list[Pending] = []
 
@@ -101,9 +102,9 @@ class Exchange:
 
     def note(self, param: Tensor) -> None:
         """`param` has its gradient. Send the buckets that are complete."""
-        if param not in self._reducer.homes:
+        if param not in self._reducer.bucket_of:
             return
-        awaited, sent = self._awaited[self._reducer.homes[param]], self._reducer.sent
+        awaited, sent = self._awaited[self._reducer.bucket_of[param]], self._reducer.sent
         if param not in awaited:
             raise DistributedError(
                 "A parameter got a gradient twice in one backward pass, from a backward call "
@@ -128,7 +129,7 @@ class Exchange:
             self._send_next()
         # A rank whose pass has raised would never send its buckets.
         self._world.calls.agree("the end of a backward pass")
-        flags = np.array([param._grad is not None for param in reducer.params], np.uint8)
+        flags = np.array([param.grad is not None for param in reducer.params], np.uint8)
         channel.all_reduce(flags, "MAX").wait()
         used = {param for param, flag in zip(reducer.params, flags, strict=True) if flag}
         for bucket, pending in zip(reducer.buckets, reducer.sent, strict=True):
@@ -137,4 +138,4 @@ class Exchange:
         reducer.sent.clear()
         if self._buffers:
             with updating(self._buffers):
-                broadcast_all(channel, self._buffers, 0)
+                broadcast_all(channel, self._buffers, 0, skip_equal=True)

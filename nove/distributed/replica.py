@@ -6,7 +6,7 @@ import weakref
 from functools import partial
 
 from nove.autograd.node import Endings, Leaf
-from nove.autograd.tensor import Tensor, array_of, dtype_of, shape_of
+from nove.autograd.tensor import Tensor, array_of, dtype_of, leaf_of, shape_of
 from nove.backend.lock import updating
 from nove.distributed.consistency import check_alike
 from nove.distributed.flat import broadcast_all
@@ -23,56 +23,52 @@ class Replica:
         self.store, self.bucket_bytes, self.shares_buffers = store, bucket_bytes, shares_buffers
         self.syncs = True
         self._reducer: Reducer | None = None
-        self._known: dict[Tensor, object] = {}
+        self._layout: dict[Tensor, object] = {}  # of the parameters, when the reducer was made
+        self._watched: list[Tensor] | None = None  # the parameters, for the next backward pass
 
-    def _params(self) -> dict[Tensor, object]:
-        return {
-            param: (param.requires_grad, dtype_of(param), shape_of(param), type(array_of(param)))
-            for _, store in walk(self.store, once=True)
-            for param in store.params.values()
-            if param is not None
-        }
+    def _params(self) -> list[Tensor]:
+        stores = (store for _, store in walk(self.store, once=True))
+        return [param for store in stores for param in store.params.values() if param is not None]
 
-    def watch(self) -> bool:
-        """Hear of the gradients from now on, and say whether any parameter is new."""
-        params = self._params()
-        for param in params:
-            if (leaf := getattr(param, "_leaf", None)) is not None:
-                if not isinstance(watchers := leaf.accumulated, _Watchers):
-                    watchers = leaf.accumulated = _Watchers(leaf)
-                watchers.prefer(self)
-        return self._reducer is None or not params.keys() <= self._known.keys()
+    def watch(self, again: bool = True) -> bool:
+        """Hook the parameters' gradients, and say whether any parameter is new.
 
-    def _fitting(self, world: World) -> Reducer | None:
+        Without `again`, do nothing if they have been hooked since the last averaging.
+        """
+        if self._watched is None or again:
+            self._watched = self._params()
+            for leaf in filter(None, map(leaf_of, self._watched)):
+                if not isinstance(hook := leaf.accumulated, _GradientHook):
+                    hook = leaf.accumulated = _GradientHook(leaf)
+                hook.prefer(self)
+        return self._reducer is None or not all(map(self._layout.__contains__, self._watched))
+
+    def _current_reducer(self, world: World) -> Reducer | None:
         """The reducer, unless parameters have been added, frozen, unfrozen, cast or moved."""
-        reducer = self._reducer
-        return (
-            reducer
-            if reducer and reducer.world is world and self._params() == self._known
-            else None
-        )
+        params, self._watched, reducer = self._watched or self._params(), None, self._reducer
+        fits = reducer and reducer.world is world and _layout_of(params) == self._layout
+        return reducer if fits else None
 
-    def meet(self, world: World) -> Reducer:
+    def synchronize(self, world: World) -> Reducer:
         """Compare the model with the other ranks', and take what is new in it from the first."""
         world.calls.agree("comparing the ranks' models for DistributedDataParallel")
-        params, tensors = self._params(), all_tensors(self.store, transient=True)
+        params, tensors = _layout_of(self._params()), all_tensors(self.store, transient=True)
         check_alike(world.calls, tensors)
         candidates = dict.fromkeys(tensors.values()) if self._reducer is None else params
-        new = [tensor for tensor in candidates if tensor not in self._known]
+        new = [tensor for tensor in candidates if tensor not in self._layout]
         with updating(new):
-            for tensor in new:
-                tensor._storage.version += 1
             broadcast_all(world.calls, new, 0)
         trained = [param for param in params if param.requires_grad]
         buffers = partial(_saved_buffers, self.store) if self.shares_buffers else list
-        self._reducer, self._known = Reducer(world, trained, self.bucket_bytes, buffers), params
+        self._reducer, self._layout = Reducer(world, trained, self.bucket_bytes, buffers), params
         self.watch()
+        self._watched = None
         return self._reducer
 
     def average(self) -> None:
         """Average the gradients as they are, as the end of a backward pass does."""
         if world := joined():
-            Exchange(self._fitting(world) or self.meet(world), overlaps=False)()
+            Exchange(self._current_reducer(world) or self.synchronize(world), overlaps=False)()
 
     def note(self, param: Tensor, endings: Endings) -> None:
         """`param` has its gradient from the pass that will call `endings`."""
@@ -80,13 +76,13 @@ class Replica:
             return
         if self not in endings:
             # Only a pass's first model overlaps, so that the buckets of several never interleave.
-            reducer = self._fitting(world)
+            reducer = self._current_reducer(world)
             endings[self] = Exchange(reducer, overlaps=not endings) if reducer else self.average
         if isinstance(exchange := endings[self], Exchange):
             exchange.note(param)
 
 
-class _Watchers:
+class _GradientHook:
     """The replicas that hold one parameter. The last to be used averages its gradient.
 
     They are held weakly, so that a model whose wrappers are gone trains on its own again.
@@ -101,12 +97,14 @@ class _Watchers:
         self._replicas = [weakref.ref(replica), *others]
 
     def __call__(self, endings: Endings) -> None:
-        replica, param = (
-            next(filter(None, (each() for each in self._replicas)), None),
-            self._param(),
-        )
-        if replica is not None and param is not None:
+        replica = next(filter(None, (each() for each in self._replicas)), None)
+        if replica is not None and (param := self._param()) is not None:
             replica.note(param, endings)
+
+
+def _layout_of(params: list[Tensor]) -> dict[Tensor, object]:
+    """What the buckets depend on."""
+    return {p: (p.requires_grad, dtype_of(p), shape_of(p), type(array_of(p))) for p in params}
 
 
 def _saved_buffers(store: ParamStore) -> list[Tensor]:

@@ -5,7 +5,7 @@ from typing import Any
 from nove.backend.arguments import is_real, scalar
 from nove.errors import ArgumentError
 from nove.ops import optim as updates
-from nove.optim.batched import Batch, BatchedOptimizer
+from nove.optim.batched import BatchedOptimizer, ParamBatch
 from nove.optim.optimizer import Group, Params
 
 
@@ -55,7 +55,7 @@ class Adam(BatchedOptimizer):
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq") + (("max_exp_avg_sq",) if group["amsgrad"] else ())
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: ParamBatch) -> None:
         group, buffers = batch.group, batch.buffers
         updates.adam(
             batch.params,

@@ -1,7 +1,7 @@
 """Optimizers that divide the gradient by its size so far: Adagrad, RMSprop and Adadelta."""
 
 from nove.ops import optim as updates
-from nove.optim.batched import Batch, BatchedOptimizer
+from nove.optim.batched import BatchedOptimizer, ParamBatch
 from nove.optim.optimizer import Group, Params
 
 
@@ -38,7 +38,7 @@ class Adagrad(BatchedOptimizer):
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return ("sum",)
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: ParamBatch) -> None:
         sums, (start,) = batch.buffers["sum"], batch.options("initial_accumulator_value")
         for total in sums if batch.fresh else ():
             total.fill_(start)
@@ -84,7 +84,7 @@ class RMSprop(BatchedOptimizer):
         velocity = ("momentum_buffer",) if group["momentum"] else ()
         return ("square_avg", *velocity) + (("grad_avg",) if group["centered"] else ())
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: ParamBatch) -> None:
         state = map(batch.buffers.get, ("square_avg", "grad_avg", "momentum_buffer"))
         options = batch.options("lr", "alpha", "eps", "momentum", "weight_decay")
         updates.rmsprop(batch.params, batch.grads, *state, *options)
@@ -121,6 +121,6 @@ class Adadelta(BatchedOptimizer):
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return "square_avg", "acc_delta"
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: ParamBatch) -> None:
         options = batch.options("lr", "rho", "eps", "weight_decay")
         updates.adadelta(batch.params, batch.grads, *batch.buffers.values(), *options)

@@ -17,7 +17,7 @@ from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.creation import tensor
 from nove.ops.optim import count_step
-from nove.optim.optimizer import Group, Optimizer, State
+from nove.optim.optimizer import Group, Optimizer, State, misfit, parameters_of
 
 _NON_NEGATIVE = "eps", "initial_accumulator_value", "lr", "lr_decay", "momentum", "weight_decay"
 _RANGES = {
@@ -28,8 +28,8 @@ _RANGES = {
 _FLAGS = "amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"
 
 
-class Batch:
-    """Some parameters of one group that share a device, a dtype and an age, with their state."""
+class ParamBatch:
+    """A group's parameters that share a device, a dtype and a step count, with their state."""
 
     step: Tensor
     """Counted from 1, if the optimizer counts."""
@@ -59,7 +59,7 @@ class BatchedOptimizer(Optimizer, guard=False):
         """The names of the tensors that are kept for each parameter of `group`."""
         raise NotImplementedError
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: ParamBatch) -> None:
         """Change the batch's parameters and buffers in place."""
         raise NotImplementedError
 
@@ -84,7 +84,7 @@ class BatchedOptimizer(Optimizer, guard=False):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        params = self._parameters()
+        params = parameters_of(self)
         if params and not any(p.requires_grad or p.grad is not None for p in params):
             warnings.warn(
                 f"{type(self).__name__}.step can change nothing, as all its parameters are frozen. "
@@ -102,9 +102,9 @@ class BatchedOptimizer(Optimizer, guard=False):
                 batch.step = count_step(batch.counters)
             self._update(batch)
 
-    def _batches(self, group: Group) -> list[Batch]:
+    def _batches(self, group: Group) -> list[ParamBatch]:
         names, counts, maximize = self._buffers(group), self._counts_steps, group.get("maximize")
-        batches: dict[object, Batch] = {}
+        batches: dict[object, ParamBatch] = {}
         last_key = None
         for param in group["params"]:
             if (grad := param.grad) is None:
@@ -118,7 +118,7 @@ class BatchedOptimizer(Optimizer, guard=False):
                 state["step"] = tensor(0.0)
             key = device_of(array), array.dtype, counts and array_of(state["step"]).item(), fresh
             if key != last_key:  # most parameters are like the one before, and hashing is slow
-                batch, last_key = batches.setdefault(key, Batch(group, names, fresh)), key
+                batch, last_key = batches.setdefault(key, ParamBatch(group, names, fresh)), key
             batch.params.append(param)
             batch.grads.append(-grad.detach() if maximize else grad)
             if counts:
@@ -134,14 +134,14 @@ class BatchedOptimizer(Optimizer, guard=False):
         for name in self._buffers(group):
             buffer = state.get(name)
             if not isinstance(buffer, Tensor):
-                raise self._misfit(f"{label} has no tensor {name}")
+                raise misfit(self, f"{label} has no tensor {name}")
             if buffer.shape != param.shape:
                 shapes = f"{shape_of(buffer)}, the parameter {shape_of(param)}"
-                raise self._misfit(f"{name} of {label} has shape {shapes}")
+                raise misfit(self, f"{name} of {label} has shape {shapes}")
             state[name] = _zeros(param).copy_(buffer)
         if self._counts_steps:
             if "step" not in state:
-                raise self._misfit(f"{label} has no step count")
+                raise misfit(self, f"{label} has no step count")
             state["step"] = tensor(float(state["step"]))
         return state
 

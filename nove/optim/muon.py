@@ -9,7 +9,7 @@ from nove.autograd.views import overwrite
 from nove.backend.arguments import is_real, scalar, whole_number
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.conversion import upcast
-from nove.optim.batched import Batch, BatchedOptimizer
+from nove.optim.batched import BatchedOptimizer, ParamBatch
 from nove.optim.optimizer import Group, Params
 
 
@@ -69,7 +69,7 @@ class Muon(BatchedOptimizer):
 
     @no_grad()
     @casting({})
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: ParamBatch) -> None:
         group, velocities = batch.group, batch.buffers["momentum_buffer"]
         lr, decay, momentum = batch.options("lr", "weight_decay", "momentum")
         for param, given, velocity in zip(batch.params, batch.grads, velocities, strict=True):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from contextlib import ExitStack
+from functools import wraps
 from typing import Any, TypeAlias
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, array_to_write, stamp_of
 from nove.backend.lock import updating
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError, MismatchError
-from nove.optim.guard import guarded
 from nove.optim.order import WRAPPED, is_optimizer_state, match_names, reordered
 from nove.optim.plain import copied, plain
 from nove.store.patterns import join
@@ -38,7 +39,7 @@ class Optimizer:
         super().__init_subclass__(**options)
         owner = next(base for base in cls.__mro__ if "step" in vars(base))
         if guard and (owner is cls or not issubclass(owner, Optimizer)):
-            cls.step = guarded(inspect.getattr_static(cls, "step"))  # type: ignore[method-assign]
+            cls.step = _guarded(inspect.getattr_static(cls, "step"))  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -74,13 +75,10 @@ class Optimizer:
             if not param.is_leaf:
                 raise ArgumentError("An optimizer can only take leaf tensors; detach() this one.")
         distinct = set(group["params"])
-        if not distinct.isdisjoint(self._parameters()):
+        if not distinct.isdisjoint(parameters_of(self)):
             raise ArgumentError("Some parameters appear in more than one parameter group.")
         if len(distinct) < len(group["params"]):
             warnings.warn("A parameter group holds a parameter twice.", stacklevel=2)
-
-    def _parameters(self) -> list[Tensor]:
-        return [param for group in self.param_groups for param in group["params"]]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. `closure` computes the gradients and returns the loss."""
@@ -88,7 +86,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the parameters' gradients, or fill them with zeros."""
-        for param in self._parameters():
+        for param in parameters_of(self):
             if set_to_none:
                 param.grad = None
             elif param.grad is not None:
@@ -101,7 +99,7 @@ class Optimizer:
         keeps in its attributes, as SAM and Lookahead do, are under "wrapped_optimizers".
         """
         numbers: dict[Tensor, int] = {}
-        for number, param in enumerate(self._parameters()):
+        for number, param in enumerate(parameters_of(self)):
             numbers.setdefault(param, number)
         with updating(numbers):
             state = {numbers[param]: self.state[param] for param in numbers if param in self.state}
@@ -124,7 +122,7 @@ class Optimizer:
 
         State is matched by name if both optimizers were given names, and otherwise by position.
         """
-        self._check_fit(state_dict)
+        check_fit(self, state_dict)
         state_dict = match_names(state_dict, self.param_groups)
         groups, owners = [], {}
         for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
@@ -141,15 +139,15 @@ class Optimizer:
             elif isinstance(key, str) and not key.isdigit():
                 state[key] = copied(saved)
             else:
-                raise self._misfit(f"it has state for parameter {key!r}, which is in no group")
+                raise misfit(self, f"it has state for parameter {key!r}, which is in no group")
         inner_states = self._inner_states(state_dict, {n: id(p) for n, (p, _) in owners.items()})
-        with updating(self._parameters()), uninterrupted():
+        with updating(parameters_of(self)), uninterrupted():
             undo = backup(self)
             try:
                 # In place, since wrappers and schedules may hold the same dicts.
-                _refill(self.state, state)
+                refill(self.state, state)
                 for group, loaded in zip(self.param_groups, groups, strict=True):
-                    _refill(group, loaded)
+                    refill(group, loaded)
                 self.__setstate__({"state": self.state, "param_groups": self.param_groups})
                 for inner, saved in inner_states:
                     inner.load_state_dict(saved)
@@ -163,7 +161,7 @@ class Optimizer:
         """Each wrapped optimizer, with its saved state in the order of its own parameters."""
         inners, saved = wrapped_optimizers(self), state_dict.get(WRAPPED, {})
         if unknown := saved.keys() - inners.keys():
-            raise self._misfit(f"it has state for a wrapped optimizer {min(unknown)!r}")
+            raise misfit(self, f"it has state for a wrapped optimizer {min(unknown)!r}")
         if (absent := inners.keys() - saved.keys()) and not saves_itself(self):
             message = f"The state has nothing for the wrapped optimizer {min(absent)!r}"
             warnings.warn(f"{message}, which stays as it is.", stacklevel=3)
@@ -174,27 +172,10 @@ class Optimizer:
             ours = [list(map(id, group["params"])) for group in inner.param_groups]
             if not any(None in group for group in theirs):  # else it steps tensors of its own
                 if list(map(set, theirs)) != list(map(set, ours)):
-                    raise self._misfit(f"the wrapped optimizer {name!r} had other parameters")
+                    raise misfit(self, f"the wrapped optimizer {name!r} had other parameters")
                 state = reordered(state, theirs, ours)
             states.append((inner, state))
         return states
-
-    def _misfit(self, why: str) -> MismatchError:
-        name = type(self).__name__
-        return MismatchError(f"The state does not fit this {name}: {why}. Nothing was loaded.")
-
-    def _check_fit(self, state_dict: Mapping[str, Any]) -> None:
-        if not is_optimizer_state(state_dict):
-            raise self._misfit('it must be a dict with the keys "state" and "param_groups"')
-        saved_groups = state_dict["param_groups"]
-        theirs = [len(group.get("params", ())) for group in saved_groups]
-        ours = [len(group["params"]) for group in self.param_groups]
-        if theirs != ours:
-            raise self._misfit(f"its groups have {theirs} parameters, the optimizer's {ours}")
-        for group, saved in zip(self.param_groups, saved_groups, strict=True):
-            if missing := (self.defaults.keys() & group.keys()) - saved.keys() - _LATER_OPTIONS:
-                lacks = ", ".join(sorted(missing))
-                raise self._misfit(f"it lacks {lacks}, so another kind of optimizer made it")
 
     def _restored(self, saved: State, param: Tensor, group: Group, label: str) -> State:
         """A copy of one parameter's saved state, on its device. Dtypes stay as they were saved."""
@@ -203,7 +184,7 @@ class Optimizer:
             return tensor.detach().to(param.device, copy=True)
 
         if not isinstance(saved, Mapping):
-            raise self._misfit(f"the state of {label} is not a dict")
+            raise misfit(self, f"the state of {label} is not a dict")
         return {
             key: copied(value) if key == "step" else plain(value, beside_param)
             for key, value in saved.items()
@@ -221,6 +202,32 @@ class Optimizer:
             lines.append(f"Parameter Group {number}")
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    """The parameters of all its groups, in order."""
+    return [param for group in optimizer.param_groups for param in group["params"]]
+
+
+def misfit(optimizer: Optimizer, why: str) -> MismatchError:
+    """The error for a saved state that does not fit."""
+    name = type(optimizer).__name__
+    return MismatchError(f"The state does not fit this {name}: {why}. Nothing was loaded.")
+
+
+def check_fit(optimizer: Optimizer, state_dict: Mapping[str, Any]) -> None:
+    """Raise unless `state_dict` has the optimizer's groups, with their sizes and options."""
+    if not is_optimizer_state(state_dict):
+        raise misfit(optimizer, 'it must be a dict with the keys "state" and "param_groups"')
+    saved_groups = state_dict["param_groups"]
+    theirs = [len(group.get("params", ())) for group in saved_groups]
+    ours = [len(group["params"]) for group in optimizer.param_groups]
+    if theirs != ours:
+        raise misfit(optimizer, f"its groups have {theirs} parameters, the optimizer's {ours}")
+    for group, saved in zip(optimizer.param_groups, saved_groups, strict=True):
+        if missing := (optimizer.defaults.keys() & group.keys()) - saved.keys() - _LATER_OPTIONS:
+            lacks = ", ".join(sorted(missing))
+            raise misfit(optimizer, f"it lacks {lacks}, so another kind of optimizer made it")
 
 
 def saves_itself(optimizer: Optimizer) -> bool:
@@ -267,14 +274,15 @@ def backup(optimizer: Optimizer) -> Callable[[], None]:
 
     def undo() -> None:
         for target, content in contents:
-            _refill(target, content)
+            refill(target, content)
         for held, before in groups:
             held[:] = before
 
     return undo
 
 
-def _refill(target: dict[Any, Any], content: Mapping[Any, Any]) -> None:
+def refill(target: MutableMapping[Any, Any], content: Mapping[Any, Any]) -> None:
+    """Replace the items of `target`, in place."""
     target.clear()
     target.update(content)
 
@@ -283,3 +291,44 @@ def _in_order(params: Iterable[Any]) -> list[Any]:
     if isinstance(params, (set, frozenset)):
         raise DTypeError("Parameters must be in a list: a set's order changes from run to run.")
     return list(params)
+
+
+def _guarded(step: Callable[..., Any]) -> Callable[..., Any]:
+    """A subclass's `step`, run inside `updating`, so that no snapshot or save sees half of it."""
+
+    @wraps(step)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        params = parameters_of(self)
+        with ExitStack() as held:
+            held.enter_context(updating(params))
+            if args and callable(args[0]):
+                args = (_unlocked(args[0], held, params), *args[1:])
+            elif callable(kwargs.get("closure")):
+                kwargs["closure"] = _unlocked(kwargs["closure"], held, params)
+            result = step(self, *args, **kwargs)
+            # Writes through `.data` leave no trace. They cannot be counted beforehand, because a
+            # second-order method differentiates through the parameters within its step.
+            for param in params:
+                if param.grad is not None:
+                    array_to_write(param)
+            return result
+
+    return call
+
+
+def _unlocked(
+    closure: Callable[..., Any], held: ExitStack, params: list[Tensor]
+) -> Callable[..., Any]:
+    """The closure, run with the lock released unless the step may already have begun to write."""
+    untouched = list(map(stamp_of, params))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if list(map(stamp_of, params)) != untouched:
+            return closure(*args, **kwargs)
+        held.close()
+        try:
+            return closure(*args, **kwargs)
+        finally:
+            held.enter_context(updating(params))
+
+    return call

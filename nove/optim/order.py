@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nove.autograd.tensor import Tensor
+from nove.backend.trees import leaves
 from nove.errors import MismatchError
 
 WRAPPED = "wrapped_optimizers"
@@ -19,14 +20,6 @@ Groups: TypeAlias = Sequence[Sequence[Hashable]]
 def is_optimizer_state(value: object) -> bool:
     """Whether `value` is laid out as `Optimizer.state_dict` lays it out."""
     return isinstance(value, Mapping) and {"state", "param_groups"} <= value.keys()
-
-
-def leaves(value: object) -> list[object]:
-    """All that nested mappings, lists and tuples hold."""
-    if isinstance(value, Mapping | list | tuple):
-        items = value.values() if isinstance(value, Mapping) else value
-        return [leaf for item in items for leaf in leaves(item)]
-    return [value]
 
 
 def reordered(saved: Mapping[str, Any], theirs: Groups, ours: Groups) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import float16
 from nove.errors import ArgumentError, AutogradError, DTypeError, MismatchError, NonFiniteError
 from nove.ops.join import stack
-from nove.optim.optimizer import Optimizer
+from nove.optim.optimizer import Optimizer, parameters_of
 
 _MOST_SKIPS = 32
 
@@ -72,7 +72,7 @@ class GradScaler:
             return
         if optimizer in self._finite:
             raise AutogradError("These gradients have already been unscaled; call update() first.")
-        params = dict.fromkeys(p for group in optimizer.param_groups for p in group["params"])
+        params = dict.fromkeys(parameters_of(optimizer))
         grads = [param.grad for param in params if param.grad is not None]
         if any(grad.dtype is float16 for grad in grads):
             raise DTypeError(
@@ -96,21 +96,17 @@ class GradScaler:
         self._stepped.add(optimizer)
         return optimizer.step(**kwargs) if self._finite[optimizer] else None
 
-    def _overflowed(self) -> bool:
-        """Whether a gradient since the last `update` was not finite."""
-        return not all(self._finite.values())
-
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Adjust the factor for the next step, or set it to `new_scale`."""
         if not self._enabled:
             return
         state = self._state
-        self._skips = self._skips + 1 if self._overflowed() else 0
+        self._skips = self._skips + 1 if overflowed(self) else 0
         if new_scale is not None:
             state["scale"] = float(new_scale)
         elif not self._finite:
             raise AutogradError("GradScaler.update needs a step() or an unscale_() before it.")
-        elif self._overflowed():
+        elif overflowed(self):
             state["scale"] *= state["backoff_factor"]
             state["_growth_tracker"] = 0
         else:
@@ -139,3 +135,8 @@ class GradScaler:
             )
         self._state = {key: state_dict[key] for key in self._state}
         self._finite, self._stepped, self._skips = {}, set(), 0
+
+
+def overflowed(scaler: GradScaler) -> bool:
+    """Whether a gradient since the scaler's last `update` was not finite."""
+    return not all(scaler._finite.values())

@@ -2,7 +2,7 @@
 
 from nove.errors import ArgumentError
 from nove.ops import optim as updates
-from nove.optim.batched import Batch, BatchedOptimizer
+from nove.optim.batched import BatchedOptimizer, ParamBatch
 from nove.optim.optimizer import Group, Params
 
 
@@ -46,7 +46,7 @@ class SGD(BatchedOptimizer):
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) if group["momentum"] else ()
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: ParamBatch) -> None:
         group = batch.group
         updates.sgd(
             batch.params,

@@ -77,7 +77,7 @@ class Staging:
     """New files for a folder, unseen until `commit`. Get one from `staging`."""
 
     def __init__(self, folder: Path, hidden: Path) -> None:
-        self._folder, self._hidden = folder, hidden
+        self._folder, self.hidden = folder, hidden
         self._names: list[str] = []
 
     def add(self, name: str, write: Callable[[Path], object], like: Iterable[Path] = ()) -> None:
@@ -86,7 +86,7 @@ class Staging:
         Whatever `write` does, its mode is that of the file which it replaces, or else of the first
         in `like` that exists, or else follows the umask.
         """
-        path, mode = self._hidden / name, _mode_of([self._folder / name, *like])
+        path, mode = self.hidden / name, _mode_of([self._folder / name, *like])
         path.touch(0o666 if mode is None else mode | 0o600)
         mode = stat.S_IMODE(path.stat().st_mode) if mode is None else mode
         write(path)
@@ -100,14 +100,14 @@ class Staging:
     def seal(self) -> Path:
         """In place of `commit`: sync, and give the hidden folder, to be renamed as a whole."""
         for name in self._names:
-            sync(self._hidden / name)
-        sync(self._hidden)
-        return self._hidden
+            sync(self.hidden / name)
+        sync(self.hidden)
+        return self.hidden
 
     def commit(self, superseded: Callable[[], Iterable[Path]] = tuple) -> None:
         """Put the files in place, the last one last, and then remove those `superseded` lists."""
         for name in self._names:
-            sync(self._hidden / name)
+            sync(self.hidden / name)
         # A file and its shard index share a lock. One that a kill leaves is cleared as a leftover.
         stem = digest({"stem": self._names[-1].partition(".")[0]})
         with deferring_signals(), _lock_of(self._folder / f".nove-tmp-{stem}"), uninterrupted():
@@ -123,12 +123,12 @@ class Staging:
         *parts, last = self._names
         try:
             for name in parts:
-                os.replace(self._hidden / name, self._folder / name)
+                os.replace(self.hidden / name, self._folder / name)
             if parts:
                 sync(self._folder)
-            os.replace(self._hidden / last, self._folder / last)
+            os.replace(self.hidden / last, self._folder / last)
         finally:
-            if (self._hidden / last).exists():
+            if (self.hidden / last).exists():
                 for name in parts:
                     (self._folder / name).unlink(missing_ok=True)
 

@@ -9,10 +9,10 @@ import threading
 import traceback
 from collections.abc import Callable
 
-_unheard: set[Job] = set()
+_unheard: set[BackgroundSave] = set()
 
 
-class Job:
+class BackgroundSave:
     """Runs `work` at once. The interpreter waits for it before it exits."""
 
     def __init__(self, work: Callable[[], None]) -> None:

@@ -7,8 +7,9 @@ import threading
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, SupportsFloat
 
@@ -16,21 +17,21 @@ from nove.backend.arguments import is_whole, whole_number
 from nove.backend.lock import exclusive
 from nove.backend.signals import deferring_signals, uninterrupted
 from nove.backend.threads import get_num_threads
-from nove.data import DataLoader
-from nove.distributed.team import Team
+from nove.data.loader import DataLoader, begin_run
+from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
-from nove.store.files.atomic import Staging, clear_leftovers, make_folder
+from nove.store.files.atomic import clear_leftovers, make_folder
 from nove.store.files.lockfile import LockFile
 from nove.store.files.writer import Contents, Scratch
 from nove.store.load.sources import PathLike, as_path
 from nove.store.load.stages import run_hooks
 from nove.train.checkpoint import layout, writer
-from nove.train.checkpoint.background import Job
+from nove.train.checkpoint.background import BackgroundSave
 from nove.train.checkpoint.layout import Checkpoint, Manifest
 from nove.train.checkpoint.rank_state import gather_part
 from nove.train.checkpoint.restore import Staged, commit, stage_first
 from nove.train.checkpoint.rng_state import read_streams
-from nove.train.checkpoint.state import State
+from nove.train.checkpoint.state import CheckpointState
 from nove.train.direction import mode_for
 
 _LOCK = ".nove-writer.lock"
@@ -64,14 +65,14 @@ class Checkpointer:
         if not isinstance(best, str | None):
             raise ArgumentError(f'best is the name of a metric, such as "loss", not {best!r}.')
         self._run = as_path(folder).absolute()
-        self._state = State(state, trainable_only)
+        self._state = CheckpointState(state, trainable_only)
         self._keep = None if keep is None else whole_number("keep", keep, least=1)
         self._best, self._mode = best, mode_for(best, mode)
         self._lock: LockFile | None = None
         self._listing = layout.Listing(self._run)
         self._savers: list[int] = []  # the threads that are inside `save`
-        self._job: Job | None = None
-        self._background: Team | None = None
+        self._job: BackgroundSave | None = None
+        self._background: Ranks | None = None
         self._scratch: defaultdict[str, Scratch] = defaultdict(Scratch)
         self._sequence = 0  # of the last save that this object knows of
         self._damaged: set[str] = set()
@@ -96,10 +97,10 @@ class Checkpointer:
             if staged is None:
                 for value in self._state.values.values():
                     if isinstance(value, DataLoader):
-                        value._begin_run()
+                        begin_run(value)
                 return 0
             self._warn_of_threads(staged.manifest)
-            with Team().together("applying a checkpoint"):
+            with Ranks().together("applying a checkpoint"):
                 commit(staged, self._state)
             self._sequence = max(self._sequence if self._lock else 0, _last_sequence(found))
             for plan in staged.plans.values():
@@ -120,19 +121,19 @@ class Checkpointer:
 
     def _agreed_listing(self) -> list[Checkpoint]:
         """What all ranks see. If they differ while nothing changes, the last `gather` raises."""
-        team, views = Team(), None
+        ranks, views = Ranks(), None
         while True:
             found, earlier = layout.list_checkpoints(self._run), views
-            views = team.gather("restoring", [len(found), _last_sequence(found)])
+            views = ranks.gather("restoring", [len(found), _last_sequence(found)])
             if views == earlier or all(view == views[0] for view in views):
-                team.gather(f"restoring from a folder of {len(found)} checkpoints", None)
+                ranks.gather(f"restoring from a folder of {len(found)} checkpoints", None)
                 return found
 
     def _warn_of_threads(self, manifest: Manifest) -> None:
         kinds, threads = self._state.kinds(), get_num_threads()
         resumes = kinds.keys() == manifest.kinds.keys() or "optimizer" in kinds.values()
-        comparable = resumes and manifest.ranks == Team().size  # or the bits differ anyway
-        if comparable and Team().leads and manifest.threads not in (None, threads):
+        comparable = resumes and manifest.ranks == Ranks().size  # or the bits differ anyway
+        if comparable and Ranks().is_main and manifest.threads not in (None, threads):
             warnings.warn(
                 f"Step {manifest.step} of {self._run} was saved with {manifest.threads} CPU "
                 f"thread(s), and this process has {threads}. The run goes on, but its last bits "
@@ -144,7 +145,7 @@ class Checkpointer:
         if step is None:
             return found[::-1]
         if step == "best":
-            return self._by_merit(found)
+            return self._best_first(found)
         if not is_whole(step):
             raise ArgumentError(f'restore takes a step, "best" or nothing, not {step!r}.')
         if chosen := [checkpoint for checkpoint in found if checkpoint.step == step]:
@@ -152,7 +153,7 @@ class Checkpointer:
         steps = ", ".join(str(checkpoint.step) for checkpoint in found[-10:]) or "none"
         raise StoreError(f"{self._run} has no checkpoint of step {step}. The last saved: {steps}.")
 
-    def _by_merit(self, found: list[Checkpoint]) -> list[Checkpoint]:
+    def _best_first(self, found: list[Checkpoint]) -> list[Checkpoint]:
         rules = [(c.manifest.best, c.manifest.mode) for c in found if c.manifest]
         unreadable = [checkpoint for checkpoint in found if not checkpoint.manifest]
         if not found:
@@ -171,8 +172,8 @@ class Checkpointer:
 
         Raises `StoreError` if it has another, or has checkpoints and has not been restored.
         """
-        with deferring_signals(), (team := Team()).together("claiming a run's folder"):
-            if team.leads:
+        with deferring_signals(), (ranks := Ranks()).together("claiming a run's folder"):
+            if ranks.is_main:
                 self._claim()
 
     def _claim(self) -> None:
@@ -223,35 +224,29 @@ class Checkpointer:
         self.wait()
         self.claim()
         target = layout.checkpoint_path(self._run, step)
-        team = Team()
-        mark = team.gather(f"saving step {step}", os.urandom(8).hex())[0]
+        ranks = Ranks()
+        mark = ranks.gather(f"saving step {step}", os.urandom(8).hex())[0]
+        gather = partial(self._gather, step, values, mark)
         if wait:
-            with writer.shared_staging(team, target) as stage:
-                with team.together("writing a checkpoint"):
-                    with exclusive():
-                        files, manifest = self._gather(step, values, mark)
-                        writer.write(stage, files)
-                    _seal_part(team, stage)
-                _commit(team, stage, manifest, target)
-            self._prune(team, manifest)
-        else:
-            if self._background is None or self._background.size != team.size:
-                self._background = team.for_another_thread()
-            aside = self._background
-            with team.together("copying the state"), exclusive():
-                files, manifest = self._gather(step, values, mark)
-                copies = {key: self._scratch[key].copy(file) for key, file in files.items()}
-            with uninterrupted():  # a save that nobody waits for would have its buffers refilled
-                self._job = Job(lambda: self._save_copies(aside, copies, manifest, target))
+            self._write(ranks, target, exclusive(), gather)
+            return target
+        if self._background is None or self._background.size != ranks.size:
+            self._background = ranks.for_another_thread()
+        with ranks.together("copying the state"), exclusive():
+            files, manifest = gather()
+            copies = {key: self._scratch[key].copy(file) for key, file in files.items()}, manifest
+        write = partial(self._write, self._background, target, nullcontext(), lambda: copies)
+        with uninterrupted():  # a save that nobody waits for would have its buffers refilled
+            self._job = BackgroundSave(write)
         return target
 
     def _gather(
         self, step: int, metrics: dict[str, float], mark: str
     ) -> tuple[dict[str, Contents], Manifest]:
-        if (team := Team()).leads:
+        if (ranks := Ranks()).is_main:
             files = self._state.gather(mark)
         else:
-            files = {layout.part_key(team.rank): gather_part(self._state, mark)}
+            files = {layout.part_key(ranks.rank): gather_part(self._state, mark)}
         self._sequence += 1
         return files, Manifest(
             step=step,
@@ -263,24 +258,31 @@ class Checkpointer:
             mode=self._mode,
             kinds=self._state.recorded_kinds(),
             random=read_streams(),
-            ranks=team.size,
+            ranks=ranks.size,
             threads=get_num_threads(),
         )
 
-    def _save_copies(
-        self, team: Team, files: dict[str, Contents], manifest: Manifest, target: Path
+    def _write(
+        self,
+        ranks: Ranks,
+        target: Path,
+        lock: AbstractContextManager[object],
+        gather: Callable[[], tuple[dict[str, Contents], Manifest]],
     ) -> None:
-        with writer.shared_staging(team, target) as stage:
-            with team.together("writing a checkpoint"):
-                writer.write(stage, files)
-                _seal_part(team, stage)
-            _commit(team, stage, manifest, target)
-        self._prune(team, manifest)
-
-    def _prune(self, team: Team, last: Manifest) -> None:
-        with team.together("pruning checkpoints"):
-            if team.leads:
-                self._remove_surplus(last)
+        """Write what `gather` gives while holding `lock`, and then commit and prune."""
+        with writer.shared_staging(ranks, target) as stage:
+            with ranks.together("writing a checkpoint"):
+                with lock:
+                    files, manifest = gather()
+                    writer.write(stage, files)
+                if not ranks.is_main:  # its file is on disk before the main rank hears of it
+                    stage.seal()
+            with ranks.together("committing a checkpoint"):
+                if ranks.is_main:
+                    writer.commit(stage, manifest, target)
+        with ranks.together("pruning checkpoints"):
+            if ranks.is_main:
+                self._remove_surplus(manifest)
 
     def _remove_surplus(self, last: Manifest) -> None:
         if self._keep is None:
@@ -324,18 +326,6 @@ class Checkpointer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _seal_part(team: Team, stage: Staging) -> None:
-    """Another rank's file is on disk before the first hears that it has been written."""
-    if not team.leads:
-        stage.seal()
-
-
-def _commit(team: Team, stage: Staging, manifest: Manifest, target: Path) -> None:
-    with team.together("committing a checkpoint"):
-        if team.leads:
-            writer.commit(stage, manifest, target)
 
 
 def _refuse_one_checkpoint(run: Path) -> None:

@@ -10,13 +10,15 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from nove.errors import CorruptFileError, StoreError
 from nove.store.files.atomic import version_of
 from nove.store.files.format import SUFFIX, digest
+
+T = TypeVar("T")
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -99,26 +101,34 @@ def encode_manifest(manifest: Manifest) -> bytes:
     return data
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """A checkpoint's manifest. Raises `CorruptFileError` if it is absent or damaged."""
-    path = folder / MANIFEST
+def read_json(path: Path, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
+    """`parse` of the fields of a JSON file with a "digest", and a "version" of up to `version`."""
     try:
         with open(path, "rb") as file:
             fields = json.loads(file.read(MAX_MANIFEST_BYTES))
         if fields.pop("digest") != digest(fields):  # first, as the damage may be in the version
             raise ValueError("wrong digest")
-        if fields["version"] > VERSION:
+        if fields["version"] > version:
             raise StoreError(
                 f"{path} is in version {fields['version']} of nove's checkpoint format, and this "
-                f"nove reads up to version {VERSION}. Upgrade nove."
+                f"nove reads up to version {version}. Upgrade nove."
             )
-        fields["metrics"] = {name: float(value) for name, value in fields["metrics"].items()}
-        fields = Manifest._field_defaults | fields
-        return Manifest(*(fields[name] for name in Manifest._fields))
+        return parse(fields)
     except FileNotFoundError:
         raise CorruptFileError(f"{path} is missing.") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise CorruptFileError(f"{path} is damaged: it is not as it was written.") from None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """A checkpoint's manifest. Raises `CorruptFileError` if it is absent or damaged."""
+
+    def parse(fields: dict[str, Any]) -> Manifest:
+        metrics = {name: float(value) for name, value in fields["metrics"].items()}
+        fields = Manifest._field_defaults | fields | {"metrics": metrics}
+        return Manifest(*(fields[name] for name in Manifest._fields))
+
+    return read_json(folder / MANIFEST, VERSION, parse)
 
 
 def read_checkpoint(folder: Path, step: int) -> Checkpoint:

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from nove.distributed.team import Team
+from nove.distributed.ranks import Ranks
 from nove.errors import MismatchError, StoreError
 from nove.optim.optimizer import Group, Optimizer, saves_itself, wrapped_optimizers
 from nove.optim.order import WRAPPED, is_optimizer_state, reordered
 from nove.store import ParamStore
 
 
-class Names:
+class TensorNames:
     """The tensors of the stores in a state, each called "<key>.<dotted name>"."""
 
     def __init__(self, stores: Mapping[str, ParamStore]) -> None:
@@ -42,9 +42,9 @@ class Names:
         return self._first[id(self.tensors[name])] if name in self.tensors else name
 
 
-def by_name(key: str, optimizer: Optimizer, names: Names) -> dict[str, Any]:
+def by_name(key: str, optimizer: Optimizer, names: TensorNames) -> dict[str, Any]:
     """`optimizer.state_dict()`, with names for the parameters' numbers."""
-    saved, named = Team().own_state_dict(optimizer), names.of_groups(key, optimizer)
+    saved, named = Ranks().own_state_dict(optimizer), names.of_groups(key, optimizer)
     if not is_optimizer_state(saved):
         raise StoreError(
             f'Cannot name the state of {key!r}: its state_dict() lacks "state" or "param_groups". '
@@ -59,7 +59,7 @@ def by_name(key: str, optimizer: Optimizer, names: Names) -> dict[str, Any]:
 
 
 def by_number(
-    saved: dict[str, Any], present: list[list[str]], names: Names, label: str
+    saved: dict[str, Any], present: list[list[str]], names: TensorNames, label: str
 ) -> tuple[dict[str, Any], list[Group]]:
     """Undo `by_name` for an optimizer whose groups hold `present`; also the groups it lacks."""
     usual = {name: names.usual(name) for group in saved["param_groups"] for name in group["params"]}
@@ -117,7 +117,9 @@ def _renumbered(saved: Mapping[str, Any], new: Mapping[Any, Any]) -> dict[str, A
     return result
 
 
-def _check_groups(theirs: list[list[str]], ours: list[list[str]], names: Names, label: str) -> None:
+def _check_groups(
+    theirs: list[list[str]], ours: list[list[str]], names: TensorNames, label: str
+) -> None:
     missing, unexpected, lines = [], [], []
     for number in range(max(len(theirs), len(ours))):
         saved = theirs[number] if number < len(theirs) else []

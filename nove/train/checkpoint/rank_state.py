@@ -7,20 +7,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from nove.distributed.team import Team
+from nove.distributed.ranks import Ranks
 from nove.store.files.nested import pack
 from nove.store.files.writer import Contents
-from nove.train.checkpoint.optimizer_names import Names, by_name
+from nove.train.checkpoint.optimizer_names import TensorNames, by_name
 from nove.train.checkpoint.rng_state import read_streams
-from nove.train.checkpoint.state import State
+from nove.train.checkpoint.state import CheckpointState
 
 
-def gather_part(state: State, save: str) -> Contents:
+def gather_part(state: CheckpointState, save: str) -> Contents:
     """This rank's file, marked with `save`. The arrays are live, so hold `exclusive()`."""
-    names, own, shards = Names(state.stores()), {}, {}
+    names, own, shards = TensorNames(state.stores()), {}, {}
     for key, kind in state.kinds().items():
         value = state.values[key]
-        if Team().is_sharded(value):
+        if Ranks().is_sharded(value):
             shards[key] = by_name(key, value, names)["state"]
         elif kind in ("dict", "object"):
             own[key] = dict(value) if kind == "dict" else value.state_dict()
@@ -33,11 +33,11 @@ def merge_parts(values: dict[str, Any], random: Any, parts: list[dict[str, Any]]
 
     On another number of ranks, all keep the first's values, and the streams go round.
     """
-    team, ranks = Team(), len(parts) + 1
+    ranks, saved_by = Ranks(), len(parts) + 1
     for part in parts:
         for key in part["shards"].keys() & values.keys():
             values[key]["state"].update(part["shards"][key])
-    if team.size == ranks and not team.leads:
-        own = parts[team.rank - 1]["values"]
+    if ranks.size == saved_by and not ranks.is_main:
+        own = parts[ranks.rank - 1]["values"]
         values.update({key: own[key] for key in own.keys() & values.keys()})
-    return [random, *(part["random"] for part in parts)][team.rank % ranks]
+    return [random, *(part["random"] for part in parts)][ranks.rank % saved_by]

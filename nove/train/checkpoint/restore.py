@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from nove.autograd.tensor import Tensor
 from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
-from nove.distributed.team import Team
+from nove.distributed.ranks import Ranks
 from nove.errors import CorruptFileError, MismatchError
 from nove.nn import Module
 from nove.nn.overrides import backup
 from nove.optim import optimizer as optimizers
-from nove.optim.optimizer import Optimizer
+from nove.optim.optimizer import Optimizer, refill
 from nove.optim.plain import plain
 from nove.store.files import reader
 from nove.store.files.nested import unpack
@@ -28,10 +28,10 @@ from nove.store.tree import all_tensors
 from nove.train.checkpoint import layout
 from nove.train.checkpoint.extra_state import changes_state_dict, has_loader, load_state, read_state
 from nove.train.checkpoint.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
-from nove.train.checkpoint.optimizer_names import Names, by_number, with_frozen
+from nove.train.checkpoint.optimizer_names import TensorNames, by_number, with_frozen
 from nove.train.checkpoint.rank_state import merge_parts
 from nove.train.checkpoint.rng_state import read_streams, write_streams
-from nove.train.checkpoint.state import State
+from nove.train.checkpoint.state import CheckpointState
 
 
 class Staged(NamedTuple):
@@ -47,15 +47,17 @@ class Staged(NamedTuple):
     """The state_dicts for Modules' own loaders. They may resize tensors, so have no plan yet."""
 
 
-def stage_first(candidates: list[Checkpoint], state: State, damaged: set[str], run: Path) -> Staged:
+def stage_first(
+    candidates: list[Checkpoint], state: CheckpointState, damaged: set[str], run: Path
+) -> Staged:
     """Stage the first that is not damaged. The marks of those passed over go into `damaged`."""
     faults = []
     for checkpoint in candidates:
         try:
-            with Team().together(f"restoring step {checkpoint.step}"):
+            with Ranks().together(f"restoring step {checkpoint.step}"):
                 staged = stage(checkpoint, state)
         except CorruptFileError as error:
-            if any(Team().gather("looking for a live writer", layout.has_moved(checkpoint))):
+            if any(Ranks().gather("looking for a live writer", layout.has_moved(checkpoint))):
                 raise layout.MovedError(str(error)) from None
             faults.append(str(error))
             damaged.update([checkpoint.manifest.save] if checkpoint.manifest else [])
@@ -68,7 +70,7 @@ def stage_first(candidates: list[Checkpoint], state: State, damaged: set[str], r
     raise CorruptFileError(f"No good checkpoint to restore in {run}.\n{listed}Nothing was loaded.")
 
 
-def stage(checkpoint: Checkpoint, state: State) -> Staged:
+def stage(checkpoint: Checkpoint, state: CheckpointState) -> Staged:
     """Raises `CorruptFileError` for damage, and `MismatchError` if the state does not fit."""
     path, _, manifest, damage = checkpoint
     if manifest is None:
@@ -121,7 +123,7 @@ def open_file(path: Path, manifest: Manifest) -> reader.Saved:
     return saved
 
 
-def commit(staged: Staged, state: State) -> None:
+def commit(staged: Staged, state: CheckpointState) -> None:
     """Change everything, as one moment. What can refuse goes first, and is undone if any does."""
     kinds = staged.manifest.kinds
     with exclusive(), uninterrupted(), ExitStack() as undo:
@@ -131,15 +133,16 @@ def commit(staged: Staged, state: State) -> None:
             with _noting(request.source.label):
                 load_state(state.values[key], saved)
             staged.plans[key] = stages.prepare(request)
-        names = Names(state.stores())
+        names = TensorNames(state.stores())
         # Optimizers lead, since a schedule expects to find the groups that it was saved with.
         for key in sorted(staged.values, key=lambda key: kinds[key] != "optimizer"):
             value, saved = state.values[key], staged.values[key]
             label = str(staged.path / file_name(key))
             if kinds[key] == "dict":
-                undo.callback(_refill, value, dict(value))
-                _refill(value, saved)
-            elif kinds[key] == "optimizer":
+                undo.callback(refill, value, dict(value))
+                refill(value, saved)
+                continue
+            if kinds[key] == "optimizer":
                 present = names.of_groups(key, value)
                 kept = max(len(saved["param_groups"]), state.first_groups.get(key, len(present)))
                 saved = with_frozen(saved, present, _frozen(staged.flags), label)
@@ -150,10 +153,10 @@ def commit(staged: Staged, state: State) -> None:
                 _drop_groups(value, kept)
                 for group in added:
                     value.add_param_group(group)
-                _load(value, saved, label)
             else:
                 undo.callback(_put_back, value, *_backup(value))
-                _load(value, saved, label)
+            with _noting(label):
+                value.load_state_dict(saved)
         if kinds.keys() == state.values.keys():
             write_streams(staged.manifest.random)
         stages.commit(list(staged.plans.values()))
@@ -166,7 +169,7 @@ def commit(staged: Staged, state: State) -> None:
 
 
 def _frozen(flags: dict[str, Flags]) -> set[str]:
-    """The parameters that needed no gradient at the save, as `Names` calls them."""
+    """The parameters that needed no gradient at the save, as `TensorNames` calls them."""
     needs = {key: own["requires_grad"].items() for key, own in flags.items()}
     return {f"{key}.{name}" for key, own in needs.items() for name, trained in own if not trained}
 
@@ -179,11 +182,6 @@ def _drop_groups(optimizer: Optimizer, kept: int) -> None:
         inner.param_groups[:] = [g for g in inner.param_groups if set(g["params"]) not in dropped]
 
 
-def _load(value: Any, saved: Any, label: str) -> None:
-    with _noting(label):
-        value.load_state_dict(saved)
-
-
 @contextmanager
 def _noting(label: str) -> Iterator[None]:
     try:
@@ -193,14 +191,9 @@ def _noting(label: str) -> Iterator[None]:
         raise
 
 
-def _refill(target: MutableMapping[Any, Any], values: dict[Any, Any]) -> None:
-    target.clear()
-    target.update(values)
-
-
 def _backup(value: Any) -> tuple[Any, dict[str, Any]]:
     attributes = dict(getattr(value, "__dict__", {}))  # first, as `state_dict` may change them
-    return copy.deepcopy(plain(Team().own_state_dict(value), Tensor.detach)), attributes
+    return copy.deepcopy(plain(Ranks().own_state_dict(value), Tensor.detach)), attributes
 
 
 def _put_back(
@@ -212,4 +205,4 @@ def _put_back(
     with suppress(Exception):  # it may be the one that refuses every state
         value.load_state_dict(state)
     if hasattr(value, "__dict__"):
-        _refill(vars(value), attributes)
+        refill(vars(value), attributes)

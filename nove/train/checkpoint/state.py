@@ -10,20 +10,20 @@ from typing import Any
 
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor
+from nove.backend.trees import leaves
 from nove.errors import ArgumentError, DTypeError
 from nove.nn import Module
 from nove.optim.optimizer import Optimizer, saves_itself, with_wrapped, wrapped_optimizers
-from nove.optim.order import leaves
 from nove.store import ParamStore
 from nove.store.files.nested import pack
 from nove.store.files.store_file import contents_of
 from nove.store.files.writer import Contents
 from nove.store.flags import frozen_names, read_flags
 from nove.train.checkpoint.extra_state import has_loader, own_entries, with_entries
-from nove.train.checkpoint.optimizer_names import Names, by_name
+from nove.train.checkpoint.optimizer_names import TensorNames, by_name
 
 
-class State:
+class CheckpointState:
     """The user's mapping, which is read anew for each save and restore, and what it has shown."""
 
     def __init__(self, values: Mapping[str, Any], trainable_only: bool) -> None:
@@ -66,7 +66,7 @@ class State:
     def gather(self, save: str) -> dict[str, Contents]:
         """Each key's file, marked with `save`. The arrays are live, so hold `exclusive()`."""
         stores = self.stores()
-        names, files = Names(stores), {}
+        names, files = TensorNames(stores), {}
         for key, kind in self.kinds().items():
             value = self.values[key]
             if kind == "store":
@@ -150,7 +150,9 @@ def _tensors_in(value: object) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
-def _warn_of_loose_tensors(key: str, optimizer: Optimizer, saved: object, names: Names) -> None:
+def _warn_of_loose_tensors(
+    key: str, optimizer: Optimizer, saved: object, names: TensorNames
+) -> None:
     """Warn of an optimizer's tensors that `saved` lacks, such as Lookahead's slow weights."""
     if any(map(saves_itself, optimizers := with_wrapped(optimizer))):
         # Its own state_dict may copy or rename them, so they can only be counted.

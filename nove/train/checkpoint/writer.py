@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from nove.backend.signals import uninterrupted
-from nove.distributed.team import Team
+from nove.distributed.ranks import Ranks
 from nove.store.files.atomic import Staging, hidden_path, staging, sync
 from nove.store.files.writer import Contents, stage_file
 from nove.train.checkpoint import layout
@@ -19,12 +19,12 @@ from nove.train.checkpoint.layout import MANIFEST, PRUNED, REPLACED, Checkpoint,
 
 
 @contextmanager
-def shared_staging(team: Team, target: Path) -> Iterator[Staging]:
+def shared_staging(ranks: Ranks, target: Path) -> Iterator[Staging]:
     """One place for all ranks to write `target`'s files. The first rank makes and removes it."""
     with ExitStack() as stack:
-        with team.together("beginning a save"):
-            stage = stack.enter_context(staging(target, tidy=False)) if team.leads else None
-        name = team.gather("beginning a save", stage._hidden.name if stage else None)[0]
+        with ranks.together("beginning a save"):
+            stage = stack.enter_context(staging(target, tidy=False)) if ranks.is_main else None
+        name = ranks.gather("beginning a save", stage.hidden.name if stage else None)[0]
         yield stage or Staging(target.parent, target.parent / name)
 
 
@@ -69,12 +69,12 @@ def _settle(aside: Path) -> None:
         return
     sync(target.parent)
     old = layout.read_checkpoint(aside, layout.step_of(aside.name) or 0)
-    for name in _strangers(old) - set(os.listdir(target)):
+    for name in _foreign_files(old) - set(os.listdir(target)):
         os.replace(aside / name, target / name)
     _remove(aside)
 
 
-def _strangers(checkpoint: Checkpoint) -> set[str]:
+def _foreign_files(checkpoint: Checkpoint) -> set[str]:
     """What someone else has put in a checkpoint's folder."""
     names = checkpoint.manifest.file_names() if checkpoint.manifest else ()
     return set(os.listdir(checkpoint.path)) - {MANIFEST, PRUNED, *names}
@@ -103,11 +103,11 @@ def surplus(
 
 def prune(checkpoint: Checkpoint) -> None:
     """Remove a checkpoint, and leave whatever else its folder holds."""
-    strangers = _strangers(checkpoint)
-    if not strangers:
+    foreign = _foreign_files(checkpoint)
+    if not foreign:
         _remove(checkpoint.path)
         return
     (checkpoint.path / PRUNED).touch()
     # The manifest goes last, so that after a kill the next pruning finishes this one.
-    for name in [*set(os.listdir(checkpoint.path)) - strangers - {MANIFEST, PRUNED}, MANIFEST]:
+    for name in [*set(os.listdir(checkpoint.path)) - foreign - {MANIFEST, PRUNED}, MANIFEST]:
         (checkpoint.path / name).unlink()

@@ -7,6 +7,7 @@ import warnings
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError, NonFiniteError
 from nove.nn import Module
+from nove.optim.optimizer import parameters_of
 from nove.optim.scaler import GradScaler
 from nove.train.trainer.components import Components
 
@@ -20,13 +21,12 @@ def nothing_to_train(when: str) -> ArgumentError:
 
 def _parameters(components: Components) -> tuple[set[Tensor], dict[Tensor, str]]:
     """The optimizer's parameters, and the modules' with their names."""
-    groups = components.optimizer.param_groups
     owned: dict[Tensor, str] = {
         param: f"{key}.{name}"
         for key, module in components.modules().items()
         for name, param in module.named_parameters()
     }
-    return {param for group in groups for param in group["params"]}, owned
+    return set(parameters_of(components.optimizer)), owned
 
 
 def refuse_futile_optimizer(components: Components) -> None:

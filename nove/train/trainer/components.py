@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nove.data.position import keeps_state
-from nove.distributed.team import Team
+from nove.distributed.ranks import Ranks
 from nove.errors import DTypeError
 from nove.nn import Module
 from nove.optim.optimizer import Optimizer
@@ -62,7 +62,7 @@ class Components:
 
     @model.setter
     def model(self, model: Module) -> None:
-        self.objective.model = Team().parallel(model, self.optimizer)
+        self.objective.model = Ranks().parallel(model, self.optimizer)
         self._model = model
 
     def structure(self) -> Structure:

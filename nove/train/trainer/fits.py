@@ -7,13 +7,13 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from nove.errors import StoreError
+from nove.errors import CorruptFileError
 from nove.store.files.atomic import write_bytes
 from nove.store.files.format import digest
+from nove.train.checkpoint.layout import read_json
 
 FITS = "fits.json"
 _VERSION = 1
-_MOST_BYTES = 100_000_000
 
 
 class FinishedFit(NamedTuple):
@@ -30,20 +30,12 @@ class FinishedFit(NamedTuple):
 
 def read_fits(run: Path) -> list[FinishedFit]:
     """The calls after which another has trained, in order."""
-    path = run / FITS
-    try:
-        with open(path, "rb") as file:
-            fields = json.loads(file.read(_MOST_BYTES))
-        if fields.pop("digest") != digest(fields):
-            raise ValueError("wrong digest")
-        if fields["version"] > _VERSION:
-            raise StoreError(f"{path} is in version {fields['version']}. Upgrade nove.")
-        return [FinishedFit(**each) for each in fields["fits"]]
-    except FileNotFoundError:
+    if not (path := run / FITS).exists():
         return []
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        message = f"{path} is damaged. Each fit's epochs= alone will tell whether it is over."
-        warnings.warn(message, stacklevel=2)
+    try:
+        return read_json(path, _VERSION, lambda own: [FinishedFit(**fit) for fit in own["fits"]])
+    except CorruptFileError as error:
+        warnings.warn(f"{error} Each fit's epochs= alone will tell if it is over.", stacklevel=2)
         return []
 
 

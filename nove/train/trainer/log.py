@@ -17,6 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from nove.backend.arguments import is_whole
 from nove.errors import CorruptFileError
 from nove.store.files.atomic import sync
 
@@ -25,6 +26,11 @@ PLACE = ("kind", "step", "epoch")
 """The fields that say where a row belongs. All others are values."""
 
 Row: TypeAlias = dict[str, Any]
+
+
+def numbers_in(row: Row) -> dict[str, float]:
+    """A row's values that are single numbers."""
+    return {k: v for k, v in row.items() if k not in PLACE and isinstance(v, int | float)}
 
 
 def read_log(path: Path) -> Iterator[Row]:
@@ -48,7 +54,7 @@ def _parse(line: bytes) -> Row | None:
         row = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    is_row = isinstance(row, dict) and row.keys() >= set(PLACE) and type(row["step"]) is int
+    is_row = isinstance(row, dict) and row.keys() >= set(PLACE) and is_whole(row["step"])
     return row if is_row else None
 
 

@@ -9,11 +9,10 @@ import numpy as np
 
 from nove.autograd.autocast import autocast
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, map_tensors
 from nove.backend import devices, dtypes
-from nove.backend.trees import map_leaves
 from nove.distributed.parallel import rank_stream
-from nove.distributed.team import Team
+from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, DTypeError
 from nove.nn import BCELoss, BCEWithLogitsLoss, Module
 from nove.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
@@ -66,7 +65,7 @@ class Objective:
 
     def _call(self, function: Callable[[Any], Any], batch: Any) -> Any:
         device = self._device()
-        batch = map_tensors(batch, lambda tensor: tensor.to(device))
+        batch = map_tensors(lambda tensor: tensor.to(device), batch)
         if self._precision is None:
             return function(batch)
         with autocast(device.type, self._precision):
@@ -86,19 +85,19 @@ class Objective:
         with no_grad():
             batch_sums.update({metric.name: metric.sums(*scored) for metric in self.metrics})
         for name, own in batch_sums.items():
-            on_host = map_tensors(own, lambda tensor: tensor.tolist())
+            on_host = map_tensors(Tensor.tolist, own)
             sums[name] = sums.get(name, 0) + np.asarray(on_host, np.float64)
         return loss, count
 
     def measure_all(self, loader: Iterable[Any]) -> Sums:
         """The sums over `loader` on all ranks. One that each rank reads whole counts once."""
-        team = Team()
+        ranks = Ranks()
         own: Sums = {}
-        with team.unpadded(loader):
+        with ranks.unpadded(loader):
             for batch in loader:
                 self.measure(batch, own)
-        parts = team.gather("the end of an evaluation", own)
-        if not team.is_split(loader) and all(_alike(part, parts[0]) for part in parts):
+        parts = ranks.gather("the end of an evaluation", own)
+        if not ranks.is_split(loader) and all(_alike(part, parts[0]) for part in parts):
             return parts[0]
         sums: Sums = {}
         add_sums(sums, parts)
@@ -122,7 +121,7 @@ class Objective:
 
     def predict(self, batch: Any) -> Any:
         """The model's output, on the CPU."""
-        return map_tensors(self._call(self._output, batch), Tensor.cpu)
+        return map_tensors(Tensor.cpu, self._call(self._output, batch))
 
     def _output(self, batch: Any) -> Any:
         if isinstance(batch, tuple | list):
@@ -182,8 +181,3 @@ def _count(loss: Loss, target: Any) -> float:
     if isinstance(weight, Tensor) and weight.ndim == 1:
         return float(weight.detach().cpu().double().numpy()[labels].sum())
     return labels.size
-
-
-def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
-    """`value` with `function` applied to each tensor in its dicts, lists and tuples."""
-    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, value)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from nove.data import DataLoader
+from nove.data.loader import bookmark, close_workers
 from nove.data.position import keeps_state
 from nove.errors import ArgumentError, StoreError
 from nove.nn import Module
@@ -130,7 +131,7 @@ class Progress:
             loader.load_state_dict(loader.state_dict())  # so that it goes on, and starts no epoch
         for batch in batches:
             self.batches += 1
-            self._bookmark = loader._bookmark() if isinstance(loader, DataLoader) else None
+            self._bookmark = bookmark(loader) if isinstance(loader, DataLoader) else None
             yield batch
         if not self.batches:
             raise ArgumentError(
@@ -146,7 +147,7 @@ class Progress:
         under_way = self._loader if self.batches else None
         for loader in data_loaders(loaders):
             if loader is under_way:
-                self._bookmark = loader._bookmark()
+                self._bookmark = bookmark(loader)
                 iter(loader)  # so that a peek starts an iteration of its own, and leaves this one
             elif loader.state_dict()["batches"]:
                 for _ in loader:
@@ -163,7 +164,7 @@ def _set_epoch(loader: object, epoch: int) -> None:
     for each in _with_set_epoch(loader):
         each.set_epoch(epoch)
     if isinstance(loader, DataLoader) and _with_set_epoch(loader.dataset):
-        loader._close_workers()  # their copies of the dataset have not been told
+        close_workers(loader)  # their copies of the dataset have not been told
 
 
 def _with_set_epoch(root: object) -> list[Any]:

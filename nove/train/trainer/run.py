@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from nove.distributed.team import Team
+from nove.distributed.ranks import Ranks
 from nove.errors import CorruptFileError, MismatchError, StoreError
 from nove.store.files import reader
 from nove.store.files.nested import unpack
@@ -19,15 +19,14 @@ from nove.train.checkpoint import layout
 from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.checkpoint.restore import open_file
 from nove.train.checkpoint.rng_state import read_streams, write_streams
+from nove.train.trainer.callback_runner import CallbackRunner
 from nove.train.trainer.components import Components, Structure
 from nove.train.trainer.fits import FinishedFit, read_fits, write_fits
-from nove.train.trainer.hooks import Hooks
-from nove.train.trainer.journal import Journal
-from nove.train.trainer.log import PLACE, Row
+from nove.train.trainer.log import LOG, Log, Row, numbers_in
 from nove.train.trainer.progress import Progress, data_loaders
 from nove.train.trainer.settings import (
     Edit,
-    Given,
+    ScriptValues,
     Settings,
     changes,
     describe,
@@ -35,13 +34,14 @@ from nove.train.trainer.settings import (
     read_settings,
     saved_parameters,
 )
+from nove.train.trainer.tensorboard import EventFile
 
 Loaders = Mapping[str, Iterable[Any]]
 
 _ALWAYS_SAVED = ("model", "optimizer", "scheduler", "scaler")
 
 
-class Saved(NamedTuple):
+class SavedRun(NamedTuple):
     """What a checkpoint says about the run, read ahead of its restore."""
 
     folder: Path
@@ -49,7 +49,7 @@ class Saved(NamedTuple):
     progress: Progress
 
 
-def _read(folder: Path, step: int | None) -> Saved | None:
+def _read(folder: Path, step: int | None) -> SavedRun | None:
     """The checkpoint that a restore of `step` would take, if there is one."""
     for path, number, manifest, _ in reversed(layout.list_checkpoints(folder)):
         if manifest is None or step not in (None, number) or "trainer" not in manifest.kinds:
@@ -60,7 +60,7 @@ def _read(folder: Path, step: int | None) -> Saved | None:
                 reader.verify(file.tensors.values())
             progress = Progress()
             progress.load_state_dict(unpack(files[layout.file_name("trainer")]))
-            return Saved(folder, manifest, progress)
+            return SavedRun(folder, manifest, progress)
     return None
 
 
@@ -77,24 +77,25 @@ class Run:
         folder: Path,
         components: Components,
         progress: Progress,
-        hooks: Hooks,
+        callbacks: CallbackRunner,
         say: Callable[[str], None],
         tensorboard: bool,
     ) -> None:
         self.folder, self._components, self._progress = folder, components, progress
-        self._hooks, self._say, self._tensorboard = hooks, say, tensorboard
+        self._callbacks, self._say, self._tensorboard = callbacks, say, tensorboard
         self._state: dict[str, Any] = {"trainer": progress}
         self._loaders: Loaders = {}
         self._checkpointer: Checkpointer | None = None
         self._keep: int | None = None
-        self._journal: Journal | None = None  # only the first rank keeps one
+        self._log: Log | None = None  # only on the main rank
+        self._events: EventFile | None = None
         self._finished: list[FinishedFit] = []  # by this process
         self._recorded: list[FinishedFit] | None = None  # by the folder
-        self._left: tuple[Structure, Settings] | None = None  # by the last call
+        self._after_last_fit: tuple[Structure, Settings] | None = None  # by the last call
         self._returned = True  # whether the last call did, or else raised
-        self._current = False  # whether the Trainer is at the last checkpoint, or beyond
-        self._faithful = True  # whether the last call left all as it first did
-        self._holding: str | None = None  # the mark of the save that the last call passed to
+        self._up_to_date = False  # whether the Trainer is at the last checkpoint, or beyond
+        self._exact = True  # whether the last call left all as it first did
+        self._held_save: str | None = None  # the mark of the save that the last call passed to
         self._restarted = False  # whether this call has restored a checkpoint that it saved
         self._chosen: int | None = None  # by `Trainer.restore`, to go on from
 
@@ -121,14 +122,14 @@ class Run:
         found = layout.list_checkpoints(self.folder)
         if not found:
             raise StoreError(f"{self.folder} has no checkpoint to restore.")
-        if self._holding is not None and step in (None, "best"):
+        if self._held_save is not None and step in (None, "best"):
             # At this point of the script, the later checkpoints were yet to come.
             earlier = [each for each in found if each.step <= self._progress.step]
             if step == "best" and (last := found[-1].manifest):
                 earlier = layout.ranked(earlier, best or last.best or "", mode)[::-1]
             step = earlier[-1].step if earlier else self._progress.step
         restored = self._load_weights(step, best=best, mode=mode)
-        if self._left is None and (saved := _read(self.folder, restored)):
+        if self._after_last_fit is None and (saved := _read(self.folder, restored)):
             self._chosen = restored
             self._progress.go_to(saved.progress.place(), saved.progress.history)
         return restored
@@ -141,22 +142,22 @@ class Run:
         if self._checkpointer is None:
             self._checkpointer = Checkpointer(self.folder, self._state, keep=keep, **ranking)
         self._loaders, self._keep = loaders, keep
-        by_hand, self._restarted = self._note_script(), False
-        current, self._current, self._returned = self._current, False, False
+        by_hand, self._restarted = self._record_script_settings(), False
+        current, self._up_to_date, self._returned = self._up_to_date, False, False
         try:
             with self._checkpoints:
                 last = None if current else _read(self.folder, self._chosen)
-                over = last is not None and self._pass(last, epochs)
+                over = last is not None and self._skip_if_over(last, epochs)
                 if not over:
                     edits = [] if current else self._resume(last, by_hand)
                     self._open(edits)
                 yield over
-            self._current = not over
+            self._up_to_date = not over
         finally:
-            if self._journal is not None:
-                self._journal.close()
-            self._journal = self._chosen = None
-            self._left = self._components.structure(), self._settings()
+            if self._events is not None:
+                self._events.close()
+            self._log = self._events = self._chosen = None
+            self._after_last_fit = self._components.structure(), self._settings()
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -171,16 +172,14 @@ class Run:
             return
         loaders, structure = data_loaders(self._loaders), components.structure()
         streams, states = read_streams(), [loader.state_dict() for loader in loaders]
-        restored = Given(components)
+        restored = ScriptValues(components)
         yield
         for loader, state in zip(loaders, states, strict=True):
             loader.load_state_dict(state)
         progress.close_finished_passes(self._loaders)
         write_streams(streams)
-        first, undo = (
-            progress.settings | progress.start_settings,
-            edits_between(self._settings(), before),
-        )
+        first = progress.settings | progress.start_settings
+        undo = edits_between(self._settings(), before)
         undo = {name: edit for name, edit in undo.items() if first.get(name) == edit.old}
         if undo and components.structure() == structure:
             restored.put_back(undo, progress, by_hand=True)
@@ -196,97 +195,90 @@ class Run:
     def _settings(self) -> Settings:
         return read_settings(self._components, self._progress)
 
-    def _note_script(self) -> dict[str, Edit]:
+    def _record_script_settings(self) -> dict[str, Edit]:
         """Record what the script has set since the last call. Gives what it set after a failure."""
         now, settings = self._settings(), self._progress.settings
-        structure, before = self._left or (self._components.structure(), {})
+        structure, before = self._after_last_fit or (self._components.structure(), {})
         changed = changes(before, now, structure.replaced_in(self._components.structure()))
         if not self._returned:
             return {name: Edit(before.get(name), value) for name, value in changed.items()}
         settings.update(changed)
         # From the wrong weights and rates, the script may have worked out other values.
-        for name in [n for n in settings if n not in now or (n in changed and not self._faithful)]:
+        for name in [n for n in settings if n not in now or (n in changed and not self._exact)]:
             del settings[name]
         return {}
 
-    def _pass(self, last: Saved, epochs: int) -> bool:
+    def _skip_if_over(self, last: SavedRun, epochs: int) -> bool:
         """If the run has gone on from this call to a later one, go to where this call ended."""
         if self._recorded is None:
             self._recorded = read_fits(self.folder)
         number, reached = len(self._finished), last.progress
         end = self._recorded[number] if number < len(self._recorded) else None
         if end is None or end.epochs != epochs or end.step > reached.step:
-            if not 0 < epochs < reached.epoch or (
-                reached.fit is not None and reached.fit <= number
-            ):
+            in_later_call = reached.fit is None or reached.fit > number
+            if not (in_later_call and 0 < epochs < reached.epoch):
                 return False
-            self._approach(last, FinishedFit(epochs, reached.step, len(reached.history)))
+            self._approximate_end(last, FinishedFit(epochs, reached.step, len(reached.history)))
             return True
         self._say(f"This fit ended at step {end.step}, in an earlier launch.")
         for folder in self.folder, self.folder / end.copy_name():
             saved = _read(folder, end.step)
             if saved is not None and (saved.progress.fit or 0) <= number:
-                if saved.manifest.save != self._holding:
+                if saved.manifest.save != self._held_save:
                     self._restore(saved, end.step, {})
-                self._holding, self._faithful = saved.manifest.save, True
+                self._held_save, self._exact = saved.manifest.save, True
                 return True
-        if self._faithful:
+        if self._exact:
             warnings.warn(
                 f"The checkpoint of step {end.step}, where a fit ended, is no longer in "
                 f"{self.folder}. The run will go on as it was, but the code between the calls of "
                 f"fit sees the weights of step {reached.step}, and edits to it have no effect.",
                 stacklevel=5,
             )
-        self._approach(last, end)
+        self._approximate_end(last, end)
         return True
 
-    def _approach(self, last: Saved, end: FinishedFit) -> None:
+    def _approximate_end(self, last: SavedRun, end: FinishedFit) -> None:
         """Do without the checkpoint at a call's end: its objects and history, the last weights."""
         number, reached = len(self._finished), last.progress
         records = [record for record in reached.replacements if record["fit"] <= number]
-        self._rebuild(records, reached)
+        self._replay_callbacks(records, reached)
         self._progress.go_to({**end._asdict(), "phase": None}, reached.history)
         self._progress.replacements = records
-        self._holding, self._faithful = None, False
+        self._held_save, self._exact = None, False
 
-    def _rebuild(self, records: list[dict[str, Any]], reached: Progress) -> None:
+    def _replay_callbacks(self, records: list[dict[str, Any]], reached: Progress) -> None:
         """Replay hooks. The weights come first, since a hook may also save or score them."""
         with suppress(MismatchError):  # the hook, or the code after this call, changes the model
             self._load_weights(reached.step)
-        self._hooks.replay(records, reached.history)
+        self._callbacks.replay(records, reached.history)
 
-    def _resume(self, last: Saved | None, by_hand: dict[str, Edit]) -> list[str]:
+    def _resume(self, last: SavedRun | None, by_hand: dict[str, Edit]) -> list[str]:
         """Go to the last checkpoint. Gives the edits that have taken effect."""
-        holding, self._holding, self._faithful = self._holding, None, True
+        held, self._held_save, self._exact = self._held_save, None, True
         if last is None:
             self._progress.clear_epoch()
             self._gather()
             self._checkpoints.restore()  # finds a new run, or says what is wrong with this one
             return []
-        if last.manifest.save == holding:
+        if last.manifest.save == held:
             return []
         edits = self._restore(last, self._chosen, by_hand)
         self._say(f"Restored step {self._progress.step} from {self.folder}.")
         return edits
 
-    def _restore(self, saved: Saved, step: int | None, by_hand: dict[str, Edit]) -> list[str]:
-        components, progress, records = (
-            self._components,
-            self._progress,
-            saved.progress.replacements,
-        )
-        if self._hooks.has_to_replay(records):
-            self._rebuild(records, saved.progress)
-        self._hooks.replay(records, saved.progress.history)
-        script, kept, given = progress.settings, progress.kept_evaluating, Given(components)
+    def _restore(self, saved: SavedRun, step: int | None, by_hand: dict[str, Edit]) -> list[str]:
+        components, progress = self._components, self._progress
+        records = saved.progress.replacements
+        if self._callbacks.has_to_replay(records):
+            self._replay_callbacks(records, saved.progress)
+        self._callbacks.replay(records, saved.progress.history)
+        script, kept, given = progress.settings, progress.kept_evaluating, ScriptValues(components)
         edits = edits_between(saved.progress.settings, script)
         self._gather()
         if saved.progress.fit is None:  # from a nove that saved fewer kinds of things
-            for key in (
-                self._state.keys()
-                - saved.manifest.kinds.keys()
-                - {*_ALWAYS_SAVED, *components.callbacks}
-            ):
+            expected = {*saved.manifest.kinds, *_ALWAYS_SAVED, *components.callbacks}
+            for key in self._state.keys() - expected:
                 del self._state[key]
         own = saved.folder == self.folder
         with saved_parameters(components, edits):
@@ -320,20 +312,25 @@ class Run:
 
     def _open(self, edits: list[str]) -> None:
         """Become the run's writer."""
-        self._progress.fit = len(self._finished)
+        progress = self._progress
+        progress.fit = len(self._finished)
         self._checkpoints.claim()
-        if Team().leads:
-            self._journal = Journal(self.folder, self._progress, self._tensorboard)
-            for line in edits:
-                print(f"Edited since the checkpoint: {line}", file=sys.stderr)
-                place = {"step": self._progress.step, "epoch": self._progress.epoch}
-                self.record("edit", {**place, "change": line})
+        if not Ranks().is_main:
+            return
+        self._log = Log(self.folder / LOG, progress.log_rows)
+        if progress.event_rows is None:
+            progress.event_rows = progress.log_rows
+        if self._tensorboard:
+            self._events = EventFile(self.folder, progress.event_rows, progress.step)
+        for line in edits:
+            print(f"Edited since the checkpoint: {line}", file=sys.stderr)
+            self.record("edit", {"step": progress.step, "epoch": progress.epoch, "change": line})
 
     def begin_training(self) -> None:
         """Before this call's first batch: record that the earlier calls are over."""
         if self._recorded != self._finished:
-            with (team := Team()).together("recording the finished fits"):
-                if team.leads:
+            with (ranks := Ranks()).together("recording the finished fits"):
+                if ranks.is_main:
                     write_fits(self.folder, self._finished)
             self._recorded = list(self._finished)
         for loader in data_loaders(self._loaders):
@@ -350,8 +347,8 @@ class Run:
         """
         if not self._finished or (end := self._finished[-1]).step != self._progress.step:
             return
-        with (team := Team()).together("keeping the end of a fit"):
-            saved = _read(self.folder, end.step) if team.leads else None
+        with (ranks := Ranks()).together("keeping the end of a fit"):
+            saved = _read(self.folder, end.step) if ranks.is_main else None
             if saved is not None and saved.progress.fit != self._progress.fit:
                 copy = layout.checkpoint_path(self.folder / end.copy_name(), end.step)
                 shutil.copytree(self.folder / copy.name, copy, dirs_exist_ok=True)
@@ -363,15 +360,18 @@ class Run:
         self._state.update(self._components.state(self._loaders), trainer=self._progress)
 
     def record(self, kind: str, row: Row) -> None:
-        """Log a row."""
-        if self._journal is not None:
-            self._journal.write({"kind": kind, **row})
+        """Log a row, and count it in the progress, so that a resume cuts the log there."""
+        if self._log is not None:
+            self._log.write(row := {"kind": kind, **row})
+            self._progress.log_rows = self._log.rows
+            if self._events is not None:
+                self._events.write(row)
+                self._progress.event_rows = self._log.rows
 
     def save(self, row: Row) -> None:
         """Save a checkpoint with the numbers in `row`, once the log is on disk."""
-        if self._journal is not None:
-            self._journal.sync()
-        numbers = {k: v for k, v in row.items() if k not in PLACE and isinstance(v, int | float)}
+        if self._log is not None:
+            self._log.sync()
         self._copy_end()
         self._gather()
-        self._checkpoints.save(self._progress.step, numbers)
+        self._checkpoints.save(self._progress.step, numbers_in(row))

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nove.backend.arguments import is_real
 from nove.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
+from nove.optim.optimizer import parameters_of
 from nove.optim.plain import copied
 from nove.store.flags import read_flags, write_flags
-from nove.train.checkpoint.optimizer_names import Names
+from nove.train.checkpoint.optimizer_names import TensorNames
 from nove.train.trainer.components import Components
 from nove.train.trainer.progress import Progress
 
@@ -68,7 +69,7 @@ def _names(components: Components) -> dict[int, str]:
 
 
 def _tensors(components: Components) -> dict[str, Any]:
-    return Names({key: module.store for key, module in components.modules().items()}).tensors
+    return TensorNames({key: module.store for key, module in components.modules().items()}).tensors
 
 
 def _plain(value: Any) -> Any:
@@ -186,12 +187,11 @@ def saved_parameters(components: Components, edits: Mapping[str, Edit]) -> Itera
         for number, entries in given.items():
             optimizer.param_groups[number].update(entries)
         if given:
-            held = {param for group in optimizer.param_groups for param in group["params"]}
-            for param in set(tensors.values()) - held:
+            for param in set(tensors.values()) - set(parameters_of(optimizer)):
                 optimizer.state.pop(param, None)
 
 
-class Given:
+class ScriptValues:
     """The values behind the settings, taken just before a restore overwrites them."""
 
     def __init__(self, components: Components) -> None:

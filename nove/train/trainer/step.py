@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from nove.autograd.modes import enable_grad, no_grad
-from nove.distributed.team import NO_BATCH, Team
+from nove.distributed.ranks import NO_BATCH, Ranks
 from nove.errors import NonFiniteError
 from nove.nn.utils import clip_grad_norm_
+from nove.optim.optimizer import parameters_of
+from nove.optim.scaler import overflowed
 from nove.train.trainer.checks import refuse_futile_optimizer
 from nove.train.trainer.components import Components
 from nove.train.trainer.objective import Sums, add_sums
@@ -38,31 +40,31 @@ def update(
     objective, optimizer, scaler = components.objective, components.optimizer, components.scaler
     optimizer.zero_grad()
     first = total = weighted = 0.0
-    team, synced = Team(), False
+    ranks, synced = Ranks(), False
     for number, batch in enumerate(batches, 1):
         with enable_grad():
             own: Sums = {}
             loss, count = (None, 0.0) if batch is NO_BATCH else objective.measure(batch, own)
-            parts = team.gather("a batch's loss", own)
+            parts = ranks.gather("a batch's loss", own)
             add_sums(sums, parts)
             losses = [part["loss"].tolist() for part in parts if part and part["loss"][1]]
             if not losses:
                 continue
             weighted += finite(sum(value for value, _ in losses), "The loss")
             # The ranks' gradients are averaged, so the batch counts for their mean count.
-            mean_count = sum(each for _, each in losses) / team.size
+            mean_count = sum(each for _, each in losses) / ranks.size
             # The total is not known yet. Weights near 1 keep float16 gradients in range.
             first, total = first or mean_count, total + mean_count
-            synced = number == accumulate and len(losses) == team.size
+            synced = number == accumulate and len(losses) == ranks.size
             if loss is not None and count:
-                with team.syncing(objective.model, synced):
+                with ranks.syncing(objective.model, synced):
                     scaler.scale(loss if count == first else loss * (count / first)).backward()
     if not total:
         return None
     if not synced:
-        team.sync(objective.model)
+        ranks.sync(objective.model)
     scaler.unscale_(optimizer)
-    params = list(dict.fromkeys(p for group in optimizer.param_groups for p in group["params"]))
+    params = list(dict.fromkeys(parameters_of(optimizer)))
     had_gradient = any(param.grad is not None for param in params)
     if not had_gradient:
         refuse_futile_optimizer(components)
@@ -74,9 +76,9 @@ def update(
     if clip_norm is not None:
         clip_grad_norm_(params, clip_norm)
     scaler.step(optimizer)
-    skipped = scaler._overflowed()
+    skipped = overflowed(scaler)
     scaler.update()
-    return Update(weighted / (total * team.size), had_gradient, skipped)
+    return Update(weighted / (total * ranks.size), had_gradient, skipped)
 
 
 def finite(value: float, what: str) -> float:

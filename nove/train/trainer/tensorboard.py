@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nove.backend.extras import require
-from nove.train.trainer.log import LOG, PLACE, Row, read_log
+from nove.train.trainer.log import LOG, Row, numbers_in, read_log
 
 
-class Events:
+class EventFile:
     """A new event file for a run that is at `step`, and whose first `rows` have had their events.
 
     Earlier files stay, as an open TensorBoard is reading them. It drops their later points itself.
@@ -37,9 +37,8 @@ class Events:
     def write(self, row: Row) -> None:
         """Add a row's numbers, with tags such as "step/loss" and "epoch/val_loss"."""
         event = self._protos.Event(step=row["step"])
-        for name, value in row.items():
-            if name not in PLACE and isinstance(value, int | float):
-                event.summary.value.add(tag=f"{row['kind']}/{name}", simple_value=value)
+        for name, value in numbers_in(row).items():
+            event.summary.value.add(tag=f"{row['kind']}/{name}", simple_value=value)
         if event.summary.value:
             self._add(event)
 

@@ -13,11 +13,12 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, map_tensors, stamp_of
 from nove.backend.arguments import flag, is_real, whole_number
 from nove.backend.dtypes import dtype
 from nove.backend.extras import require
-from nove.distributed.team import Team
+from nove.backend.trees import map_leaves
+from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, DTypeError, NonFiniteError
 from nove.nn import Module
 from nove.ops.join import cat
@@ -30,14 +31,14 @@ from nove.train.callbacks import Callback, number_in
 from nove.train.direction import checked_mode, mode_for
 from nove.train.metrics import Metric
 from nove.train.trainer import checks
+from nove.train.trainer.callback_runner import CallbackRunner
 from nove.train.trainer.components import Components
-from nove.train.trainer.hooks import Hooks
 from nove.train.trainer.log import Row
-from nove.train.trainer.objective import Loss, Objective, Step, map_tensors
+from nove.train.trainer.objective import Loss, Objective, Step
 from nove.train.trainer.progress import Progress
 from nove.train.trainer.run import Loaders, Run
 from nove.train.trainer.step import finite, update
-from nove.train.trainer.watchdog import Stalled, Watchdog
+from nove.train.trainer.stop_signals import Stalled, StopSignals
 
 PickledOptions = namedtuple(
     "PickledOptions",
@@ -104,20 +105,20 @@ class Trainer:
         self._save_every = None if save_every is None else whole_number("save_every", save_every, 1)
         self._keep = None if keep is None else whole_number("keep", keep, least=1)
         self._best, self._mode = best, None if mode is None else checked_mode(mode)
-        self._shows = flag("progress", progress) and Team().leads
+        self._shows = flag("progress", progress) and Ranks().is_main
 
         self._objective = Objective(model, loss, step, metrics, autocast)
         scaler = scaler or GradScaler(enabled=False)
         self._components = Components(self._objective, optimizer, scheduler, scaler, callbacks)
         self._check_plateau()
         self._progress = Progress()
-        self._hooks = Hooks(self, self._components, self._progress)
+        self._callbacks = CallbackRunner(self, self._components, self._progress)
         self._run: Run | None = None
         if folder is not None:
-            parts = self._components, self._progress, self._hooks
+            parts = self._components, self._progress, self._callbacks
             self._run = Run(as_path(folder).absolute(), *parts, self._say, tensorboard)
         self._first_versions = _versions(model)
-        self._signals = Watchdog()
+        self._signals = StopSignals()
         self._fitted = self._asked_to_stop = self._unsaved = False
         self._failed = self._within_step = False
         self._taken = self._skipped = 0  # of this call's steps
@@ -227,7 +228,7 @@ class Trainer:
         run, progress = self._run, self._progress
         if self._failed and run is None:
             progress.clear_epoch()
-        self._failed, self._signals = True, Watchdog()
+        self._failed, self._signals = True, StopSignals()
         with self._signals:
             try:
                 self._fit(loaders, epochs)
@@ -250,15 +251,12 @@ class Trainer:
         best = self._best or ("val_loss" if "val" in loaders else "loss")
         ranking = {"best": best, "mode": self._mode_of(best, self._mode)}
         progress.note_modes(self.model, lasting=True)
-        with (
-            run.fitting(loaders, epochs, self._keep, **ranking)
-            if run
-            else nullcontext(False) as over
-        ):
+        fitting = run.fitting(loaders, epochs, self._keep, **ranking) if run else nullcontext(False)
+        with fitting as over:
             self._fitted, self._asked_to_stop, self._unsaved = True, False, False
             try:
                 with run.starting() if run else nullcontext():
-                    self._hooks.call("on_fit_start")
+                    self._callbacks.call("on_fit_start")
                     progress.note_modes(self.model, lasting=True)
                 if not over:
                     self._loop(loaders, epochs, best)
@@ -267,7 +265,7 @@ class Trainer:
 
     def _stopping(self) -> bool:
         """Whether any rank has been asked to stop. One's signal becomes everyone's."""
-        wishes = Team().gather("a chance to stop", [self._asked_to_stop, self._signals.received])
+        wishes = Ranks().gather("a chance to stop", [self._asked_to_stop, self._signals.received])
         signal = next((number for _, number in wishes if number is not None), None)
         if signal is not None and self._signals.received is None:
             self._signals.received = signal
@@ -287,7 +285,7 @@ class Trainer:
                 if progress.phase == "val" and self._validate(loaders.get("val")):
                     self._end_epoch(loaders, epochs, best)
             except Stalled:
-                if self._within_step or Team().size > 1:
+                if self._within_step or Ranks().size > 1:
                     raise  # half a step cannot be saved, nor can one rank save alone
         if self._unsaved:
             self._save({})
@@ -299,7 +297,7 @@ class Trainer:
         if progress.phase is None:
             progress.start_training(self.model)
             progress.start_epoch(loader)
-            self._hooks.call("on_epoch_start")
+            self._callbacks.call("on_epoch_start")
         else:
             self.model.train()
             progress.apply_modes(self.model)
@@ -313,9 +311,9 @@ class Trainer:
         from tqdm.auto import tqdm
 
         size = self._accumulate
-        batches = Team().in_step(self._signals.watched(self._progress.remaining(loader)))
+        batches = Ranks().in_lockstep(self._signals.watched(self._progress.remaining(loader)))
         with (
-            Team().unpadded(loader),
+            Ranks().unpadded(loader),
             tqdm(
                 desc=f"Epoch {self.epoch}/{epochs}",
                 total=_steps(loader, size),
@@ -356,7 +354,7 @@ class Trainer:
             row["skipped"] = True
         elif self._interval == "step":
             self._step_schedule()
-        self._hooks.call("on_step_end", row)
+        self._callbacks.call("on_step_end", row)
         self._record("step", row)
         if self._save_every and progress.step % self._save_every == 0:
             self._save({})
@@ -372,7 +370,7 @@ class Trainer:
             return True
         self._unsaved = True
         with _evaluating(self.model):
-            if Team().size > 1:
+            if Ranks().size > 1:
                 self._validate_whole(loader)
                 return True
             for batch in self._signals.watched(self._progress.remaining(loader)):
@@ -400,7 +398,7 @@ class Trainer:
                 values = self._objective.values(progress.sums[phase])
                 finite(values["loss"], f"The epoch's {prefix}loss")
                 row.update({prefix + name: value for name, value in values.items()})
-        self._hooks.call("on_epoch_end", row)
+        self._callbacks.call("on_epoch_end", row)
         watched = number_in(row, best)
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(watched)
@@ -442,16 +440,18 @@ class Trainer:
         A batch is an input, `(input, ..., target)`, or a dict of the model's arguments.
         """
         self._warn_if_untrained()
-        team = Team()
-        with _evaluating(self.model), team.unpadded(loader):
+        ranks = Ranks()
+        with _evaluating(self.model), ranks.unpadded(loader):
             outputs = [self._objective.predict(batch) for batch in loader]
-        if team.is_split(loader):
-            parts = team.gather("the end of predict", _untyped(outputs))
+        if ranks.is_split(loader):
+            # In plain dicts and lists, since ranks cannot send each other a user's classes.
+            plain = map_leaves(lambda leaf: leaf, outputs, lambda container, items: items)
+            parts = ranks.gather("the end of predict", plain)
             outputs = [each for part in parts for each in part]
         if not outputs:
             raise ArgumentError("The loader gave no batches to predict from.")
-        if team.is_split(loader):
-            return map_tensors(_joined(outputs), lambda rows: _interleaved(rows, team.size))
+        if ranks.is_split(loader):
+            return map_tensors(lambda rows: _interleaved(rows, ranks.size), _joined(outputs))
         return _joined(outputs)
 
     def _warn_if_untrained(self) -> None:
@@ -482,7 +482,7 @@ def _evaluating(model: Module) -> Iterator[None]:
 
 
 def _versions(model: Module) -> list[int]:
-    return [param._storage.version for param in model.parameters()]
+    return [stamp_of(param)[1] for param in model.parameters()]
 
 
 def _steps(loader: Iterable[Any], size: int) -> int | None:
@@ -490,13 +490,6 @@ def _steps(loader: Iterable[Any], size: int) -> int | None:
         return math.ceil(len(loader) / size) if isinstance(loader, Sized) else None
     except TypeError:  # a DataLoader over a dataset of unknown length
         return None
-
-
-def _untyped(value: Any) -> Any:
-    """`value` in plain dicts and tuples, since ranks cannot send each other a user's classes."""
-    if isinstance(value, Mapping):
-        return {key: _untyped(item) for key, item in value.items()}
-    return tuple(map(_untyped, value)) if isinstance(value, tuple | list) else value
 
 
 def _interleaved(rows: Tensor, ranks: int) -> Tensor:

@@ -15,7 +15,7 @@ from nove.data import DataLoader
 from nove.errors import ArgumentError, MismatchError, NonFiniteError, StoreError
 from nove.optim import lr_scheduler as schedules
 from nove.train import Accuracy, Callback
-from nove.train.trainer import watchdog
+from nove.train.trainer import stop_signals
 from nove.train.trainer.log import read_log
 from tests.train import release_run
 from tests.train.runs import Noisy, bits, flip, steps_in
@@ -300,7 +300,7 @@ def test_a_signal_ends_a_wait_for_data(
         )
         return trainer.fit(DataLoader(data, 4, shuffle=True), DataLoader(data, 8), epochs=2)
 
-    monkeypatch.setattr(watchdog, "GRACE_SECONDS", 0.02)
+    monkeypatch.setattr(stop_signals, "GRACE_SECONDS", 0.02)
     with pytest.raises(raised):
         run(tmp_path / "a", sample)
     assert steps_in(tmp_path / "a") == ([saved] if saved else [])

@@ -217,7 +217,7 @@ def test_the_log_and_the_events_repeat_nothing(tmp_path):
     assert [step for tag, step in tags if tag == "epoch/val_accuracy"] == [4, 8, 12]
 
 
-def test_a_second_trainer_and_a_strangers_log_are_refused(tmp_path):
+def test_a_second_trainer_and_a_foreign_log_are_refused(tmp_path):
     def intrude(trainer):
         with pytest.raises(nove.StoreError, match="Another"):
             fitted(tmp_path / "a")

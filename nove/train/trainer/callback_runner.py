@@ -19,7 +19,7 @@ from nove.train.trainer.settings import disown
 _MOST_ITEMS = 100
 
 
-class Hooks:
+class CallbackRunner:
     """Calls the callbacks of `components` with `trainer`."""
 
     def __init__(self, trainer: object, components: Components, progress: Progress) -> None:

@@ -7,22 +7,22 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from nove import errors
-from nove.data import DataLoader
+from nove.data.loader import sharded_sampler
+from nove.data.sharded_sampler import unpadded
 from nove.distributed.channel import Channel
 from nove.distributed.optim import ZeroRedundancyOptimizer
 from nove.distributed.parallel import DistributedDataParallel
-from nove.distributed.sampler import DistributedSampler
 from nove.distributed.world import joined
 from nove.nn.module import Module
-from nove.optim.optimizer import Optimizer
+from nove.optim.optimizer import Optimizer, parameters_of
 
 NO_BATCH = object()
-"""What `in_step` gives a rank that has run out of batches before the others."""
+"""What `in_lockstep` gives a rank that has run out of batches before the others."""
 
 _SHARED_ERRORS = errors.CorruptFileError, errors.MismatchError, errors.StoreError
 
 
-class Team:
+class Ranks:
     """The ranks that this process has joined, or itself alone. `what` names a call in errors."""
 
     def __init__(self, channel: Channel | None = None) -> None:
@@ -30,15 +30,15 @@ class Team:
             channel = world.calls
         self._channel = channel
         self.rank, self.size = (channel.rank, channel.size) if channel else (0, 1)
-        self.leads = self.rank == 0
+        self.is_main = self.rank == 0
 
-    def for_another_thread(self) -> Team:
+    def for_another_thread(self) -> Ranks:
         """The same ranks, for calls that run beside this thread's."""
         if self._channel is None:
             return self
         if (world := joined()) and not world.has_threads:
             raise errors.DistributedError("This MPI lacks MPI_THREAD_MULTIPLE; use wait=True.")
-        return Team(self._channel.duplicate())
+        return Ranks(self._channel.duplicate())
 
     def gather(self, what: str, value: Any) -> list[Any]:
         """Each rank's value, in order."""
@@ -61,7 +61,7 @@ class Team:
                 kind = kinds.get(fault[0], errors.DistributedError)
                 raise kind(f"Rank {rank} failed in {what}, with {fault[0]}: {fault[1]}")
 
-    def in_step(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def in_lockstep(self, batches: Iterator[Any]) -> Iterator[Any]:
         """`batches`, and then `NO_BATCH` for as long as another rank has more."""
         while True:
             batch = next(batches, NO_BATCH)
@@ -71,18 +71,19 @@ class Team:
 
     def is_split(self, loader: Iterable[Any]) -> bool:
         """Whether a DistributedSampler gives each rank its share of `loader`."""
-        return self.size > 1 and _sampler(loader) is not None
+        sampler = sharded_sampler(loader)
+        return self.size > 1 and sampler is not None and sampler.num_replicas > 1
 
     def unpadded(self, loader: Iterable[Any]) -> AbstractContextManager[None]:
         """A block in which the ranks' shares of `loader` hold no sample twice."""
-        sampler = _sampler(loader)
-        return nullcontext() if sampler is None or self.size == 1 else sampler._unpadded()
+        sampler = sharded_sampler(loader)
+        return nullcontext() if sampler is None or self.size == 1 else unpadded(sampler)
 
     def parallel(self, model: Module, optimizer: Optimizer) -> Module:
         """`model`, wrapped if there are other ranks and the script has not done so."""
         if self.size == 1:
             return model
-        if not set(optimizer._parameters()) <= set(model.parameters()):
+        if not set(parameters_of(optimizer)) <= set(model.parameters()):
             raise errors.ArgumentError(
                 "The optimizer has parameters outside the model, whose gradients would not be "
                 "averaged over the ranks. Make them a part of the model."
@@ -95,7 +96,8 @@ class Team:
         """A block whose backward passes average the gradients only if `now`."""
         if self.size == 1 or not isinstance(model, DistributedDataParallel):
             return nullcontext()
-        model._replica.watch()  # a `step` may have called the model's parts, and not the wrapper
+        # A `step` may have called the model's parts, and not the wrapper.
+        model._replica.watch(again=False)
         return nullcontext() if now else model.no_sync()
 
     def sync(self, model: Module) -> None:
@@ -109,9 +111,4 @@ class Team:
 
     def own_state_dict(self, value: Any) -> Any:
         """`value.state_dict()`, or this rank's part of it."""
-        return value._own_state_dict() if self.is_sharded(value) else value.state_dict()
-
-
-def _sampler(loader: Iterable[Any]) -> DistributedSampler | None:
-    share = loader._share if isinstance(loader, DataLoader) else None
-    return share if isinstance(share, DistributedSampler) and share.num_replicas > 1 else None
+        return (value.optim if self.is_sharded(value) else value).state_dict()
