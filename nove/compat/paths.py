@@ -82,11 +82,10 @@ PICKLED: dict[str, dict[str, str]] = {
     },
     "nove.pickled.train": {
         "nove.train.checkpoint.layout": "Checkpoint Listing Manifest",
-        "nove.train.checkpoint.state": "State",
+        "nove.train.checkpoint.state": "CheckpointState",
+        "nove.train.trainer.callback_runner": "CallbackRunner",
         "nove.train.trainer.components": "Components Structure",
         "nove.train.trainer.fits": "FinishedFit",
-        "nove.train.trainer.hooks": "Hooks",
-        "nove.train.trainer.journal": "Journal",
         "nove.train.trainer.log": "Log",
         "nove.train.trainer.objective": "Objective",
         "nove.train.trainer.progress": "Progress",
@@ -158,6 +157,7 @@ RENAMED: dict[str, str] = {
     "nove.store.tree.View": "nove.pickled:_View",
     "nove.text.widening.WideEmbedding": "nove.text.half_precision:PickledEmbedding",
     "nove.text.widening.WideLinear": "nove.nn:Linear",
+    "nove.train.state.State": "nove.pickled.train:CheckpointState",
     "nove.train.trainer._Options": "nove.train.trainer.trainer:PickledOptions",
 }
 """Single names in older pickles, with what each is now. Their modules may exist or not."""

@@ -13,9 +13,10 @@ class Stop(Callback):
             trainer.stop()
 
 
-def script(folder, seed=0):
+def script(folder, seed=0, callbacks=()):
     model, optimizer, scheduler, loader = build(seed).values()
-    options = {"metrics": [Accuracy()], "callbacks": [EarlyStopping(), Stop()], "keep": 1}
+    callbacks = [EarlyStopping(), Stop(), *callbacks]
+    options = {"metrics": [Accuracy()], "callbacks": callbacks, "keep": 1}
     trainer = nove.Trainer(
         model, optimizer, F.cross_entropy, scheduler=scheduler, folder=folder, **options
     )

@@ -128,7 +128,7 @@ class Trainer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_options" not in state:
-            vars(self).update(state, _signals=Watchdog())
+            vars(self).update(state, _signals=StopSignals())
             return
         objective = vars(state.pop("_objective"))  # a pickle of version 1
         options = state.pop("_options")._asdict() | {
