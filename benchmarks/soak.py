@@ -141,7 +141,7 @@ def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
         (writer, "write", "write"),
         (writer, "commit", "commit"),
         (writer, "prune", "pruning"),
-        (sys.modules[nove.Trainer.__module__], "update", "step"),
+        (sys.modules["nove.train.trainer.trainer"], "update", "step"),
         (sys.modules[__name__], "take_step", "step"),
     ):
         setattr(owner, name, marked(getattr(owner, name), STAGES.index(stage)))
