@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from nove.autograd.modes import mode
 from nove.autograd.node import Edge, Node
-from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.tensor import Storage, Tensor, wrap
 from nove.backend.devices import device
 from nove.backend.dtypes import dtype
 from nove.errors import AutogradError
@@ -45,6 +46,16 @@ class Saved:
         self.slot = tensor._slot if output is None else output
         if mode.on_save is not None:
             mode.on_save(self)
+
+    def copy_before_a_write(self) -> None:
+        """Take a copy if the tensor is about to be changed, instead of refusing to come back."""
+        living = [callback for callback in self.storage.before_write if callback()]
+        self.storage.before_write = [*living, weakref.WeakMethod(self._copy)]
+
+    def _copy(self) -> None:
+        self.storage, self.version = Storage(), 0
+        if self.array is not None:
+            self.array = wrap(self.array).clone()._array
 
     def check(self, owner: Node) -> None:
         """Raise if the tensor has been written to since it was saved."""

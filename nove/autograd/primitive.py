@@ -85,7 +85,8 @@ class Primitive:
     there are any number, which all have one, and the function takes them as a list.
 
     `writes` names the arguments that the kernel changes in place. `draws` says that it takes
-    numbers from a random stream.
+    numbers from a random stream. With `copy_on_write`, a saved argument may be changed before the
+    backward pass: it is copied then.
     """
 
     def __init__(
@@ -101,13 +102,14 @@ class Primitive:
         only_for: Mapping[str, str] | None = None,
         writes: tuple[str, ...] = (),
         draws: bool = False,
+        copy_on_write: bool = False,
         parameters: tuple[str, ...] | None = None,
     ) -> None:
         self.name, self.kernel, self.result, self.gradient = name, kernel, result, gradient
         self.autocast, self.outputs, self.differentiable = autocast, outputs, differentiable
         self.parameters = parameters_of(kernel) if parameters is None else parameters
         self.writes = tuple(map(self.parameters.index, writes))
-        self.draws, self._only_for = draws, only_for or {}
+        self.draws, self._copy_on_write, self._only_for = draws, copy_on_write, only_for or {}
         self._plans: dict[tuple[int, ...], tuple[Backward, list[tuple[int, int]]]] = {}
         PRIMITIVES[name] = self
 
@@ -140,10 +142,11 @@ class Primitive:
         if mode.tracer is not None:
             mode.tracer(self, args, results)
         if tracked and self.gradient is not None and mode.grad:
-            self._record(args, tracked, results)
+            self.record(args, tracked, results)
         return returned
 
-    def _record(self, args: Sequence[Any], tracked: list[int], results: list[Any]) -> None:
+    def record(self, args: Sequence[Any], tracked: list[int], results: list[Any]) -> None:
+        """Give the results a node. The arguments at `tracked` may need a gradient."""
         edges: list[Edge] = []
         key = [len(args)]
         for position in tracked:
@@ -161,7 +164,10 @@ class Primitive:
         outputs, saved = results[: self.differentiable], []
         for kind, index in sources:
             if kind == _ARGUMENT:
-                item = Saved(item) if isinstance(item := args[index], Tensor) else item
+                if isinstance(item := args[index], Tensor):
+                    item = Saved(item)
+                    if self._copy_on_write:
+                        item.copy_before_a_write()
             elif kind == _OUTPUT:
                 item = Saved(results[index], index if index < len(outputs) else None)
             else:

@@ -65,6 +65,8 @@ class Storage:
     """Whether an in-place op is about to overwrite it, so that saving it needs a copy."""
     view_copies: weakref.WeakValueDictionary[int, Tensor | Storage] | None = None
     """Copies that `view` or `reshape` had to make of it, and what it is such a copy of."""
+    before_write: Sequence[weakref.WeakMethod[Callable[[], None]]] = ()
+    """What to call, once, before it is next changed."""
     owner: Storage | None = None
     """The same bytes as their owner knows them, if `data` handed them out."""
 
@@ -272,7 +274,12 @@ def array_to_write(tensor: Tensor) -> Array:
     """The array, to change in place. Every write starts here, so that backward notices it."""
     for listener in mode.on_write:
         listener(tensor)
-    tensor._storage.version += 1
+    storage = tensor._storage
+    if storage.before_write:
+        callbacks, storage.before_write = storage.before_write, ()
+        for callback in filter(None, (reference() for reference in callbacks)):
+            callback()
+    storage.version += 1
     return tensor._array
 
 

@@ -19,6 +19,7 @@ from nove.autograd.tensor import Tensor, array_to_write, wrap
 from nove.backend.devices import backend_of, namespace
 from nove.backend.dtypes import CATEGORY, Array
 from nove.errors import AutogradError, DTypeError, NoveError, ShapeError
+from nove.kernels.elementwise import assign
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -211,11 +212,7 @@ def rewrite_history(target: Tensor, history: Tensor) -> None:
         _inherit(target, history)
 
 
-def _assign(target: Array, source: Array) -> None:
-    target[...] = source
-
-
-overwrite = Primitive("overwrite", _assign, no_results, writes=("target",))
+overwrite = Primitive("overwrite", assign, no_results, writes=("target",))
 """Write to a tensor and leave its history alone."""
 
 

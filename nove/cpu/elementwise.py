@@ -1,64 +1,60 @@
-"""Sums, products and copies of whole arrays."""
+"""Copies of whole arrays, and sums in place."""
 
-from math import prod
+from typing import Any
+
+import numpy as np
 
 from nove.backend.dtypes import Array
-from nove.cpu.jit.language import Floats, inline
+from nove.cpu.formats import KINDS
 from nove.cpu.jit.memory import empty
-from nove.cpu.jit.tasks import GRAIN, Part, parts_for, span, stand_in, task
-from nove.cpu.jit.vector import Vector, copy
-from nove.cpu.layout import copied, row_major
-from nove.cpu.vectorize import binary, binary_task, memory_order
+from nove.cpu.jit.tasks import GRAIN, stand_in
+from nove.cpu.layout import copied
+from nove.cpu.loops import COPY, compute_into, computed, inverse, memory_order
 from nove.kernels import elementwise as portable
+from nove.kernels.formulas import WORTH_GENERATING
+from nove.kernels.program import program_for
 
+_SUM = program_for(lambda m, a, b: a + b, [None, None])
 
-@inline
-def _sum(a: Vector, b: Vector) -> Vector:
-    return a + b
-
-
-@inline
-def _product(a: Vector, b: Vector) -> Vector:
-    return a * b
-
-
-stand_in(portable.add)(binary(_sum))
-stand_in(portable.mul)(binary(_product))
 stand_in(portable.contiguous)(copied)
-_add_values = binary_task(_sum)
 
 
-@stand_in(portable.add_into)
-def _add_into(target: Array, source: Array) -> None:
-    if not target.flags.c_contiguous:
-        order = memory_order(target)
-        target, source = target.transpose(order), source.transpose(order)
-    _add_values(parts_for(target.size), target, row_major(source), target, target.size)
+@stand_in(portable.duplicate)
+def _duplicate(x: Array) -> Array:
+    return NotImplemented if x.size < GRAIN else computed(COPY, x.dtype, x, [x])
 
 
-@task
-def _place(part: Part, x: Floats, y: Floats, rows: int, width: int, left: int, row: int) -> None:
-    start, stop = span(part, rows, 1)
-    for i in range(start, stop):
-        copy(y + (i * row + left), x + i * width, width)
+@stand_in(portable.assign)
+def _assign(target: Array, source: Array) -> Any:
+    if target.size < GRAIN or np.may_share_memory(target, source):
+        return NotImplemented
+    return compute_into(COPY, target, source)
+
+
+@stand_in(portable.add_into, KINDS)
+def _add_into(target: Array, source: Array) -> Any:
+    if target.size < WORTH_GENERATING:
+        return NotImplemented
+    return compute_into(_SUM, target, target, source)
 
 
 @stand_in(portable.concatenate)
-def _concatenate(arrays: list[Array], axis: int) -> object:
-    shape = arrays[0].shape
-    others = shape[:axis], shape[axis + 1 :]
+def _concatenate(arrays: list[Array], axis: int) -> Any:
+    """The result has the memory order of the largest part."""
+    largest = max(arrays, key=lambda x: x.size)
+    others = largest.shape[:axis], largest.shape[axis + 1 :]
+    if largest.size < GRAIN or axis >= largest.ndim:
+        return NotImplemented
     for x in arrays:
-        fits = x.ndim == len(shape) and (x.shape[:axis], x.shape[axis + 1 :]) == others
-        if (
-            type(x) is not type(arrays[0])
-            or not fits
-            or x.size < 2 * GRAIN
-            or not x.flags.c_contiguous
-        ):
+        fits = x.ndim == largest.ndim and (x.shape[:axis], x.shape[axis + 1 :]) == others
+        if type(x) is not type(largest) or x.dtype != largest.dtype or not fits:
             return NotImplemented
-    result = empty((*others[0], sum(x.shape[axis] for x in arrays), *others[1]))
-    rows, left = prod(others[0]), 0
+    shape = (*others[0], sum(x.shape[axis] for x in arrays), *others[1])
+    order = memory_order(largest.shape, largest.strides)
+    result = empty(tuple(shape[at] for at in order)).transpose(inverse(order) or range(len(shape)))
+    start = 0
     for x in arrays:
-        _place(parts_for(x.size, rows), x, result, rows, x.size // rows, left, result.size // rows)
-        left += x.size // rows
+        if x.size:
+            place = result[(slice(None),) * axis + (slice(start, start := start + x.shape[axis]),)]
+            compute_into(COPY, place, x)
     return result

@@ -1,7 +1,8 @@
 """How stored numbers become vectors of float32, and back.
 
 A decoder is `(row, column, count) -> Vector`: up to `count` values of the row at the address `row`,
-from `column` on, followed by zeros. A new format of weights needs only a decoder; see `coded.py`.
+from `column` on, followed by zeros. A new format of weights needs only a decoder; see
+`matmul/packed_weights.py`.
 """
 
 from collections.abc import Callable
@@ -10,9 +11,10 @@ from llvmlite import ir
 
 from nove.backend.dtypes import FLOAT32, NumpyDType, bfloat16, float16
 from nove.cpu.jit.interpreter import floats
-from nove.cpu.jit.language import Builder, Value, inline, primitive
+from nove.cpu.jit.lanes import Lanes, select
+from nove.cpu.jit.language import F32, I32, Builder, Value, inline, primitive
 from nove.cpu.jit.target import HALF_CASTS, LANES
-from nove.cpu.jit.vector import BITS, VECTOR, Vector, emit_load, emit_store, load, store
+from nove.cpu.jit.vector import VECTOR, Vector, emit_load, emit_store, load, store
 
 Decoder = Callable[[int, int, int], Vector]
 
@@ -23,15 +25,43 @@ KINDS: dict[NumpyDType, int] = {FLOAT32: _SINGLE, BFLOAT16: _BRAIN}
 if HALF_CASTS:
     KINDS[FLOAT16] = _HALF
 
-SHORTS = ir.VectorType(ir.IntType(16), LANES)
+_SHORT = ir.IntType(16)
+SHORTS = ir.VectorType(_SHORT, LANES)
+STORED = {FLOAT32: F32, BFLOAT16: _SHORT, FLOAT16: _SHORT}
+"""The type that each is read and written as."""
 
 
 def _shorts_at(builder: Builder, row: Value, column: Value) -> Value:
     return builder.gep(builder.inttoptr(row, SHORTS.element.as_pointer()), [column])
 
 
-def _each(value: int) -> Value:
-    return BITS([value] * LANES)
+def decoded(stored: Lanes, dtype: NumpyDType) -> Lanes:
+    """Emit the float32 values of one of `KINDS`. A bfloat16 is the upper half of a float32."""
+    if dtype == BFLOAT16:
+        return (stored.to("zext", I32) << 16).floats()
+    return stored if dtype == FLOAT32 else stored.to("bitcast", ir.HalfType()).to("fpext", F32)
+
+
+def encoded(x: Lanes, dtype: NumpyDType) -> Lanes:
+    """Emit the rounding to one of `KINDS`: to the nearest, and ties to even."""
+    if dtype == BFLOAT16:
+        bits = x.bits()
+        rounded = bits + 0x7FFF + (bits >> 16 & 1)
+        # A NaN is kept from carrying into its sign.
+        return (select(x.compare("!=", x), bits | 1 << 22, rounded) >> 16).to("trunc", _SHORT)
+    return x if dtype == FLOAT32 else x.to("fptrunc", ir.HalfType()).to("bitcast", _SHORT)
+
+
+def _decode(builder: Builder, dtype: NumpyDType, row: Value, column: Value, count: Value) -> Value:
+    if dtype not in KINDS:  # LLVM would call a library function that the process may lack
+        return VECTOR(None)
+    shorts = emit_load(builder, SHORTS, _shorts_at(builder, row, column), count)
+    return decoded(Lanes(builder, shorts), dtype).value
+
+
+def _encode(builder: Builder, dtype: NumpyDType, place: Value, x: Value, count: Value) -> None:
+    if dtype in KINDS:
+        emit_store(builder, place, encoded(Lanes(builder, x), dtype).value, count)
 
 
 @inline
@@ -42,37 +72,24 @@ def decode_float32(row: int, column: int, count: int) -> Vector:
 
 @primitive
 def decode_bfloat16(builder: Builder, row: int, column: int, count: int) -> Vector:
-    """The decoder of bfloat16, which is the upper half of a float32."""
-    shorts = emit_load(builder, SHORTS, _shorts_at(builder, row, column), count)
-    return builder.bitcast(builder.shl(builder.zext(shorts, BITS), _each(16)), VECTOR)
+    """The decoder of bfloat16."""
+    return _decode(builder, BFLOAT16, row, column, count)
 
 
 @primitive
 def decode_float16(builder: Builder, row: int, column: int, count: int) -> Vector:
     """The decoder of float16."""
-    if not HALF_CASTS:  # LLVM would call a library function that the process may lack
-        return VECTOR(None)
-    shorts = emit_load(builder, SHORTS, _shorts_at(builder, row, column), count)
-    return builder.fpext(builder.bitcast(shorts, ir.VectorType(ir.HalfType(), LANES)), VECTOR)
+    return _decode(builder, FLOAT16, row, column, count)
 
 
 @primitive
 def _encode_bfloat16(builder: Builder, row: int, column: int, x: Vector, count: int) -> None:
-    """Round to the nearest, and ties to even. A NaN is kept from carrying into its sign."""
-    bits = builder.bitcast(x, BITS)
-    odd = builder.and_(builder.lshr(bits, _each(16)), _each(1))
-    rounded = builder.add(builder.add(bits, _each(0x7FFF)), odd)
-    quiet = builder.or_(bits, _each(1 << 22))
-    chosen = builder.select(builder.fcmp_unordered("uno", x, x), quiet, rounded)
-    shorts = builder.trunc(builder.lshr(chosen, _each(16)), SHORTS)
-    emit_store(builder, _shorts_at(builder, row, column), shorts, count)
+    _encode(builder, BFLOAT16, _shorts_at(builder, row, column), x, count)
 
 
 @primitive
 def _encode_float16(builder: Builder, row: int, column: int, x: Vector, count: int) -> None:
-    if HALF_CASTS:
-        shorts = builder.bitcast(builder.fptrunc(x, ir.VectorType(ir.HalfType(), LANES)), SHORTS)
-        emit_store(builder, _shorts_at(builder, row, column), shorts, count)
+    _encode(builder, FLOAT16, _shorts_at(builder, row, column), x, count)
 
 
 @inline

@@ -13,7 +13,7 @@ TANH_SCALE, TANH_CUBIC = sqrt(2 / pi), 0.044715
 def _normal_cdf(m: Any, x: Array, approximate: bool) -> Array:
     if approximate:
         return m.logistic(2 * TANH_SCALE * (x + TANH_CUBIC * x * x * x))
-    return 0.5 * m.erfc(x * -sqrt(0.5))
+    return m.normal_cdf(x)
 
 
 @formula_kernel
@@ -78,5 +78,5 @@ def gelu_backward(m: Any, grad: Array, x: Array, approximate: bool) -> Array:
     if approximate:
         density = cdf * (1 - cdf) * 2 * TANH_SCALE * (1 + 3 * TANH_CUBIC * x * x)
     else:
-        density = m.exp(-0.5 * x * x) / sqrt(2 * pi)
+        density = m.normal_pdf(x)
     return grad * (cdf + x * density)

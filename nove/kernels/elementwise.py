@@ -27,6 +27,20 @@ def add_into(target: Array, source: Array) -> None:
     target += source
 
 
+@expects(target="*S", source="*T", writes=["target"])
+@exact_kernel
+def assign(target: Array, source: Array) -> None:
+    """`target[...] = source`, which is broadcast."""
+    target[...] = source
+
+
+@expects(x="*S")
+@exact_kernel
+def duplicate(x: Array) -> Array:
+    """A copy in the same memory order."""
+    return x.copy(order="K")
+
+
 @expects(x="*S")
 @exact_kernel
 def contiguous(x: Array) -> Array:

@@ -58,10 +58,15 @@ def erf(x: Array) -> Array:
     return xp.where(abs(x) < 1, small, xp.copysign(1 - _erfc_of_magnitude(x), x))
 
 
-def erfc(x: Array) -> Array:
-    """1 - erf(x), accurate in the tail."""
-    beyond = _erfc_of_magnitude(x)
-    return namespace(x).where(x < 0, 2 - beyond, beyond)
+def normal_cdf(x: Array) -> Array:
+    """The standard normal distribution function, accurate in its lower tail."""
+    beyond = 0.5 * _erfc_of_magnitude(x * math.sqrt(0.5))
+    return namespace(x).where(x < 0, beyond, 1 - beyond)
+
+
+def normal_pdf(x: Array) -> Array:
+    """The standard normal density."""
+    return namespace(x).exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
 def logistic(x: Array) -> Array:

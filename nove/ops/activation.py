@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 from nove.autograd.autocast import Cast
 from nove.autograd.primitive import PRIMITIVES
@@ -15,12 +16,10 @@ from nove.kernels import activation as kernels
 from nove.ops import softmax as softmaxes
 from nove.ops import unary
 from nove.ops.arguments import check_floating
-from nove.ops.conversion import upcast
 from nove.ops.op import op, op_in
-from nove.ops.pointwise import Derivative, Pointwise
-from nove.ops.selection import where
+from nove.ops.pointwise import Pointwise
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_SELU = 1.0507009873554805, 1.0507009873554805 * 1.6732632423543772
 
 
 def elementwise(
@@ -31,28 +30,18 @@ def elementwise(
     return apply_in_place(f"{name}_", function, input) if inplace else function(input)
 
 
-def _formula(
-    name: str, input: Tensor, inplace: bool, formula: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """`elementwise` for a function of several steps, which rounds to half precision only once."""
-    return elementwise(name, input, inplace, lambda x: formula(upcast(x)).to(x.dtype))
-
-
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`."""
     return input.relu_() if inplace else unary.relu(input)
 
 
-_silu_backward, _gelu_backward = (
-    Derivative(kernels.silu_backward),
-    Derivative(kernels.gelu_backward, 1),
-)
-_silu = Pointwise("silu", kernels.silu, {"x": _silu_backward})
-_gelu = Pointwise("gelu", kernels.gelu, {"x": _gelu_backward}, options=1)
+_silu = Pointwise("silu", kernels.silu, {"x": kernels.silu_backward})
+_gelu = Pointwise("gelu", kernels.gelu, {"x": kernels.gelu_backward}, options=1)
+_gelu_backward = PRIMITIVES["gelu_backward"]
 
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
     "relu": (unary.relu, PRIMITIVES["relu_backward"]),
-    "silu": (_silu, _silu_backward),
+    "silu": (_silu, PRIMITIVES["silu_backward"]),
     "gelu": (lambda x: _gelu(x, False), lambda g, x: _gelu_backward(g, x, False)),
     "gelu_tanh": (lambda x: _gelu(x, True), lambda g, x: _gelu_backward(g, x, True)),
 }
@@ -74,11 +63,14 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return elementwise("silu", input, inplace, _silu)
 
 
-_leaky_relu: Pointwise = Pointwise(
+_leaky_relu = Pointwise(
     "leaky_relu",
-    lambda m, x, slope, positive: m.where(positive, x, x * slope),
-    {"x": lambda g, slope, positive: _leaky_relu(g, slope, positive)},
-    options=2,
+    lambda m, x, slope: m.where(x > 0, x, x * slope),
+    {
+        "x": lambda m, g, x, slope: m.where(x > 0, g, g * slope),
+        "slope": lambda m, g, x: m.where(x > 0, 0, g * x),
+    },
+    copy_on_write=True,
 )
 
 
@@ -86,7 +78,7 @@ _leaky_relu: Pointwise = Pointwise(
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `negative_slope` times it elsewhere."""
     slope = float(negative_slope)
-    return elementwise("leaky_relu", input, inplace, lambda x: _leaky_relu(x, slope, x > 0))
+    return elementwise("leaky_relu", input, inplace, lambda x: _leaky_relu(x, slope))
 
 
 @op_in(Cast.HALF)
@@ -100,26 +92,60 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"not shape {shape_of(weight)}."
         )
     slopes = weight.reshape((-1, *[1] * (input.ndim - 2)) if input.ndim else ())
-    return where(input > 0, input, input * slopes)
+    return _leaky_relu(input, slopes)
 
 
 # Unlike `clamp`, this has no gradient at the limits themselves.
 _limited = Pointwise(
     "hardtanh",
     lambda m, x, low, high: m.minimum(m.maximum(x, low), high),
-    {"x": lambda g, x, low, high: where((x <= low) | (x >= high), 0, g)},
+    {"x": lambda m, g, x, low, high: m.where((x <= low) | (x >= high), 0, g)},
     options=2,
 )
 _hardsigmoid = Pointwise(
     "hardsigmoid",
     lambda m, x: m.minimum(m.maximum(x + 3, 0), 6) / 6,
-    {"x": lambda g, x: where(x.abs() < 3, g / 6, 0)},
+    {"x": lambda m, g, x: m.where(abs(x) < 3, g / 6, 0)},
 )
+_hardswish = Pointwise(
+    "hardswish",
+    lambda m, x: x * (m.minimum(m.maximum(x + 3, 0), 6) / 6),
+    {"x": lambda m, g, x: m.where(x <= -3, 0, m.where(x >= 3, g, g * (x / 3 + 0.5)))},
+)
+_elu = Pointwise(
+    "elu",
+    lambda m, x, above, below: m.where(x > 0, x * above, m.expm1(x) * below),
+    {"x": lambda m, g, x, above, below: g * m.where(x > 0, above, m.exp(x) * below)},
+    options=2,
+    copy_on_write=True,
+)
+
+
+def log_one_plus_exp(m: Any, x: Any) -> Any:
+    """The formula of `log(1 + exp(x))`, without overflow."""
+    return m.maximum(x, 0) + m.log1p(m.exp(-abs(x)))
+
+
+def _mish_gradient(m: Any, g: Any, x: Any) -> Any:
+    # tanh(softplus(x)) in terms of the sigmoid s, which is smooth at 0 for the next derivative too.
+    s, rest = m.logistic(x), m.logistic(-x)
+    gate = s * (1 + rest) / (1 + rest * rest)
+    return g * (gate + x * s * (1 - gate * gate))
+
+
 _logsigmoid = Pointwise(
     "logsigmoid",
-    lambda m, x: m.minimum(x, 0) - m.log1p(m.exp(-abs(x))),
-    {"x": lambda g, x: g * (-x).sigmoid()},
+    lambda m, x: -log_one_plus_exp(m, -x),
+    {"x": lambda m, g, x: g * m.logistic(-x)},
 )
+_softplus = Pointwise(
+    "softplus",
+    lambda m, x, beta, limit: m.where(x * beta > limit, x, log_one_plus_exp(m, x * beta) / beta),
+    {"x": lambda m, g, x, beta, limit: m.where(x * beta > limit, g, g * m.logistic(x * beta))},
+    options=2,
+    copy_on_write=True,
+)
+_mish = Pointwise("mish", lambda m, x: x * m.tanh(log_one_plus_exp(m, x)), {"x": _mish_gradient})
 
 
 @op
@@ -148,23 +174,19 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 @op
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
-    return _formula("hardswish", input, inplace, lambda x: x * (_limited(x + 3, 0, 6) / 6))
-
-
-def _elu(x: Tensor, alpha: float) -> Tensor:
-    return where(x > 0, x, alpha * where(x > 0, 0, x).expm1())
+    return elementwise("hardswish", input, inplace, _hardswish)
 
 
 @op
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
-    return _formula("elu", input, inplace, lambda x: _elu(x, alpha))
+    return elementwise("elu", input, inplace, lambda x: _elu(x, 1, float(alpha)))
 
 
 @op
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the constants that keep a mean of 0 and a variance of 1."""
-    return _formula("selu", input, inplace, lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA))
+    return elementwise("selu", input, inplace, lambda x: _elu(x, *_SELU))
 
 
 @op
@@ -177,17 +199,14 @@ def logsigmoid(input: Tensor) -> Tensor:
 @op_in(Cast.FLOAT32_ON_GPU)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where `beta * input` is over `threshold`."""
-
-    def formula(x: Tensor) -> Tensor:
-        return where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
-
-    return _formula("softplus", input, False, formula)
+    check_floating("softplus", input)
+    return _softplus(input, float(beta), float(threshold))
 
 
 @op
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
-    return _formula("mish", input, inplace, lambda x: x * softplus(x).tanh())
+    return elementwise("mish", input, inplace, _mish)
 
 
 @op

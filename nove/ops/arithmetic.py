@@ -22,15 +22,13 @@ __all__ = [
     "pow", "remainder", "round", "square", "sub",
 ]  # fmt: skip
 
-_WORTH_A_KERNEL = 1 << 14
-
 
 def _same(g: Tensor) -> Tensor:
     return g
 
 
 _neg: Pointwise = Pointwise("neg", lambda m, x: -x, {"x": lambda g: _neg(g)})
-_add = Pointwise("add", elementwise.add, {"a": _same, "b": _same}, tuned_from=_WORTH_A_KERNEL)
+_add = Pointwise("add", elementwise.add, {"a": _same, "b": _same})
 _sub = Pointwise("sub", lambda m, a, b: a - b, {"a": _same, "b": lambda g: _neg(g)})
 _add_scaled = Pointwise(
     "add_scaled",
@@ -42,7 +40,6 @@ _mul: Pointwise = Pointwise(
     "mul",
     elementwise.mul,
     {"a": lambda g, b: _mul(g, b), "b": lambda g, a: _mul(g, a)},
-    tuned_from=_WORTH_A_KERNEL,
 )
 
 
@@ -86,7 +83,7 @@ def mul(input: Operand, other: Operand) -> Tensor:
 _div = Pointwise(
     "div",
     lambda m, a, b: a / b,
-    {"a": lambda g, b: g / b, "b": lambda g, a, b: -g * (a / b / b)},
+    {"a": lambda g, b: g / b, "b": lambda m, g, a, b: -g * (a / b / b)},
     floating=True,
 )
 _STEPS = {"a": zero_gradient, "b": zero_gradient}
@@ -151,13 +148,13 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return input.clone()
 
 
-def _base_gradient(g: Tensor, base: Tensor, exponent: Operand) -> Tensor:
-    if isinstance(exponent, Tensor):
+def _base_gradient(m: Any, g: Any, base: Any, exponent: Any) -> Any:
+    if not isinstance(exponent, (int, float)):
         # Where the exponent is 0 the gradient is too, even at a base of 0.
-        return g * exponent * base ** where((exponent == 0) & (base == 0), 0, exponent - 1)
+        return g * exponent * base ** m.where((exponent == 0) & (base == 0), 0, exponent - 1)
     if exponent == 0:
-        return zero_gradient(g)
-    return g * (exponent * (base if exponent == 2 else base ** (exponent - 1)))
+        return m.where(g > 0, 0.0, 0.0)
+    return g * (exponent * (base if exponent == 2 else _power(m, base, exponent - 1)))
 
 
 def _exponent_gradient(g: Tensor, base: Operand, exponent: Tensor, y: Tensor) -> Tensor:
@@ -225,9 +222,9 @@ _lerp = Pointwise(
     "lerp",
     _blend,
     {
-        "start": lambda g, weight: g * (1 - weight),
+        "start": lambda m, g, weight: g * (1 - weight),
         "end": lambda g, weight: g * weight,
-        "weight": lambda g, start, end: g * (end - start),
+        "weight": lambda m, g, start, end: g * (end - start),
     },
     floating=True,
 )

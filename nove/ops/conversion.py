@@ -62,7 +62,8 @@ LEGACY_NAMES = {
 def _copied(x: Array, layout: Layout) -> Array:
     if layout is channels_last and x.ndim > 2:
         return windows.channels_first(elementwise.contiguous(windows.channels_last(x)))
-    return elementwise.contiguous(x) if layout is ROW_MAJOR or 0 in x.strides else x.copy(order="K")
+    row_major = layout is ROW_MAJOR or 0 in x.strides
+    return elementwise.contiguous(x) if row_major else elementwise.duplicate(x)
 
 
 @np.errstate(all="ignore")

@@ -13,7 +13,7 @@ from nove.autograd.autocast import Cast
 from nove.autograd.tensor import Tensor, shape_of
 from nove.backend import dtypes
 from nove.errors import ArgumentError, ShapeError
-from nove.ops.activation import logsigmoid
+from nove.ops.activation import log_one_plus_exp, logsigmoid
 from nove.ops.arguments import check_floating, common_type
 from nove.ops.conversion import upcast
 from nove.ops.op import op_in
@@ -78,12 +78,16 @@ def _difference(name: str, input: Tensor, target: Tensor, weight: Tensor | None 
     return difference
 
 
-def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
-    if weight is None:
-        return losses
+def _check_weight(name: str, losses: Tensor, weight: Tensor) -> None:
     sizes = zip(reversed(weight.shape), reversed(losses.shape), strict=False)
     if weight.ndim > losses.ndim or any(m not in (1, n) for m, n in sizes):
         _check_same_shape(name, losses, weight, "weight")
+
+
+def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return losses
+    _check_weight(name, losses, weight)
     return losses * weight
 
 
@@ -117,9 +121,12 @@ def l1_loss(
     return reduced(losses, reduction, result_dtype(input, target), weight)
 
 
-def _huber(difference: Tensor, delta: float) -> Tensor:
-    near = difference.clamp(-delta, delta)
-    return near * (difference - 0.5 * near)
+_huber = Pointwise(
+    "huber",
+    lambda m, x, delta: (near := m.minimum(m.maximum(x, -delta), delta)) * (x - 0.5 * near),
+    {"x": lambda m, g, x, delta: g * m.minimum(m.maximum(x, -delta), delta)},
+    options=1,
+)
 
 
 @op_in(Cast.FLOAT32)
@@ -134,7 +141,7 @@ def huber_loss(
     check_reduction("huber_loss", reduction)
     if not delta > 0:
         raise ArgumentError(f"huber_loss: delta must be positive, not {delta}.")
-    losses = _huber(_difference("huber_loss", input, target, weight), delta)
+    losses = _huber(_difference("huber_loss", input, target, weight), float(delta))
     return reduced(_weighted("huber_loss", losses, weight), reduction, result_dtype(input, target))
 
 
@@ -152,7 +159,7 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise ArgumentError(f"smooth_l1_loss: beta must be at least 0, not {beta}.")
     difference = _difference("smooth_l1_loss", input, target)
-    losses = _huber(difference, beta) / beta if beta else difference.abs()
+    losses = _huber(difference, float(beta)) / beta if beta else difference.abs()
     return reduced(losses, reduction, result_dtype(input, target))
 
 
@@ -161,9 +168,20 @@ _log_loss = Pointwise(
     "binary_cross_entropy",
     lambda m, p, t: (t - 1) * m.maximum(m.log1p(-p), -100) - t * m.maximum(m.log(p), -100),
     {
-        "p": lambda g, p, t: g * (p - t) / (p * (1 - p)).clamp_min(1e-12),
-        "t": lambda g, p: g * ((-p).log1p() - p.log()),
+        "p": lambda m, g, p, t: g * (p - t) / m.maximum(p * (1 - p), 1e-12),
+        "t": lambda m, g, p: g * (m.log1p(-p) - m.log(p)),
     },
+)
+# `w` is the positive term's weight, less 1.
+_logit_loss = Pointwise(
+    "binary_cross_entropy_with_logits",
+    lambda m, x, t, w: (1 - t) * x + (1 + w * t) * log_one_plus_exp(m, -x),
+    {
+        "x": lambda m, g, x, t, w: g * (1 - t - (1 + w * t) * m.logistic(-x)),
+        "t": lambda g, x, w: -g * (x + w * logsigmoid(x)),
+        "w": lambda g, x, t: -g * t * logsigmoid(x),
+    },
+    copy_on_write=True,
 )
 
 
@@ -207,11 +225,11 @@ def binary_cross_entropy_with_logits(
     check_floating(name, input)
     check_floating(name, target)
     _check_same_shape(name, input, target, "target")
-    x, t = upcast(input), upcast(target)
-    likelihood = logsigmoid(x)
     if pos_weight is not None:
-        likelihood = likelihood * (1 + _weighted(name, t, upcast(pos_weight) - 1))
-    return reduced(_weighted(name, (1 - t) * x - likelihood, weight), reduction, target.dtype)
+        _check_weight(name, target, pos_weight)
+    extra = 0 if pos_weight is None else upcast(pos_weight) - 1
+    losses = _logit_loss(upcast(input), upcast(target), extra)
+    return reduced(_weighted(name, losses, weight), reduction, target.dtype)
 
 
 @op_in(Cast.FLOAT32)

@@ -3,33 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from inspect import unwrap
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
 
 from nove.autograd.autocast import Cast
-from nove.autograd.modes import mode
-from nove.autograd.primitive import PRIMITIVES, Gradient, Primitive, Spec, parameters_of
+from nove.autograd.primitive import Gradient, Primitive, Spec, parameters_of
 from nove.autograd.tensor import Tensor, dtype_of
-from nove.backend.dtypes import (
-    BOOL,
-    CATEGORY,
-    FLOAT32,
-    Array,
-    NumpyDType,
-    compute_type,
-    is_floating,
-    result_type,
-)
+from nove.backend.dtypes import BOOL, CATEGORY, Array, is_floating
 from nove.backend.table import Kernel
-from nove.backend.tape import recorder
 from nove.errors import DTypeError
-from nove.kernels.formulas import Formula, math_for
+from nove.kernels.derivative import derivative
+from nove.kernels.formulas import Elementwise, Formula, math_for
+from nove.kernels.program import NUMBERS
 from nove.ops.op import in_place, op
-
-_NUMBERS = frozenset([bool, int, float])
 
 
 class Pointwise(Primitive):
@@ -39,7 +28,8 @@ class Pointwise(Primitive):
     which is a float if `floating`, and computed in float32 or wider. The result has that dtype, or
     is `boolean`. The formula's last `options` parameters take no part in the promotion.
 
-    A kernel runs for operands of one shape and dtype with at least `tuned_from` elements.
+    A gradient may be a formula too: `m`, the result's gradient, and what it needs by name, with
+    any options last. It becomes a `Derivative`.
     """
 
     def __init__(
@@ -51,59 +41,41 @@ class Pointwise(Primitive):
         floating: bool = False,
         boolean: bool = False,
         options: int = 0,
-        autocast: Cast | None = None,
-        tuned_from: int = 0,
+        parameters: tuple[str, ...] = (),
+        **settings: Any,
     ) -> None:
         self.formula: Formula = unwrap(getattr(formula, "portable", formula))
-        self.floating, self.boolean = floating, boolean
-        parameters = parameters_of(self.formula)[1:]
+        parameters = parameters or parameters_of(self.formula)[1:]
         self.operands = len(parameters) - options
-        kernel: Callable[..., Array] = np.errstate(all="ignore")(self._evaluate)
-        if isinstance(formula, Kernel):
-            kernel = _preferring(formula, tuned_from, self.operands, kernel)
-        super().__init__(
-            name, kernel, self._spec, gradient, autocast=autocast, parameters=parameters
+        self.function = Elementwise(
+            self.formula, self.operands, floating, boolean, isinstance(self, Derivative)
         )
-
-    def _promoted(self, values: tuple[Any, ...]) -> NumpyDType:
-        dtype = result_type(*values[: self.operands])
-        return FLOAT32 if self.floating and not is_floating(dtype) else dtype
+        kernel = self.function.run
+        if isinstance(formula, Kernel):
+            kernel = _preferring(formula, self.operands, kernel)
+        rules = dict(gradient or {})
+        for key, rule in rules.items():
+            if (names := parameters_of(rule))[0] == "m":
+                label = f"{name}_backward" if len(rules) == 1 else f"{name}_backward_{key}"
+                taken = set(names) & set(parameters[self.operands :])
+                rules[key] = Derivative(label, rule, len(taken))
+        super().__init__(name, kernel, self._spec, rules or None, parameters=parameters, **settings)
 
     def _spec(self, *values: Any) -> Spec:
         shape = np.broadcast_shapes(*(getattr(value, "shape", ()) for value in values))
-        return Spec(shape, BOOL if self.boolean else self._promoted(values))
-
-    def _evaluate(self, *values: Any) -> Array:
-        for value in values:
-            if type(value) not in _NUMBERS:
-                if value.dtype is not FLOAT32:
-                    return self._evaluate_promoted(values)
-                array = value
-        return self.formula(math_for(array), *values)
-
-    def _evaluate_promoted(self, values: tuple[Any, ...]) -> Array:
-        dtype, converted = self._promoted(values), list(values)
-        wide = compute_type(dtype)
-        # What is compared is first rounded to the common dtype, so that `float16(0.1) == 0.1`.
-        rounds = self.boolean and is_floating(dtype)
-        for position, value in enumerate(values[: self.operands]):
-            if type(value) not in _NUMBERS:
-                array = value.astype(dtype, copy=False) if rounds else value
-                converted[position] = array.astype(wide, copy=False)
-            elif rounds:
-                converted[position] = float(dtype.type(value))
-        result = self.formula(math_for(array), *converted)
-        return result if self.boolean or result.dtype == dtype else result.astype(dtype)
+        return Spec(shape, BOOL if self.function.boolean else self.function.promoted(values))
 
 
 def _preferring(
-    kernel: Kernel[..., Array], least: int, operands: int, general: Callable[..., Array]
+    kernel: Kernel[..., Array], operands: int, general: Callable[..., Array]
 ) -> Callable[..., Array]:
+    """Use a device's hand-written kernel, which takes floats of one shape and dtype."""
+
     def run(*values: Any) -> Array:
         first, last = values[0], values[operands - 1]
         if (
-            type(first) is type(last)
-            and (first.size >= least or recorder.tape is not None)
+            type(first) is not np.ndarray
+            and type(first) is type(last)
             and (first.shape, first.dtype) == (last.shape, last.dtype)
             and is_floating(first.dtype)
         ):
@@ -113,22 +85,32 @@ def _preferring(
     return run
 
 
-_TENSORS = SimpleNamespace(
-    erfc=lambda x: 1 - x.erf(),
-    exp=lambda x: x.exp(),
-    logistic=lambda x: x.sigmoid(),
-    where=lambda condition, a, b: PRIMITIVES["where"](a, b, condition),
-)
-
-
 class Derivative(Pointwise):
-    """A gradient's formula. Under `create_graph` it is evaluated with tensor ops instead."""
+    """A gradient's formula. Its own gradients are derived from it when they are first needed."""
 
-    def __init__(self, kernel: Kernel[..., Array], options: int = 0) -> None:
-        super().__init__(kernel.name, kernel, options=options)
+    def __init__(
+        self, name: str, formula: Formula, options: int = 0, parameters: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(name, formula, options=options, parameters=parameters)
+        self.gradient = {}
 
-    def __call__(self, *args: Any) -> Any:
-        return self.formula(_TENSORS, *args) if mode.grad else Primitive.__call__(self, *args)
+    @cache  # noqa: B019 - primitives live for ever
+    def _derive(self) -> None:
+        names, sample = self.parameters, np.full(1, 0.5)
+        options, rules = len(names) - self.operands, {}
+        for position, name in enumerate(names[: self.operands]):
+            formula = derivative(self.formula, position)
+            if (
+                formula(math_for(sample), *[sample] * (1 + self.operands), *[1] * options)
+                is not None
+            ):
+                parameters = (f"g{len(names)}", *names)
+                rules[name] = Derivative(f"{self.name}_by_{name}", formula, options, parameters)
+        self.gradient = rules
+
+    def record(self, *arguments: Any) -> None:
+        self._derive()
+        super().record(*arguments)
 
 
 def zero_gradient(g: Tensor) -> Tensor:
@@ -163,7 +145,7 @@ def unary(
     primitive = Pointwise(name, formula, {"x": gradient}, floating=floating, autocast=autocast)
 
     def function(input: Tensor) -> Tensor:
-        if type(input) in _NUMBERS:
+        if type(input) in NUMBERS:
             raise DTypeError(
                 f"Expected a Tensor, not {type(input).__name__}; for a number, use `math`."
             )

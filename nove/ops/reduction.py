@@ -11,22 +11,21 @@ from nove.autograd.autocast import Cast
 from nove.autograd.primitive import Gradient, Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend import dtypes
-from nove.backend.dtypes import FLOAT64, Array, compute_type, is_floating, upcast_array
+from nove.backend.dtypes import FLOAT64, Array, is_floating, upcast_array
+from nove.backend.tape import recorder
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels.formulas import Formula, math_for
+from nove.kernels.formulas import WORTH_GENERATING, Formula
+from nove.kernels.reduction import fold
 from nove.ops.arguments import Dims, axes_of, axis_of, check_floating, integers
 from nove.ops.conversion import upcast
 from nove.ops.join import cat
 from nove.ops.op import op, op_in
-from nove.ops.selection import where
+from nove.ops.pointwise import Pointwise
 
 __all__ = [
     "all", "any", "count_nonzero", "cumprod", "cumsum", "diff", "logsumexp", "mean", "norm", "prod",
     "std", "sum", "var",
 ]  # fmt: skip
-
-# NumPy adds one by one across strided memory, so longer float32 sums are kept in float64.
-_LONG_SUM = 2048
 
 
 def kept_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
@@ -50,12 +49,6 @@ def as_asked(result: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return result if dtype is None else result.to(dtype)
 
 
-_ARRAY_METHODS = {
-    "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "logical_and": "all",
-    "logical_or": "any",
-}  # fmt: skip
-
-
 class Reduction(Primitive):
     """A primitive of `(x, axes, keepdim)` that any back end can evaluate.
 
@@ -74,7 +67,7 @@ class Reduction(Primitive):
         self.combine, self.finish = combine, finish
         super().__init__(
             name,
-            np.errstate(all="ignore")(self._evaluate),
+            self._evaluate,
             reduced_spec,
             gradient and {"x": gradient},
             autocast=autocast,
@@ -82,15 +75,8 @@ class Reduction(Primitive):
         )
 
     def _evaluate(self, x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
-        count, method = _count(x.shape, axes), _ARRAY_METHODS[self.combine]
-        if method in ("sum", "prod"):
-            long = method == "sum" and count > _LONG_SUM and is_floating(x.dtype)
-            wide = FLOAT64 if long else compute_type(x.dtype)
-            total = getattr(x, method)(axis=axes, keepdims=keepdim, dtype=wide)
-        else:
-            total = getattr(upcast_array(x), method)(axis=axes, keepdims=keepdim)
-        total = total if self.finish is None else self.finish(math_for(x), total, count)
-        return total.astype(x.dtype, copy=False)
+        kernel = fold if x.size >= WORTH_GENERATING or recorder.tape else fold.portable
+        return kernel(x, axes, keepdim, self.combine, self.finish)
 
 
 def reduced_spec(x: Any, axes: tuple[int, ...], keepdim: bool) -> Spec:
@@ -251,13 +237,17 @@ def _variance(
         raise ArgumentError(f"{name} takes unbiased or correction, not both.")
     x, axes = upcast(x), axes_of(dim, x.ndim)
     deviation = x - mean(x, axes, True)
-    return sum(deviation * deviation, axes, keepdim) / max(_count(x.shape, axes) - correction, 0)
+    return sum(deviation**2, axes, keepdim) / max(_count(x.shape, axes) - correction, 0)
 
 
-def _root(x: Tensor, p: float) -> Tensor:
-    """The p-th root, with a gradient of 0 and not infinity at 0."""
-    zero = x == 0
-    return where(zero, 0 if p > 0 else math.inf, where(zero, 1, x) ** (1 / p))
+# The p-th root, with a gradient of 0 and not infinity at 0.
+_root = Pointwise(
+    "root",
+    lambda m, x, p: x ** (1 / p),
+    {"x": lambda m, g, x, p: m.where(x == 0, 0, g * x ** (1 / p - 1) / p)},
+    options=1,
+    copy_on_write=True,
+)
 
 
 @op
@@ -307,7 +297,7 @@ def norm(
     elif p == 0:
         result = sum(x.abs().sign(), dim, keepdim)
     elif p == 2:
-        result = _root(sum(x * x, dim, keepdim), 2)
+        result = _root(sum(x**2, dim, keepdim), 2)
     else:
         result = _root(sum(_root(x.abs(), 1 / p), dim, keepdim), p)
     return result.to(given.dtype)

@@ -66,35 +66,41 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return _choose("masked_fill", mask, fill, input)
 
 
-def _winner_gradient(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
-    return where(loses, 0, where(ties, g / 2, g))
+def _winner_gradient(m: Any, g: Any, loses: Any, ties: Any) -> Any:
+    return m.where(loses, 0, m.where(ties, g / 2, g))
 
 
 _maximum = Pointwise(
     "maximum",
     lambda m, a, b: m.maximum(a, b),
     {
-        "a": lambda g, a, b: _winner_gradient(g, a < b, a == b),
-        "b": lambda g, a, b: _winner_gradient(g, b < a, a == b),
+        "a": lambda m, g, a, b: _winner_gradient(m, g, a < b, a == b),
+        "b": lambda m, g, a, b: _winner_gradient(m, g, b < a, a == b),
     },
 )
 _minimum = Pointwise(
     "minimum",
     lambda m, a, b: m.minimum(a, b),
     {
-        "a": lambda g, a, b: _winner_gradient(g, a > b, a == b),
-        "b": lambda g, a, b: _winner_gradient(g, b > a, a == b),
+        "a": lambda m, g, a, b: _winner_gradient(m, g, a > b, a == b),
+        "b": lambda m, g, a, b: _winner_gradient(m, g, b > a, a == b),
     },
 )
 _clamp_min = Pointwise(
     "clamp_min",
     lambda m, x, low: m.maximum(x, low),
-    {"x": lambda g, x, low: where(x >= low, g, 0), "low": lambda g, x, low: where(x < low, g, 0)},
+    {
+        "x": lambda m, g, x, low: m.where(x >= low, g, 0),
+        "low": lambda m, g, x, low: m.where(x < low, g, 0),
+    },
 )
 _clamp_max = Pointwise(
     "clamp_max",
     lambda m, x, top: m.minimum(x, top),
-    {"x": lambda g, x, top: where(x <= top, g, 0), "top": lambda g, x, top: where(x > top, g, 0)},
+    {
+        "x": lambda m, g, x, top: m.where(x <= top, g, 0),
+        "top": lambda m, g, x, top: m.where(x > top, g, 0),
+    },
 )
 
 

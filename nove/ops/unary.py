@@ -9,14 +9,17 @@ from nove.autograd.autocast import Cast as _Cast
 from nove.backend.dtypes import BOOLEAN as _BOOLEAN
 from nove.backend.dtypes import INTEGRAL as _INTEGRAL
 from nove.kernels import activation as _kernels
-from nove.ops.pointwise import Derivative as _Derivative
 from nove.ops.pointwise import unary as _unary
 from nove.ops.pointwise import zero_gradient as _zero
 
 _GPU32 = _Cast.FLOAT32_ON_GPU
 
 abs = _unary(
-    "abs", "The absolute value.", lambda m, x: m.abs(x), lambda g, x: g * x.sign(), floating=False
+    "abs",
+    "The absolute value.",
+    lambda m, x: m.abs(x),
+    lambda m, g, x: g * m.where(m.isnan(x), 0, m.sign(x)),
+    floating=False,
 )
 sign = _unary(
     "sign", "-1, 0 or 1. NaN gives 0.", lambda m, x: m.where(m.isnan(x), 0, m.sign(x)), _zero,
@@ -26,73 +29,73 @@ floor = _unary("floor", "Round down.", lambda m, x: m.floor(x), _zero, keeps=_IN
 ceil = _unary("ceil", "Round up.", lambda m, x: m.ceil(x), _zero, keeps=_INTEGRAL)
 trunc = _unary("trunc", "Round towards zero.", lambda m, x: m.trunc(x), _zero, keeps=_INTEGRAL)
 reciprocal = _unary(
-    "reciprocal", "`1 / input`.", lambda m, x: 1 / x, lambda g, y: -g * y * y, autocast=_GPU32
+    "reciprocal", "`1 / input`.", lambda m, x: 1 / x, lambda m, g, y: -g * y * y, autocast=_GPU32
 )
-sqrt = _unary("sqrt", "The square root.", lambda m, x: m.sqrt(x), lambda g, y: g / (2 * y))
+sqrt = _unary("sqrt", "The square root.", lambda m, x: m.sqrt(x), lambda m, g, y: g / (2 * y))
 rsqrt = _unary(
-    "rsqrt", "`1 / sqrt(input)`.", lambda m, x: 1 / m.sqrt(x), lambda g, y: -0.5 * g * y**3,
+    "rsqrt", "`1 / sqrt(input)`.", lambda m, x: 1 / m.sqrt(x), lambda m, g, y: -0.5 * g * y * y * y,
     autocast=_GPU32,
 )  # fmt: skip
 exp = _unary(
-    "exp", "e to the power of `input`.", lambda m, x: m.exp(x), lambda g, y: g * y, autocast=_GPU32
+    "exp",
+    "e to the power of `input`.",
+    lambda m, x: m.exp(x),
+    lambda m, g, y: g * y,
+    autocast=_GPU32,
 )
 expm1 = _unary(
     "expm1", "`exp(input) - 1`, accurate near 0.", lambda m, x: m.expm1(x),
-    lambda g, y: g * (y + 1), autocast=_GPU32,
+    lambda m, g, y: g * (y + 1), autocast=_GPU32,
 )  # fmt: skip
 log = _unary(
-    "log", "The natural logarithm.", lambda m, x: m.log(x), lambda g, x: g / x, autocast=_GPU32
+    "log", "The natural logarithm.", lambda m, x: m.log(x), lambda m, g, x: g / x, autocast=_GPU32
 )
 log1p = _unary(
     "log1p", "`log(1 + input)`, accurate near 0.", lambda m, x: m.log1p(x),
-    lambda g, x: g / (x + 1), autocast=_GPU32,
+    lambda m, g, x: g / (x + 1), autocast=_GPU32,
 )  # fmt: skip
 log2 = _unary(
     "log2", "The logarithm to base 2.", lambda m, x: m.log2(x),
-    lambda g, x: g / (x * _math.log(2)), autocast=_GPU32,
+    lambda m, g, x: g / (x * _math.log(2)), autocast=_GPU32,
 )  # fmt: skip
 log10 = _unary(
     "log10", "The logarithm to base 10.", lambda m, x: m.log10(x),
-    lambda g, x: g / (x * _math.log(10)), autocast=_GPU32,
+    lambda m, g, x: g / (x * _math.log(10)), autocast=_GPU32,
 )  # fmt: skip
-sin = _unary("sin", "The sine.", lambda m, x: m.sin(x), lambda g, x: g * x.cos())
-cos = _unary("cos", "The cosine.", lambda m, x: m.cos(x), lambda g, x: -g * x.sin())
+sin = _unary("sin", "The sine.", lambda m, x: m.sin(x), lambda m, g, x: g * m.cos(x))
+cos = _unary("cos", "The cosine.", lambda m, x: m.cos(x), lambda m, g, x: -g * m.sin(x))
 tan = _unary(
-    "tan", "The tangent.", lambda m, x: m.tan(x), lambda g, y: g * (1 + y * y), autocast=_GPU32
+    "tan", "The tangent.", lambda m, x: m.tan(x), lambda m, g, y: g * (1 + y * y), autocast=_GPU32
 )
 asin = _unary(
-    "asin", "The inverse sine.", lambda m, x: m.arcsin(x), lambda g, x: g * (1 - x * x).rsqrt(),
+    "asin", "The inverse sine.", lambda m, x: m.arcsin(x), lambda m, g, x: g / m.sqrt(1 - x * x),
     autocast=_GPU32,
 )  # fmt: skip
 acos = _unary(
-    "acos", "The inverse cosine.", lambda m, x: m.arccos(x), lambda g, x: -g * (1 - x * x).rsqrt(),
+    "acos", "The inverse cosine.", lambda m, x: m.arccos(x), lambda m, g, x: -g / m.sqrt(1 - x * x),
     autocast=_GPU32,
 )  # fmt: skip
 atan = _unary(
-    "atan", "The inverse tangent.", lambda m, x: m.arctan(x), lambda g, x: g / (1 + x * x)
+    "atan", "The inverse tangent.", lambda m, x: m.arctan(x), lambda m, g, x: g / (1 + x * x)
 )
 sinh = _unary(
-    "sinh", "The hyperbolic sine.", lambda m, x: m.sinh(x), lambda g, x: g * x.cosh(),
+    "sinh", "The hyperbolic sine.", lambda m, x: m.sinh(x), lambda m, g, x: g * m.cosh(x),
     autocast=_GPU32,
 )  # fmt: skip
 cosh = _unary(
-    "cosh", "The hyperbolic cosine.", lambda m, x: m.cosh(x), lambda g, x: g * x.sinh(),
+    "cosh", "The hyperbolic cosine.", lambda m, x: m.cosh(x), lambda m, g, x: g * m.sinh(x),
     autocast=_GPU32,
 )  # fmt: skip
 atanh = _unary(
     "atanh", "The inverse hyperbolic tangent.", lambda m, x: m.arctanh(x),
-    lambda g, x: g / (1 - x * x),
+    lambda m, g, x: g / (1 - x * x),
 )  # fmt: skip
 erf = _unary(
     "erf", "The error function.", lambda m, x: m.erf(x),
-    lambda g, x: g * (2 / _math.sqrt(_math.pi)) * (-x * x).exp(),
+    lambda m, g, x: g * (2 / _math.sqrt(_math.pi)) * m.exp(-x * x),
 )  # fmt: skip
 
-# These formulas are in the kernel table, because devices have tuned kernels for them.
-relu = _unary(
-    "relu", "`max(input, 0)`.", _kernels.relu, _Derivative(_kernels.relu_backward), floating=False
-)
-sigmoid = _unary(
-    "sigmoid", "`1 / (1 + exp(-input))`.", _kernels.sigmoid, _Derivative(_kernels.sigmoid_backward)
-)
-tanh = _unary("tanh", "The hyperbolic tangent.", _kernels.tanh, _Derivative(_kernels.tanh_backward))
+# These formulas are in the kernel table, because the GPU has hand-written kernels for them.
+relu = _unary("relu", "`max(input, 0)`.", _kernels.relu, _kernels.relu_backward, floating=False)
+sigmoid = _unary("sigmoid", "`1 / (1 + exp(-input))`.", _kernels.sigmoid, _kernels.sigmoid_backward)
+tanh = _unary("tanh", "The hyperbolic tangent.", _kernels.tanh, _kernels.tanh_backward)

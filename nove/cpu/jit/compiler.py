@@ -14,10 +14,12 @@ from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 import numba
+from llvmlite import ir
 from numba.core import cgutils
 
 from nove.cpu.jit.cache import Entry, fingerprint
-from nove.cpu.jit.language import OPTIONS, Builder, Value, define, signature_of
+from nove.cpu.jit.language import I32, I64, OPTIONS, Builder, Value, define, signature_of
+from nove.cpu.jit.target import TRIPLE, target_machine
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,23 +75,13 @@ def call_compiled(
     return convention.call_function(builder, callee, signature.return_type, signature.args, args)[1]
 
 
-class Routine:
-    """An annotated function and its machine code, which `owner`'s name and source identify.
+class Code:
+    """Machine code that a symbol and some source files identify."""
 
-    It is called by Numba's convention or, with `c_abi`, as a plain C function.
-    """
-
-    def __init__(
-        self, function: Callable[..., Any], owner: "Routine | None" = None, c_abi: bool = False
-    ) -> None:
-        self.signature = signature_of(function)
-        self._function, self._c_abi = function, c_abi
-        self._symbol: str = f"[{owner._symbol} entry]" if owner else f"[{_name(function)}]"
-        self._sources: list[Path] = owner._sources if owner else _files(function)
-        self._address = 0
-        for file in self._sources:
+    def __init__(self, symbol: str, sources: list[Path]) -> None:
+        self._symbol, self._sources, self._address = symbol, sources, 0
+        for file in sources:
             fingerprint(file)  # now, in case the file is replaced while the process runs
-        _ROUTINES.append(self)
 
     def address(self) -> int:
         """Where the code is, once it has been read from the cache or compiled."""
@@ -98,19 +90,15 @@ class Routine:
                 entry = Entry(self._symbol, self._sources)
                 contents = entry.read()
                 if contents is None:
+                    _announce()
                     contents = self._compile()
                     entry.write(contents)
                 self._link(*contents.split(b"\n", 1))
             return self._address
 
     def _compile(self) -> bytes:
-        _announce()
-        options = OPTIONS | {"no_cfunc_wrapper": not self._c_abi}
-        dispatcher = numba.njit(self.signature, **options)(self._function)
-        (result,) = dispatcher.overloads.values()
-        _, _, (code, _) = result.library.serialize_using_object_code()
-        name = result.fndesc.llvm_cfunc_wrapper_name if self._c_abi else result.fndesc.mangled_name
-        return name.encode() + b"\n" + code
+        """The name of the function in the object code, a newline, and that code."""
+        raise NotImplementedError
 
     def _link(self, name: bytes, code: bytes) -> None:
         for callee in _ROUTINES:
@@ -118,6 +106,45 @@ class Routine:
                 callee.address()
         self._address = _load(code, name.decode())
         llvm.add_symbol(self._symbol, self._address)
+
+
+class Generated(Code):
+    """A task's entry point, whose instructions `emit` puts in an empty LLVM function."""
+
+    def __init__(self, name: str, source: Path, emit: Callable[[Any], None]) -> None:
+        super().__init__(f"[{name}]", [source])
+        self._emit = emit
+
+    def _compile(self) -> bytes:
+        module = ir.Module()
+        module.triple = TRIPLE
+        # By Numba's convention, the first two parameters are for a result and an exception.
+        self._emit(ir.Function(module, ir.FunctionType(I32, [I64] * 6), "generated"))
+        return b"generated\n" + target_machine().emit_object(llvm.parse_assembly(str(module)))
+
+
+class Routine(Code):
+    """An annotated function and its machine code, which `owner`'s name and source identify.
+
+    It is called by Numba's convention or, with `c_abi`, as a plain C function.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], owner: "Routine | None" = None, c_abi: bool = False
+    ) -> None:
+        symbol = f"[{owner._symbol} entry]" if owner else f"[{_name(function)}]"
+        super().__init__(symbol, owner._sources if owner else _files(function))
+        self.signature = signature_of(function)
+        self._function, self._c_abi = function, c_abi
+        _ROUTINES.append(self)
+
+    def _compile(self) -> bytes:
+        options = OPTIONS | {"no_cfunc_wrapper": not self._c_abi}
+        dispatcher = numba.njit(self.signature, **options)(self._function)
+        (result,) = dispatcher.overloads.values()
+        _, _, (code, _) = result.library.serialize_using_object_code()
+        name = result.fndesc.llvm_cfunc_wrapper_name if self._c_abi else result.fndesc.mangled_name
+        return name.encode() + b"\n" + code
 
     def emit_call(self, context: Any, builder: Builder, signature: Any, args: Any) -> Value:
         """Emit a call of this routine."""

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 import numba
@@ -31,6 +32,14 @@ _INTERPRETER = sys.version, getattr(sys, "abiflags", ""), object.__basicsize__, 
 _LIBRARIES = np.__version__, numba.__version__, llvm.llvm_version_info
 IDENTITY = f"{_INTERPRETER} {_LIBRARIES} {TRIPLE} {_NAME} {_FEATURES}"
 """Everything besides the source that machine code depends on. Objects' layouts are compiled in."""
+
+
+def target_machine() -> Any:
+    """LLVM's code generator for this processor, with the settings that Numba gives it."""
+    placement = "static" if X86 else "pic" if TRIPLE.startswith("ppc") else "default"
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(
+        _NAME, _FEATURES, opt=2, reloc=placement, codemodel="jitdefault", jit=True
+    )
 
 
 def second_level_cache() -> int:

@@ -14,7 +14,7 @@ from nove.backend.table import Kernel
 from nove.backend.tape import recorder
 from nove.backend.threads import get_num_threads
 from nove.cpu.jit import interpreter as py
-from nove.cpu.jit.compiler import Routine
+from nove.cpu.jit.compiler import Code, Routine
 from nove.cpu.jit.language import (
     I64,
     NUMBA_TYPES,
@@ -225,7 +225,11 @@ def task(function: Callable[..., None]) -> Callable[..., None]:
     parameters = annotations(function)[1:]
     if len(parameters) > _MAX_ARGUMENTS:
         raise TypeError(f"A task takes at most {_MAX_ARGUMENTS} arguments.")
-    entry = _entry_point(Routine(function), parameters)
+    return starter(_entry_point(Routine(function), parameters), parameters)
+
+
+def starter(entry: Code, parameters: list[Any]) -> Callable[..., None]:
+    """The function `(parts, ...)` that checks its arguments and runs an entry point on the pool."""
     header = [0, id(None), id(np.ndarray), id(Unsupported), len(parameters)]
     plan = np.array(header + [_KINDS[annotation] for annotation in parameters], np.int64)
     launch: Callable[..., object] | None = None

@@ -1,0 +1,159 @@
+"""Planning a generated task's loops from the shapes and strides of its arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nove.backend.dtypes import BOOL, Array, NumpyDType
+from nove.cpu.formats import KINDS
+from nove.cpu.jit.codegen import (
+    BROADCAST,
+    CONTIGUOUS,
+    STRIDED,
+    Loop,
+    can_generate,
+    geometry_words,
+    task_for,
+)
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.tasks import parts_for
+from nove.kernels.program import Program, Steps, program_for
+
+Form: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], NumpyDType]
+"""An array's shape, strides and dtype."""
+
+Axis: TypeAlias = tuple[int, ...]
+"""A length, and then each array's stride."""
+
+DTYPES = frozenset({*KINDS, BOOL})
+COPY = program_for(lambda m, x: x, [None])
+
+_COST_OF_A_COPY = 6  # a formula's cost that takes about as long as its reads and writes
+
+
+class Address(int):
+    """The address of an array, which it keeps alive for a tape that holds on to it."""
+
+    def __new__(cls, array: Array) -> Address:
+        address = super().__new__(cls, array.ctypes.data)
+        vars(address)["array"] = array
+        return address
+
+
+def address_of_constants(program: Program) -> Address:
+    """Where a task finds a program's numbers."""
+    if "cpu" not in program.uploaded:
+        program.uploaded["cpu"] = Address(program.constants)
+    return program.uploaded["cpu"]
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The axes from the outermost in memory to the innermost. Broadcast ones keep their places."""
+    real = [axis for axis, length in enumerate(shape) if length > 1 and strides[axis]]
+    ranked = iter(sorted(real, key=lambda axis: -abs(strides[axis])))
+    return [next(ranked) if axis in real else axis for axis in range(len(shape))]
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...] | None:
+    """The order of axes that undoes this one, or None if it changes nothing."""
+    undoing = sorted(range(len(order)), key=order.__getitem__)
+    return None if undoing == sorted(undoing) else tuple(undoing)
+
+
+def dense_strides(shape: Sequence[int], itemsize: int) -> list[int]:
+    """Those of a row-major array."""
+    return [itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def merged(axes: Sequence[Axis]) -> list[Axis]:
+    """From axes that go inwards, the fewest that reach the same elements, going outwards."""
+    found: list[Axis] = []
+    for axis in reversed(axes):
+        if found and axis[1:] == tuple(found[-1][0] * stride for stride in found[-1][1:]):
+            found[-1] = (found[-1][0] * axis[0], *found[-1][1:])
+        elif axis[0] != 1:
+            found.append(axis)
+    return found
+
+
+def access_along(axis: Axis, dtypes: Sequence[NumpyDType]) -> tuple[str, ...]:
+    """How each array's elements lie along an axis."""
+    return tuple(
+        CONTIGUOUS if stride == dtype.itemsize else STRIDED if stride else BROADCAST
+        for stride, dtype in zip(axis[1:], dtypes, strict=False)
+    )
+
+
+def geometry_of(axes: list[Axis], width: int, block: int = 0, depth: int = 0) -> Address:
+    """`geometry_words` in memory, with the axes that are missing made up."""
+    padding = [(1, *[0] * width)] * (3 - len(axes))
+    return Address(np.array(geometry_words(axes + padding, block, depth), np.int64))
+
+
+class _Plan(NamedTuple):
+    start: Callable[..., None]
+    geometry: Address
+    size: int
+    shape: tuple[int, ...]
+    """Of a new result, with its axes in the order of memory."""
+    back: tuple[int, ...] | None
+
+
+def _stretched(form: Form, shape: tuple[int, ...]) -> list[int]:
+    own = (stride if length > 1 else 0 for length, stride in zip(form[0], form[1], strict=True))
+    return [*[0] * (len(shape) - len(form[0])), *own]
+
+
+@lru_cache(maxsize=2048)
+def _plan(steps: Steps, dtype: NumpyDType, is_new: bool, like: Form, *forms: Form) -> _Plan | None:
+    """`like` is the target or, for a new result, the array whose memory order is preferred."""
+    shape = np.broadcast_shapes(*(form[0] for form in forms), *([] if is_new else [like[0]]))
+    dtypes = (dtype, *(form[2] for form in forms))
+    if not (DTYPES.issuperset(dtypes) and can_generate(steps) and prod(shape)):
+        return None
+    strides = [_stretched(form, shape) for form in forms]
+    if is_new:
+        fullest = max(
+            [_stretched(form, shape) for form in forms if form == like] + strides,
+            key=lambda steps: prod(n for n, stride in zip(shape, steps, strict=True) if stride),
+        )
+        order = memory_order(shape, fullest)
+        own = dense_strides([shape[axis] for axis in order], dtype.itemsize)
+    else:
+        if shape != like[0] or any(n > 1 and not step for n, step in zip(*like[:2], strict=True)):
+            return None
+        order = memory_order(shape, like[1])
+        own = [like[1][axis] for axis in order]
+    places = zip(order, own, strict=True)
+    axes = merged([(shape[at], step, *(each[at] for each in strides)) for at, step in places])
+    axes = axes or [(1, *(each.itemsize for each in dtypes))]
+    start = task_for(Loop(steps, dtypes, access_along(axes[0], dtypes)))
+    geometry = geometry_of([axes[0], *axes], len(dtypes))
+    return _Plan(start, geometry, prod(shape), tuple(shape[at] for at in order), inverse(order))
+
+
+def computed(program: Program, dtype: NumpyDType, like: Array, arrays: Sequence[Array]) -> Any:
+    """A program's results for arrays that broadcast, or `NotImplemented`."""
+    forms = [(x.shape, x.strides, x.dtype) for x in (like, *arrays)]
+    plan = _plan(program.steps, dtype, True, *forms)
+    if plan is None:
+        return NotImplemented
+    start, geometry, size, shape, back = plan
+    result, work = empty(shape, dtype), size * (1 + program.cost // _COST_OF_A_COPY)
+    start(parts_for(work), geometry, address_of_constants(program), result, *arrays)
+    return result if back is None else result.transpose(back)
+
+
+def compute_into(program: Program, target: Array, *arrays: Array) -> Any:
+    """`computed`, stored in `target`. Each operand is that very array, or lies apart from it."""
+    forms = [(x.shape, x.strides, x.dtype) for x in (target, *arrays)]
+    plan = _plan(program.steps, target.dtype, False, *forms)
+    if plan is None or not target.flags.writeable:
+        return NotImplemented
+    plan.start(parts_for(plan.size), plan.geometry, address_of_constants(program), target, *arrays)
+    return None
