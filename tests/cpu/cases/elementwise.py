@@ -24,3 +24,14 @@ def concatenate(draw):
     yield [draw(33, 31, 35), draw(33, 31, 41)], 2
     yield [draw(33, 31, 35), draw(33, 37, 35), draw(33, 31, 35)], 1
     yield [draw(40_001), draw(33_000)], 0
+
+
+def assign(draw):
+    yield draw.plain(130, 131), draw(130, 131)
+    yield draw.plain(130, 263)[:, ::2], draw(132)
+    yield draw.plain(7, 33, 13, 19).transpose(0, 2, 3, 1), draw(7, 1, 19, 33)
+
+
+def duplicate(draw):
+    yield (draw(7, 33, 13, 19),)
+    yield (draw(40_001),)

@@ -22,5 +22,7 @@ SCRIPT = """
 def test_older_processors_conform(python, name, features, lanes):
     if features and "+avx2" not in get_host_cpu_features():
         pytest.skip("needs AVX2")
-    script = SCRIPT.format(names=["linear", "linear_backward", "quantized_linear"])
+    script = SCRIPT.format(
+        names=["linear", "linear_backward", "quantized_linear", "evaluate", "fold"]
+    )
     assert int(python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features).stdout) == lanes
