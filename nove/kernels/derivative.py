@@ -16,7 +16,7 @@ _PARTIALS: dict[str, tuple[_Partial | None, ...]] = {
     "mul": (lambda m, t, y, a, b: t * b, lambda m, t, y, a, b: t * a),
     "truediv": (lambda m, t, y, a, b: t / b, lambda m, t, y, a, b: -t * y / b),
     "pow": (
-        lambda m, t, y, a, b: m.where(b == 0, 0, t * b * a ** (b - 1)),
+        lambda m, t, y, a, b: t * b * a ** (b - 1 + (b == 0)),
         lambda m, t, y, a, b: t * y * m.log(a),
     ),
     "neg": (lambda m, t, y, x: -t,),
@@ -90,17 +90,24 @@ class _DualMath:
         return partial(_apply, self._m, name, getattr(self._m, name))
 
 
-def derivative(formula: Callable[..., Any], position: int) -> Callable[..., Any]:
-    """The formula `(m, g, *operands)` for `g` times the derivative by the operand at `position`.
+def _tangent(formula: Callable[..., Any], position: int, m: Any, g: Any, *operands: Any) -> Any:
+    duals = [
+        x if isinstance(x, (int, float)) else _Dual(m, x, g if at == position else None)
+        for at, x in enumerate(operands)
+    ]
+    return formula(_DualMath(m), *duals).tangent
 
-    It gives None if the result does not depend on that operand.
-    """
+
+def depends_on(formula: Callable[..., Any], position: int, m: Any, *operands: Any) -> bool:
+    """Whether the derivative by the operand at `position` is more than a step function's."""
+    return _tangent(formula, position, m, operands[position], *operands) is not None
+
+
+def derivative(formula: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """The formula `(m, g, *operands)` for `g` times the derivative by the operand at `position`."""
 
     def derived(m: Any, g: Any, *operands: Any) -> Any:
-        duals = [
-            x if isinstance(x, (int, float)) else _Dual(m, x, g if at == position else None)
-            for at, x in enumerate(operands)
-        ]
-        return formula(_DualMath(m), *duals).tangent
+        tangent = _tangent(formula, position, m, g, *operands)
+        return m.where(g > 0, 0.0, 0.0) if tangent is None else tangent
 
     return derived

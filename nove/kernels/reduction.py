@@ -6,8 +6,8 @@ from nove.backend.dtypes import FLOAT64, Array, compute_type, is_floating, upcas
 from nove.backend.table import exact_kernel, expects
 from nove.kernels.formulas import Formula, math_for
 
-# NumPy adds one by one across strided memory, so longer float32 sums are kept in float64.
-_LONG_SUM = 2048
+LONG_SUM = 2048
+"""Sums of more terms are kept in float64, since across strided memory they are added in turn."""
 
 _METHODS = {
     "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "logical_and": "all",
@@ -26,7 +26,7 @@ def fold(
     """
     count, method = math.prod([x.shape[axis] for axis in axes]), _METHODS[combine]
     if method in ("sum", "prod"):
-        long = method == "sum" and count > _LONG_SUM and is_floating(x.dtype)
+        long = method == "sum" and count > LONG_SUM and is_floating(x.dtype)
         wide = FLOAT64 if long else compute_type(x.dtype)
         total = getattr(x, method)(axis=axes, keepdims=keepdim, dtype=wide)
     else:

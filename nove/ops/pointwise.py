@@ -15,7 +15,7 @@ from nove.autograd.tensor import Tensor, dtype_of
 from nove.backend.dtypes import BOOL, CATEGORY, Array, is_floating
 from nove.backend.table import Kernel
 from nove.errors import DTypeError
-from nove.kernels.derivative import derivative
+from nove.kernels.derivative import depends_on, derivative
 from nove.kernels.formulas import Elementwise, Formula, math_for
 from nove.kernels.program import NUMBERS
 from nove.ops.op import in_place, op
@@ -96,15 +96,12 @@ class Derivative(Pointwise):
 
     @cache  # noqa: B019 - primitives live for ever
     def _derive(self) -> None:
-        names, sample = self.parameters, np.full(1, 0.5)
-        options, rules = len(names) - self.operands, {}
+        names, sample, rules = self.parameters, np.full(1, 0.5), {}
+        options, parameters = len(names) - self.operands, (f"g{len(names)}", *names)
+        trial = math_for(sample), *[sample] * self.operands, *[1] * options
         for position, name in enumerate(names[: self.operands]):
-            formula = derivative(self.formula, position)
-            if (
-                formula(math_for(sample), *[sample] * (1 + self.operands), *[1] * options)
-                is not None
-            ):
-                parameters = (f"g{len(names)}", *names)
+            if depends_on(self.formula, position, *trial):
+                formula = derivative(self.formula, position)
                 rules[name] = Derivative(f"{self.name}_by_{name}", formula, options, parameters)
         self.gradient = rules
 

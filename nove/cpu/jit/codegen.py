@@ -19,7 +19,7 @@ from nove.cpu.formats import STORED, decoded, encoded
 from nove.cpu.jit.compiler import Generated
 from nove.cpu.jit.functions import FUNCTIONS
 from nove.cpu.jit.interpreter import data_of
-from nove.cpu.jit.lanes import Lanes, select, vector_of
+from nove.cpu.jit.lanes import F64, Lanes, select, vector_of
 from nove.cpu.jit.language import F32, I8, I32, I64, Raw, Value, call, emitter
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import starter
@@ -35,7 +35,6 @@ FOLDS = {
 }
 """For each function that can fold, its name in a formula and the value that it starts from."""
 
-_ACCUMULATORS = 4
 _SHARE = 64  # columns; threads that split a row do so at multiples of this
 _LINES, _OUTER, _BLOCK, _DEPTH, _AXES = range(5)
 
@@ -54,6 +53,7 @@ class Loop(NamedTuple):
     fold: str = ""
     across: bool = False
     finish: Steps = (("array", 0),)
+    in_float64: bool = False
 
 
 def geometry_words(axes: Sequence[Sequence[int]], block: int = 0, depth: int = 0) -> list[int]:
@@ -178,7 +178,7 @@ class _Emitter:
             here = self.moved(places, self.columns, column)
             if self.loop.fold:
                 terms = self.least(here[-1], self.block)
-                result = self.run(self.loop.finish, lambda _: self.total(terms, here, count, 1))
+                result = self.finished(self.total(terms, here, count, 1))
             else:
                 result = self.values(here, self.columns, count)
             self.store(here[0], result, count)
@@ -208,7 +208,7 @@ class _Emitter:
             count = b.sub(terms, at)
             values = self.values(self.moved(places, self.folded, at), self.folded, count).number()
             values = select(Lanes(b, emitter(first)(b, count)), values, start)
-            return [terms, FUNCTIONS[combine](Lanes(b, total), values).value]
+            return [terms, self.accumulated(total, values)]
 
         total = self.total(whole, places, None, LANES)
         total = Lanes(b, self.repeat(terms, [b.mul(whole, I64(LANES)), total.value], rest)[1])
@@ -216,41 +216,57 @@ class _Emitter:
             partners = BITS([lane ^ 1 << bit for lane in range(LANES)])
             other = b.shuffle_vector(total.value, total.value, partners)
             total = FUNCTIONS[combine](total, Lanes(b, other))
-        result = self.encoded(self.run(self.loop.finish, lambda _: total))
+        result = self.encoded(self.finished(total))
         self.write(places[0], b.extract_element(result, I32(0)))
 
+    def accumulated(self, total: Value, values: Lanes) -> Value:
+        values = values.to("fpext", F64) if self.loop.in_float64 else values
+        return FUNCTIONS[FOLDS[self.loop.fold][0]](Lanes(self.builder, total), values).value
+
     def total(self, terms: Value, places: list[Value], count: Value | None, step: int) -> Lanes:
-        """The fold of `terms` vectors that are `step` elements apart, in several running totals."""
+        """The fold of `terms` vectors that are `step` elements apart, taken in fours."""
         b, (name, start) = self.builder, FOLDS[self.loop.fold]
         combine, lanes = FUNCTIONS[name], self.folded if self.loop.across else self.columns
         move = self.moved if self.loop.across else self.along
 
-        def add(at: Value, *totals: Value) -> list[Value]:
-            found = [b.add(at, I64(len(totals)))]
-            for offset, total in enumerate(totals):
-                here = move(places, self.folded, b.mul(b.add(at, I64(offset)), I64(step)))
-                found.append(combine(Lanes(b, total), self.values(here, lanes, count)).value)
-            return found
+        def term(at: Value, offset: int) -> Lanes:
+            here = move(places, self.folded, b.mul(b.add(at, I64(offset)), I64(step)))
+            return self.values(here, lanes, count).number()
 
-        blank = vector_of(F32)([F32(start)] * LANES)
-        unrolled = b.sub(terms, I64(_ACCUMULATORS - 1))
-        with_all = self.repeat(unrolled, [I64(0), *[blank] * _ACCUMULATORS], add)
-        one, two, three, four = (Lanes(b, value) for value in with_all[1:])
-        total = combine(combine(one, two), combine(three, four))
-        return Lanes(b, self.repeat(terms, [with_all[0], total.value], add)[1])
+        def add_four(at: Value, total: Value) -> list[Value]:
+            pairs = (combine(term(at, offset), term(at, offset + 1)) for offset in (0, 2))
+            return [b.add(at, I64(4)), self.accumulated(total, combine(*pairs))]
 
-    def run(self, steps: Steps, array: Callable[[int], Lanes]) -> Lanes:
+        def add_one(at: Value, total: Value) -> list[Value]:
+            return [b.add(at, I64(1)), self.accumulated(total, term(at, 0))]
+
+        element = F64 if self.loop.in_float64 else F32
+        blank = vector_of(element)([element(start)] * LANES)
+        so_far = self.repeat(b.sub(terms, I64(3)), [I64(0), blank], add_four)
+        return Lanes(b, self.repeat(terms, so_far, add_one)[1])
+
+    def finished(self, total: Lanes) -> Lanes:
+        if not self.loop.in_float64:
+            return self.run(self.loop.finish, lambda _: total, self.constants)
+        constants = {at: value.to("fpext", F64) for at, value in self.constants.items()}
+        return self.run(self.loop.finish, lambda _: total, constants).to("fptrunc", F32)
+
+    def run(
+        self, steps: Steps, array: Callable[[int], Lanes], constants: dict[int, Lanes]
+    ) -> Lanes:
         found: list[Lanes] = []
         for name, *taken in steps:
             if name in FUNCTIONS:
                 found.append(FUNCTIONS[name](*(found[at] for at in taken)))
             else:
-                found.append(array(taken[0]) if name == "array" else self.constants[taken[0]])
+                found.append(array(taken[0]) if name == "array" else constants[taken[0]])
         return found[-1]
 
     def values(self, places: list[Value], axis: list[Value], count: Value | None) -> Lanes:
         """The formula's results for one vector: all its lanes, or the first `count`."""
-        return self.run(self.loop.steps, lambda n: self.load(n + 1, places, axis[n + 2], count))
+        return self.run(
+            self.loop.steps, lambda n: self.load(n + 1, places, axis[n + 2], count), self.constants
+        )
 
     def addresses(self, start: Value, stride: Value, count: Value | None) -> list[Value]:
         """Of each lane. Those past `count` repeat the last."""
