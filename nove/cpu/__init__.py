@@ -1,5 +1,8 @@
 """Tuned CPU kernels: stand-ins for `nove.kernels`, compiled by Numba. Internal.
 
+Elementwise work and reductions need no code here: `jit/codegen.py` generates their tasks from
+formulas, and `loops.py` runs them over any strides. The other stand-ins are written by hand.
+
 The stand-ins for `nove/kernels/<family>.py` are in `<family>.py` here. Each is a Python function
 that allocates its results and starts one or more tasks:
 
@@ -29,7 +32,7 @@ tests it. Add its cases to `tests/cpu/cases/<family>.py`; the suites fail until 
   working memory. Add to a pointer with `p + n`; there is no `-` or `+=`.
 - Tasks call `@inline` functions (small; compiled into each caller), `@routine`s (large; compiled
   once) and `@primitive`s (LLVM instructions). `jit/vector.py` and `jit/functions.py` have the
-  vector vocabulary, `gemm.py` the matrix product, and `layout.py` changes of memory order.
+  vector vocabulary, `matmul/` the matrix product, and `layout.py` changes of memory order.
 - Machine code is cached on disk under a digest of its file and of every file that this reaches by
   `from nove... import`, so write imports that way.
 """
