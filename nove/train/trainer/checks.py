@@ -7,7 +7,7 @@ import warnings
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError, NonFiniteError
 from nove.nn import Module
-from nove.optim.optimizer import parameters_of
+from nove.optim.optimizer import parameters_of, with_wrapped
 from nove.optim.scaler import GradScaler
 from nove.train.trainer.components import Components
 
@@ -36,14 +36,22 @@ def refuse_futile_optimizer(components: Components) -> None:
         raise nothing_to_train("and none can, as each is frozen or no part of the model")
 
 
-def warn_of_missed_parameters(components: Components) -> None:
-    """After a step: warn if the optimizer seems older than the choice of what to train."""
+def warn_of_stale_objects(components: Components) -> None:
+    """After a step: warn if the optimizer or the schedule was made for what has been replaced."""
     held, owned = _parameters(components)
     missed = [name for param, name in owned.items() if param.grad is not None and param not in held]
     if missed and any(not param.requires_grad for param in held):
         warnings.warn(
             f"The optimizer holds frozen parameters, and lacks {len(missed)} that get gradients, "
             f"such as {missed[0]}. Those will not train. {_ADVICE}",
+            stacklevel=7,
+        )
+    scheduled = getattr(components.scheduler, "optimizer", components.optimizer).param_groups[0]
+    stepped = (group for each in with_wrapped(components.optimizer) for group in each.param_groups)
+    if not any(group is scheduled for group in stepped):
+        warnings.warn(
+            "The schedule was made for another optimizer than the Trainer's, whose rate it will not "
+            "change. Set trainer.scheduler to a new one, or to None.",
             stacklevel=7,
         )
 

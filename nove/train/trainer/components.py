@@ -39,12 +39,11 @@ class Components:
         self,
         objective: Objective,
         optimizer: Optimizer,
-        scheduler: LRScheduler | None,
         scaler: GradScaler,
         callbacks: Iterable[Callback],
     ) -> None:
-        self.objective, self.optimizer, self.scheduler = objective, optimizer, scheduler
-        self.scaler = scaler
+        self.objective, self.optimizer, self.scaler = objective, optimizer, scaler
+        self.scheduler: LRScheduler | None = None
         self.model = objective.model
         self.callbacks: dict[str, Callback] = {}
         seen: Counter[str] = Counter()

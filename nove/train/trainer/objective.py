@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -78,7 +79,7 @@ class Objective:
             what = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise DTypeError(f"The loss must be a tensor of one value, not {what}.")
         count = float(count)
-        if not 0 <= count < float("inf"):
+        if not 0 <= count < math.inf:
             raise ArgumentError(f"A batch's count must be 0 or more, not {count}.")
         # The mean over nothing is NaN, and is no fault.
         batch_sums = {"loss": (loss.item() * count if count else 0, count)}
@@ -131,9 +132,11 @@ class Objective:
     def values(self, sums: Sums) -> dict[str, Any]:
         """The mean loss and each metric, over all that was added to `sums`."""
         total, count = sums["loss"]
-        values = {metric.name: metric.value(sums[metric.name]) for metric in self.metrics}
-        values = {name: np.asarray(value).tolist() for name, value in values.items()}
-        return {"loss": float(total / count) if count else float("nan"), **values}
+        values = {"loss": float(total / count) if count else math.nan}
+        for metric in self.metrics:  # one that the script added after these batches has no sums
+            value = metric.value(sums[metric.name]) if metric.name in sums else math.nan
+            values[metric.name] = np.asarray(value).tolist()
+        return values
 
 
 def add_sums(sums: Sums, parts: Iterable[Sums]) -> None:

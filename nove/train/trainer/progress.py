@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from nove.data import DataLoader
+from nove.data import ConcatDataset, DataLoader
 from nove.data.loader import bookmark, close_workers
 from nove.data.position import keeps_state
 from nove.errors import ArgumentError, StoreError
@@ -170,8 +170,8 @@ def _set_epoch(loader: object, epoch: int) -> None:
 def _with_set_epoch(root: object) -> list[Any]:
     found = [root]
     for each in found:
-        for name in "batch_sampler", "sampler", "dataset":
-            inner = getattr(each, name, None)
+        parts = [getattr(each, name, None) for name in ("batch_sampler", "sampler", "dataset")]
+        for inner in [*parts, *(each.datasets if isinstance(each, ConcatDataset) else ())]:
             if inner is not None and not any(inner is other for other in found):
                 found.append(inner)
     return [each for each in found if callable(getattr(each, "set_epoch", None))]

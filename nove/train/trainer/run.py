@@ -39,6 +39,8 @@ from nove.train.trainer.tensorboard import EventFile
 Loaders = Mapping[str, Iterable[Any]]
 
 _ALWAYS_SAVED = ("model", "optimizer", "scheduler", "scaler")
+_SCHEDULED = {"lr": "initial_lr", "betas": "max_momentum", "momentum": "max_momentum"}
+"""The options that a schedule may move, each with the entry that it then adds to the group."""
 
 
 class SavedRun(NamedTuple):
@@ -97,6 +99,7 @@ class Run:
         self._exact = True  # whether the last call left all as it first did
         self._held_save: str | None = None  # the mark of the save that the last call passed to
         self._restarted = False  # whether this call has restored a checkpoint that it saved
+        self._restored: set[tuple[int, int]] = set()  # a number of finished calls, and a step
         self._chosen: int | None = None  # by `Trainer.restore`, to go on from
 
     @property
@@ -129,18 +132,24 @@ class Run:
                 earlier = layout.ranked(earlier, best or last.best or "", mode)[::-1]
             step = earlier[-1].step if earlier else self._progress.step
         restored = self._load_weights(step, best=best, mode=mode)
-        if self._after_last_fit is None and (saved := _read(self.folder, restored)):
+        if self._after_last_fit is not None:
+            self._restored.add((len(self._finished), restored))
+        elif saved := _read(self.folder, restored):
             self._chosen = restored
             self._progress.go_to(saved.progress.place(), saved.progress.history)
         return restored
 
     @contextmanager
     def fitting(
-        self, loaders: Loaders, epochs: int, keep: int | None, **ranking: Any
+        self, loaders: Loaders, epochs: int, keep: int | None, best: str, mode: str
     ) -> Iterator[bool]:
         """The block of one call of `fit`, with all restored. Gives whether the call is over."""
         if self._checkpointer is None:
-            self._checkpointer = Checkpointer(self.folder, self._state, keep=keep, **ranking)
+            self._checkpointer = Checkpointer(
+                self.folder, self._state, keep=keep, best=best, mode=mode
+            )
+        elif "val" in loaders:  # an earlier call may have had only the training loss
+            self._checkpointer._best = best
         self._loaders, self._keep = loaders, keep
         by_hand, self._restarted = self._record_script_settings(), False
         current, self._up_to_date, self._returned = self._up_to_date, False, False
@@ -300,8 +309,9 @@ class Run:
     def _warn_of_differences(self, script: Settings) -> None:
         differences = edits_between(script, self._settings())
         for number in range(len(self._components.optimizer.param_groups)):
-            if f"optimizer.{number}.initial_lr" in script:  # then a schedule moves the rate
-                differences.pop(f"optimizer.{number}.lr", None)
+            for option, sign in _SCHEDULED.items():
+                if f"optimizer.{number}.{sign}" in script:
+                    differences.pop(f"optimizer.{number}.{option}", None)
         if differences:
             warnings.warn(
                 f"{self.folder} has no record of the settings that its script began with, so it "
@@ -335,7 +345,10 @@ class Run:
             self._recorded = list(self._finished)
         for loader in data_loaders(self._loaders):
             loader.state_dict()  # fixes its seed, as a save at any other moment would
-        self._checkpoints._spared = {end.step for end in self._kept_ends()}
+        # A rerun needs where the kept calls ended, and what the script restored after them.
+        ends = self._kept_ends()
+        restored = {s for calls, s in self._restored if calls > len(self._finished) - len(ends)}
+        self._checkpoints._spared = {end.step for end in ends} | restored
 
     def _kept_ends(self) -> list[FinishedFit]:
         return self._finished[-max(self._keep, 2) :] if self._keep else self._finished

@@ -224,6 +224,9 @@ class ScriptValues:
             progress.kept_evaluating = _edited(progress.kept_evaluating, edits["eval"])
             progress.evaluating = _edited(progress.evaluating, edits["eval"])
         schedule = components.scheduler
+        if schedule is None and "scheduler" in edits:  # the script has dropped it
+            for group, given in zip(components.optimizer.param_groups, self._groups, strict=False):
+                group["lr"] = given["lr"]
         if schedule is None or not any(_moves_schedule(name, schedule) for name in edits):
             return
         scripts = progress.settings.get("scheduler") != _RUNS_OWN

@@ -109,8 +109,8 @@ class Trainer:
 
         self._objective = Objective(model, loss, step, metrics, autocast)
         scaler = scaler or GradScaler(enabled=False)
-        self._components = Components(self._objective, optimizer, scheduler, scaler, callbacks)
-        self._check_plateau()
+        self._components = Components(self._objective, optimizer, scaler, callbacks)
+        self.scheduler = scheduler
         self._progress = Progress()
         self._callbacks = CallbackRunner(self, self._components, self._progress)
         self._run: Run | None = None
@@ -169,6 +169,11 @@ class Trainer:
 
     @scheduler.setter
     def scheduler(self, scheduler: LRScheduler | None) -> None:
+        mode = self._mode_of(self._best, self._mode)
+        if isinstance(scheduler, ReduceLROnPlateau) and scheduler.mode != mode:
+            raise ArgumentError(
+                f"ReduceLROnPlateau watches the Trainer's best=, so needs its mode, {mode!r}."
+            )
         self._components.scheduler = scheduler
 
     @property
@@ -185,13 +190,6 @@ class Trainer:
         """Which way the number of this name in an epoch's row improves."""
         metrics = {p + each.name: each for each in self._objective.metrics for p in ("", "val_")}
         return mode_for(name, mode, getattr(metrics.get(name or ""), "higher_is_better", None))
-
-    def _check_plateau(self) -> None:
-        mode = self._mode_of(self._best, self._mode)
-        if isinstance(self.scheduler, ReduceLROnPlateau) and self.scheduler.mode != mode:
-            raise ArgumentError(
-                f"ReduceLROnPlateau watches the Trainer's best=, so needs its mode, {mode!r}."
-            )
 
     def _say(self, message: str) -> None:
         if self._shows:
@@ -249,9 +247,11 @@ class Trainer:
     def _fit(self, loaders: Loaders, epochs: int) -> None:
         run, progress = self._run, self._progress
         best = self._best or ("val_loss" if "val" in loaders else "loss")
-        ranking = {"best": best, "mode": self._mode_of(best, self._mode)}
+        mode = self._mode_of(best, self._mode)
         progress.note_modes(self.model, lasting=True)
-        fitting = run.fitting(loaders, epochs, self._keep, **ranking) if run else nullcontext(False)
+        fitting = (
+            run.fitting(loaders, epochs, self._keep, best, mode) if run else nullcontext(False)
+        )
         with fitting as over:
             self._fitted, self._asked_to_stop, self._unsaved = True, False, False
             try:
@@ -344,7 +344,7 @@ class Trainer:
         if done is None:
             return None
         if not self._taken:
-            checks.warn_of_missed_parameters(components)
+            checks.warn_of_stale_objects(components)
         progress.idle = (progress.idle or first_of_epoch) and not done.had_gradient
         progress.step += 1
         self._taken += 1

@@ -117,6 +117,11 @@ def buffers_and_dropout():
     assert nove.equal(model.module[0].running_mean, means[0])
     assert_same(copy.deepcopy(model), model.module, 0)
 
+    model.module.register_buffer("mask", nove.ones(64))
+    loss = (model(nove.randn(4, 64)) * model.mask).sum()
+    model(nove.randn(4, 64)).sum().backward()  # sends the mask, which changes on no rank
+    loss.backward()
+
 
 def a_step_that_goes_round_the_wrapper_has_its_own_dropout():
     def step(model, x):

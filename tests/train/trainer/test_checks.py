@@ -7,7 +7,7 @@ import pytest
 import nove
 import nove.nn.functional as F
 from nove import Trainer, nn, optim
-from nove.data import DataLoader, IterableDataset
+from nove.data import ConcatDataset, DataLoader, IterableDataset, Subset
 from nove.errors import ArgumentError, NonFiniteError
 from nove.train import F1, Accuracy, Callback, EarlyStopping, Metric
 from nove.train.trainer.log import read_log
@@ -182,6 +182,17 @@ def test_set_epoch_is_called(place):
     model = two_layers()
     Trainer(model, optim.SGD(model.parameters()), F.mse_loss, progress=False).fit(loader, epochs=3)
     assert told.epochs == [0, 1, 2]
+
+
+def test_set_epoch_reaches_the_parts_of_a_dataset():
+    class Told(list):
+        def set_epoch(self, epoch):
+            epochs.append(epoch)
+
+    model, epochs = two_layers(), []
+    loader = DataLoader(ConcatDataset([BATCHES, Subset(Told(BATCHES), [0])]))
+    Trainer(model, optim.SGD(model.parameters()), F.mse_loss, progress=False).fit(loader, epochs=2)
+    assert epochs == [0, 1]
 
 
 class ByEpoch(IterableDataset):

@@ -249,6 +249,7 @@ def script(seed, folder, mishap):
     )
 
 
+@pytest.mark.filterwarnings("ignore:The schedule was made for another optimizer")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_stopped_script_ends_as_an_undisturbed_one(tmp_path, seed):
     whole = script(seed, tmp_path / "whole", Mishap(None, None))

@@ -1,5 +1,6 @@
 """A resumed run is the run that the script describes."""
 
+import math
 import os
 import shutil
 import signal
@@ -136,6 +137,47 @@ def test_a_restore_between_fits_sees_no_later_checkpoint(tmp_path):
         assert trainer.restore() == trainer.restore("best") == 4
         history = trainer.fit(BATCHES, epochs=3)
     assert history[2]["loss"] < history[1]["loss"]
+
+
+def test_a_rerun_finds_the_best_checkpoint_that_was_restored_between_fits(tmp_path):
+    class Score(Callback):
+        def on_epoch_end(self, trainer, row):
+            row["accuracy"] = [0.5, 0.2, 0.7, 0.8][trainer.epoch - 1]
+
+    for _ in range(2):
+        trainer = small(tmp_path, keep=1, callbacks=[Score()], best="accuracy")
+        trainer.fit(BATCHES, epochs=2)
+        assert trainer.restore("best") == 2
+        trainer.fit(BATCHES, epochs=4)
+
+
+def test_the_best_goes_by_validation_once_a_fit_has_some(tmp_path):
+    trainer = small(tmp_path, lr=0.02, keep=1)
+    trainer.fit(BATCHES)
+    trainer.fit(BATCHES, [(x, -y) for x, y in BATCHES], epochs=4)
+    assert trainer.restore("best") == 4
+
+
+def test_a_metric_added_after_an_epochs_last_step_has_no_training_value(tmp_path):
+    small(tmp_path, callbacks=[At(2, Trainer.stop)]).fit(BATCHES, BATCHES)
+    (row,) = small(tmp_path, metrics=[Accuracy()]).fit(BATCHES, BATCHES)
+    assert math.isnan(row["accuracy"]) and row["val_accuracy"] in (0, 0.5, 1)
+
+
+def test_without_its_schedule_a_run_goes_on_at_the_scripts_rate(tmp_path):
+    small(tmp_path, 0.1, lambda optimizer: schedules.ExponentialLR(optimizer, 0.5)).fit(BATCHES)
+    small(tmp_path, 0.1).fit(BATCHES, epochs=2)
+    assert logged(tmp_path, "step", "lr") == [0.1, 0.05, 0.1, 0.1]
+
+
+def test_a_schedule_that_is_set_later_is_checked():
+    trainer = small(None, 0.1, lambda o: schedules.ExponentialLR(o, 0.5), best="val_accuracy")
+    with pytest.raises(ArgumentError, match="needs its mode, 'max'"):
+        trainer.scheduler = schedules.ReduceLROnPlateau(trainer.optimizer)
+    trainer = small(None, 0.1, lambda optimizer: schedules.ExponentialLR(optimizer, 0.5))
+    trainer.optimizer = optim.SGD(trainer.model.parameters())
+    with pytest.warns(UserWarning, match="made for another optimizer"):
+        trainer.fit(BATCHES)
 
 
 def test_a_failed_fit_goes_back_before_a_replacement(tmp_path):
