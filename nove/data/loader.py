@@ -353,15 +353,15 @@ class DataLoader(Generic[T_co]):
             workers = WorkerPool(
                 self._fetcher(), self.num_workers, seed, self.worker_init_fn, context
             )
-        sound = False
+        reusable = False
         try:
             yield workers.read(requests, self.prefetch_factor or 2, self.timeout)
-            sound = True
+            reusable = True
         except GeneratorExit:  # the loop left between two batches
-            sound = True
+            reusable = True
             raise
         finally:
-            if sound and self.persistent_workers:
+            if reusable and self.persistent_workers:
                 self._idle_workers = workers
             else:
                 workers.close()

@@ -1,4 +1,4 @@
-"""The random streams that shuffling and loading run under."""
+"""nove's, NumPy's and Python's random streams, which loaders seed and checkpoints save."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class SeedSource:
 
 
 class Streams:
-    """nove's, NumPy's and Python's streams for one reader, each going on where it left off."""
+    """nove's, NumPy's and Python's streams for a sampler or dataset, kept between batches."""
 
     def __init__(self, states: dict[str, Any]) -> None:
         self.states = states
@@ -55,10 +55,7 @@ class Streams:
     @classmethod
     def from_json(cls, text: str) -> Streams:
         """What `to_json` was called on. Anything else raises."""
-        states = json.loads(text)
-        version, words, gaussian = states["python"]
-        states["python"] = version, tuple(words), gaussian
-        with (streams := cls(states)).active():
+        with (streams := cls(json.loads(text))).active():
             return streams
 
     def to_json(self) -> str:
@@ -79,9 +76,7 @@ class Streams:
     def active(self) -> Iterator[None]:
         """A block that draws from these streams, and may seed them."""
         with _streams_put_back(Stream(0)):
-            current_stream().set_state(np.array(self.states["nove"], np.uint8))
-            np.random.set_state(self.states["numpy"])
-            random.setstate(self.states["python"])
+            _set_states(self.states)
             yield
             self.states = _states()
 
@@ -106,6 +101,24 @@ def _streams_put_back(stream: Stream) -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+def read_streams() -> dict[str, Any]:
+    """The three streams' states, as a manifest's JSON holds them."""
+    states = json.loads(Streams(_states()).to_json())
+    return states | {"nove": bytes(states["nove"]).hex()}
+
+
+def write_streams(states: dict[str, Any]) -> None:
+    """Go back to what `read_streams` gave."""
+    _set_states(states | {"nove": list(bytes.fromhex(states["nove"]))})
+
+
+def _set_states(states: Mapping[str, Any]) -> None:
+    np.random.set_state(states["numpy"])
+    version, words, gaussian = states["python"]
+    random.setstate((version, tuple(words), gaussian))
+    current_stream().set_state(np.array(states["nove"], np.uint8))
 
 
 def _states() -> dict[str, Any]:

@@ -98,8 +98,8 @@ class ToTensor(_Transform):
         planes = np.atleast_3d(pixels).transpose(2, 0, 1)
         if planes.dtype == np.uint8:
             return from_numpy(np.divide(planes, 255, dtype=np.float32, order="C"))
-        wider = {"b": np.float32, "u": np.int64}.get(planes.dtype.kind, planes.dtype)
-        return from_numpy(planes.astype(wider, order="C"))
+        supported = {"b": np.float32, "u": np.int64}.get(planes.dtype.kind, planes.dtype)
+        return from_numpy(planes.astype(supported, order="C"))
 
 
 class Normalize(_Transform):

@@ -23,8 +23,8 @@ def _outline(tensors: dict[str, Tensor]) -> dict[str, str]:
 def check_alike(channel: Channel, tensors: dict[str, Tensor]) -> None:
     """Raise `MismatchError` on every rank unless all have the same tensors, but for the values."""
     ours = _outline(tensors)
-    marks = channel.gather_values(fingerprint(f"{name} {what}" for name, what in ours.items()))
-    odd = [rank for rank, mark in enumerate(marks) if mark != marks[0]]
+    checksums = channel.gather_values(fingerprint(f"{name} {what}" for name, what in ours.items()))
+    odd = [rank for rank, checksum in enumerate(checksums) if checksum != checksums[0]]
     if odd:
         outlines = channel.gather_values(ours if channel.rank in (0, odd[0]) else None)
         raise _mismatch(outlines[0], outlines[odd[0]], odd)

@@ -31,7 +31,7 @@ def describe(tensor: Tensor) -> str:
 
 
 def fingerprint(descriptions: Iterable[str]) -> str:
-    """A short mark that tells one list of descriptions from another."""
+    """A short checksum that tells one list of descriptions from another."""
     return f"{zlib.crc32(';'.join(descriptions).encode()):08x}"
 
 

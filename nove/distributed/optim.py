@@ -82,8 +82,10 @@ class ZeroRedundancyOptimizer(Optimizer):
         grads = {param: param.grad for param in self._owners if param.grad is not None}
         world = joined() if self.world_size > 1 else None
         if world is not None:
-            mark = fingerprint(f"{describe(param)} {self._owners[param]}" for param in grads)
-            world.calls.agree(f"a sharded optimizer's step ({len(grads)} gradients, mark {mark})")
+            checksum = fingerprint(f"{describe(param)} {self._owners[param]}" for param in grads)
+            world.calls.agree(
+                f"a sharded optimizer's step ({len(grads)} gradients, checksum {checksum})"
+            )
         elif self.world_size > 1:
             raise DistributedError("A sharded optimizer cannot step after destroy_process_group.")
         shares: list[list[Tensor]] = [[] for _ in range(self.world_size)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -60,6 +60,12 @@ class Ranks:
                 kinds = {kind.__name__: kind for kind in _SHARED_ERRORS}
                 kind = kinds.get(fault[0], errors.DistributedError)
                 raise kind(f"Rank {rank} failed in {what}, with {fault[0]}: {fault[1]}")
+
+    def on_main(self, what: str, work: Callable[..., object], *args: Any) -> None:
+        """Call `work` on rank 0 alone. The others wait for it, and raise if it does."""
+        with self.together(what):
+            if self.is_main:
+                work(*args)
 
     def in_lockstep(self, batches: Iterator[Any]) -> Iterator[Any]:
         """`batches`, and then `NO_BATCH` for as long as another rank has more."""

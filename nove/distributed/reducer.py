@@ -65,7 +65,7 @@ class Reducer:
         self.buckets = [_Bucket(group) for group in groups]
         self.params = list(params)
         self.bucket_of = {p: n for n, bucket in enumerate(self.buckets) for p in bucket.params}
-        self.mark = fingerprint([str(next(_serials)), *map(describe, params)])
+        self.checksum = fingerprint([str(next(_serials)), *map(describe, params)])
         self.sent: list[Pending] = []
 
 
@@ -81,8 +81,8 @@ class Exchange:
 
     def _announce(self) -> Pending:
         reducer = self._reducer
-        mark = fingerprint([reducer.mark, *map(describe, self._buffers)])
-        what = f"the backward pass of a model ({len(reducer.params)} trained tensors, mark {mark})"
+        checksum = fingerprint([reducer.checksum, *map(describe, self._buffers)])
+        what = f"the backward pass of a model ({len(reducer.params)} trained, checksum {checksum})"
         if reducer.sent:
             what += f", after one that failed at bucket {len(reducer.sent)}"
         return self._world.calls.announce(what)

@@ -22,7 +22,7 @@ _SIZE_VARIABLES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 _RANK_VARIABLES = "PMI_RANK", "PMIX_RANK"
 _BACKENDS = None, "nccl", "mpi", "gloo"
 _TIMEOUT = timedelta(minutes=30)
-_LAST_WORDS_SECONDS = 0.2  # a launcher drops the output that it has not forwarded at an abort
+_FLUSH_SECONDS = 0.2  # a launcher drops the output that it has not forwarded at an abort
 
 
 class World:
@@ -65,15 +65,15 @@ class World:
         try:
             error.add_note(f"Raised on rank {self.rank} of {self.size}. Ending all ranks.")
             self._outer_hook(kind, error, trace)
-            _flush_last_words()
+            _flush_output()
         finally:
             self._mpi.COMM_WORLD.Abort(130 if kind is KeyboardInterrupt else 1)
 
 
-def _flush_last_words() -> None:
+def _flush_output() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
-    time.sleep(_LAST_WORDS_SECONDS)
+    time.sleep(_FLUSH_SECONDS)
 
 
 def _end_job_if_raised_before_joining() -> None:
@@ -86,7 +86,7 @@ def _end_job_if_raised_before_joining() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         outer(kind, error, trace)
         if os.getpid() == process and not _has_loaded_mpi:
-            _flush_last_words()
+            _flush_output()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
 
@@ -96,9 +96,9 @@ def _end_job_if_raised_before_joining() -> None:
 def _share_cores(machine: Channel) -> None:
     """Divide the cores among the ranks that may run on them. A launcher may have done so."""
     cores = threads.usable_cores()
-    rivals = sum(not cores.isdisjoint(theirs) for theirs in machine.gather_values(list(cores)))
+    sharing = sum(not cores.isdisjoint(theirs) for theirs in machine.gather_values(list(cores)))
     if not threads.were_chosen():
-        threads.set_num_threads(max(threads.get_num_threads() // rivals, 1))
+        threads.set_num_threads(max(threads.get_num_threads() // sharing, 1))
 
 
 _initialized = False

@@ -259,10 +259,8 @@ def wrapped_optimizers(optimizer: Optimizer) -> dict[str, Optimizer]:
 
 def with_wrapped(optimizer: Optimizer) -> list[Optimizer]:
     """The optimizer, and all that it wraps at any depth."""
-    return [
-        optimizer,
-        *(o for _, inner in _held_optimizers(optimizer) for o in with_wrapped(inner)),
-    ]
+    held = (inner for _, inner in _held_optimizers(optimizer))
+    return [optimizer, *(each for inner in held for each in with_wrapped(inner))]
 
 
 def backup(optimizer: Optimizer) -> Callable[[], None]:

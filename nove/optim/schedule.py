@@ -134,7 +134,7 @@ class LRScheduler:
         elif callable(present):
             if saved:
                 commits.append(lambda: vars(present).update(copied(saved)))
-        elif isinstance(present, (list, tuple)) and any(map(_stays, present)):
+        elif isinstance(present, (list, tuple)) and any(map(is_code, present)):
             if len(saved) != len(present):
                 raise self._misfit(
                     f"it has {len(saved)} schedules or functions, not {len(present)}"
@@ -149,7 +149,8 @@ class LRScheduler:
         return MismatchError(f"The state does not fit this {name}: {why}. Nothing was loaded.")
 
 
-def _stays(value: object) -> bool:
+def is_code(value: object) -> bool:
+    """Whether a schedule's attribute is a schedule or a function, which a load cannot replace."""
     return isinstance(value, LRScheduler) or callable(value)
 
 
@@ -160,7 +161,7 @@ def _exported(value: Any) -> Any:
         return None
     if callable(value):
         attributes = getattr(value, "__dict__", {})
-        return {key: copied(item) for key, item in attributes.items() if not _stays(item)}
-    if isinstance(value, (list, tuple)) and any(map(_stays, value)):
+        return {key: copied(item) for key, item in attributes.items() if not is_code(item)}
+    if isinstance(value, (list, tuple)) and any(map(is_code, value)):
         return [_exported(item) for item in value]
     return copied(value)

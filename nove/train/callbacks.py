@@ -8,7 +8,7 @@ from typing import Any
 
 from nove.backend.arguments import real_number, whole_number
 from nove.errors import ArgumentError
-from nove.train.direction import checked_mode
+from nove.train.metrics import checked_mode
 
 
 class Callback:
@@ -62,7 +62,7 @@ class EarlyStopping(Callback):
 
     def on_epoch_end(self, trainer: Any, row: dict[str, Any]) -> None:
         """Count the epochs since the last improvement."""
-        value = number_in(row, self._metric)
+        value = watched_value(row, self._metric)
         sign = 1 if (self._mode or trainer._mode_of(self._metric)) == "min" else -1
         best = sign * math.inf if math.isinf(self._best) else self._best
         if sign * (best - value) > self._min_delta:
@@ -81,7 +81,7 @@ class EarlyStopping(Callback):
         self._best, self._waited = state_dict["best"], state_dict["waited"]
 
 
-def number_in(row: Mapping[str, Any], metric: str) -> float:
+def watched_value(row: Mapping[str, Any], metric: str) -> float:
     """A metric that something watches, from an epoch's row."""
     if not isinstance(row.get(metric), int | float):
         raise ArgumentError(f"An epoch gives no number called {metric!r}, only {', '.join(row)}.")

@@ -1,4 +1,4 @@
-"""One job at a time in another thread, whose failure is never lost."""
+"""A save in another thread, whose failure is never lost."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable
 
-_unheard: set[BackgroundSave] = set()
+_unreported: set[BackgroundSave] = set()
 
 
 class BackgroundSave:
@@ -26,23 +26,23 @@ class BackgroundSave:
         except BaseException as error:
             error.add_note("A checkpoint's save failed in the background.")
             self.error = error
-            _unheard.add(self)
+            _unreported.add(self)
         finally:
             self._ended.set()
 
     def wait(self) -> BaseException | None:
         """Wait for the end. Raising the error, if there is one, is now up to the caller."""
         self._ended.wait()
-        _unheard.discard(self)
+        _unreported.discard(self)
         return self.error
 
 
 @atexit.register
-def _fail_if_unheard() -> None:
-    if not _unheard:
+def _fail_if_unreported() -> None:
+    if not _unreported:
         return
     try:
-        for job in _unheard:
+        for job in _unreported:
             traceback.print_exception(job.error)
         sys.stderr.flush()
         sys.stdout.flush()
@@ -51,4 +51,4 @@ def _fail_if_unheard() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unheard.clear)
+    os.register_at_fork(after_in_child=_unreported.clear)

@@ -18,6 +18,7 @@ from nove.backend.lock import exclusive
 from nove.backend.signals import deferring_signals, uninterrupted
 from nove.backend.threads import get_num_threads
 from nove.data.loader import DataLoader, begin_run
+from nove.data.seeds import read_streams
 from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
 from nove.store.files.atomic import clear_leftovers, make_folder
@@ -30,9 +31,8 @@ from nove.train.checkpoint.background import BackgroundSave
 from nove.train.checkpoint.layout import Checkpoint, Manifest
 from nove.train.checkpoint.rank_state import gather_part
 from nove.train.checkpoint.restore import Staged, commit, stage_first
-from nove.train.checkpoint.rng_state import read_streams
 from nove.train.checkpoint.state import CheckpointState
-from nove.train.direction import mode_for
+from nove.train.metrics import mode_for
 
 _LOCK = ".nove-writer.lock"
 
@@ -172,9 +172,8 @@ class Checkpointer:
 
         Raises `StoreError` if it has another, or has checkpoints and has not been restored.
         """
-        with deferring_signals(), (ranks := Ranks()).together("claiming a run's folder"):
-            if ranks.is_main:
-                self._claim()
+        with deferring_signals():
+            Ranks().on_main("claiming a run's folder", self._claim)
 
     def _claim(self) -> None:
         if self._lock is not None:
@@ -225,8 +224,8 @@ class Checkpointer:
         self.claim()
         target = layout.checkpoint_path(self._run, step)
         ranks = Ranks()
-        mark = ranks.gather(f"saving step {step}", os.urandom(8).hex())[0]
-        gather = partial(self._gather, step, values, mark)
+        save_id = ranks.gather(f"saving step {step}", os.urandom(8).hex())[0]
+        gather = partial(self._gather, step, values, save_id)
         if wait:
             self._write(ranks, target, exclusive(), gather)
             return target
@@ -241,17 +240,17 @@ class Checkpointer:
         return target
 
     def _gather(
-        self, step: int, metrics: dict[str, float], mark: str
+        self, step: int, metrics: dict[str, float], save_id: str
     ) -> tuple[dict[str, Contents], Manifest]:
         if (ranks := Ranks()).is_main:
-            files = self._state.gather(mark)
+            files = self._state.gather(save_id)
         else:
-            files = {layout.part_key(ranks.rank): gather_part(self._state, mark)}
+            files = {layout.part_key(ranks.rank): gather_part(self._state, save_id)}
         self._sequence += 1
         return files, Manifest(
             step=step,
             sequence=self._sequence,
-            save=mark,
+            save=save_id,
             time=time.time(),
             metrics=metrics,
             best=self._best,
@@ -277,14 +276,10 @@ class Checkpointer:
                     writer.write(stage, files)
                 if not ranks.is_main:  # its file is on disk before the main rank hears of it
                     stage.seal()
-            with ranks.together("committing a checkpoint"):
-                if ranks.is_main:
-                    writer.commit(stage, manifest, target)
-        with ranks.together("pruning checkpoints"):
-            if ranks.is_main:
-                self._remove_surplus(manifest)
+            ranks.on_main("committing a checkpoint", writer.commit, stage, manifest, target)
+        ranks.on_main("pruning checkpoints", self._prune, manifest)
 
-    def _remove_surplus(self, last: Manifest) -> None:
+    def _prune(self, last: Manifest) -> None:
         if self._keep is None:
             return
         clear_leftovers(self._run)
@@ -296,7 +291,7 @@ class Checkpointer:
                 warnings.warn(
                     f"Pruning with no best to keep: no save has had the metric {self._best!r}, "
                     f"only {', '.join(last.metrics)}.",
-                    stacklevel=5,
+                    stacklevel=6,
                 )
         for checkpoint in surplus:
             if checkpoint.step not in self._spared:

@@ -41,7 +41,7 @@ class Manifest(NamedTuple):
     sequence: int
     """Counts the run's saves, so the highest is the last saved."""
     save: str
-    """A random mark that each of the checkpoint's files has too."""
+    """A random ID that each of the checkpoint's files has too."""
     time: float
     metrics: dict[str, float]
     best: str | None

@@ -22,24 +22,24 @@ class TensorNames:
             for key, store in stores.items()
             for name, tensor in store.state_dict().items()
         }
-        self._first = {id(tensor): name for name, tensor in reversed(self.tensors.items())}
+        self.by_id = {id(tensor): name for name, tensor in reversed(self.tensors.items())}
 
     def of_groups(self, key: str, optimizer: Optimizer) -> list[list[str]]:
         """The names of each group's parameters."""
         groups = [group["params"] for group in optimizer.param_groups]
         for number, params in enumerate(groups):
             for place, param in enumerate(params):
-                if id(param) not in self._first:
+                if id(param) not in self.by_id:
                     raise StoreError(
                         f"Cannot name parameter {place} of group {number} in {key!r}, of shape "
                         f"{tuple(param.shape)}: it is in no Module or store of the state. Add the "
                         "one that holds it."
                     )
-        return [[self._first[id(param)] for param in params] for params in groups]
+        return [[self.by_id[id(param)] for param in params] for params in groups]
 
     def usual(self, name: str) -> str:
         """The name that `of_groups` gives the tensor, which may be tied and have several."""
-        return self._first[id(self.tensors[name])] if name in self.tensors else name
+        return self.by_id[id(self.tensors[name])] if name in self.tensors else name
 
 
 def by_name(key: str, optimizer: Optimizer, names: TensorNames) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from nove.data.seeds import read_streams
 from nove.distributed.ranks import Ranks
 from nove.store.files.nested import pack
 from nove.store.files.writer import Contents
 from nove.train.checkpoint.optimizer_names import TensorNames, by_name
-from nove.train.checkpoint.rng_state import read_streams
 from nove.train.checkpoint.state import CheckpointState
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from nove.autograd.tensor import Tensor
 from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
+from nove.data.seeds import read_streams, write_streams
 from nove.distributed.ranks import Ranks
 from nove.errors import CorruptFileError, MismatchError
 from nove.nn import Module
@@ -30,7 +31,6 @@ from nove.train.checkpoint.extra_state import changes_state_dict, has_loader, lo
 from nove.train.checkpoint.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
 from nove.train.checkpoint.optimizer_names import TensorNames, by_number, with_frozen
 from nove.train.checkpoint.rank_state import merge_parts
-from nove.train.checkpoint.rng_state import read_streams, write_streams
 from nove.train.checkpoint.state import CheckpointState
 
 
@@ -50,7 +50,7 @@ class Staged(NamedTuple):
 def stage_first(
     candidates: list[Checkpoint], state: CheckpointState, damaged: set[str], run: Path
 ) -> Staged:
-    """Stage the first that is not damaged. The marks of those passed over go into `damaged`."""
+    """Stage the first that is not damaged. The IDs of those passed over go into `damaged`."""
     faults = []
     for checkpoint in candidates:
         try:
@@ -149,12 +149,12 @@ def commit(staged: Staged, state: CheckpointState) -> None:
                 saved, added = by_number(saved, present[:kept], names, label)
                 undo.callback(optimizers.backup(value))
                 if optimizers.saves_itself(value):
-                    undo.callback(_put_back, value, *_backup(value), list(value.param_groups))
+                    undo.callback(_backup(value))
                 _drop_groups(value, kept)
                 for group in added:
                     value.add_param_group(group)
             else:
-                undo.callback(_put_back, value, *_backup(value))
+                undo.callback(_backup(value))
             with _noting(label):
                 value.load_state_dict(saved)
         if kinds.keys() == state.values.keys():
@@ -191,18 +191,18 @@ def _noting(label: str) -> Iterator[None]:
         raise
 
 
-def _backup(value: Any) -> tuple[Any, dict[str, Any]]:
+def _backup(value: Any) -> Callable[[], None]:
+    """A function that undoes a load into `value`."""
     attributes = dict(getattr(value, "__dict__", {}))  # first, as `state_dict` may change them
-    return copy.deepcopy(plain(Ranks().own_state_dict(value), Tensor.detach)), attributes
+    state = copy.deepcopy(plain(Ranks().own_state_dict(value), Tensor.detach))
+    groups = list(value.param_groups) if isinstance(value, Optimizer) else None
 
+    def undo() -> None:
+        # Loading undoes what was changed in place, and the attributes what loading itself sets.
+        if groups is not None:
+            value.param_groups[:] = groups
+        with suppress(Exception):  # it may be the one that refuses every state
+            value.load_state_dict(state)
+        refill(getattr(value, "__dict__", {}), attributes)
 
-def _put_back(
-    value: Any, state: Any, attributes: dict[str, Any], groups: list[Any] | None = None
-) -> None:
-    """Loading undoes what was changed in place, and the attributes what loading itself sets."""
-    if isinstance(value, Optimizer) and groups is not None:
-        value.param_groups[:] = groups
-    with suppress(Exception):  # it may be the one that refuses every state
-        value.load_state_dict(state)
-    if hasattr(value, "__dict__"):
-        refill(vars(value), attributes)
+    return undo

@@ -50,8 +50,8 @@ def warn_of_stale_objects(components: Components) -> None:
     stepped = (group for each in with_wrapped(components.optimizer) for group in each.param_groups)
     if not any(group is scheduled for group in stepped):
         warnings.warn(
-            "The schedule was made for another optimizer than the Trainer's, whose rate it will not "
-            "change. Set trainer.scheduler to a new one, or to None.",
+            "The schedule was made for another optimizer than the Trainer's, whose rate it will "
+            "not change. Set trainer.scheduler to a new one, or to None.",
             stacklevel=7,
         )
 

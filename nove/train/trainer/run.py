@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from nove.data.seeds import read_streams, write_streams
 from nove.distributed.ranks import Ranks
 from nove.errors import CorruptFileError, MismatchError, StoreError
 from nove.store.files import reader
@@ -18,7 +19,6 @@ from nove.store.flags import read_flags, write_flags
 from nove.train.checkpoint import layout
 from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.checkpoint.restore import open_file
-from nove.train.checkpoint.rng_state import read_streams, write_streams
 from nove.train.trainer.callback_runner import CallbackRunner
 from nove.train.trainer.components import Components, Structure
 from nove.train.trainer.fits import FinishedFit, read_fits, write_fits
@@ -82,13 +82,17 @@ class Run:
         callbacks: CallbackRunner,
         say: Callable[[str], None],
         tensorboard: bool,
+        keep: int | None,
+        best: str | None,
+        mode: str,
     ) -> None:
         self.folder, self._components, self._progress = folder, components, progress
         self._callbacks, self._say, self._tensorboard = callbacks, say, tensorboard
         self._state: dict[str, Any] = {"trainer": progress}
         self._loaders: Loaders = {}
-        self._checkpointer: Checkpointer | None = None
-        self._keep: int | None = None
+        self._keep, self._best, self._mode = keep, best, mode
+        ranked_by = best or "loss"
+        self._checkpoints = Checkpointer(folder, self._state, keep=keep, best=ranked_by, mode=mode)
         self._log: Log | None = None  # only on the main rank
         self._events: EventFile | None = None
         self._finished: list[FinishedFit] = []  # by this process
@@ -97,30 +101,27 @@ class Run:
         self._returned = True  # whether the last call did, or else raised
         self._up_to_date = False  # whether the Trainer is at the last checkpoint, or beyond
         self._exact = True  # whether the last call left all as it first did
-        self._held_save: str | None = None  # the mark of the save that the last call passed to
+        self._held_save: str | None = None  # the checkpoint at which the last call was skipped
         self._restarted = False  # whether this call has restored a checkpoint that it saved
         self._restored: set[tuple[int, int]] = set()  # a number of finished calls, and a step
         self._chosen: int | None = None  # by `Trainer.restore`, to go on from
-
-    @property
-    def _checkpoints(self) -> Checkpointer:
-        assert self._checkpointer is not None
-        return self._checkpointer
 
     def has_checkpoints(self) -> bool:
         """Whether anything has been saved."""
         return bool(layout.list_checkpoints(self.folder))
 
-    def _load_weights(self, step: int | Literal["best"] | None, **ranking: Any) -> int:
+    def _load_weights(self, step: int | Literal["best"] | None) -> int:
         """Give the modules a checkpoint's tensors, and leave what is frozen as it is."""
         modules = self._components.modules()
         flags = {key: read_flags(module.store) for key, module in modules.items()}
-        restored = Checkpointer(self.folder, modules, **ranking).restore(step)
+        restored = Checkpointer(self.folder, modules, best=self._best, mode=self._mode).restore(
+            step
+        )
         for key, module in modules.items():
             write_flags(module.store, flags[key])
         return restored
 
-    def restore(self, step: int | Literal["best"] | None, best: str | None, mode: str) -> int:
+    def restore(self, step: int | Literal["best"] | None) -> int:
         """Load a checkpoint's weights. Before any `fit`, also choose it to go on from."""
         found = layout.list_checkpoints(self.folder)
         if not found:
@@ -129,9 +130,9 @@ class Run:
             # At this point of the script, the later checkpoints were yet to come.
             earlier = [each for each in found if each.step <= self._progress.step]
             if step == "best" and (last := found[-1].manifest):
-                earlier = layout.ranked(earlier, best or last.best or "", mode)[::-1]
+                earlier = layout.ranked(earlier, self._best or last.best or "", self._mode)[::-1]
             step = earlier[-1].step if earlier else self._progress.step
-        restored = self._load_weights(step, best=best, mode=mode)
+        restored = self._load_weights(step)
         if self._after_last_fit is not None:
             self._restored.add((len(self._finished), restored))
         elif saved := _read(self.folder, restored):
@@ -140,17 +141,11 @@ class Run:
         return restored
 
     @contextmanager
-    def fitting(
-        self, loaders: Loaders, epochs: int, keep: int | None, best: str, mode: str
-    ) -> Iterator[bool]:
+    def fitting(self, loaders: Loaders, epochs: int) -> Iterator[bool]:
         """The block of one call of `fit`, with all restored. Gives whether the call is over."""
-        if self._checkpointer is None:
-            self._checkpointer = Checkpointer(
-                self.folder, self._state, keep=keep, best=best, mode=mode
-            )
-        elif "val" in loaders:  # an earlier call may have had only the training loss
-            self._checkpointer._best = best
-        self._loaders, self._keep = loaders, keep
+        self._loaders = loaders
+        if self._best is None and "val" in loaders:
+            self._checkpoints._best = "val_loss"
         by_hand, self._restarted = self._record_script_settings(), False
         current, self._up_to_date, self._returned = self._up_to_date, False, False
         try:
@@ -339,9 +334,7 @@ class Run:
     def begin_training(self) -> None:
         """Before this call's first batch: record that the earlier calls are over."""
         if self._recorded != self._finished:
-            with (ranks := Ranks()).together("recording the finished fits"):
-                if ranks.is_main:
-                    write_fits(self.folder, self._finished)
+            Ranks().on_main("recording the finished fits", write_fits, self.folder, self._finished)
             self._recorded = list(self._finished)
         for loader in data_loaders(self._loaders):
             loader.state_dict()  # fixes its seed, as a save at any other moment would
@@ -353,20 +346,17 @@ class Run:
     def _kept_ends(self) -> list[FinishedFit]:
         return self._finished[-max(self._keep, 2) :] if self._keep else self._finished
 
-    def _copy_end(self) -> None:
+    def _copy_end(self, end: FinishedFit) -> None:
         """Keep the checkpoint at which the last call ended, if this save would replace it.
 
         That is when the call was stopped after its epoch's last step, and this one has validated.
         """
-        if not self._finished or (end := self._finished[-1]).step != self._progress.step:
-            return
-        with (ranks := Ranks()).together("keeping the end of a fit"):
-            saved = _read(self.folder, end.step) if ranks.is_main else None
-            if saved is not None and saved.progress.fit != self._progress.fit:
-                copy = layout.checkpoint_path(self.folder / end.copy_name(), end.step)
-                shutil.copytree(self.folder / copy.name, copy, dirs_exist_ok=True)
-                for old in set(self._finished) - set(self._kept_ends()):
-                    shutil.rmtree(self.folder / old.copy_name(), ignore_errors=True)
+        saved = _read(self.folder, end.step)
+        if saved is not None and saved.progress.fit != self._progress.fit:
+            copy = layout.checkpoint_path(self.folder / end.copy_name(), end.step)
+            shutil.copytree(self.folder / copy.name, copy, dirs_exist_ok=True)
+            for old in set(self._finished) - set(self._kept_ends()):
+                shutil.rmtree(self.folder / old.copy_name(), ignore_errors=True)
 
     def _gather(self) -> None:
         self._state.clear()
@@ -385,6 +375,7 @@ class Run:
         """Save a checkpoint with the numbers in `row`, once the log is on disk."""
         if self._log is not None:
             self._log.sync()
-        self._copy_end()
+        if self._finished and self._finished[-1].step == self._progress.step:
+            Ranks().on_main("keeping the end of a fit", self._copy_end, self._finished[-1])
         self._gather()
         self._checkpoints.save(self._progress.step, numbers_in(row))

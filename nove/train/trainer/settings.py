@@ -18,6 +18,7 @@ from nove.backend.arguments import is_real
 from nove.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nove.optim.optimizer import parameters_of
 from nove.optim.plain import copied
+from nove.optim.schedule import is_code
 from nove.store.flags import read_flags, write_flags
 from nove.train.checkpoint.optimizer_names import TensorNames
 from nove.train.trainer.components import Components
@@ -48,7 +49,7 @@ def read_settings(components: Components, progress: Progress) -> Settings:
     """The settings as they are at this moment."""
     settings: Settings = {}
     modules = components.modules()
-    names = _names(components)
+    names = _names(components).by_id
     for number, group in enumerate(components.optimizer.param_groups):
         options = {k: v for k, v in group.items() if k not in ("params", "param_names")}
         settings |= {f"optimizer.{number}.{k}": _plain(v) for k, v in options.items()}
@@ -64,12 +65,8 @@ def read_settings(components: Components, progress: Progress) -> Settings:
     return settings
 
 
-def _names(components: Components) -> dict[int, str]:
-    return {id(tensor): name for name, tensor in reversed(_tensors(components).items())}
-
-
-def _tensors(components: Components) -> dict[str, Any]:
-    return TensorNames({key: module.store for key, module in components.modules().items()}).tensors
+def _names(components: Components) -> TensorNames:
+    return TensorNames({key: module.store for key, module in components.modules().items()})
 
 
 def _plain(value: Any) -> Any:
@@ -89,13 +86,13 @@ def _arguments(name: str, value: Any, within: tuple[int, ...] = ()) -> Settings:
     """A schedule's arguments, with those of the schedules and the functions in it."""
     if id(value) in within:
         return {}
-    if isinstance(value, list | tuple) and any(map(_is_compound, value)):
+    if isinstance(value, list | tuple) and any(map(is_code, value)):
         parts: Mapping[Any, Any] = dict(enumerate(value))
     elif isinstance(value, functools.partial):
         parts = {"function": value.func, "args": value.args, **value.keywords}
     elif inspect.isfunction(value):
         parts = _numbers_read_by(value)
-    elif _is_compound(value) and hasattr(value, "__dict__") and not isinstance(value, type):
+    elif is_code(value) and hasattr(value, "__dict__") and not isinstance(value, type):
         parts = {key: item for key, item in vars(value).items() if key not in _COUNTERS}
     else:
         return {name: _plain(value)}
@@ -103,10 +100,6 @@ def _arguments(name: str, value: Any, within: tuple[int, ...] = ()) -> Settings:
     for key, item in parts.items():
         found |= _arguments(f"{name}.{key}", item, (*within, id(value)))
     return found
-
-
-def _is_compound(value: Any) -> bool:
-    return isinstance(value, LRScheduler) or callable(value)
 
 
 def _numbers_read_by(function: Any) -> dict[str, Any]:
@@ -173,7 +166,7 @@ def saved_parameters(components: Components, edits: Mapping[str, Edit]) -> Itera
 
     A script often gives its optimizer just the trainable ones. Those that stay keep their state.
     """
-    optimizer, tensors = components.optimizer, _tensors(components)
+    optimizer, tensors = components.optimizer, _names(components).tensors
     given: dict[int, dict[str, Any]] = {}
     if any(name.startswith("requires_grad.") for name in edits):
         for number, group in enumerate(optimizer.param_groups):
@@ -230,7 +223,8 @@ class ScriptValues:
         if schedule is None or not any(_moves_schedule(name, schedule) for name in edits):
             return
         scripts = progress.settings.get("scheduler") != _RUNS_OWN
-        if scripts and not by_hand and _depends_on_steps_alone(schedule):
+        by_steps = isinstance(schedule, LRScheduler) and not isinstance(schedule, ReduceLROnPlateau)
+        if scripts and not by_hand and by_steps:
             self._rerun_schedule(schedule)
             return
         arguments = {name.split(".")[1] for name in edits if name.startswith("scheduler.")}
@@ -283,7 +277,3 @@ def _moves_schedule(name: str, schedule: object) -> bool:
     kind, option = _owner(name), name.rpartition(".")[2]
     driven = option.endswith("lr") or isinstance(schedule, OneCycleLR)
     return kind == "scheduler" or (kind == "optimizer" and driven)
-
-
-def _depends_on_steps_alone(schedule: object) -> bool:
-    return isinstance(schedule, LRScheduler) and not isinstance(schedule, ReduceLROnPlateau)

@@ -27,9 +27,8 @@ from nove.optim.optimizer import Optimizer
 from nove.optim.scaler import GradScaler
 from nove.store.load.sources import PathLike, as_path
 from nove.store.tree import was_loaded
-from nove.train.callbacks import Callback, number_in
-from nove.train.direction import checked_mode, mode_for
-from nove.train.metrics import Metric
+from nove.train.callbacks import Callback, watched_value
+from nove.train.metrics import Metric, mode_for
 from nove.train.trainer import checks
 from nove.train.trainer.callback_runner import CallbackRunner
 from nove.train.trainer.components import Components
@@ -103,11 +102,11 @@ class Trainer:
         self._interval, self._clip_norm = scheduler_interval, clip_norm
         self._accumulate = whole_number("accumulate", accumulate, least=1)
         self._save_every = None if save_every is None else whole_number("save_every", save_every, 1)
-        self._keep = None if keep is None else whole_number("keep", keep, least=1)
-        self._best, self._mode = best, None if mode is None else checked_mode(mode)
+        keep = None if keep is None else whole_number("keep", keep, least=1)
         self._shows = flag("progress", progress) and Ranks().is_main
 
         self._objective = Objective(model, loss, step, metrics, autocast)
+        self._best, self._mode = best, self._mode_of(best, mode)
         scaler = scaler or GradScaler(enabled=False)
         self._components = Components(self._objective, optimizer, scaler, callbacks)
         self.scheduler = scheduler
@@ -115,8 +114,9 @@ class Trainer:
         self._callbacks = CallbackRunner(self, self._components, self._progress)
         self._run: Run | None = None
         if folder is not None:
+            saving = keep, best, self._mode
             parts = self._components, self._progress, self._callbacks
-            self._run = Run(as_path(folder).absolute(), *parts, self._say, tensorboard)
+            self._run = Run(as_path(folder).absolute(), *parts, self._say, tensorboard, *saving)
         self._first_versions = _versions(model)
         self._signals = StopSignals()
         self._fitted = self._asked_to_stop = self._unsaved = False
@@ -169,10 +169,9 @@ class Trainer:
 
     @scheduler.setter
     def scheduler(self, scheduler: LRScheduler | None) -> None:
-        mode = self._mode_of(self._best, self._mode)
-        if isinstance(scheduler, ReduceLROnPlateau) and scheduler.mode != mode:
+        if isinstance(scheduler, ReduceLROnPlateau) and scheduler.mode != self._mode:
             raise ArgumentError(
-                f"ReduceLROnPlateau watches the Trainer's best=, so needs its mode, {mode!r}."
+                f"ReduceLROnPlateau watches the Trainer's best=, so needs its mode, {self._mode!r}."
             )
         self._components.scheduler = scheduler
 
@@ -207,7 +206,7 @@ class Trainer:
         """
         if self._run is None:
             raise ArgumentError("restore needs a Trainer with a folder.")
-        return self._run.restore(step, self._best, self._mode_of(self._best, self._mode))
+        return self._run.restore(step)
 
     def fit(
         self,
@@ -246,20 +245,15 @@ class Trainer:
 
     def _fit(self, loaders: Loaders, epochs: int) -> None:
         run, progress = self._run, self._progress
-        best = self._best or ("val_loss" if "val" in loaders else "loss")
-        mode = self._mode_of(best, self._mode)
         progress.note_modes(self.model, lasting=True)
-        fitting = (
-            run.fitting(loaders, epochs, self._keep, best, mode) if run else nullcontext(False)
-        )
-        with fitting as over:
+        with run.fitting(loaders, epochs) if run else nullcontext(False) as over:
             self._fitted, self._asked_to_stop, self._unsaved = True, False, False
             try:
                 with run.starting() if run else nullcontext():
                     self._callbacks.call("on_fit_start")
                     progress.note_modes(self.model, lasting=True)
                 if not over:
-                    self._loop(loaders, epochs, best)
+                    self._loop(loaders, epochs)
             finally:
                 progress.note_modes(self.model)
 
@@ -271,7 +265,7 @@ class Trainer:
             self._signals.received = signal
         return signal is not None or any(asked for asked, _ in wishes)
 
-    def _loop(self, loaders: Loaders, epochs: int, best: str) -> None:
+    def _loop(self, loaders: Loaders, epochs: int) -> None:
         """Go on from the progress. It can be left after any step, and any validation batch."""
         progress = self._progress
         self._taken, self._skipped, self._within_step = 0, 0, False
@@ -283,7 +277,7 @@ class Trainer:
                 if progress.phase == "train" and self._train(loaders["train"], epochs):
                     progress.phase, progress.batches, progress.pass_start = "val", 0, None
                 if progress.phase == "val" and self._validate(loaders.get("val")):
-                    self._end_epoch(loaders, epochs, best)
+                    self._end_epoch(loaders, epochs)
             except Stalled:
                 if self._within_step or Ranks().size > 1:
                     raise  # half a step cannot be saved, nor can one rank save alone
@@ -389,7 +383,7 @@ class Trainer:
         if not progress.sums["val"]:
             raise ArgumentError("The val loader gave no batches.")
 
-    def _end_epoch(self, loaders: Loaders, epochs: int, best: str) -> None:
+    def _end_epoch(self, loaders: Loaders, epochs: int) -> None:
         from tqdm.auto import tqdm
 
         progress, row = self._progress, self._row()
@@ -399,7 +393,7 @@ class Trainer:
                 finite(values["loss"], f"The epoch's {prefix}loss")
                 row.update({prefix + name: value for name, value in values.items()})
         self._callbacks.call("on_epoch_end", row)
-        watched = number_in(row, best)
+        watched = watched_value(row, self._best or ("val_loss" if "val" in loaders else "loss"))
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(watched)
         elif self._interval == "epoch":

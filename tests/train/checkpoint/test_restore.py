@@ -9,8 +9,8 @@ import pytest
 
 import nove
 from nove import Checkpointer, nn, optim
+from nove.data.seeds import read_streams
 from nove.store.files.format import digest
-from nove.train.checkpoint.rng_state import read_streams
 from tests.train.runs import advance, bits, build, flip, steps_in
 
 

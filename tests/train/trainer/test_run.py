@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import warnings
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from nove.optim import lr_scheduler as schedules
 from nove.train import Accuracy, Callback
 from nove.train.trainer import stop_signals
 from nove.train.trainer.log import read_log
+from nove.train.trainer.progress import Progress
 from tests.train import release_run
 from tests.train.runs import Noisy, bits, flip, steps_in
 from tests.train.trainer.test_trainer import At, Crash, crash
@@ -57,6 +59,47 @@ def test_a_run_of_the_first_release_ends_as_that_ended_it(tmp_path, capsys):
         assert nove.allclose(model.state_dict()[name], end["model"][name], atol=1e-4)
     assert logged(tmp_path, "step", "step") == list(range(1, 13))
     assert "Edited" not in capsys.readouterr().err
+
+
+def two_fits(folder, crash_at=None):
+    """The script of `golden/fits-1`, which crashed at step 7."""
+
+    def swap(trainer):
+        trainer.optimizer = optim.SGD(trainer.model.parameters(), 0.03, momentum=0.2)
+
+    trainer = small(folder, frozen=["0"], callbacks=[At(5, swap), At(crash_at, crash)], keep=1)
+    loader = DataLoader(BATCHES, None, shuffle=True)
+    trainer.fit(loader, epochs=1)
+    between = trainer.evaluate(BATCHES)
+    trainer.model.store.unfreeze()
+    return [between, *trainer.fit(loader, epochs=5)]
+
+
+@pytest.mark.filterwarnings("ignore:.*CPU thread")
+def test_a_stored_run_with_two_fits_and_a_replaced_optimizer_goes_on(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "golden" / "fits-1", tmp_path, dirs_exist_ok=True)
+    assert steps_in(tmp_path) == [2, 6]
+    assert two_fits(tmp_path, crash_at=1) == [pytest.approx(r, rel=1e-4) for r in two_fits(None)]
+    assert logged(tmp_path, "edit", "change") == []
+
+
+@pytest.mark.parametrize("kind", [optim.SGD, optim.Adam])
+def test_what_a_schedule_moved_is_no_difference_from_a_run_with_no_record(
+    tmp_path, monkeypatch, kind
+):
+    def fit(epochs):
+        optimizer = kind((model := nn.Linear(3, 1)).parameters())
+        options = {"scheduler": schedules.OneCycleLR(optimizer, 0.1, 8), "progress": False}
+        Trainer(model, optimizer, F.mse_loss, folder=tmp_path, **options).fit(
+            BATCHES, epochs=epochs
+        )
+
+    with monkeypatch.context() as patch:
+        whole = Progress.state_dict
+        patch.setattr(Progress, "state_dict", lambda p: whole(p) | {"fit": None, "settings": {}})
+        fit(1)
+    with warnings.catch_warnings(action="error"):
+        fit(2)
 
 
 def stages(folder, lr=0.1, later=0.5, **options):
