@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
@@ -50,6 +50,7 @@ class Decoder(TextModel):
     """The logits for any `(..., width)` choice of hidden states."""
     _body: Any
     """Gives the last hidden states for `(input_ids, positions, past)`."""
+    _LEARNS_POSITIONS: ClassVar[bool] = False
 
     def __init__(self, config: ModelConfig, architectures: Collection[str]) -> None:
         super().__init__(config)
@@ -57,11 +58,6 @@ class Decoder(TextModel):
         config.refuse("sliding_window")
         if not config.flag("is_causal", True):
             raise config.refusal("is_causal", "nove does not support it")
-
-    @property
-    def _most_positions(self) -> int | None:
-        """The size of its table of learned positions, if it has one."""
-        return None
 
     def forward(
         self,
@@ -87,7 +83,8 @@ class Decoder(TextModel):
         check_inputs(input_ids, attention_mask=attention_mask, position_ids=position_ids)
         if cache is not None and (position_ids is None or attention_mask is not None):
             raise ArgumentError("A cache needs position_ids, and does its own masking.")
-        positions = positions_of(input_ids, position_ids, self._most_positions)
+        limit = self.context_length if self._LEARNS_POSITIONS else None
+        positions = positions_of(input_ids, position_ids, limit)
         padding = padding_bias(attention_mask)
         may_be_packed = position_ids is not None and cache is None
         if may_be_packed and (texts := packed_texts(positions, attention_mask)) is not None:

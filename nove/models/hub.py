@@ -97,15 +97,13 @@ def locate(location: PathLike, revision: str | None = None) -> Repository:
         raise NotADirectoryError(f"{path} is a file. Give the folder that holds {CONFIG}.")
     if isinstance(location, os.PathLike) or not _HUB_NAME.fullmatch(location):
         raise FileNotFoundError(f"There is no folder or file {path}.")
-    config = _download(location, CONFIG, revision)
+    config = _download(location, CONFIG, revision, optional=False)
     if config is None:
         raise FileNotFoundError(f"{location} on the Hub has no {CONFIG}.")
     return Repository(config.parent, location)
 
 
-def _download(
-    hub_name: str, file: str, revision: str | None, optional: bool = False
-) -> Path | None:
+def _download(hub_name: str, file: str, revision: str | None, optional: bool) -> Path | None:
     hub, errors = require("huggingface_hub", "hub"), require("huggingface_hub.errors", "hub")
     known = hub.try_to_load_from_cache(hub_name, file, revision=revision)
     if file != CONFIG and known is not None and not isinstance(known, str):

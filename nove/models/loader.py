@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -87,11 +88,10 @@ def build(
     the published layout or the model's own. The other options are those of `load`.
     """
     num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
-    if weights is None:
-        return create(config, "The config", placement, num_classes)
-    with skipping_random():
+    with nullcontext() if weights is None else skipping_random():
         model = create(config, "The config", placement, num_classes)
-    fill(model, weights, new_head=num_classes is not None)
+    if weights is not None:
+        fill(model, weights, new_head=num_classes is not None)
     return model
 
 

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, shape_of
 from nove.backend import dtypes
 from nove.models.config import Options
-from nove.ops.creation import tensor
+from nove.ops.protocols import constant
 from nove.ops.rotary import rotate
 
 Freqs: TypeAlias = NDArray[np.float64]
@@ -65,10 +65,13 @@ class Rotary:
 
     def at(self, positions: Tensor, dtype: dtypes.dtype) -> Rotation:
         """The rotation for `(batch, length)` positions."""
-        angles = positions[:, None, :, None].float() * tensor(self._speeds, device=positions.device)
-        return Rotation(
-            (angles.cos() * self._gain).to(dtype), (angles.sin() * self._gain).to(dtype)
-        )
+        freqs = constant(self._speeds, dtypes.FLOAT32, positions.device)
+        batch, length = shape_of(positions)
+        angles = positions.reshape(batch, 1, length, 1).float() * freqs
+        cos, sin = angles.cos(), angles.sin()
+        if self._gain != 1:
+            cos, sin = cos * self._gain, sin * self._gain
+        return Rotation(cos.to(dtype), sin.to(dtype))
 
 
 def _with_context(rope: Options, options: Options) -> Options:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from nove import nn
@@ -34,25 +35,19 @@ class DecoderSpec(NamedTuple):
     architectures: tuple[str, ...]
     """The transformers classes whose checkpoints it loads. It is saved as the first."""
     body_name: str = "model"
-    body: Mapping[str, str] = {"tokens": "embed_tokens", "blocks": "layers", "norm": "norm"}
-    block: Mapping[str, str] = {
-        "attention": "self_attn",
-        "mlp": "mlp",
-        "attention_norm": "input_layernorm",
-        "mlp_norm": "post_attention_layernorm",
-    }
-    attention: Mapping[str, str] = {
-        "query": "q_proj",
-        "key": "k_proj",
-        "value": "v_proj",
-        "output": "o_proj",
-    }
-    mlp: Mapping[str, str] = {
-        "gate": "gate_proj",
-        "up": "up_proj",
-        "down": "down_proj",
-        "activation": "act_fn",
-    }
+    body: Mapping[str, str] = dict(tokens="embed_tokens", blocks="layers", norm="norm")
+    block: Mapping[str, str] = dict(
+        attention="self_attn",
+        mlp="mlp",
+        attention_norm="input_layernorm",
+        mlp_norm="post_attention_layernorm",
+    )
+    attention: Mapping[str, str] = dict(
+        query="q_proj", key="k_proj", value="v_proj", output="o_proj"
+    )
+    mlp: Mapping[str, str] = dict(
+        gate="gate_proj", up="up_proj", down="down_proj", activation="act_fn"
+    )
 
     vocab_size: Option[int] = "vocab_size", 32000
     context_length: Option[int] = "max_position_embeddings", 2048
@@ -85,8 +80,8 @@ class DecoderSpec(NamedTuple):
     residual_dropout: Option[float] = "resid_pdrop", 0
 
 
-class _Layers:
-    """The sizes that a spec reads from one config, and makers of the layers that recur."""
+class _Builder:
+    """The sizes that a spec reads from one config, and the layer for each role."""
 
     def __init__(self, spec: DecoderSpec, config: ModelConfig) -> None:
         self.spec, self.config = spec, config
@@ -94,16 +89,36 @@ class _Layers:
         self.heads = config.divisor(*spec.heads, of=self.width)
         self.head_width = config.size(spec.head_width, self.width // self.heads)
 
-    def norm(self, width: int | None = None) -> nn.Module:
-        eps = self.config.positive(*self.spec.norm_eps)
-        return self.spec.norm(width or self.width, eps, **self.config.placement)
-
-    def output(self, inputs: int, bias: bool) -> nn.Module:
-        gain = (2 * self.depth) ** -0.5 if self.spec.scaled_init else 1
-        return self.config.linear(inputs, self.width, bias, gain)
-
-    def dropout(self) -> nn.Module:
-        return self.config.dropout(*self.spec.residual_dropout)
+    def layer(self, role: str, index: int) -> nn.Module:
+        """The child with this role, for the block numbered `index`."""
+        spec, config, width, head_width = self.spec, self.config, self.width, self.head_width
+        rows, queries = config.size(*spec.vocab_size), self.heads * head_width
+        keys = config.divisor(spec.kv_heads, self.heads, of=self.heads) * head_width
+        inner = config.size(spec.mlp_width[0], spec.mlp_width[1] or 4 * width)
+        bias, mlp_bias = config.flag(*spec.attention_bias), config.flag(*spec.mlp_bias)
+        gain = (2 * self.depth) ** -0.5 if spec.scaled_init else 1
+        norm = partial(spec.norm, eps=config.positive(*spec.norm_eps), **config.placement)
+        makers: dict[str, Callable[[], nn.Module]] = {
+            "tokens": lambda: config.embedding(rows, width, config.index(spec.padding_id, rows)),
+            "positions": lambda: config.embedding(config.size(*spec.context_length), width),
+            "embedding_dropout": lambda: config.dropout(*spec.embedding_dropout),
+            "blocks": lambda: nn.ModuleList(Block(self, n) for n in range(self.depth)),
+            "attention": lambda: Attention(self, index),
+            "query": lambda: config.linear(width, queries, bias),
+            "key": lambda: config.linear(width, keys, bias),
+            "value": lambda: config.linear(width, keys, bias),
+            "qkv": lambda: config.linear(width, 3 * queries, bias),
+            "output": lambda: config.linear(queries, width, bias, gain),
+            "mlp": lambda: FeedForward(self),
+            "gate": lambda: config.linear(width, inner, mlp_bias),
+            "up": lambda: config.linear(width, inner, mlp_bias),
+            "activation": lambda: config.activation(*spec.activation),
+            "down": lambda: config.linear(inner, width, mlp_bias, gain),
+            "dropout": lambda: config.dropout(*spec.residual_dropout),
+        }
+        if role in ("query_norm", "key_norm"):
+            return norm(head_width) if config.flag(*spec.qk_norm) else nn.Identity()
+        return norm(width) if role.endswith("norm") else makers[role]()
 
 
 class _Part(nn.Module):
@@ -112,11 +127,11 @@ class _Part(nn.Module):
     _FIELD: ClassVar[str]
     """The field of `DecoderSpec` that lists them."""
 
-    def __init__(self, spec: DecoderSpec, **makers: Callable[[], nn.Module]) -> None:
+    def __init__(self, builder: _Builder, index: int = 0) -> None:
         super().__init__()
-        self._names: dict[str, str] = dict(getattr(spec, self._FIELD))
+        self._names: dict[str, str] = dict(getattr(builder.spec, self._FIELD))
         for role, name in self._names.items():
-            setattr(self, name, makers[role]())
+            setattr(self, name, builder.layer(role, index))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -142,22 +157,9 @@ class Attention(_Part):
 
     _FIELD = "attention"
 
-    def __init__(self, make: _Layers, index: int) -> None:
-        spec, config, head_width = make.spec, make.config, make.head_width
-        queries = make.heads * head_width
-        keys = config.divisor(spec.kv_heads, make.heads, of=make.heads) * head_width
-        bias, normed = config.flag(*spec.attention_bias), config.flag(*spec.qk_norm)
-        super().__init__(
-            spec,
-            query=lambda: config.linear(make.width, queries, bias),
-            key=lambda: config.linear(make.width, keys, bias),
-            value=lambda: config.linear(make.width, keys, bias),
-            qkv=lambda: config.linear(make.width, 3 * queries, bias),
-            query_norm=lambda: make.norm(head_width) if normed else nn.Identity(),
-            key_norm=lambda: make.norm(head_width) if normed else nn.Identity(),
-            output=lambda: make.output(queries, bias),
-            dropout=make.dropout,
-        )
+    def __init__(self, builder: _Builder, index: int) -> None:
+        super().__init__(builder)
+        spec, config, head_width = builder.spec, builder.config, builder.head_width
         self.layer_index, self.head_width = index, head_width
         self.scale = head_width**-0.5 if config.flag(*spec.scale_by_width) else 1.0
         if config.flag(*spec.scale_by_layer):
@@ -174,9 +176,9 @@ class Attention(_Part):
         else:
             query, key, value = (self._heads(role, x) for role in ("query", "key", "value"))
         query, key = self._through("query_norm", query), self._through("key_norm", key)
-        *rotations, (padding, cache) = context
-        for rotate in rotations:
-            query, key = rotate(query), rotate(key)
+        if len(context) == 2:
+            query, key = map(context[0], (query, key))
+        padding, cache = context[-1]
         if cache is not None:
             mixed = cache.attend(self.layer_index, query, key, value, self.scale)
         else:
@@ -188,25 +190,9 @@ class Attention(_Part):
 
 
 class FeedForward(_Part):
-    """`down(activation(up(x)))`, or with a `gate` `down(activation(gate(x)) * up(x))`.
-
-    It may have a last `dropout`.
-    """
+    """`down(activation(up(x)))` or `down(activation(gate(x)) * up(x))`, and then any `dropout`."""
 
     _FIELD = "mlp"
-
-    def __init__(self, make: _Layers) -> None:
-        spec, config = make.spec, make.config
-        name, default = spec.mlp_width
-        inner, bias = config.size(name, default or 4 * make.width), config.flag(*spec.mlp_bias)
-        super().__init__(
-            spec,
-            gate=lambda: config.linear(make.width, inner, bias),
-            up=lambda: config.linear(make.width, inner, bias),
-            activation=lambda: config.activation(*spec.activation),
-            down=lambda: make.output(inner, bias),
-            dropout=make.dropout,
-        )
 
     def forward(self, x: Tensor) -> Tensor:
         up, activation = self._child("up"), self._child("activation")
@@ -225,16 +211,6 @@ class Block(_Part):
 
     _FIELD = "block"
 
-    def __init__(self, make: _Layers, index: int) -> None:
-        super().__init__(
-            make.spec,
-            attention_norm=make.norm,
-            attention=lambda: Attention(make, index),
-            mlp_norm=make.norm,
-            mlp=lambda: FeedForward(make),
-            dropout=make.dropout,
-        )
-
     def forward(self, x: Tensor, *context: Any) -> Tensor:
         normed, mlp = self._child("attention_norm")(x), self._child("mlp")
         attended = self._through("dropout", self._child("attention")(normed, *context))
@@ -245,27 +221,18 @@ class Block(_Part):
 
 
 class Body(_Part):
-    """From token ids to the last hidden states: `tokens`, any `dropout`, `blocks` and `norm`.
+    """From token ids to the last hidden states, through `tokens`, `blocks` and `norm`.
 
-    Positions are rotary, unless it has a table of `positions`.
+    Positions are rotary, unless it has a table of `positions`. It may have an `embedding_dropout`.
     """
 
     _FIELD = "body"
     _rotary: Rotary | None = None
 
-    def __init__(self, make: _Layers) -> None:
-        spec, config = make.spec, make.config
-        rows = config.size(*spec.vocab_size)
-        if "positions" not in spec.body:
-            self._rotary = Rotary(config, make.head_width, spec.partial_rotary)
-        super().__init__(
-            spec,
-            tokens=lambda: config.embedding(rows, make.width, config.index(spec.padding_id, rows)),
-            positions=lambda: config.embedding(config.size(*spec.context_length), make.width),
-            dropout=lambda: config.dropout(*spec.embedding_dropout),
-            blocks=lambda: nn.ModuleList(Block(make, index) for index in range(make.depth)),
-            norm=make.norm,
-        )
+    def __init__(self, builder: _Builder) -> None:
+        if "positions" not in builder.spec.body:
+            self._rotary = Rotary(builder.config, builder.head_width, builder.spec.partial_rotary)
+        super().__init__(builder)
 
     def forward(self, input_ids: Tensor, positions: Tensor, past: Past) -> Tensor:
         return self.transform(past, *self.embed(input_ids, positions))
@@ -274,8 +241,8 @@ class Body(_Part):
         """All that the blocks need of the tokens: their vectors, and any rotary cos and sin."""
         x = self._child("tokens")(input_ids)
         if self._rotary is None:
-            return (self._through("dropout", x + self._child("positions")(positions)),)
-        return self._through("dropout", x), *self._rotary.at(positions, x.dtype)
+            return (self._through("embedding_dropout", x + self._child("positions")(positions)),)
+        return self._through("embedding_dropout", x), *self._rotary.at(positions, x.dtype)
 
     def transform(self, past: Past, x: Tensor, *rotation: Tensor) -> Tensor:
         """The blocks and the last norm, on the results of `embed`."""
@@ -295,7 +262,7 @@ class Transformer(Decoder):
         spec = self._SPEC
         super().__init__(config, spec.architectures)
         self.context_length = config.size(*spec.context_length)
-        setattr(self, spec.body_name, body := Body(_Layers(spec, config)))
+        setattr(self, spec.body_name, body := Body(_Builder(spec, config)))
         table, tied = body._child("tokens").weight, config.flag(*spec.tied)
         self.vocab_size, width = table.shape
         with skipping_random() if tied else nullcontext():
@@ -306,10 +273,6 @@ class Transformer(Decoder):
     @property
     def _body(self) -> Body:
         return getattr(self, self._SPEC.body_name)
-
-    @property
-    def _most_positions(self) -> int | None:
-        return self.context_length if "positions" in self._SPEC.body else None
 
     def forward_head(self, hidden: Tensor) -> Tensor:
         """The logits for any `(..., width)` choice of hidden states."""

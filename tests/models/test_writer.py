@@ -31,6 +31,14 @@ def test_a_pickle_that_has_only_the_folder_finds_it_there(tmp_path):
     assert json.loads((saved / "generation_config.json").read_text()) == {"eos_token_id": [2, 3]}
 
 
+def test_a_loaded_model_unpickles_from_version_1s_name_for_its_folder(tmp_path):
+    model = chat_model(tmp_path, 2)
+    saved = pickle.dumps(model, 2)
+    old = saved.replace(b"cnove.pickled\nRepository\n", b"cnove.models.repository\nRepository\n")
+    assert old != saved
+    assert pickle.loads(old).folder == model.folder
+
+
 def snapshots(folder, save, monkeypatch):
     """Copies of the folder as a kill would leave it, after each rename or removal of `save`."""
     copies, numbers = [], itertools.count()

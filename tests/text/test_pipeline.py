@@ -216,7 +216,7 @@ def test_adapters_are_blended_by_their_scales_into_a_copy(tmp_path):
 
 
 @pytest.mark.parametrize("family", small.CONFIGS)
-def test_narrow_weights_meet_float32_arithmetic(family):
+def test_half_precision_weights_meet_float32_arithmetic(family):
     pipe, tokens = small.pipeline(family, dtype=nove.bfloat16), list(range(3, 30))
     assert max(pipe.model.parameters(), key=nove.Tensor.numel).dtype is nove.bfloat16
     expected = small.logits_of(small.model(family).bfloat16().float(), tokens)

@@ -95,6 +95,15 @@ def test_refusals(tmp_path):
     assert path.read_bytes() == whole
 
 
+def test_a_model_with_a_replaced_layer_is_not_saved_as_another(tmp_path):
+    model, runtime = small.model(), Runtime()
+    model.model.layers[0].mlp.act_fn = nove.nn.ReLU()
+    runtime.reload(model, small.tokenizer())
+    with pytest.raises(MismatchError, match=r"act_fn is ReLU.*Nothing was saved"):
+        runtime.save(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("family", ["phi", "rwkv"])
 def test_files_of_version_1_open_and_go_on(family):
     expected = json.loads((GOLDEN / "tokens.json").read_text())[family]

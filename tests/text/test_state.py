@@ -30,10 +30,10 @@ def test_a_clone_does_not_disturb_its_origin(family):
     pipe = small.pipeline(family, max_tokens=10, **ENDLESS)
     session = pipe.session()
     session.feed("the cat")
-    twin, before = session.clone(), session.id
+    branch, before = session.clone(), session.id
     first = pipe.generate("", session=session).tokens
-    assert twin.id == before != session.id
-    pipe.generate(" sat on the mat", session=twin)
+    assert branch.id == before != session.id
+    pipe.generate(" sat on the mat", session=branch)
     pipe.choose(" a", ["b c", "d"], session=session)
     second = pipe.generate("", session=session).tokens
     assert first + second == pipe.generate("the cat", max_tokens=20).tokens
@@ -150,7 +150,7 @@ def test_damaged_foreign_and_newer_files_are_refused(tmp_path):
 def test_a_deep_copy_is_a_clone_and_shares_the_model():
     session = small.pipeline().session()
     session.feed([3, 4])
-    twin = deepcopy(session)
-    twin.feed([5])
-    assert twin._engine is session._engine
-    assert (session.tokens, twin.tokens) == ([3, 4], [3, 4, 5])
+    branch = deepcopy(session)
+    branch.feed([5])
+    assert branch._engine is session._engine
+    assert (session.tokens, branch.tokens) == ([3, 4], [3, 4, 5])

@@ -102,9 +102,8 @@ class Block(nn.Module):
         inner = config.size("intermediate_size", 3072)
         parts = {"self": SelfAttention(config, width), "output": Output(config, width, width)}
         self.attention = nn.ModuleDict(parts)
-        self.intermediate = Dense(
-            config.linear(width, inner), config.activation("hidden_act", "gelu")
-        )
+        activation = config.activation("hidden_act", "gelu")
+        self.intermediate = Dense(config.linear(width, inner), activation)
         self.output = Output(config, inner, width)
 
     def forward(self, x: Tensor, padding: Tensor | None) -> Tensor:
@@ -198,9 +197,8 @@ class BertClassifier(TextModel):
     def __init__(self, config: ModelConfig, of_texts: bool) -> None:
         super().__init__(config)
         self.bert = Bert(config, pooler=of_texts)
-        self.dropout = config.dropout(
-            "classifier_dropout", config.fraction("hidden_dropout_prob", 0.1)
-        )
+        rate = config.fraction("hidden_dropout_prob", 0.1)
+        self.dropout = config.dropout("classifier_dropout", rate)
         width = self.bert.embeddings.word_embeddings.embedding_dim
         self.classifier = config.linear(width, _count_classes(config))
         self.vocab_size, self.context_length = self.bert.vocab_size, self.bert.context_length

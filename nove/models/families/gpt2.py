@@ -15,21 +15,16 @@ _ALIASES = {
 class GPT2(Transformer):
     """GPT-2. Its linear layers are ordinary ones, though its files hold their transposes."""
 
+    _LEARNS_POSITIONS = True
     _LEFT_OVER = r".*\.attn\.(masked_)?bias"
     _TRANSPOSED = r".*\.c_(attn|proj|fc)\.weight"
     _SPEC = DecoderSpec(
         ("GPT2LMHeadModel", "GPT2Model"),
         body_name="transformer",
-        body={
-            "tokens": "wte",
-            "positions": "wpe",
-            "dropout": "drop",
-            "blocks": "h",
-            "norm": "ln_f",
-        },
-        block={"attention_norm": "ln_1", "attention": "attn", "mlp_norm": "ln_2", "mlp": "mlp"},
-        attention={"qkv": "c_attn", "output": "c_proj", "dropout": "resid_dropout"},
-        mlp={"up": "c_fc", "activation": "act", "down": "c_proj", "dropout": "dropout"},
+        body=dict(tokens="wte", positions="wpe", embedding_dropout="drop", blocks="h", norm="ln_f"),
+        block=dict(attention_norm="ln_1", attention="attn", mlp_norm="ln_2", mlp="mlp"),
+        attention=dict(qkv="c_attn", output="c_proj", dropout="resid_dropout"),
+        mlp=dict(up="c_fc", activation="act", down="c_proj", dropout="dropout"),
         vocab_size=("vocab_size", 50257),
         context_length=("n_positions", 1024),
         width=("n_embd", 768),

@@ -9,27 +9,27 @@ class Phi(Transformer):
 
     _SPEC = DecoderSpec(
         ("PhiForCausalLM", "PhiModel"),
-        body={
-            "tokens": "embed_tokens",
-            "dropout": "embed_dropout",
-            "blocks": "layers",
-            "norm": "final_layernorm",
-        },
-        block={
-            "attention": "self_attn",
-            "mlp": "mlp",
-            "attention_norm": "input_layernorm",
-            "dropout": "resid_dropout",
-        },
-        attention={
-            "query": "q_proj",
-            "key": "k_proj",
-            "value": "v_proj",
-            "output": "dense",
-            "query_norm": "q_layernorm",
-            "key_norm": "k_layernorm",
-        },
-        mlp={"up": "fc1", "activation": "activation_fn", "down": "fc2"},
+        body=dict(
+            tokens="embed_tokens",
+            embedding_dropout="embed_dropout",
+            blocks="layers",
+            norm="final_layernorm",
+        ),
+        block=dict(
+            attention="self_attn",
+            mlp="mlp",
+            attention_norm="input_layernorm",
+            dropout="resid_dropout",
+        ),
+        attention=dict(
+            query="q_proj",
+            key="k_proj",
+            value="v_proj",
+            output="dense",
+            query_norm="q_layernorm",
+            key_norm="k_layernorm",
+        ),
+        mlp=dict(up="fc1", activation="activation_fn", down="fc2"),
         vocab_size=("vocab_size", 51200),
         width=("hidden_size", 2048),
         depth=("num_hidden_layers", 24),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -144,7 +145,8 @@ class Engine:
         cache = PackedCache([c.state._cache for c in chunks], [c.size for c in chunks])
         logits = self._logits(ids, positions, rows, cache, replay)
         cache.commit()
-        return np.split(logits, np.cumsum([chunk.wanted for chunk in chunks])[:-1])
+        edges = accumulate((chunk.wanted for chunk in chunks), initial=0)
+        return [logits[start:stop] for start, stop in pairwise(edges)]
 
     def _logits(
         self,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from nove.errors import ArgumentError, NoveError
@@ -68,7 +69,7 @@ class Generation:
     ) -> None:
         self._began, self._state = time.perf_counter(), state
         self._before = len(state._tokens)
-        tokens, generated = _read_prompt(engine, state, prompt, settings)
+        tokens, earlier = _read_prompt(engine, state, prompt, settings)
         self._prompt_tokens, self._kept = len(tokens), len(state._tokens)
         if resume and is_chat(prompt) and tokens:
             tokens = [*opening, *tokens]
@@ -89,9 +90,7 @@ class Generation:
         self._plain_ends = self._ends - engine.tokenization.tokenizer.specials.keys()
         self._transcript = Transcript(engine.tokenization.tokenizer, sequence, stops)
         self._constraint = engine.grammars.constraint(settings)
-        self._sampler = Sampler(
-            settings, sequence, generated if settings["penalize_earlier"] else ()
-        )
+        self._sampler = Sampler(settings, sequence, earlier)
 
     def steps(self) -> Steps[Completion]:
         """Read the prompt, then draw and read in turn. The last token stays unread."""
@@ -136,15 +135,14 @@ class Generation:
 def _read_prompt(
     engine: Engine, state: State, prompt: Any, settings: Settings
 ) -> tuple[list[int], list[int]]:
-    """The prompt's tokens, and those that the model generated earlier in the conversation."""
+    """The prompt's tokens, and the model's earlier ones if the penalties count them."""
     if is_chat(prompt):
-        tokens = engine.encode(engine.chat_prompt(prompt), start=False, whole=True)
-        counted = prompt if settings["penalize_earlier"] else []
-        answers = [turn.get("content") or "" for turn in counted if turn["role"] == "assistant"]
-        generated = [
-            token for answer in answers for token in engine.encode(answer, False, whole=True)
-        ]
+        encode = partial(engine.encode, start=False, whole=True)
+        tokens = encode(engine.chat_prompt(prompt))
+        answers = (turn.get("content") or "" for turn in prompt if turn["role"] == "assistant")
+        earlier = (token for answer in answers for token in encode(answer))
     else:
         tokens = engine.encode(prompt, start=not state._tokens)
-        generated = [state._tokens[place] for place in state._generated]
-    return tokens[-int(settings["keep_last"] or 0) :], generated
+        earlier = (state._tokens[index] for index in state._generated)
+    counted = list(earlier) if settings["penalize_earlier"] else []
+    return tokens[-int(settings["keep_last"] or 0) :], counted

@@ -10,19 +10,21 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from nove.autograd.tensor import Tensor, shape_of
 from nove.backend import devices, dtypes
 from nove.backend.trees import map_leaves
 from nove.ops.attention import scaled_dot_product_attention
 from nove.ops.conversion import ROW_MAJOR
-from nove.ops.creation import tensor
-from nove.ops.decoding import attend_next
+from nove.ops.decoding import attend_next, cache_append
 from nove.ops.join import cat
+from nove.ops.protocols import constant
 
 RecurrentState: TypeAlias = Any
 """A recurrent layer's state: a tensor, or tuples, lists and dicts of them."""
 
-_LEAST_GROWTH = 64  # tokens
+_LEAST_SPARE = 64  # tokens
 
 
 class KVCache:
@@ -56,23 +58,24 @@ class KVCache:
         """A layer's buffers, grown if need be to hold `count` more tokens."""
         (keys, values), end = self.buffers[layer], self.length + count
         if shape_of(keys)[2] < end:
-            capacity = end + max(end // 2, _LEAST_GROWTH)
-            self.buffers[layer] = self._grown(keys, capacity), self._grown(values, capacity)
+            self.buffers[layer] = larger = _new_buffer(keys, end), _new_buffer(values, end)
+            for new, old in zip(larger, (keys, values), strict=True):
+                cache_append(new, old, 0)
         return self.buffers[layer]
-
-    def _grown(self, old: Tensor, capacity: int) -> Tensor:
-        new = old.new_empty(*old.shape[:2], capacity, old.shape[3])
-        new[:, :, : self.length] = old[:, :, : self.length]
-        return new
 
     def write(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Write after the first `length` tokens, and give the keys and values up to there."""
-        start, end = self.length, self.length + key.shape[2]
+        count = shape_of(key)[2]
         if layer not in self.buffers:
-            self.buffers[layer] = key[:, :, :0], value[:, :, :0]
-        keys, values = self.reserve(layer, end - start)
-        keys[:, :, start:end], values[:, :, start:end] = key, value
-        return keys[:, :, :end], values[:, :, :end]
+            self.buffers[layer] = _new_buffer(key, count), _new_buffer(value, count)
+        keys, values = self.reserve(layer, count)
+        return cache_append(keys, key, self.length), cache_append(values, value, self.length)
+
+
+def _new_buffer(like: Tensor, tokens: int) -> Tensor:
+    """An empty buffer for `tokens`, with capacity to spare."""
+    batch, heads, _, width = shape_of(like)
+    return like.new_empty((batch, heads, tokens + max(tokens // 2, _LEAST_SPARE), width))
 
 
 def _each_tensor(state: RecurrentState, change: Callable[[Tensor], Tensor]) -> RecurrentState:
@@ -102,7 +105,7 @@ class PackedCache:
             start += count
         self._masks: dict[int, Tensor] = {}
         lengths = [cache.length for cache in caches]
-        self.lengths = tensor(lengths, device=devices.CPU)
+        self.lengths = constant(np.array(lengths), dtypes.INT64, devices.CPU)
         self._decoding = start == len(caches) and all(lengths)
 
     def kv_buffers(self) -> list[Tensor]:

@@ -38,22 +38,15 @@ def find_tokenization(model: TextModel, tokenizer: object) -> Tokenization:
     """Read it from a tokenizer or its location, or with None from the model's own files."""
     if (source := repository_of(model) if tokenizer is None else tokenizer) is None:
         raise ArgumentError("This model came from no folder, so pass its tokenizer=.")
-    tokenization = _from_any(source, model.config)
+    found = _from_any(source, model.config)
     if (ends := generation_config_of(model).get("eos_token_id")) is None:
         ends = model.config.get("eos_token_id")
-    ends = [*(ends if isinstance(ends, list) else [ends]), *tokenization.ends]
-    ends += [0] if isinstance(tokenization.tokenizer, WorldTokenizer) else []
-    if (
-        len(
-            named := tokenization.tokenizer.encode(
-                tokenization.specials.get("eos_token", ""), False
-            )
-        )
-        == 1
-    ):
+    ends = [*(ends if isinstance(ends, list) else [ends]), *found.ends]
+    ends += [0] if isinstance(found.tokenizer, WorldTokenizer) else []
+    if len(named := found.tokenizer.encode(found.specials.get("eos_token", ""), False)) == 1:
         ends += named
     known = (end for end in ends if is_whole(end, 0, model.vocab_size - 1))
-    return tokenization._replace(ends=tuple(dict.fromkeys(known)))
+    return found._replace(ends=tuple(dict.fromkeys(known)))
 
 
 def _from_any(source: Any, config: Config) -> Tokenization:
@@ -80,9 +73,8 @@ def _from_any(source: Any, config: Config) -> Tokenization:
     else:  # transformers has applied its files already
         tokenizer_config.check_kept_whole(inner.encode_special_tokens, "The tokenizer")
         specials = tokenizer_config.special_tokens(source.special_tokens_map)
-    return Tokenization(
-        tokenizer, _default_template(getattr(source, "chat_template", None)), specials
-    )
+    template = _default_template(getattr(source, "chat_template", None))
+    return Tokenization(tokenizer, template, specials)
 
 
 def _from_repository(repository: Repository, config: Config) -> Tokenization:

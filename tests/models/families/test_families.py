@@ -41,11 +41,11 @@ def test_the_head_reads_the_features(config):
 
 
 @each(configs.ALL)
-def test_narrow_floats_stay_near_float32(config):
+def test_half_precision_stays_near_float32(config):
     model, x = scrambled(config), example(config)
-    narrow = models.build(config, model.store, dtype=nove.bfloat16).eval()
-    assert {param.dtype for param in narrow.parameters()} == {nove.bfloat16}
-    out = narrow(x.bfloat16() if x.is_floating_point() else x)
+    half = models.build(config, model.store, dtype=nove.bfloat16).eval()
+    assert {param.dtype for param in half.parameters()} == {nove.bfloat16}
+    out = half(x.bfloat16() if x.is_floating_point() else x)
     assert out.dtype == nove.bfloat16
     assert 0 < error(out, model(x)) < 0.1
     with nove.autocast("cpu"):

@@ -26,9 +26,8 @@ class Pass:
 
     def recur(self, name: str, function: Callable[..., tuple[Tensor, Any]], *x: Tensor) -> Tensor:
         """`function(state, *x)`, from the state kept under `name`, or with no cache from None."""
-        return (
-            function(None, *x)[0] if self._cache is None else self._cache.recur(name, function, *x)
-        )
+        cache = self._cache
+        return function(None, *x)[0] if cache is None else cache.recur(name, function, *x)
 
 
 def _shift(last: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -49,9 +49,7 @@ class RWKV(Decoder):
 
     def _body(self, input_ids: Tensor, positions: Tensor, past: Past) -> Tensor:
         if past.padding is not None and (past.padding[..., 1:] > past.padding[..., :-1]).any():
-            raise ArgumentError(
-                "An RWKV's state takes in every token, so pad only at the end of a row."
-            )
+            raise ArgumentError("An RWKV remembers every token, so pad only at the end of a row.")
         x, run = self.emb(input_ids), Pass(past.cache)
         for block in self.blocks:
             x = block(x, run)
