@@ -98,13 +98,15 @@ class Ranks:
             return model
         return DistributedDataParallel(model)
 
+    def watch(self, model: Module) -> None:
+        """Do what the wrapper's forward pass would, for a `step` that may call only its parts."""
+        if self.size > 1 and isinstance(model, DistributedDataParallel):
+            model._replica.watch()
+
     def syncing(self, model: Module, now: bool) -> AbstractContextManager[None]:
         """A block whose backward passes average the gradients only if `now`."""
-        if self.size == 1 or not isinstance(model, DistributedDataParallel):
-            return nullcontext()
-        # A `step` may have called the model's parts, and not the wrapper.
-        model._replica.watch(again=False)
-        return nullcontext() if now else model.no_sync()
+        waits = not now and self.size > 1 and isinstance(model, DistributedDataParallel)
+        return model.no_sync() if waits else nullcontext()
 
     def sync(self, model: Module) -> None:
         """Average the gradients as they are, with no backward pass."""

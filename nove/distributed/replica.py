@@ -13,7 +13,7 @@ from nove.distributed.flat import broadcast_all
 from nove.distributed.reducer import Exchange, Reducer
 from nove.distributed.world import World, joined
 from nove.store.paramstore import ParamStore
-from nove.store.tree import all_tensors, transient_names, walk
+from nove.store.tree import all_tensors, registries, transient_names, walk
 
 
 class Replica:
@@ -24,29 +24,27 @@ class Replica:
         self.syncs = True
         self._reducer: Reducer | None = None
         self._layout: dict[Tensor, object] = {}  # of the parameters, when the reducer was made
-        self._watched: list[Tensor] | None = None  # the parameters, for the next backward pass
 
     def _params(self) -> list[Tensor]:
-        stores = (store for _, store in walk(self.store, once=True))
-        return [param for store in stores for param in store.params.values() if param is not None]
+        owned = (registries(store)[0] for _, store in walk(self.store, once=True))
+        return [param for params in owned for param in params.values() if param is not None]
 
-    def watch(self, again: bool = True) -> bool:
-        """Hook the parameters' gradients, and say whether any parameter is new.
-
-        Without `again`, do nothing if they have been hooked since the last averaging.
-        """
-        if self._watched is None or again:
-            self._watched = self._params()
-            for leaf in filter(None, map(leaf_of, self._watched)):
-                if not isinstance(hook := leaf.accumulated, _GradientHook):
-                    hook = leaf.accumulated = _GradientHook(leaf)
-                hook.prefer(self)
-        return self._reducer is None or not all(map(self._layout.__contains__, self._watched))
+    def watch(self) -> bool:
+        """Hook the parameters' gradients, and say whether any parameter is new."""
+        params = self._params()
+        for leaf in filter(None, map(leaf_of, params)):
+            if not isinstance(hook := leaf.accumulated, _GradientHook):
+                hook = leaf.accumulated = _GradientHook(leaf)
+            hook.prefer(self)
+        return self._reducer is None or not all(map(self._layout.__contains__, params))
 
     def _current_reducer(self, world: World) -> Reducer | None:
-        """The reducer, unless parameters have been added, frozen, unfrozen, cast or moved."""
-        params, self._watched, reducer = self._watched or self._params(), None, self._reducer
-        fits = reducer and reducer.world is world and _layout_of(params) == self._layout
+        """The reducer, unless parameters have been added, frozen, unfrozen, cast or moved.
+
+        It looks again, though `watch` may just have: a forward pass can add a parameter.
+        """
+        reducer = self._reducer
+        fits = reducer and reducer.world is world and _layout_of(self._params()) == self._layout
         return reducer if fits else None
 
     def synchronize(self, world: World) -> Reducer:
@@ -62,7 +60,6 @@ class Replica:
         buffers = partial(_saved_buffers, self.store) if self.shares_buffers else list
         self._reducer, self._layout = Reducer(world, trained, self.bucket_bytes, buffers), params
         self.watch()
-        self._watched = None
         return self._reducer
 
     def average(self) -> None:
@@ -93,6 +90,8 @@ class _GradientHook:
         self._replicas: list[weakref.ref[Replica]] = []
 
     def prefer(self, replica: Replica) -> None:
+        if self._replicas and self._replicas[0]() is replica:
+            return
         others = (each for each in self._replicas if each() not in (None, replica))
         self._replicas = [weakref.ref(replica), *others]
 

@@ -108,6 +108,7 @@ class Objective:
         if self.step is not None:
             with rank_stream(self.model):  # `step` may call the model's parts directly
                 result = self.step(self.model, batch)
+            Ranks().watch(self.model)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise DTypeError("step must return the mean loss and the count it is a mean of.")
             return result[0], result[1], ()

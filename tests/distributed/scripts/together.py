@@ -161,6 +161,11 @@ def no_gradient_escapes_averaging():
     loss.backward()
     assert_averaged(model)
 
+    hidden = model(x)
+    module.append(nn.Linear(2, 1))  # as a forward pass that builds a layer on first use does
+    module[2](hidden).sum().backward()
+    assert_averaged(model)
+
 
 def trainer_unfreezes_before_a_step_that_one_rank_takes():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))

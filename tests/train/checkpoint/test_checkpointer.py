@@ -125,19 +125,19 @@ print(any(writer() or time.sleep(0.05) for _ in range(100)))
     assert python("-c", script, tmp_path).stdout.split() == ["True", "True"]
 
 
-def test_leftovers_go_and_strangers_stay(tmp_path):
-    strangers = ["notes.txt", "step-1/a", "step-00000009.bak/a", ".nove-tmp-mine/a"]
-    strangers += ["step-00000001/notes.txt", "step-00000002/notes.txt"]
+def test_leftovers_go_and_foreign_files_stay(tmp_path):
+    foreign_files = ["notes.txt", "step-1/a", "step-00000009.bak/a", ".nove-tmp-mine/a"]
+    foreign_files += ["step-00000001/notes.txt", "step-00000002/notes.txt"]
     with Checkpointer(tmp_path, {"notes": {}}, keep=2) as checkpoints:
         checkpoints.save(1)
         checkpoints.save(2)
-        for name in [*strangers, ".nove-tmp-0123456789abcdef/model.safetensors"]:
+        for name in [*foreign_files, ".nove-tmp-0123456789abcdef/model.safetensors"]:
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text("mine")
         for step in 2, 3, 4:
             checkpoints.save(step)
     assert steps_in(tmp_path) == [3, 4]
-    assert [(tmp_path / name).read_text() for name in strangers] == ["mine"] * len(strangers)
+    assert [(tmp_path / name).read_text() for name in foreign_files] == ["mine"] * len(foreign_files)
     assert not (tmp_path / ".nove-tmp-0123456789abcdef").exists()
 
 
