@@ -126,18 +126,18 @@ print(any(writer() or time.sleep(0.05) for _ in range(100)))
 
 
 def test_leftovers_go_and_foreign_files_stay(tmp_path):
-    foreign_files = ["notes.txt", "step-1/a", "step-00000009.bak/a", ".nove-tmp-mine/a"]
-    foreign_files += ["step-00000001/notes.txt", "step-00000002/notes.txt"]
+    foreign = ["notes.txt", "step-1/a", "step-00000009.bak/a", ".nove-tmp-mine/a"]
+    foreign += ["step-00000001/notes.txt", "step-00000002/notes.txt"]
     with Checkpointer(tmp_path, {"notes": {}}, keep=2) as checkpoints:
         checkpoints.save(1)
         checkpoints.save(2)
-        for name in [*foreign_files, ".nove-tmp-0123456789abcdef/model.safetensors"]:
+        for name in [*foreign, ".nove-tmp-0123456789abcdef/model.safetensors"]:
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text("mine")
         for step in 2, 3, 4:
             checkpoints.save(step)
     assert steps_in(tmp_path) == [3, 4]
-    assert [(tmp_path / name).read_text() for name in foreign_files] == ["mine"] * len(foreign_files)
+    assert [(tmp_path / name).read_text() for name in foreign] == ["mine"] * len(foreign)
     assert not (tmp_path / ".nove-tmp-0123456789abcdef").exists()
 
 
