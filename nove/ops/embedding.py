@@ -5,10 +5,12 @@ from __future__ import annotations
 from nove.autograd.modes import no_grad
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, shape_of
+from nove.backend.devices import IndexRange
 from nove.backend.dtypes import INT64, Array
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels import embedding as kernels
-from nove.ops.arguments import check_indices
+from nove.kernels.embedding import embedding_backward
+from nove.kernels.indexing import gather
+from nove.ops.arguments import check_indices, check_integers
 from nove.ops.linalg import as_rows
 from nove.ops.op import op
 
@@ -33,11 +35,12 @@ def _vector(ids: Array) -> Array:
 
 
 def _rows(table: Array, ids: Array, padding: int | None) -> Array:
-    return kernels.embedding(table, _vector(ids)).reshape(*ids.shape, table.shape[1])
+    allowed = IndexRange("embedding: token id", 0, len(table))
+    return gather(table, _vector(ids), 0, allowed).reshape(*ids.shape, table.shape[1])
 
 
 def _sums(grad: Array, ids: Array, rows: int, padding: int | None) -> Array:
-    total = kernels.embedding_backward(as_rows(grad), _vector(ids), rows)
+    total = embedding_backward(as_rows(grad), _vector(ids), rows)
     if padding is not None:
         total[padding] = 0
     return total
@@ -89,8 +92,9 @@ def embedding(
     if weight.ndim != 2:
         raise ShapeError(f"embedding needs a matrix as weight, not shape {shape_of(weight)}.")
     rows = len(weight)
-    check_indices("embedding", "token id", input, rows)
+    check_integers("embedding", "token id", input)
     padding = padding_row("embedding", padding_idx, rows)
     if max_norm is not None:
+        check_indices("embedding", "token id", input, rows)
         _limit_norms(weight, input, max_norm, norm_type)
     return _look_up(weight, input, padding)

@@ -1,4 +1,4 @@
-"""Picking and placing elements by index tensors and masks, all through `tensor[key]`."""
+"""Picking and placing elements by index tensors and masks."""
 
 from __future__ import annotations
 
@@ -7,10 +7,20 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from nove.autograd.primitive import Primitive, Spec
-from nove.autograd.tensor import Tensor, methods, shape_of
-from nove.backend.dtypes import INT64, Array
+from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
+from nove.autograd.views import check_writable, rewrite_history
+from nove.backend.devices import IndexRange
+from nove.backend.dtypes import BOOL, INT64, Array
 from nove.errors import ArgumentError, ShapeError
-from nove.ops.arguments import Operand, Scalar, axis_of, check_indices, check_same_dtype
+from nove.kernels import indexing as kernels
+from nove.ops.arguments import (
+    Operand,
+    Scalar,
+    axis_of,
+    check_indices,
+    check_integers,
+    check_same_dtype,
+)
 from nove.ops.creation import arange
 from nove.ops.join import stack
 from nove.ops.op import op
@@ -21,7 +31,107 @@ __all__ = [
 ]  # fmt: skip
 
 
-def along(index: Tensor, axis: int) -> tuple[Tensor, ...]:
+_scattered: Primitive = Primitive(
+    "gather_backward",
+    kernels.gather_backward,
+    lambda grad, ids, axis, length: Spec(kernels.resized(grad.shape, axis, length), grad.dtype),
+    {"grad": lambda g, ids, axis: gathered(g, ids, axis, None)},
+)
+gathered: Primitive = Primitive(
+    "gather",
+    kernels.gather,
+    lambda x, ids, axis, allowed: Spec(kernels.gathered_shape(x.shape, ids.shape, axis), x.dtype),
+    {"x": lambda g, x_shape, ids, axis: _scattered(g, ids, axis, x_shape[axis])},
+)
+"""`nove.kernels.indexing.gather` for tensors."""
+
+
+def _with_sums(target: Array, ids: Array, values: Array, axis: int) -> Array:
+    kernels.scatter_add(target, ids, values, axis)
+    return target
+
+
+_added = Primitive(
+    "scatter_add",
+    _with_sums,
+    gradient={"target": lambda g: g, "values": lambda g, ids, axis: gathered(g, ids, axis, None)},
+    writes=("target",),
+)
+
+
+def _add(name: str, target: Tensor, index: Tensor, values: Tensor, axis: int) -> None:
+    check_indices(name, "index", index, shape_of(target)[axis])
+    values = _beside(values, target)
+    check_writable(name, target, values)
+    source = values.clone() if shares_memory(values, target) else values
+    rewrite_history(target, _added(target, _ids(name, index, target), source, axis))
+
+
+def _beside(other: Tensor, x: Tensor) -> Tensor:
+    return other if type(array_of(other)) is type(array_of(x)) else other.to(x.device)
+
+
+def _ids(name: str, index: Tensor, x: Tensor) -> Tensor:
+    """Indices as int64, on the device of `x`."""
+    if dtype_of(index) != INT64:
+        check_integers(name, "index", index)
+        index = index.long()
+    return _beside(index, x)
+
+
+def _checked_gather(name: str, x: Tensor, index: Tensor, axis: int, wraps: bool = False) -> Tensor:
+    length = shape_of(x)[axis]
+    allowed = IndexRange(f"{name}: index", -length if wraps else 0, length)
+    return gathered(x, _ids(name, index, x), axis, allowed)
+
+
+def by_tensor(x: Tensor, key: Tensor) -> Tensor | None:
+    """`x[key]` for a vector of indices or a mask that fits, or else None."""
+    array, index = array_of(x), array_of(key)
+    if not (index.ndim and array.ndim):
+        return None
+    if index.dtype != BOOL:
+        is_vector = index.ndim == 1 and index.dtype.kind == "i"
+        return _checked_gather("dimension 0", x, key, 0, wraps=True) if is_vector else None
+    if index.shape != array.shape[: index.ndim]:
+        return None
+    if index.ndim > 1:
+        if not (array.flags.c_contiguous and index.flags.c_contiguous):
+            return None
+        x, key = x.reshape(index.size, *array.shape[index.ndim :]), key.reshape(index.size)
+    return gathered(x, _nonzero(_beside(key, x))[0], 0, None)
+
+
+def _at_least_1d(x: Tensor) -> Tensor:
+    return x if shape_of(x) else x[None]
+
+
+def _reached(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int]:
+    """The corner of `x` that has the index's shape outside `dim`, and that dimension."""
+    shape, used = shape_of(x), shape_of(index)
+    axis = axis_of(dim, len(shape))
+    corner = kernels.resized(used, axis, shape[axis])
+    if len(used) != len(shape) or (corner != shape and any(map(int.__gt__, corner, shape))):
+        raise ShapeError(
+            f"{name}: an index of shape {used} does not fit shape {shape} outside dimension {dim}."
+        )
+    return _corner(x, corner), axis
+
+
+def _corner(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return x if shape_of(x) == shape else x[tuple(map(slice, shape))]
+
+
+@op
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """`result[i, j] = input[index[i, j], j]` for `dim` 0, and likewise for the others."""
+    ids = _at_least_1d(index)
+    x, axis = _reached("gather", _at_least_1d(input), dim, ids)
+    picked = _checked_gather("gather", x, ids, axis)
+    return picked if ids is index else picked[0]
+
+
+def _along(index: Tensor, axis: int) -> tuple[Tensor, ...]:
     """The key that follows `index` along one dimension and stays in place along the others."""
     shape, where = shape_of(index), index.device
     return tuple(
@@ -32,43 +142,23 @@ def along(index: Tensor, axis: int) -> tuple[Tensor, ...]:
     )
 
 
-def _at_least_1d(x: Tensor) -> Tensor:
-    return x if x.ndim else x[None]
-
-
-def _key_along(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, ...]:
-    axis = axis_of(dim, x.ndim)
-    sizes = enumerate(zip(index.shape, x.shape, strict=False))
-    if index.ndim != x.ndim or any(used > size for d, (used, size) in sizes if d != axis):
-        raise ShapeError(
-            f"{name}: an index of shape {shape_of(index)} does not fit shape {shape_of(x)} "
-            f"outside dimension {dim}."
-        )
-    check_indices(name, "index", index, x.shape[axis])
-    return along(index, axis)
-
-
-@op
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """`result[i, j] = input[index[i, j], j]` for `dim` 0, and likewise for the others."""
-    x = _at_least_1d(input)
-    picked = x[_key_along("gather", x, dim, _at_least_1d(index))]
-    return picked if index.ndim else picked[0]
-
-
 def _scatter(name: str, x: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
-    target, index = _at_least_1d(x), _at_least_1d(index)
-    key = _key_along(name, target, dim, index)
+    index = _at_least_1d(index)
+    target, axis = _reached(name, _at_least_1d(x), dim, index)
     if isinstance(src, Tensor):
         check_same_dtype(name, x, src)
         src = _at_least_1d(src)
-        if src.ndim != index.ndim or any(map(int.__gt__, index.shape, src.shape)):
+        if src.ndim != index.ndim or any(map(int.__gt__, shape_of(index), shape_of(src))):
             raise ShapeError(
                 f"{name}: the index has shape {shape_of(index)}, which does not fit "
                 f"in the source's {shape_of(src)}."
             )
-        src = src[tuple(map(slice, index.shape))]
-    target.index_put_(key, src, add)
+        src = _corner(src, shape_of(index))
+        if add:
+            _add(name, target, index, src, axis)
+            return x
+    check_indices(name, "index", index, shape_of(target)[axis])
+    target.index_put_(_along(index, axis), src, add)
     return x
 
 
@@ -101,20 +191,19 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_add_(input.clone(), dim, index, src)
 
 
-def _key_of_slices(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[Any, ...]:
-    axis = axis_of(dim, x.ndim)
+def _vector(name: str, index: Tensor) -> Tensor:
     if index.ndim > 1:
         raise ShapeError(f"{name} needs a vector of indices, not shape {shape_of(index)}.")
-    check_indices(name, "index", index, x.shape[axis])
-    return *[slice(None)] * axis, _at_least_1d(index)
+    return _at_least_1d(index)
 
 
 @op
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
     x = _at_least_1d(input)
-    picked = x[_key_of_slices("index_select", x, dim, index)]
-    return picked if input.ndim else picked.reshape(())
+    axis = axis_of(dim, x.ndim)
+    picked = _checked_gather("index_select", x, _vector("index_select", index), axis)
+    return picked if x is input else picked.reshape(())
 
 
 @op
@@ -124,12 +213,12 @@ def index_add_(
     """Add `alpha` times each slice of `source` to the slice that `index` names."""
     check_same_dtype("index_add", input, source)
     target, source = _at_least_1d(input), _at_least_1d(source)
-    key = _key_of_slices("index_add", target, dim, index)
-    shape = list(target.shape)
-    shape[dim] = index.numel()
-    if list(source.shape) != shape:
-        raise ShapeError(f"index_add needs shape {tuple(shape)}, not {shape_of(source)}.")
-    target.index_put_(key, source if alpha == 1 else source * alpha, True)
+    axis, index = axis_of(dim, target.ndim), _vector("index_add", index)
+    shape = kernels.resized(shape_of(target), axis, len(index))
+    if shape_of(source) != shape:
+        raise ShapeError(f"index_add needs shape {shape}, not {shape_of(source)}.")
+    values = source if alpha == 1 else (source * alpha).to(source.dtype)
+    _add("index_add", target, index, values, axis)
     return input
 
 

@@ -15,11 +15,13 @@ import numpy as np
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
 from nove.autograd.views import View, check_writable, rewrite_history
-from nove.backend.devices import backend_of, namespace
+from nove.backend.devices import namespace
 from nove.backend.dtypes import BOOL, Array, int64
 from nove.errors import ShapeError
+from nove.kernels.indexing import add_at, take, take_backward
 from nove.ops.arguments import Operand, as_operand, check_indices
 from nove.ops.creation import tensor, zeros
+from nove.ops.gather import by_tensor
 from nove.ops.op import op
 
 Key: TypeAlias = tuple[Any, ...]
@@ -114,19 +116,21 @@ def _read(x: Tensor, *key: Any) -> Tensor:
 @np.errstate(all="ignore")
 def _stored(target: Array, value: Array, accumulate: bool, *key: Any) -> Array:
     if accumulate:
-        backend_of(target).scatter_add(target, key, value)
+        add_at(target, value, *key)
     else:
         target[key] = value
     return target
 
 
 def _into_zeros(part: Array, shape: tuple[int, ...], *key: Any) -> Array:
-    return _stored(namespace(part).zeros(shape, part.dtype), part, key[-1] is not ..., *key)
+    if key[-1] is not ...:
+        return take_backward(part, shape, *key)
+    return _stored(namespace(part).zeros(shape, part.dtype), part, False, *key)
 
 
 _SPREAD = {"x": lambda g, x_shape, *key: _spread(g, x_shape, *key)}
 _slice = View("slice", lambda x, *key: x[key], _picked, _SPREAD)
-_take = Primitive("take", lambda x, *key: x[key], _picked, _SPREAD)
+_take = Primitive("take", take, _picked, _SPREAD)
 _spread: Primitive = Primitive(
     "spread", _into_zeros, lambda part, shape, *key: Spec(shape, part.dtype), {"part": _read}
 )
@@ -145,6 +149,8 @@ _put: Primitive = Primitive(
 @op
 def getitem(input: Tensor, key: Any) -> Tensor:
     """A view for integers, slices, None and Ellipsis; a copy if the key has tensors or lists."""
+    if type(key) is Tensor and (picked := by_tensor(input, key)) is not None:
+        return picked
     basic, picks = _stages(input, key)
     if not picks:
         return _read(input, *basic)

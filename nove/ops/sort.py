@@ -13,7 +13,7 @@ from nove.backend.devices import namespace
 from nove.backend.dtypes import BY_NUMPY, INT64, Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.arguments import Dims, Operand, axes_of, axis_of, common_type
-from nove.ops.gather import along
+from nove.ops.gather import gathered
 from nove.ops.op import op
 from nove.ops.reduction import Reduction, kept_shape, reduced_spec
 from nove.ops.selection import maximum, minimum
@@ -88,7 +88,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def _picked(x: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> ValuesIndices:
-    values = x[along(indices, axis_of(dim, x.ndim))] if x.ndim else x.clone()
+    values = gathered(x, indices, axis_of(dim, x.ndim), None) if x.ndim else x.clone()
     if keepdim:
         return ValuesIndices(values, indices)
     return ValuesIndices(values.squeeze(dim), indices.squeeze(dim))

@@ -5,9 +5,9 @@ from nove.backend import contract
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.attention import attention
 from nove.kernels.conv import conv
-from nove.kernels.embedding import embedding
 from nove.kernels.linalg import linear
 from nove.kernels.optim import adam, sgd
+from nove.kernels.softmax import cross_entropy
 from nove.kernels.windows import Window
 
 
@@ -49,11 +49,11 @@ def test_a_remembered_verdict_does_not_cover_other_options_dtypes_or_indices():
     conv(*args, 2)
     with pytest.raises(ShapeError, match="groups=1 do not go together"):
         conv(*args, 1)
-    table = ones(3, 2, dtype="f4")
-    assert embedding.contract.check((table, ones(1, dtype="i8")))
-    assert not embedding.contract.check((table, ones(1, dtype="i4")))
-    with pytest.raises(IndexError, match="token id 3 is out of range"):
-        embedding.contract.check((table, np.array([3])))
+    logits = ones(1, 3, dtype="f4")
+    assert cross_entropy.contract.check((logits, ones(1, dtype="i8")))
+    assert not cross_entropy.contract.check((logits, ones(1, dtype="i4")))
+    with pytest.raises(IndexError, match="target 3 is out of range"):
+        cross_entropy.contract.check((logits, np.array([3])))
 
 
 def test_only_an_axis_of_one_is_broadcast():

@@ -13,10 +13,11 @@ import pytest
 
 import nove
 from nove import nn
+from nove.backend.devices import IndexRange
 from nove.backend.tape import recording
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.decoding import attend_next
-from nove.kernels.embedding import embedding
+from nove.kernels.indexing import gather
 from nove.kernels.pool import max_pool
 from tests.cpu.bad_arguments import (
     assert_agree,
@@ -88,10 +89,10 @@ def test_the_contract_admits_every_good_case(kernel):
 
 @pytest.mark.parametrize("index", [-1, 3, 1 << 40])
 def test_a_tape_does_not_follow_an_index_that_has_gone_out_of_range(index):
-    table, ids = fenced(np.ones((3, 4), "f")), np.zeros(1, np.int64)
+    table, ids = fenced(np.ones((3, 512), "f")), np.zeros(1, np.int64)
     new, kept = np.ones((1, 1, 4), "f"), [fenced(np.ones((1, 1, 3, 4), "f")) for _ in range(2)]
     with recording([table, ids, new, *kept]) as tape:
-        rows = embedding.stand_ins["cpu"](table, ids)
+        rows = gather.stand_ins["cpu"](table, ids, 0, IndexRange("id", 0, 3))
         mixed = attend_next.stand_ins["cpu"](new, new, new, kept[:1], kept[1:], ids, 1.0)
     ids[0] = index
     tape.finish(mixed)()

@@ -32,3 +32,13 @@ TestGathering = suite(
 def test_an_index_out_of_range_is_named(index, device):
     with pytest.raises(IndexError, match=f"index {index} is out of range.*below 4"):
         nove.zeros(4, device=device).gather(0, nove.tensor([index], device=device)).tolist()
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_an_index_out_of_range_is_named_among_many(index):
+    x, ids = nove.zeros(4, 3), nove.tensor([0] * 999 + [index])
+    with pytest.raises(IndexError, match=f"index_select: index {index} is out of range"):
+        x.index_select(0, ids)
+    with pytest.raises(IndexError, match=f"index_add: index {index} is out of range"):
+        x.index_add_(0, ids, nove.ones(1000, 3))
+    assert not x.any()

@@ -66,3 +66,24 @@ def test_overlapping_assignment_reads_before_it_writes(device):
 def test_bad_keys(key, message):
     with pytest.raises(IndexError, match=message):
         nove.zeros(2, 3)[key]
+
+
+@pytest.mark.parametrize(
+    "key", ["i,", "i, j", ":, j", ":, i, j", "i, :, j", "i[:, None], j[:9]", "i, j, i", "mask"]
+)
+def test_many_indices_read_and_add_as_in_numpy(key, device):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((6, 6, 6), np.float32)
+    arrays = {name: rng.integers(-6, 6, 1100) for name in "ij"} | {"mask": values[0] > 0}
+    plain = eval(f"np.s_[{key}]", {"np": np}, arrays)
+    tensors = {name: nove.tensor(array, device=device) for name, array in arrays.items()}
+    ours = eval(f"np.s_[{key}]", {"np": np}, tensors)
+    x = nove.tensor(values, device=device, requires_grad=True)
+    y = x[ours]
+    y.backward(y.detach())
+    sums = np.zeros_like(values)
+    np.add.at(sums, plain, values[plain])
+    np.testing.assert_array_equal(y.detach().cpu().numpy(), values[plain])
+    np.testing.assert_allclose(x.grad.cpu().numpy(), sums, 1e-5)
+    added = nove.zeros_like(x).index_put(ours if type(ours) is tuple else [ours], y, True)
+    np.testing.assert_allclose(added.detach().cpu().numpy(), sums, 1e-5)

@@ -1,0 +1,157 @@
+"""Gathering and scattering. An array is taken as `(outer, length, width)` around its axis.
+
+Tasks test each index as they follow it, which saves a pass over the indices. A scatter's parts own
+separate rows of the target, so each sum is taken in the order of the indices on any threads.
+"""
+
+from math import nan, prod
+from typing import Any
+
+import numpy as np
+
+from nove.backend.contract import check_host_indices
+from nove.backend.devices import IndexRange
+from nove.backend.dtypes import INT64, Array
+from nove.cpu.jit.language import I64, Builder, Floats, Ints, ceil_div, primitive
+from nove.cpu.jit.memory import empty
+from nove.cpu.jit.target import AVX512, LANES
+from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.vector import copy, fill, load, prefetch, store
+from nove.cpu.layout import row_major
+from nove.kernels import indexing as portable
+
+_FEW = 512  # elements, which never wait for a compiler
+_SPARSE = 8  # a strided array is not copied for a smaller share of its elements than one in this
+_SHORT = 2 if AVX512 else LANES  # shorter rows go by the element; only AVX-512 has cheap masks
+_BLOCK = 1024
+_AHEAD = 8  # rows
+
+
+@primitive
+def _as_ints(builder: Builder, memory: Floats) -> Ints:
+    return builder.bitcast(memory, I64.as_pointer())
+
+
+@task
+def _gather(
+    part: Part, x: Floats, ids: Ints, result: Floats, bad: Ints, outer: int, length: int,
+    width: int, count: int, plane: int, step: int, lane: int, low: int,
+) -> None:  # fmt: skip
+    """`plane`, `step` and `lane` are the strides of `ids`, which are at least `low`."""
+    start, stop = span(part, outer * count, 1)
+    for b in range(start // count, ceil_div(stop, count)):
+        source, target, own = x + b * length * width, result + b * count * width, ids + b * plane
+        first, last = max(start - b * count, 0), min(stop - b * count, count)
+        if lane == 0 and width >= _SHORT:
+            for m in range(first, last):
+                i = own[m]
+                prefetch(source + own[min(m + _AHEAD, last - 1)] * width)
+                if low <= i < length:
+                    copy(target + m * width, source + (i + length if i < 0 else i) * width, width)
+                else:
+                    fill(target + m * width, nan, width)
+                    bad[0] = 1
+            continue
+        m, w = first, 0
+        for at in range(first * width, last * width):
+            i = own[m * step + w * lane]
+            if low <= i < length:
+                target[at] = source[(i + length if i < 0 else i) * width + w]
+            else:
+                target[at], bad[0] = nan, 1
+            m, w = (m + 1, 0) if w + 1 == width else (m, w + 1)
+
+
+@task
+def _scatter(
+    part: Part, values: Floats, ids: Ints, result: Floats, bad: Ints, outer: int, length: int,
+    width: int, count: int, plane: int, step: int, lane: int, clear: bool,
+) -> None:  # fmt: skip
+    by_rows = lane == 0 and width >= _SHORT
+    start, stop = span(part, outer * length, 1 if by_rows else length)
+    for b in range(start // length, ceil_div(stop, length) if stop > start else 0):
+        source, own = values + b * count * width, ids + b * plane
+        target = result + b * length * width
+        first, last = max(start - b * length, 0), min(stop - b * length, length)
+        if clear:
+            fill(target + first * width, 0, (last - first) * width)
+        if not by_rows:
+            m, w = 0, 0
+            for at in range(count * width):
+                i = own[m * step + w * lane]
+                if -length <= i < length:
+                    target[(i + length if i < 0 else i) * width + w] += source[at]
+                else:
+                    bad[0] = 1
+                m, w = (m + 1, 0) if w + 1 == width else (m, w + 1)
+            continue
+        mine = _as_ints(part.scratch)
+        for block in range(0, count, _BLOCK):
+            found = 0  # this part's rows are listed first, as a branch on each would be guessed ill
+            for m in range(block, min(block + _BLOCK, count)):
+                i = own[m] + length if own[m] < 0 else own[m]
+                if i < 0 or i >= length:
+                    bad[0] = 1
+                mine[found], mine[found + 1] = m * width, i * width
+                found += 2 * ((first <= i) & (i < last))
+            for k in range(0, found, 2):
+                row, total = source + mine[k], target + mine[k + 1]
+                prefetch(target + mine[k + 1 + 2 * _AHEAD])
+                for j in range(0, width, LANES):
+                    n = width - j
+                    store(total + j, load(total + j, n) + load(row + j, n), n)
+
+
+def _run(
+    run: Any, source: Array, ids: Array, result: Array, shape: tuple[int, ...], axis: int, last: int
+) -> bool:
+    """Start a task on an indexed array of this shape. Tells whether all indices were in range."""
+    outer, length, width = portable.around(shape, axis)
+    count, plane, lane = len(ids), 0, 0
+    if ids.ndim > 1:
+        count, strides = ids.shape[axis], ids.strides
+        lane = int(width > 1 and any(strides[axis + 1 :]))
+        if not lane:  # as after `expand`: whole rows
+            ids = ids[(..., *[0] * (ids.ndim - 1 - axis))]
+        plane = count * (width if lane else 1)
+    bad = empty((1,), INT64)
+    bad[0] = 0
+    parts = parts_for(source.size + result.size if run is _scatter else 2 * result.size)
+    sizes = outer, length, width, count, plane, width if lane else 1, lane
+    run(parts, row_major(source), np.ascontiguousarray(ids), result, bad, *sizes, last)
+    return not bad[0]
+
+
+def _is_worth(array: Array, touched: int) -> bool:
+    return touched >= _FEW and (array.flags.c_contiguous or array.size <= _SPARSE * touched)
+
+
+@stand_in(portable.gather)
+def _gathered(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> Any:
+    shape, length = portable.gathered_shape(x.shape, ids.shape, axis), x.shape[axis]
+    low, limit = (-length, length) if allowed is None else allowed[1:]
+    if not _is_worth(x, prod(shape)) or low < -length or limit != length:
+        return NotImplemented
+    result = empty(shape)
+    return result if _run(_gather, x, ids, result, x.shape, axis, low) else NotImplemented
+
+
+@stand_in(portable.gather_backward)
+def _gather_backward(grad: Array, ids: Array, axis: int, length: int) -> Any:
+    shape = portable.resized(grad.shape, axis, length)
+    if grad.size < _FEW and prod(shape) < _FEW * _SPARSE**2:
+        return NotImplemented
+    total = empty(shape)
+    return total if _run(_scatter, grad, ids, total, shape, axis, True) else NotImplemented
+
+
+@stand_in(portable.scatter_add)
+def _scatter_add(target: Array, ids: Array, values: Array, axis: int) -> Any:
+    if not _is_worth(target, values.size) or values.dtype != target.dtype:
+        return NotImplemented
+    total, length = row_major(target), target.shape[axis]
+    if not _run(_scatter, values, ids, total, total.shape, axis, False):
+        check_host_indices("scatter_add: index", ids, -length, length)
+    if total is not target:
+        target[...] = total
+    return None
