@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from functools import lru_cache
 from operator import attrgetter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from nove.autograd.autocast import casting
+from nove.autograd.graph import Partial
 from nove.autograd.modes import GradMode, mode
 from nove.autograd.node import Leaf, Node
 from nove.autograd.observers import Observer, observe_backward, unobserved
-from nove.autograd.primitive import Primitive, no_results
+from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, methods, wrap
+from nove.autograd.views import accumulate
 from nove.backend.devices import namespace
 from nove.backend.dtypes import BY_NUMPY, Array, NumpyDType
 from nove.errors import ArgumentError, AutogradError, DeviceError, ShapeError
 from nove.kernels import elementwise
+from nove.kernels.reduction import fold
 
 Port: TypeAlias = tuple[Node, int]
 """One output of a node."""
@@ -27,14 +31,36 @@ Seeds: TypeAlias = Tensor | Iterable[Tensor | None] | None
 _AS_IT_IS = nullcontext(())
 
 
-def _laid_out_like(x: Array, values: Array | float) -> Array:
+def _laid_out_like(x: Array, values: Array | int) -> Array:
     result = namespace(x).empty_like(x)
-    result[...] = values
+    if isinstance(values, int):
+        result.fill(values)
+    else:
+        elementwise.assign(result, values)
     return result
 
 
+@lru_cache(maxsize=1024)
+def _broadcast_axes(given: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    padded = (1,) * (len(given) - len(shape)) + shape
+    if len(padded) != len(given) or any(
+        n not in (1, m) for n, m in zip(padded, given, strict=True)
+    ):
+        raise ShapeError(f"A tensor of shape {shape} cannot have a gradient of shape {given}.")
+    return tuple(axis for axis, n in enumerate(padded) if n != given[axis])
+
+
+def _summed_to(x: Array, shape: tuple[int, ...]) -> Array:
+    return fold(x, _broadcast_axes(x.shape, shape), True, "add", None).reshape(shape)
+
+
 _fill_like = Primitive("fill_like", _laid_out_like)
-_add_into = Primitive("add_into", elementwise.add_into, no_results, writes=("target",))
+_sum_to = Primitive(
+    "sum_to",
+    _summed_to,
+    lambda x, shape: Spec(shape, x.dtype),
+    {"x": lambda g, x_shape: g.expand(x_shape)},
+)
 
 
 def _schedule(roots: Iterable[Node], oldest: int) -> list[Node]:
@@ -62,7 +88,7 @@ def _schedule(roots: Iterable[Node], oldest: int) -> list[Node]:
 def _fit(grad: Tensor, shape: tuple[int, ...], dtype: NumpyDType) -> Tensor:
     """Undo the forward op's broadcasting and promotion."""
     if grad._array.shape != shape:
-        grad = grad.sum_to_size(shape)
+        grad = _sum_to(grad, shape)
     return grad if grad._array.dtype == dtype else grad.to(BY_NUMPY[dtype])
 
 
@@ -83,7 +109,7 @@ def _deposit(tensor: Tensor | None, grad: Tensor, private: bool) -> None:
     if mode.grad:
         tensor._grad = grad.clone() if total is None else total + grad
     elif total is not None:
-        _add_into(total, grad)
+        accumulate(total, grad)
     elif private and grad._array.flags.c_contiguous and array.flags.c_contiguous:
         tensor._grad = wrap(grad._array)
     else:
@@ -145,7 +171,7 @@ class _Pass:
             if private and not writable:
                 total, grad, writable = grad, total, True
             if writable:
-                _add_into(total, grad)
+                accumulate(total, grad)
                 grad, private = total, True
             else:
                 grad, private = total + grad, not mode.grad
@@ -181,28 +207,41 @@ class _Pass:
             _announce(leaf)
 
     def visit(self, node: Node) -> None:
-        grads, given, inherits = [], [], False
-        for slot in range(node.outputs):
-            grad, inherits = self.receive(node, slot)
-            grads.append(grad)
-            if grad is not None:
-                given.append(grad._storage)
-        if not given or (self.targets is not None and node not in self.useful):
-            return
-        wanted = self.wanted(node)
+        pending = self.pending
+        grad: Any
+        if node.outputs == 1 and not (self.targets or node.hooks or node.retained):
+            if (entry := pending.pop((node, 0), None)) is None:
+                return
+            grad, inherits = entry
+            grads, given, wanted = [grad], [grad._storage], [True] * len(node.edges)
+        else:
+            entries = [self.receive(node, slot) for slot in range(node.outputs)]
+            grads, inherits = [grad for grad, _ in entries], len(entries) == 1 and entries[0][1]
+            given = [grad._storage for grad in grads if grad is not None]
+            if not given or (self.targets is not None and node not in self.useful):
+                return
+            wanted = self.wanted(node)
         if self.observers:
             results = observe_backward(self.observers, node, grads, wanted)
         else:
             results = node.backward(grads, wanted)
         node.finish(self.keep_graph)
         may_own = node.returns_new_gradients and not mode.grad
-        inherits = inherits and len(wanted) == len(grads) == 1
-        for index, (source, slot, shape, dtype) in enumerate(node.edges):
-            if wanted[index] and (grad := results[index]) is not None:
-                if grad._array.shape != shape or grad._array.dtype is not dtype:
-                    grad = _fit(grad, shape, dtype)
-                private = may_own and (inherits or grad._storage not in given)
-                self.send((source, slot), grad, private and 0 not in grad._array.strides)
+        inherits, index = inherits and len(wanted) == 1, -1
+        for source, slot, shape, dtype in node.edges:
+            index += 1
+            if not wanted[index] or (grad := results[index]) is None:
+                continue
+            port = source, slot
+            if type(grad) is Partial:
+                if port in pending and pending[port][1]:
+                    grad.add_to(pending[port][0])
+                    continue
+                grad = grad.whole()
+            if grad._array.shape != shape or grad._array.dtype is not dtype:
+                grad = _fit(grad, shape, dtype)
+            private = may_own and (inherits or grad._storage not in given)
+            self.send(port, grad, private and 0 not in grad._array.strides)
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
@@ -228,7 +267,7 @@ def _seed(output: Tensor, seed: Tensor | None, caller: str) -> Tensor:
         )
     if seed.device != output.device:
         raise DeviceError(f"{caller}: the gradient is on {seed.device}, not on {output.device}.")
-    return seed.to(output.dtype)
+    return seed if seed._array.dtype is output._array.dtype else seed.to(output.dtype)
 
 
 def _differentiate(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from operator import call
+from typing import Any, NamedTuple, TypeAlias
 
 from nove.autograd.modes import mode
 from nove.autograd.node import Edge, Node
@@ -36,23 +37,27 @@ class Saved:
     )
     restore: Callable[[Node], None]  # brings the array back, if `checkpoint` has dropped it
 
-    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
-        """`output` says which of the op's own results it is, if it is one."""
+    def __init__(self, tensor: Tensor, output: int | None = None, copies: bool = False) -> None:
+        """`output` says which of the op's own results it is, if it is one.
+
+        If it `copies`, it takes a copy when the tensor is about to be changed.
+        """
         kept = tensor.detach().clone() if tensor._storage.overwritten else tensor
-        self.array, self.storage = kept._array, kept._storage
-        self.version, self.shape = self.storage.version, self.array.shape
-        self.is_output = output is not None
-        self.node = tensor._history() if output is None else None
-        self.slot = tensor._slot if output is None else output
+        self.array = array = kept._array
+        self.storage = storage = kept._storage
+        self.version, self.shape = storage.version, array.shape
+        if output is None:
+            self.node = tensor._node if tensor._origin is None else tensor._history()
+            self.is_output, self.slot = False, tensor._slot
+        else:
+            self.node, self.is_output, self.slot = None, True, output
+        if copies:
+            storage.before_write = [*filter(call, storage.before_write), weakref.ref(self)]
         if mode.on_save is not None:
             mode.on_save(self)
 
-    def copy_before_a_write(self) -> None:
-        """Take a copy if the tensor is about to be changed, instead of refusing to come back."""
-        living = [callback for callback in self.storage.before_write if callback()]
-        self.storage.before_write = [*living, weakref.WeakMethod(self._copy)]
-
-    def _copy(self) -> None:
+    def take_copy(self) -> None:
+        """Stop depending on the tensor's memory."""
         self.storage, self.version = Storage(), 0
         if self.array is not None:
             self.array = wrap(self.array).clone()._array
@@ -68,12 +73,20 @@ class Saved:
 
     def unpack(self, owner: Node) -> Tensor:
         """The tensor, with the history that it had."""
-        self.check(owner)
+        if self.storage.version != self.version:
+            self.check(owner)
         if self.array is None:
             self.restore(owner)
         tensor = wrap(self.array, self.storage)
         tensor._node, tensor._slot = owner if self.is_output else self.node, self.slot
         return tensor
+
+
+class Partial(NamedTuple):
+    """A gradient that is zero but for one part, which the engine can add to a sum in place."""
+
+    whole: Callable[[], Tensor]
+    add_to: Callable[[Tensor], None]
 
 
 class OpNode(Node):
@@ -100,10 +113,9 @@ class OpNode(Node):
                 given.new_zeros(shape, dtype=kind, device=where) if grad is None else grad
                 for grad, (shape, kind, where) in zip(grads, self.results, strict=True)
             ]
-        saved = self.saved[:]
-        for position, item in enumerate(saved):
-            if type(item) is Saved:
-                saved[position] = item.unpack(self)
+        saved = []
+        for item in self.saved:
+            saved.append(item.unpack(self) if type(item) is Saved else item)
         return self.function(grads, wanted, saved)
 
     def finish(self, keep: bool) -> None:
@@ -111,7 +123,8 @@ class OpNode(Node):
         # while they were being computed.
         for item in self.saved or ():
             if type(item) is Saved:
-                item.check(self)
+                if item.storage.version != item.version:
+                    item.check(self)
                 if not keep:
                     self.saved = None
 
@@ -139,7 +152,9 @@ def record(
     """Give `results` a node whose `backward` gets `saved`, with a tensor for each `Saved`."""
     node = kind(name, edges)
     node.function, node.saved, node.outputs = backward, saved, len(results)
-    if node.outputs > 1:
-        node.results = [(result.shape, result.dtype, result.device) for result in results]
+    if node.outputs == 1:
+        results[0]._node, results[0]._slot = node, 0
+        return
+    node.results = [(result.shape, result.dtype, result.device) for result in results]
     for slot, result in enumerate(results):
         result._node, result._slot = node, slot

@@ -25,6 +25,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 Gradient: TypeAlias = Callable[..., Any]
 
 _ARGUMENT, _SHAPE, _OUTPUT, _NEEDS, _UNUSED = range(5)
+_SEQUENCES = frozenset([tuple, list])
 _MOST_CACHED = 16  # arguments; `cat` takes any number
 
 
@@ -85,7 +86,7 @@ class Primitive:
     there are any number, which all have one, and the function takes them as a list.
 
     `writes` names the arguments that the kernel changes in place. `draws` says that it takes
-    numbers from a random stream. With `copy_on_write`, a saved argument may be changed before the
+    numbers from a random stream. With `copy_on_write`, a saved tensor may be changed before the
     backward pass: it is copied then.
     """
 
@@ -110,7 +111,7 @@ class Primitive:
         self.parameters = parameters_of(kernel) if parameters is None else parameters
         self.writes = tuple(map(self.parameters.index, writes))
         self.draws, self._copy_on_write, self._only_for = draws, copy_on_write, only_for or {}
-        self._plans: dict[tuple[int, ...], tuple[Backward, list[tuple[int, int]]]] = {}
+        self._plans: dict[int, tuple[Backward, list[tuple[int, int]]]] = {}
         PRIMITIVES[name] = self
 
     def __repr__(self) -> str:
@@ -119,21 +120,21 @@ class Primitive:
     def __call__(self, *args: Any) -> Any:
         if mode.observers or (self.autocast is not None and mode.autocast):
             return intercept(self.name, self.autocast, Primitive.__call__, self, *args)
-        arrays, tracked = list(args), []
-        for position, arg in enumerate(args):
+        arrays, tracked = [], False
+        for arg in args:
             if isinstance(arg, Tensor):
-                arrays[position] = arg._array
+                arrays.append(arg._array)
                 if arg._node is not None or arg._origin is not None:
-                    tracked.append(position)
-            elif type(arg) is list and position not in self.writes:
-                arrays[position] = [tensor._array for tensor in arg]
+                    tracked = True
+            else:
+                arrays.append([tensor._array for tensor in arg] if type(arg) is list else arg)
         for position in self.writes:
             if (arg := args[position]) is not None:
-                many = type(arg) is list
-                arrays[position] = list(map(array_to_write, arg)) if many else array_to_write(arg)
+                for tensor in arg if type(arg) is list else (arg,):
+                    array_to_write(tensor)
         value = self.kernel(*arrays)
         returned: Any
-        if isinstance(value, (tuple, list)):
+        if type(value) in _SEQUENCES:
             results = returned = [None if array is None else wrap(array) for array in value]
         elif value is None:
             results, returned = [], None
@@ -141,35 +142,37 @@ class Primitive:
             results = [returned := wrap(value)]
         if mode.tracer is not None:
             mode.tracer(self, args, results)
-        if tracked and self.gradient is not None and mode.grad:
-            self.record(args, tracked, results)
+        if tracked and mode.grad and self.gradient is not None:
+            self.record(args, results)
         return returned
 
-    def record(self, args: Sequence[Any], tracked: list[int], results: list[Any]) -> None:
-        """Give the results a node. The arguments at `tracked` may need a gradient."""
+    def record(self, args: Sequence[Any], results: list[Any]) -> None:
+        """Give the results a node, if an argument needs a gradient."""
         edges: list[Edge] = []
-        key = [len(args)]
-        for position in tracked:
-            arg = args[position]
-            if (node := arg._node if arg._origin is None else arg._history()) is not None:
-                edges.append((node, arg._slot, arg._array.shape, arg._array.dtype))
-                key.append(position)
+        key = 1  # after this bit, one for each argument that needs a gradient
+        for arg in args:
+            key += key
+            if isinstance(arg, Tensor):
+                node = arg._node if arg._origin is None else arg._history()
+                if node is not None:
+                    edges.append((node, arg._slot, arg._array.shape, arg._array.dtype))
+                    key += 1
         if not edges:
             return
-        if (plan := self._plans.get(tuple(key))) is None:
-            plan = self._plan(len(args), key[1:])
-            if len(args) <= _MOST_CACHED:
-                self._plans[tuple(key)] = plan
+        if (plan := self._plans.get(key)) is None:
+            count = len(args)
+            plan = self._plan(count, [at for at in range(count) if key >> count - 1 - at & 1])
+            if count <= _MOST_CACHED:
+                self._plans[key] = plan
         backward, sources = plan
         outputs, saved = results[: self.differentiable], []
         for kind, index in sources:
             if kind == _ARGUMENT:
                 if isinstance(item := args[index], Tensor):
-                    item = Saved(item)
-                    if self._copy_on_write:
-                        item.copy_before_a_write()
+                    item = Saved(item, None, self._copy_on_write)
             elif kind == _OUTPUT:
-                item = Saved(results[index], index if index < len(outputs) else None)
+                slot = index if index < len(outputs) else None
+                item = Saved(results[index], slot, self._copy_on_write)
             else:
                 item = args[index]._array.shape if kind == _SHAPE else None
             saved.append(item)
@@ -219,7 +222,7 @@ class Primitive:
     def _plan_each(
         self, functions: Mapping[str, Gradient], count: int, positions: list[int]
     ) -> tuple[Backward, list[tuple[int, int]]]:
-        rules: list[tuple[Gradient | None, slice]] = []
+        rules: list[tuple[Any, slice]] = []
         sources: list[tuple[int, int]] = []
         for position in positions:
             function = functions.get(self.parameters[min(position, len(self.parameters) - 1)])
@@ -228,12 +231,14 @@ class Primitive:
                 sources += self._sources(parameters_of(function)[1:], count, positions)
             rules.append((function, slice(start, len(sources))))
 
+        if len(rules) == 1 and (only := rules[0][0]) is not None:
+            return lambda grads, wanted, saved: (only(grads[0], *saved),), sources
+
         def backward(grads: Any, wanted: Sequence[bool], saved: list[Any]) -> list[Tensor | None]:
-            found = []
-            for index, (function, part) in enumerate(rules):
-                found.append(
-                    function(grads[0], *saved[part]) if wanted[index] and function else None
-                )
+            found: list[Tensor | None] = []
+            for function, part in rules:
+                wants = wanted[len(found)] and function is not None
+                found.append(function(grads[0], *saved[part]) if wants else None)
             return found
 
         return backward, sources

@@ -19,6 +19,7 @@ from nove.backend.trees import map_leaves
 from nove.errors import AutogradError, DTypeError, ShapeError
 
 if TYPE_CHECKING:
+    from nove.autograd.graph import Saved
     from nove.autograd.views import Origin
     from nove.ops import AllMethods
 else:
@@ -65,8 +66,8 @@ class Storage:
     """Whether an in-place op is about to overwrite it, so that saving it needs a copy."""
     view_copies: weakref.WeakValueDictionary[int, Tensor | Storage] | None = None
     """Copies that `view` or `reshape` had to make of it, and what it is such a copy of."""
-    before_write: Sequence[weakref.WeakMethod[Callable[[], None]]] = ()
-    """What to call, once, before it is next changed."""
+    before_write: Sequence[weakref.ref[Saved]] = ()
+    """What must take a copy before it is next changed."""
     owner: Storage | None = None
     """The same bytes as their owner knows them, if `data` handed them out."""
 
@@ -276,9 +277,9 @@ def array_to_write(tensor: Tensor) -> Array:
         listener(tensor)
     storage = tensor._storage
     if storage.before_write:
-        callbacks, storage.before_write = storage.before_write, ()
-        for callback in filter(None, (reference() for reference in callbacks)):
-            callback()
+        references, storage.before_write = storage.before_write, ()
+        for saved in filter(None, (reference() for reference in references)):
+            saved.take_copy()
     storage.version += 1
     return tensor._array
 

@@ -19,7 +19,7 @@ from nove.autograd.tensor import Tensor, array_to_write, wrap
 from nove.backend.devices import backend_of, namespace
 from nove.backend.dtypes import CATEGORY, Array
 from nove.errors import AutogradError, DTypeError, NoveError, ShapeError
-from nove.kernels.elementwise import assign
+from nove.kernels.elementwise import add_into, assign
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -215,6 +215,9 @@ def rewrite_history(target: Tensor, history: Tensor) -> None:
 overwrite = Primitive("overwrite", assign, no_results, writes=("target",))
 """Write to a tensor and leave its history alone."""
 
+accumulate = Primitive("add_into", add_into, no_results, writes=("target",))
+"""Add a tensor of the same shape and dtype, in separate memory, in the same way."""
+
 
 def apply_in_place(
     name: str, function: Callable[..., Tensor], target: Tensor, /, *args: Any, **kwargs: Any
@@ -236,7 +239,7 @@ def _store(name: str, target: Tensor, result: Tensor) -> None:
         raise ShapeError(f"{name}: a result of shape {new.shape} does not fit shape {old.shape}.")
     if CATEGORY[new.dtype] > CATEGORY[old.dtype]:
         raise DTypeError(f"{name}: a {result.dtype} result does not fit a {target.dtype} tensor.")
-    result = result.to(target.dtype)
+    result = result if new.dtype is old.dtype else result.to(target.dtype)
     unseen = not target._storage.shared
     if result._node is not None and unseen and result._array.strides == old.strides:
         # Nothing else can see the old memory, so the new one can take its place with no copy.

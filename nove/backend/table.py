@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ import numpy as np
 from nove.backend.contract import Contract
 from nove.backend.devices import backend_of
 from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, NumpyDType, upcast_array
+from nove.backend.tape import recorder
 from nove.errors import ArgumentError
 
 P = ParamSpec("P")
@@ -22,6 +24,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 K = TypeVar("K", bound="Kernel[..., Any]")
 
 KERNELS: dict[str, Kernel[..., Any]] = {}
+
+WORTH_A_TASK = 1 << 12
+"""The least work, counted in additions, that NumPy does not finish before a task has begun."""
+
+
+with np.errstate(all="ignore"):
+    QUIET = copy_context()
+"""`QUIET.copy().run(f)` calls `f` with NumPy's warnings off, much sooner than `errstate` does."""
 
 
 def tuned_enabled() -> bool:
@@ -47,7 +57,7 @@ class Kernel(Generic[P, R]):
         self.name = portable.__name__
         self.family = family or portable.__module__.rpartition(".")[2]
         self.portable: Callable[..., R] = np.errstate(all="ignore")(portable)
-        self.upcasts = upcasts
+        self.upcasts, self.tuned_from, self._definition = upcasts, 0, portable
         self.contract: Contract | None = None
         self.stand_ins: dict[str, Callable[..., Any]] = {}
         self._chosen: dict[type, Callable[..., Any] | None] = {}
@@ -77,6 +87,8 @@ class Kernel(Generic[P, R]):
         first: Array = args[0]
         if type(first) is list:
             first = first[0]
+        if first.size < self.tuned_from and type(first) is np.ndarray and recorder.tape is None:
+            return QUIET.copy().run(self._definition, *args, **kwargs)
         tuned = self._chosen[type(first)] if type(first) in self._chosen else self._choose(first)
         if self.contract is not None and self.contract.check(args) and tuned is not None:
             result = tuned(*args)
@@ -84,7 +96,7 @@ class Kernel(Generic[P, R]):
                 return result
         if first.dtype in LOW_PRECISION and self.upcasts:
             return self._in_float32(first, args)
-        return self.portable(*args, **kwargs)
+        return QUIET.copy().run(self._definition, *args, **kwargs)
 
     def _in_float32(self, first: Array, args: tuple[Any, ...]) -> Any:
         """Compute in float32 and round the first result. The others, statistics, stay float32."""
@@ -111,18 +123,24 @@ def expects(
     where: Callable[..., bool] | None = None,
     writes: Sequence[str] = (),
     indices: Callable[..., None] | None = None,
+    tuned_from: int = 0,
     **patterns: str,
 ) -> Callable[[K], K]:
-    """Decorator: give a kernel its `Contract`, with a pattern for each array."""
+    """Decorator: give a kernel its `Contract`, with a pattern for each array.
+
+    A NumPy array of fewer than `tuned_from` elements goes straight to the definition of an
+    `exact_kernel`, so it waits for no compiler and no check.
+    """
 
     def declare(kernel: K) -> K:
         kernel.contract = Contract(kernel.portable, patterns, where, writes, indices)
+        kernel.tuned_from = tuned_from
         return kernel
 
     return declare
 
 
-@expects(x="*S")
+@expects(x="*S", tuned_from=WORTH_A_TASK)
 @partial(Kernel, upcasts=False, family="casts")
 def cast(x: Array, dtype: NumpyDType) -> Array:
     """A copy in another dtype. It is defined here because the table itself upcasts with it."""

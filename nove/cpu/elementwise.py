@@ -1,5 +1,6 @@
 """Copies of whole arrays, and sums in place."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from nove.cpu.jit.tasks import GRAIN, stand_in
 from nove.cpu.layout import copied
 from nove.cpu.loops import COPY, compute_into, computed, inverse, memory_order
 from nove.kernels import elementwise as portable
-from nove.kernels.formulas import WORTH_GENERATING
 from nove.kernels.program import program_for
 
+_ZERO = np.zeros((), np.float32)
 _SUM = program_for(lambda m, a, b: a + b, [None, None])
 
 stand_in(portable.contiguous)(copied)
@@ -24,18 +25,29 @@ def _duplicate(x: Array) -> Array:
     return NotImplemented if x.size < GRAIN else computed(COPY, x.dtype, x, [x])
 
 
-@stand_in(portable.assign)
+@stand_in(portable.assign, KINDS)
 def _assign(target: Array, source: Array) -> Any:
-    if target.size < GRAIN or np.may_share_memory(target, source):
+    if np.may_share_memory(target, source):
         return NotImplemented
     return compute_into(COPY, target, source)
 
 
 @stand_in(portable.add_into, KINDS)
 def _add_into(target: Array, source: Array) -> Any:
-    if target.size < WORTH_GENERATING:
-        return NotImplemented
     return compute_into(_SUM, target, target, source)
+
+
+@stand_in(portable.embed, KINDS)
+def _embed(part: Array, shape: tuple[int, ...], key: tuple[Any, ...]) -> Any:
+    """The result has the part's memory order, if they have the same axes."""
+    if prod(shape) < GRAIN:
+        return NotImplemented
+    order = memory_order(part.shape, part.strides) if part.ndim == len(shape) else range(len(shape))
+    result = empty(tuple(shape[at] for at in order), part.dtype)
+    compute_into(COPY, result, _ZERO)
+    result = result.transpose(inverse(order) or order)
+    portable.assign(result[key], part)
+    return result
 
 
 @stand_in(portable.concatenate)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nove.backend.dtypes import BOOL, Array, NumpyDType
+from nove.backend.dtypes import BOOL, FLOAT32, Array, NumpyDType
 from nove.cpu.formats import KINDS
 from nove.cpu.jit.codegen import (
     BROADCAST,
@@ -21,7 +21,9 @@ from nove.cpu.jit.codegen import (
     task_for,
 )
 from nove.cpu.jit.memory import empty
-from nove.cpu.jit.tasks import parts_for
+from nove.cpu.jit.target import LANES
+from nove.cpu.jit.tasks import GRAIN, parts_for
+from nove.cpu.layout import copied
 from nove.kernels.program import Program, Steps, program_for
 
 Form: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], NumpyDType]
@@ -33,6 +35,7 @@ Axis: TypeAlias = tuple[int, ...]
 DTYPES = frozenset({*KINDS, BOOL})
 COPY = program_for(lambda m, x: x, [None])
 
+_CACHE_LINE = 64  # bytes
 _COST_OF_A_COPY = 6  # a formula's cost that takes about as long as its reads and writes
 
 
@@ -102,6 +105,8 @@ class _Plan(NamedTuple):
     shape: tuple[int, ...]
     """Of a new result, with its axes in the order of memory."""
     back: tuple[int, ...] | None
+    transposed: tuple[int, ...]
+    """The operands that are better copied into the result's memory order first."""
 
 
 def _stretched(form: Form, shape: tuple[int, ...]) -> list[int]:
@@ -132,9 +137,26 @@ def _plan(steps: Steps, dtype: NumpyDType, is_new: bool, like: Form, *forms: For
     places = zip(order, own, strict=True)
     axes = merged([(shape[at], step, *(each[at] for each in strides)) for at, step in places])
     axes = axes or [(1, *(each.itemsize for each in dtypes))]
+    transposed = tuple(
+        at
+        for at, (own_shape, own_strides, kind) in enumerate(forms)
+        if own_shape == shape and kind == FLOAT32 and prod(shape) >= GRAIN and axes[0][0] >= LANES
+        if abs(axes[0][2 + at]) >= _CACHE_LINE and kind.itemsize in own_strides
+    )
     start = task_for(Loop(steps, dtypes, access_along(axes[0], dtypes)))
     geometry = geometry_of([axes[0], *axes], len(dtypes))
-    return _Plan(start, geometry, prod(shape), tuple(shape[at] for at in order), inverse(order))
+    return _Plan(
+        start, geometry, prod(shape), tuple(shape[at] for at in order), inverse(order), transposed
+    )
+
+
+def _reordered(plan: _Plan, arrays: Sequence[Array]) -> list[Array]:
+    """A copy in tiles is several times faster than reading each lane from another cache line."""
+    back = plan.back or tuple(range(len(plan.shape)))
+    return [
+        copied(x.transpose(inverse(back) or back)).transpose(back) if at in plan.transposed else x
+        for at, x in enumerate(arrays)
+    ]
 
 
 def computed(program: Program, dtype: NumpyDType, like: Array, arrays: Sequence[Array]) -> Any:
@@ -143,7 +165,10 @@ def computed(program: Program, dtype: NumpyDType, like: Array, arrays: Sequence[
     plan = _plan(program.steps, dtype, True, *forms)
     if plan is None:
         return NotImplemented
-    start, geometry, size, shape, back = plan
+    start, geometry, size, shape, back, transposed = plan
+    if transposed:
+        arrays = _reordered(plan, arrays)
+        return computed(program, dtype, arrays[transposed[0]], arrays)
     result, work = empty(shape, dtype), size * (1 + program.cost // _COST_OF_A_COPY)
     start(parts_for(work), geometry, address_of_constants(program), result, *arrays)
     return result if back is None else result.transpose(back)
@@ -155,5 +180,7 @@ def compute_into(program: Program, target: Array, *arrays: Array) -> Any:
     plan = _plan(program.steps, target.dtype, False, *forms)
     if plan is None or not target.flags.writeable:
         return NotImplemented
+    if plan.transposed:
+        return compute_into(program, target, *_reordered(plan, arrays))
     plan.start(parts_for(plan.size), plan.geometry, address_of_constants(program), target, *arrays)
     return None

@@ -4,7 +4,7 @@ from typing import Any
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import exact_kernel, expects
+from nove.backend.table import WORTH_A_TASK, exact_kernel, expects
 from nove.kernels.formulas import formula_kernel
 
 
@@ -20,32 +20,41 @@ def mul(m: Any, a: Array, b: Array) -> Array:
     return a * b
 
 
-@expects(target="*S", source="*S", writes=["target"])
+@expects(target="*S", source="*S", writes=["target"], tuned_from=WORTH_A_TASK)
 @exact_kernel
 def add_into(target: Array, source: Array) -> None:
     """`target += source`, for one shape and dtype, in separate memory."""
     target += source
 
 
-@expects(target="*S", source="*T", writes=["target"])
+@expects(target="*S", source="*T", writes=["target"], tuned_from=WORTH_A_TASK)
 @exact_kernel
 def assign(target: Array, source: Array) -> None:
     """`target[...] = source`, which is broadcast."""
     target[...] = source
 
 
-@expects(x="*S")
+@expects(x="*S", tuned_from=WORTH_A_TASK)
 @exact_kernel
 def duplicate(x: Array) -> Array:
     """A copy in the same memory order."""
     return x.copy(order="K")
 
 
-@expects(x="*S")
+@expects(x="*S", tuned_from=WORTH_A_TASK)
 @exact_kernel
 def contiguous(x: Array) -> Array:
     """A row-major copy."""
     return x.copy(order="C")
+
+
+@expects(part="*S")
+@exact_kernel
+def embed(part: Array, shape: tuple[int, ...], key: tuple[Any, ...]) -> Array:
+    """Zeros, with `part` in the place that a key of integers and slices selects."""
+    result = namespace(part).zeros(shape, part.dtype)
+    result[key] = part
+    return result
 
 
 @expects(arrays="N of *s", where=lambda axis: axis >= 0)

@@ -7,8 +7,8 @@ may branch on a Python number, but not on an element. Here `m` is an array libra
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
-from inspect import Signature, signature
+from functools import cached_property, wraps
+from inspect import Signature, signature, unwrap
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -24,7 +24,7 @@ from nove.backend.dtypes import (
     is_floating,
     result_type,
 )
-from nove.backend.table import Kernel, exact_kernel, expects
+from nove.backend.table import QUIET, WORTH_A_TASK, Kernel, exact_kernel, expects
 from nove.backend.tape import recorder
 from nove.kernels import special
 from nove.kernels.program import NUMBERS, program_for
@@ -40,11 +40,6 @@ _NUMPY = (
 )  # fmt: skip
 VOCABULARY = (*_OWN, *_NUMPY)
 
-WORTH_GENERATING = 1 << 12
-"""The least work, as elements times a formula's cost, for which a kernel is generated.
-
-The choice follows from the arguments alone, so that a run repeats whatever has been compiled.
-"""
 _FEW = 1 << 8  # elements, which never wait for a compiler
 
 _LIBRARIES: dict[type, SimpleNamespace] = {}
@@ -58,24 +53,37 @@ def math_for(array: Array) -> Any:
     return found
 
 
+_NDARRAY, _NUMPY_MATH = np.ndarray, math_for(np.empty(0))
+
+
 class Elementwise:
     """A formula as a function of arrays, at least one, and Python numbers, which it broadcasts.
 
     Its first `operands` values are promoted to one dtype, which is a float if `floating`, and
     computed in float32 or wider. The result has that dtype, or is `boolean`. Where the largest
     arrays differ in memory order, it follows the first of them, or the last if `follows_last`.
+    The `options` after them are taken as they are. A GPU may have a kernel written `by_hand`.
     """
 
     def __init__(
         self,
         formula: Formula,
         operands: int,
+        options: int = 0,
         floating: bool = False,
         boolean: bool = False,
         follows_last: bool = False,
+        by_hand: Kernel[..., Array] | None = None,
     ) -> None:
-        self.formula, self.operands, self.follows_last = formula, operands, follows_last
+        self.formula, self.operands, self.options = formula, operands, options
         self.floating, self.boolean = floating, boolean
+        self._follows_last, self._by_hand = follows_last, by_hand
+
+    @cached_property
+    def _least(self) -> int:
+        """The elements from which a kernel is generated. So what is compiled changes no result."""
+        program = program_for(self.formula, [*[None] * self.operands, *[1] * self.options])
+        return max(_FEW, WORTH_A_TASK // program.cost)
 
     def promoted(self, values: tuple[Any, ...]) -> NumpyDType:
         """The dtype of the operands."""
@@ -84,38 +92,38 @@ class Elementwise:
 
     def run(self, *values: Any) -> Array:
         """The result."""
-        size, bound, all_float32, tie = -1, 1, True, self.follows_last
+        bound, shape = 1, None  # the result has at most `bound` elements
         for value in values:
-            if type(value) not in NUMBERS:
-                count = value.size
-                bound *= count
-                if count + tie > size:
-                    size, like = count, value
-                if value.dtype is not FLOAT32:
-                    all_float32 = False
-        dtype = FLOAT32 if all_float32 else self.promoted(values)
-        if (
-            size >= WORTH_GENERATING
-            or recorder.tape is not None
-            or (bound >= _FEW and self._is_heavy(like, bound, values))
-        ):
-            return evaluate(like, self, dtype, *values)
-        if not all_float32:
-            return evaluate.portable(like, self, dtype, *values)
-        result = _quietly(self.formula, math_for(like), *values)
-        return result if self.boolean or result.dtype is FLOAT32 else result.astype(FLOAT32)
+            if type(value) is _NDARRAY and value.dtype is FLOAT32:
+                if value.shape != shape:
+                    bound, shape = bound * value.size, value.shape
+            elif type(value) not in NUMBERS:
+                return self._run_any(values, self.promoted(values))
+        if bound >= self._least or recorder.tape is not None:
+            return self._run_any(values, FLOAT32)
+        result = QUIET.copy().run(self.formula, _NUMPY_MATH, *values)
+        return result if result.dtype is FLOAT32 or self.boolean else result.astype(FLOAT32)
 
-    def _is_heavy(self, like: Array, bound: int, values: tuple[Any, ...]) -> bool:
-        """`bound` is the product of the sizes, which the result's cannot exceed."""
-        size = like.size
-        if bound > size and type(like) is np.ndarray:
-            size = np.broadcast(*values).size
-        return size >= _FEW and size * program_for(self.formula, values).cost >= WORTH_GENERATING
+    def _run_any(self, values: tuple[Any, ...], dtype: NumpyDType) -> Array:
+        size = -1
+        for value in values:
+            if type(value) not in NUMBERS and value.size + self._follows_last > size:
+                size, like = value.size, value
+        if type(like) is not _NDARRAY:
+            if self._by_hand is not None and _are_alike(values[0], values[self.operands - 1]):
+                return self._by_hand(*values)
+        elif size < self._least and recorder.tape is None and _count(values) < self._least:
+            return QUIET.copy().run(_evaluate, like, self, dtype, *values)
+        return evaluate(like, self, dtype, *values)
 
 
-@np.errstate(all="ignore")
-def _quietly(formula: Formula, *arguments: Any) -> Array:
-    return formula(*arguments)
+def _count(values: tuple[Any, ...]) -> int:
+    """The elements of the result, which for a column and a row are many more than either has."""
+    return np.broadcast(*values).size
+
+
+def _are_alike(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and (a.shape, a.dtype) == (b.shape, b.dtype) and is_floating(a.dtype)
 
 
 @expects(like="*S")
@@ -135,6 +143,9 @@ def evaluate(like: Array, function: Elementwise, dtype: NumpyDType, *values: Any
     return result.astype(BOOL if function.boolean else dtype, copy=False)
 
 
+_evaluate = unwrap(evaluate.portable)
+
+
 def formula_kernel(formula: Formula) -> Kernel[..., Array]:
     """Decorator: enter a formula in the kernel table, for arrays of one shape, and flags.
 
@@ -142,7 +153,7 @@ def formula_kernel(formula: Formula) -> Kernel[..., Array]:
     """
     _, *parameters = signature(formula).parameters.values()
     arrays: Any = {each.name: "*S" for each in parameters if each.annotation is not bool}
-    function = Elementwise(formula, len(arrays))
+    function = Elementwise(formula, len(arrays), len(parameters) - len(arrays))
 
     @wraps(formula)
     def portable(*operands: Any) -> Array:

@@ -1,9 +1,7 @@
 """Sums, products and extremes over any axes."""
 
-import math
-
 from nove.backend.dtypes import FLOAT64, Array, compute_type, is_floating, upcast_array
-from nove.backend.table import exact_kernel, expects
+from nove.backend.table import WORTH_A_TASK, exact_kernel, expects
 from nove.kernels.formulas import Formula, math_for
 
 LONG_SUM = 2048
@@ -15,7 +13,9 @@ _METHODS = {
 }  # fmt: skip
 
 
-@expects(x="*S", where=lambda S, axes: all(0 <= axis < len(S) for axis in axes))
+@expects(
+    x="*S", where=lambda S, axes: all(0 <= axis < len(S) for axis in axes), tuned_from=WORTH_A_TASK
+)
 @exact_kernel
 def fold(
     x: Array, axes: tuple[int, ...], keepdim: bool, combine: str, finish: Formula | None
@@ -24,12 +24,13 @@ def fold(
 
     The result is the formula `finish(m, total, count)`, in the dtype of `x`.
     """
-    count, method = math.prod([x.shape[axis] for axis in axes]), _METHODS[combine]
-    if method in ("sum", "prod"):
-        long = method == "sum" and count > LONG_SUM and is_floating(x.dtype)
-        wide = FLOAT64 if long else compute_type(x.dtype)
-        total = getattr(x, method)(axis=axes, keepdims=keepdim, dtype=wide)
+    count, dtype = 1, compute_type(x.dtype)
+    for axis in axes:
+        count *= x.shape[axis]
+    if combine == "add" or combine == "multiply":
+        long = count > LONG_SUM and combine == "add" and is_floating(dtype)
+        total = getattr(x, _METHODS[combine])(axes, FLOAT64 if long else dtype, None, keepdim)
     else:
-        total = getattr(upcast_array(x), method)(axis=axes, keepdims=keepdim)
+        total = getattr(upcast_array(x), _METHODS[combine])(axis=axes, keepdims=keepdim)
     total = total if finish is None else finish(math_for(x), total, count)
     return total.astype(x.dtype, copy=False)

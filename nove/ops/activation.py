@@ -209,14 +209,23 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return elementwise("mish", input, inplace, _mish)
 
 
+_gated = Pointwise(
+    "glu",
+    lambda m, x, gate: x * m.logistic(gate),
+    {
+        "x": lambda m, g, gate: g * m.logistic(gate),
+        "gate": lambda m, g, x, gate: g * x * (s := m.logistic(gate)) * (1 - s),
+    },
+)
+
+
 @op
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of `dim`, times the sigmoid of the second."""
     check_floating("glu", input)
     if input.ndim == 0 or input.size(dim) % 2:
         raise ShapeError(f"glu cannot halve dimension {dim} of shape {shape_of(input)}.")
-    values, gates = input.chunk(2, dim)
-    return values * gates.sigmoid()
+    return _gated(*input.chunk(2, dim))
 
 
 def _softmax_dim(name: str, x: Tensor, dim: int | None, stacklevel: int) -> int:

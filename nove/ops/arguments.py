@@ -26,6 +26,7 @@ from nove.ops.protocols import constant
 Scalar: TypeAlias = bool | int | float
 Operand: TypeAlias = Tensor | Scalar
 Dims: TypeAlias = int | Sequence[int] | None
+_PLAIN = frozenset([float, int])
 
 
 def as_operand(value: object) -> Operand:
@@ -51,13 +52,16 @@ def as_number(name: str, value: object) -> Scalar:
     return operand.item()
 
 
-def operands(*values: object) -> Sequence[Any]:
+def operands(*values: Any) -> Sequence[Any]:
     """The operands of an elementwise op. A 0-d tensor on the CPU joins the others' device."""
-    if len(values) == 2 and isinstance(first := values[0], Tensor):
-        second = values[1]
-        if type(second) in (float, int) or (
-            isinstance(second, Tensor) and type(array_of(first)) is type(array_of(second))
-        ):
+    if isinstance(values[0], Tensor):
+        kind = type(array_of(values[0]))
+        for value in values[1:]:
+            if type(value) not in _PLAIN and not (
+                isinstance(value, Tensor) and type(array_of(value)) is kind
+            ):
+                break
+        else:
             return values
     items: list[Any] = [as_operand(value) for value in values]
     tensors = [item for item in items if isinstance(item, Tensor)]
@@ -74,9 +78,9 @@ def common_type(*items: Operand) -> NumpyDType:
     return result_type(*(array_of(item) if isinstance(item, Tensor) else item for item in items))
 
 
-def check_floating(name: str, *tensors: Tensor | None) -> None:
+def check_floating(name: str, tensor: Tensor, *others: Tensor | None) -> None:
     """Refuse tensors that are not floats, or not all of one dtype."""
-    first = check_same_dtype(name, *tensors)
+    first = dtype_of(tensor) if not others else check_same_dtype(name, tensor, *others)
     if first is not FLOAT32 and not is_floating(first):
         raise DTypeError(f"{name} needs floating-point tensors, not {first}; use float().")
 
@@ -131,7 +135,11 @@ def axis_of(dim: int, ndim: int) -> int:
 
 def axes_of(dim: Dims, ndim: int) -> tuple[int, ...]:
     """Distinct dimensions, counted from the front; all of them for None or an empty list."""
-    dims = dim if isinstance(dim, (tuple, list)) else () if dim is None else (dim,)
+    if type(dim) is int and -ndim <= dim < ndim:
+        return (dim % ndim,)
+    if dim is None:
+        return tuple(range(ndim))
+    dims = dim if isinstance(dim, (tuple, list)) else (dim,)
     axes = tuple(axis_of(each, ndim) for each in dims) or tuple(range(ndim))
     if len(set(axes)) != len(axes):
         raise ShapeError(f"A dimension appears twice in {dim}.")

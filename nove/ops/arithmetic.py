@@ -8,7 +8,7 @@ from typing import Any
 
 from nove.autograd.autocast import Cast
 from nove.autograd.tensor import Tensor, dtype_of, methods
-from nove.backend.dtypes import BOOL, BY_NUMPY, compute_type, is_floating
+from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, compute_type, is_floating
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels import elementwise
 from nove.ops import unary
@@ -52,7 +52,8 @@ def neg(input: Tensor) -> Tensor:
 
 
 def _scaled_sum(name: str, a: Operand, b: Operand, alpha: Scalar) -> Tensor:
-    if isinstance(alpha, float) and not is_floating(common_type(a, b)):
+    floats = isinstance(a, Tensor) and dtype_of(a) is FLOAT32
+    if isinstance(alpha, float) and not (floats or is_floating(common_type(a, b))):
         raise DTypeError(f"{name}: alpha must be an integer for integer tensors, not {alpha}.")
     return _add_scaled(a, b, alpha)
 
@@ -68,8 +69,9 @@ def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
 @op
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """`input - alpha * other`."""
-    (a, b), alpha = operands(input, other), as_number("sub: alpha", alpha)
-    if common_type(a, b) == BOOL:
+    a, b = operands(input, other)
+    alpha = alpha if type(alpha) is int else as_number("sub: alpha", alpha)
+    if not (isinstance(a, Tensor) and dtype_of(a) is FLOAT32) and common_type(a, b) == BOOL:
         raise DTypeError("sub cannot subtract booleans; use ^, or ~ to invert a mask.")
     return _sub(a, b) if alpha == 1 else _scaled_sum("sub", a, b, -alpha)
 

@@ -133,6 +133,13 @@ def to(
     memory_format: Layout = KEEP,
 ) -> Tensor:
     """The tensor on a device, in a dtype, or like another tensor; itself if it already is."""
+    if (
+        len(args) == 1
+        and args[0] is input.dtype
+        and not (device or dtype or copy)
+        and memory_format is KEEP
+    ):
+        return input
     where, kind = parse_target(args, device, dtype)
     result, own = input, dtype_of(input)
     if kind is not None and (wanted := dtypes.to_numpy_dtype(kind)) != own:

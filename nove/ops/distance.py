@@ -28,7 +28,9 @@ def normalize(
 @op_in(Cast.FLOAT32_ON_GPU)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. Norms count as at least `eps`."""
-    shape = np.broadcast_shapes(shape_of(x1), shape_of(x2))
     dtype = result_dtype(x1, x2)
-    a, b = (normalize(upcast(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2))
+    if x1.shape != x2.shape:
+        shape = np.broadcast_shapes(shape_of(x1), shape_of(x2))
+        x1, x2 = x1.expand(shape), x2.expand(shape)
+    a, b = (normalize(upcast(x.to(dtype)), 2, dim, eps) for x in (x1, x2))
     return (a * b).sum(dim).to(dtype)

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from nove.autograd.graph import Partial
+from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
-from nove.autograd.views import View, check_writable, rewrite_history
-from nove.backend.devices import namespace
+from nove.autograd.views import View, accumulate, check_writable, rewrite_history
 from nove.backend.dtypes import BOOL, Array, int64
 from nove.errors import ShapeError
+from nove.kernels.elementwise import embed
 from nove.kernels.indexing import add_at, take, take_backward
 from nove.ops.arguments import Operand, as_operand, check_indices
 from nove.ops.creation import tensor, zeros
@@ -26,6 +29,7 @@ from nove.ops.op import op
 
 Key: TypeAlias = tuple[Any, ...]
 _ALL = slice(None)
+_BOUNDS = {int, type(None)}
 
 
 def _item(item: Any, x: Tensor) -> Any:
@@ -91,6 +95,17 @@ def _stages(x: Tensor, key: Any) -> tuple[Key, Key]:
     return (*basic, ...), tuple(picks) if any(pick is not _ALL for pick in picks) else ()
 
 
+def _is_plain(items: Key) -> bool:
+    """Whether a key has only what an array library takes as it is, to give a view."""
+    for item in items:
+        if type(item) is slice:
+            if item.step is not None or not {type(item.start), type(item.stop)} <= _BOUNDS:
+                return False
+        elif type(item) not in _BOUNDS and item is not ...:
+            return False
+    return items.count(...) < 2
+
+
 def _positions(index: Tensor, shape: tuple[int, ...], axis: int) -> Sequence[Tensor]:
     if dtype_of(index) != BOOL:
         check_indices(f"dimension {axis}", "index", index, shape[axis], -shape[axis])
@@ -109,7 +124,7 @@ def _picked(x: Any, *key: Any) -> Spec:
 
 
 def _read(x: Tensor, *key: Any) -> Tensor:
-    """`x[key]` for one stage of a key. Its gradient is `_spread`, and the other way round."""
+    """`x[key]` for one stage of a key. Its gradient is `_embed` or `_spread`."""
     return (_slice if key[-1] is ... else _take)(x, *key)
 
 
@@ -122,17 +137,25 @@ def _stored(target: Array, value: Array, accumulate: bool, *key: Any) -> Array:
     return target
 
 
-def _into_zeros(part: Array, shape: tuple[int, ...], *key: Any) -> Array:
-    if key[-1] is not ...:
-        return take_backward(part, shape, *key)
-    return _stored(namespace(part).zeros(shape, part.dtype), part, False, *key)
+def _slice_gradient(g: Tensor, x_shape: tuple[int, ...], *key: Any) -> Tensor | Partial:
+    if mode.grad:
+        return _embed(g, x_shape, *key)
+    return Partial(
+        partial(_embed, g, x_shape, *key), lambda total: accumulate(_slice(total, *key), g)
+    )
 
 
+_slice: View = View("slice", lambda x, *key: x[key], _picked, {"x": _slice_gradient})
+_embed: Primitive = Primitive(
+    "embed",
+    lambda part, shape, *key: embed(part, shape, key),
+    lambda part, shape, *key: Spec(shape, part.dtype),
+    {"part": lambda g, *key: _slice(g, *key)},
+)
 _SPREAD = {"x": lambda g, x_shape, *key: _spread(g, x_shape, *key)}
-_slice = View("slice", lambda x, *key: x[key], _picked, _SPREAD)
 _take = Primitive("take", take, _picked, _SPREAD)
 _spread: Primitive = Primitive(
-    "spread", _into_zeros, lambda part, shape, *key: Spec(shape, part.dtype), {"part": _read}
+    "spread", take_backward, lambda part, shape, *key: Spec(shape, part.dtype), {"part": _read}
 )
 _put: Primitive = Primitive(
     "put",
@@ -151,6 +174,9 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     """A view for integers, slices, None and Ellipsis; a copy if the key has tensors or lists."""
     if type(key) is Tensor and (picked := by_tensor(input, key)) is not None:
         return picked
+    items = key if type(key) is tuple else (key,)
+    if _is_plain(items) and len(items) <= input.ndim:
+        return _slice(input, *items) if ... in items else _slice(input, *items, ...)
     basic, picks = _stages(input, key)
     if not picks:
         return _read(input, *basic)

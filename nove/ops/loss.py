@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Sequence
+from typing import Any
 
 from nove.autograd.autocast import Cast
-from nove.autograd.tensor import Tensor, shape_of
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend import dtypes
 from nove.errors import ArgumentError, ShapeError
+from nove.kernels.formulas import Formula
 from nove.ops.activation import log_one_plus_exp, logsigmoid
-from nove.ops.arguments import check_floating, common_type
+from nove.ops.arguments import check_floating, common_type, operands
 from nove.ops.conversion import upcast
 from nove.ops.op import op_in
 from nove.ops.pointwise import Pointwise
@@ -51,7 +54,9 @@ def reduced(
 
 def result_dtype(input: Tensor, target: Tensor) -> dtypes.dtype:
     """The dtype of a loss."""
-    return dtypes.BY_NUMPY[common_type(input, target)]
+    return (
+        input.dtype if input.dtype is target.dtype else dtypes.BY_NUMPY[common_type(input, target)]
+    )
 
 
 def _check_same_shape(name: str, input: Tensor, other: Tensor, what: str) -> None:
@@ -62,20 +67,57 @@ def _check_same_shape(name: str, input: Tensor, other: Tensor, what: str) -> Non
         )
 
 
-def _difference(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+def _of_difference(name: str, loss: Formula, slope: Formula) -> Pointwise:
+    """Declare `loss(m, a - b, delta)`, whose derivative is `slope(m, a - b, delta)`."""
+    return Pointwise(
+        name,
+        lambda m, a, b, delta: loss(m, a - b, delta),
+        {
+            "a": lambda m, g, a, b, delta: g * slope(m, a - b, delta),
+            "b": lambda m, g, a, b, delta: -g * slope(m, a - b, delta),
+        },
+        options=1,
+        copy_on_write=True,
+    )
+
+
+def _limited(m: Any, x: Any, delta: float) -> Any:
+    return m.minimum(m.maximum(x, -delta), delta)
+
+
+def _huber_of(m: Any, x: Any, delta: float) -> Any:
+    near = _limited(m, x, delta)
+    return near * (x - 0.5 * near)
+
+
+_squared = _of_difference("squared_error", lambda m, x, _: x * x, lambda m, x, _: 2 * x)
+_absolute = _of_difference(
+    "absolute_error", lambda m, x, _: abs(x), lambda m, x, _: m.where(m.isnan(x), 0, m.sign(x))
+)
+_huber = _of_difference("huber", _huber_of, _limited)
+_smooth_l1 = _of_difference(
+    "smooth_l1",
+    lambda m, x, beta: _huber_of(m, x, beta) / beta,
+    lambda m, x, beta: _limited(m, x, beta) / beta,
+)
+
+
+def _pair(
+    name: str, input: Tensor, target: Tensor, weight: Tensor | None = None
+) -> Sequence[Tensor]:
+    """An input and a target that can be subtracted, in float32 or wider."""
     if weight is not None:
         _check_same_shape(name, input, weight, "weight")
-    sizes = zip(reversed(shape_of(input)), reversed(shape_of(target)), strict=False)
-    if any(m != n and 1 not in (m, n) for m, n in sizes):
-        _check_same_shape(name, input, target, "target")
     if shape_of(input) != shape_of(target):
+        sizes = zip(reversed(shape_of(input)), reversed(shape_of(target)), strict=False)
+        if any(m != n and 1 not in (m, n) for m, n in sizes):
+            _check_same_shape(name, input, target, "target")
         _warn(
             f"{name}: the input has shape {shape_of(input)}, but the target has shape "
             f"{shape_of(target)}. They are broadcast, which is seldom what is meant."
         )
-    difference = upcast(input) - upcast(target)
-    check_floating(name, difference)
-    return difference
+    check_floating(name, target if dtypes.is_floating(dtype_of(target)) else input)
+    return operands(upcast(input), upcast(target))
 
 
 def _check_weight(name: str, losses: Tensor, weight: Tensor) -> None:
@@ -102,7 +144,7 @@ def mse_loss(
 ) -> Tensor:
     """The squared difference. Shapes that differ are broadcast, with a warning."""
     check_reduction("mse_loss", reduction, size_average, reduce)
-    losses = _weighted("mse_loss", _difference("mse_loss", input, target, weight) ** 2, weight)
+    losses = _weighted("mse_loss", _squared(*_pair("mse_loss", input, target, weight), 0), weight)
     return reduced(losses, reduction, result_dtype(input, target), weight)
 
 
@@ -117,16 +159,8 @@ def l1_loss(
 ) -> Tensor:
     """The absolute difference. Shapes that differ are broadcast, with a warning."""
     check_reduction("l1_loss", reduction, size_average, reduce)
-    losses = _weighted("l1_loss", _difference("l1_loss", input, target, weight).abs(), weight)
+    losses = _weighted("l1_loss", _absolute(*_pair("l1_loss", input, target, weight), 0), weight)
     return reduced(losses, reduction, result_dtype(input, target), weight)
-
-
-_huber = Pointwise(
-    "huber",
-    lambda m, x, delta: (near := m.minimum(m.maximum(x, -delta), delta)) * (x - 0.5 * near),
-    {"x": lambda m, g, x, delta: g * m.minimum(m.maximum(x, -delta), delta)},
-    options=1,
-)
 
 
 @op_in(Cast.FLOAT32)
@@ -141,7 +175,7 @@ def huber_loss(
     check_reduction("huber_loss", reduction)
     if not delta > 0:
         raise ArgumentError(f"huber_loss: delta must be positive, not {delta}.")
-    losses = _huber(_difference("huber_loss", input, target, weight), float(delta))
+    losses = _huber(*_pair("huber_loss", input, target, weight), float(delta))
     return reduced(_weighted("huber_loss", losses, weight), reduction, result_dtype(input, target))
 
 
@@ -158,8 +192,9 @@ def smooth_l1_loss(
     check_reduction("smooth_l1_loss", reduction, size_average, reduce)
     if not beta >= 0:
         raise ArgumentError(f"smooth_l1_loss: beta must be at least 0, not {beta}.")
-    difference = _difference("smooth_l1_loss", input, target)
-    losses = _huber(difference, float(beta)) / beta if beta else difference.abs()
+    losses = (_smooth_l1 if beta else _absolute)(
+        *_pair("smooth_l1_loss", input, target), float(beta)
+    )
     return reduced(losses, reduction, result_dtype(input, target))
 
 
@@ -172,6 +207,7 @@ _log_loss = Pointwise(
         "t": lambda m, g, p: g * (m.log1p(-p) - m.log(p)),
     },
 )
+_improbable = Pointwise("improbable", lambda m, p: ~((p >= 0) & (p <= 1)), boolean=True)
 # `w` is the positive term's weight, less 1.
 _logit_loss = Pointwise(
     "binary_cross_entropy_with_logits",
@@ -199,8 +235,8 @@ def binary_cross_entropy(
     check_reduction(name, reduction, size_average, reduce)
     check_floating(name, input, target)
     _check_same_shape(name, input, target, "target")
-    for what, values in ("input", input.detach()), ("target", target.detach()):
-        if (outside := ~((values >= 0) & (values <= 1))).any():
+    for what, values in ("input", input), ("target", target):
+        if (outside := _improbable(values)).any():
             raise ArgumentError(
                 f"{name}: the {what} must be between 0 and 1, not {values[outside][0].item()}. "
                 f"For logits, use {name}_with_logits."

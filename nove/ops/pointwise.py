@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from inspect import unwrap
 from typing import Any, Protocol
@@ -12,7 +12,7 @@ import numpy as np
 from nove.autograd.autocast import Cast
 from nove.autograd.primitive import Gradient, Primitive, Spec, parameters_of
 from nove.autograd.tensor import Tensor, dtype_of
-from nove.backend.dtypes import BOOL, CATEGORY, Array, is_floating
+from nove.backend.dtypes import BOOL, CATEGORY
 from nove.backend.table import Kernel
 from nove.errors import DTypeError
 from nove.kernels.derivative import depends_on, derivative
@@ -47,42 +47,29 @@ class Pointwise(Primitive):
         self.formula: Formula = unwrap(getattr(formula, "portable", formula))
         parameters = parameters or parameters_of(self.formula)[1:]
         self.operands = len(parameters) - options
+        by_hand = formula if isinstance(formula, Kernel) else None
         self.function = Elementwise(
-            self.formula, self.operands, floating, boolean, isinstance(self, Derivative)
+            self.formula,
+            self.operands,
+            options,
+            floating,
+            boolean,
+            isinstance(self, Derivative),
+            by_hand,
         )
-        kernel = self.function.run
-        if isinstance(formula, Kernel):
-            kernel = _preferring(formula, self.operands, kernel)
         rules = dict(gradient or {})
         for key, rule in rules.items():
             if (names := parameters_of(rule))[0] == "m":
                 label = f"{name}_backward" if len(rules) == 1 else f"{name}_backward_{key}"
                 taken = set(names) & set(parameters[self.operands :])
                 rules[key] = Derivative(label, rule, len(taken))
-        super().__init__(name, kernel, self._spec, rules or None, parameters=parameters, **settings)
+        super().__init__(
+            name, self.function.run, self._spec, rules or None, parameters=parameters, **settings
+        )
 
     def _spec(self, *values: Any) -> Spec:
         shape = np.broadcast_shapes(*(getattr(value, "shape", ()) for value in values))
         return Spec(shape, BOOL if self.function.boolean else self.function.promoted(values))
-
-
-def _preferring(
-    kernel: Kernel[..., Array], operands: int, general: Callable[..., Array]
-) -> Callable[..., Array]:
-    """Use a device's hand-written kernel, which takes floats of one shape and dtype."""
-
-    def run(*values: Any) -> Array:
-        first, last = values[0], values[operands - 1]
-        if (
-            type(first) is not np.ndarray
-            and type(first) is type(last)
-            and (first.shape, first.dtype) == (last.shape, last.dtype)
-            and is_floating(first.dtype)
-        ):
-            return kernel(*values)
-        return general(*values)
-
-    return run
 
 
 class Derivative(Pointwise):

@@ -10,17 +10,18 @@ import numpy as np
 from nove.autograd.autocast import Cast
 from nove.autograd.primitive import Gradient, Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
+from nove.autograd.views import View
 from nove.backend import dtypes
+from nove.backend.devices import backend_of
 from nove.backend.dtypes import FLOAT64, Array, is_floating, upcast_array
-from nove.backend.tape import recorder
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels.formulas import WORTH_GENERATING, Formula
+from nove.kernels.formulas import Elementwise, Formula
 from nove.kernels.reduction import fold
 from nove.ops.arguments import Dims, axes_of, axis_of, check_floating, integers
 from nove.ops.conversion import upcast
 from nove.ops.join import cat
 from nove.ops.op import op, op_in
-from nove.ops.pointwise import Pointwise
+from nove.ops.pointwise import Derivative, Pointwise
 
 __all__ = [
     "all", "any", "count_nonzero", "cumprod", "cumsum", "diff", "logsumexp", "mean", "norm", "prod",
@@ -75,8 +76,7 @@ class Reduction(Primitive):
         )
 
     def _evaluate(self, x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
-        kernel = fold if x.size >= WORTH_GENERATING or recorder.tape else fold.portable
-        return kernel(x, axes, keepdim, self.combine, self.finish)
+        return fold(x, axes, keepdim, self.combine, self.finish)
 
 
 def reduced_spec(x: Any, axes: tuple[int, ...], keepdim: bool) -> Spec:
@@ -85,11 +85,29 @@ def reduced_spec(x: Any, axes: tuple[int, ...], keepdim: bool) -> Spec:
     return Spec(kept_shape(x.shape, axes) if keepdim else rest, x.dtype)
 
 
-def _broadcast_back(g: Tensor, x_shape: tuple[int, ...], axes: tuple[int, ...]) -> Tensor:
-    return g.reshape(kept_shape(x_shape, axes)).expand(x_shape)
+def _repeated(g: Array, x_shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
+    strides, replaced = list(g.strides), g.ndim == len(x_shape)
+    for axis in sorted(axes):
+        strides[axis : axis + replaced] = [0]
+    return backend_of(g).as_strided(g, x_shape, tuple(strides))
 
 
-_sum = Reduction("sum", "add", _broadcast_back, autocast=Cast.FLOAT32_ON_GPU)
+def _unreduced_spec(g: Any, x_shape: tuple[int, ...], axes: tuple[int, ...]) -> Spec:
+    return Spec(x_shape, g.dtype)
+
+
+_broadcast_back: View = View(
+    "broadcast_back",
+    _repeated,
+    _unreduced_spec,
+    {"g": lambda grad, g_shape, axes: _sum(grad, axes, len(g_shape) == grad.ndim)},
+)
+_sum: Reduction = Reduction(
+    "sum",
+    "add",
+    lambda g, x_shape, axes: _broadcast_back(g, x_shape, axes),
+    autocast=Cast.FLOAT32_ON_GPU,
+)
 _mean = Reduction(
     "mean",
     "add",
@@ -225,6 +243,52 @@ def diff(
     return x
 
 
+def aligned(reduced: Tensor, shape: tuple[int, ...], axes: tuple[int, ...]) -> Tensor:
+    """A reduction's result or gradient, in a shape that broadcasts against what was reduced."""
+    return reduced if reduced.ndim in (0, len(shape)) else reduced.reshape(kept_shape(shape, axes))
+
+
+_squared_gap = Elementwise(lambda m, x, centre: (x - centre) ** 2, 2)
+_spread_gradient = Derivative(
+    "spread_backward", lambda m, g, x, centre, divisor: g * (x - centre) * 2 / divisor, 1
+)
+_root_spread_gradient = Derivative(
+    "root_spread_backward",
+    lambda m, g, y, x, centre, divisor: m.where(y == 0, 0, g * (x - centre) / (y * divisor)),
+    1,
+)
+
+
+def _spread_kernel(
+    x: Array, centre: Any, axes: tuple[int, ...], keepdim: bool, divisor: float, root: bool
+) -> Array:
+    total = fold(_squared_gap.run(x, centre), axes, keepdim, "add", None)
+    return (_root_of_share if root else _share).run(total[...], divisor)
+
+
+_share = Elementwise(lambda m, x, divisor: x / divisor, 1, 1)
+_root_of_share = Elementwise(lambda m, x, divisor: m.sqrt(x / divisor), 1, 1)
+
+
+def _spread_backward(
+    g: Tensor, y: Tensor, x: Tensor, centre: Any, axes: tuple[int, ...], divisor: float, root: bool
+) -> Tensor:
+    g = aligned(g, shape_of(x), axes)
+    if root:
+        return _root_spread_gradient(g, aligned(y, shape_of(x), axes), x, centre, divisor)
+    return _spread_gradient(g, x, centre, divisor)
+
+
+# The centre is 0 or the mean, where the sum is least, so no gradient flows to it from here.
+_spread = Primitive(
+    "sum_of_squared_gaps",
+    _spread_kernel,
+    lambda x, centre, axes, keepdim, divisor, root: reduced_spec(x, axes, keepdim),
+    {"x": _spread_backward},
+    copy_on_write=True,
+)
+
+
 def _variance(
     name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> Tensor:
@@ -235,9 +299,9 @@ def _variance(
         correction = 1 if unbiased is None else int(unbiased)
     elif unbiased is not None:
         raise ArgumentError(f"{name} takes unbiased or correction, not both.")
-    x, axes = upcast(x), axes_of(dim, x.ndim)
-    deviation = x - mean(x, axes, True)
-    return sum(deviation**2, axes, keepdim) / max(_count(x.shape, axes) - correction, 0)
+    wide, axes = upcast(x), axes_of(dim, x.ndim)
+    divisor = float(max(_count(shape_of(x), axes) - correction, 0))
+    return _spread(wide, _mean(wide, axes, True), axes, keepdim, divisor, name == "std").to(x.dtype)
 
 
 # The p-th root, with a gradient of 0 and not infinity at 0.
@@ -260,7 +324,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance: squared deviations over the count less `correction`, which defaults to 1."""
-    return _variance("var", input, dim, unbiased, keepdim, correction).to(input.dtype)
+    return _variance("var", input, dim, unbiased, keepdim, correction)
 
 
 @op
@@ -273,7 +337,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return _root(_variance("std", input, dim, unbiased, keepdim, correction), 2).to(input.dtype)
+    return _variance("std", input, dim, unbiased, keepdim, correction)
 
 
 @op_in(Cast.FLOAT32_ON_GPU)
@@ -297,10 +361,31 @@ def norm(
     elif p == 0:
         result = sum(x.abs().sign(), dim, keepdim)
     elif p == 2:
-        result = _root(sum(x**2, dim, keepdim), 2)
+        result = _spread(x, 0, axes_of(dim, x.ndim), keepdim, 1, True)
     else:
         result = _root(sum(_root(x.abs(), 1 / p), dim, keepdim), p)
     return result.to(given.dtype)
+
+
+_finite = Elementwise(lambda m, x: m.where(m.isinf(x), 0, x), 1)
+_exp_of_gap = Elementwise(lambda m, x, peak: m.exp(x - peak), 2)
+_shifted_log = Elementwise(lambda m, total, peak: m.log(total) + peak, 2)
+_softmax_weighted = Derivative("logsumexp_backward", lambda m, g, y, x: g * m.exp(x - y))
+
+
+def _logsumexp_kernel(x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
+    peak = _finite.run(fold(x, axes, True, "maximum", None)[...])[...]
+    total = fold(_exp_of_gap.run(x, peak), axes, keepdim, "add", None)[...]
+    return _shifted_log.run(total, peak.reshape(total.shape))
+
+
+_logsumexp = Primitive(
+    "logsumexp",
+    _logsumexp_kernel,
+    reduced_spec,
+    {"x": lambda g, y, x, axes: _softmax_weighted(*(aligned(t, x.shape, axes) for t in (g, y)), x)},
+    copy_on_write=True,
+)
 
 
 @op_in(Cast.FLOAT32_ON_GPU)
@@ -310,9 +395,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = upcast(given)
     if x.numel() == 0:
         return sum(given, dim, keepdim).log()
-    peak = x.detach().amax(dim, True).nan_to_num(math.nan, 0, 0)
-    total = sum((x - peak).exp(), dim, keepdim).log()
-    return (total + peak.reshape(total.shape)).to(given.dtype)
+    return _logsumexp(x, axes_of(dim, x.ndim), keepdim).to(given.dtype)
 
 
 def _truth(reduce: Reduction, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, overload
 
+from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
+from nove.backend.devices import namespace
 from nove.backend.dtypes import BOOL, BY_NUMPY, finfo, is_floating
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.arguments import Operand, as_operand, common_type, operands
-from nove.ops.creation import arange
 from nove.ops.op import Method, in_place, op
 from nove.ops.pointwise import Pointwise
 
@@ -102,6 +104,11 @@ _clamp_max = Pointwise(
         "top": lambda m, g, x, top: m.where(x > top, g, 0),
     },
 )
+_clamp = Pointwise(
+    "clamp",
+    lambda m, x, low, top: m.minimum(m.maximum(x, low), top),
+    {"x": lambda m, g, x, low, top: m.where((x >= low) & (x <= top), g, 0)},
+)
 
 
 @op
@@ -133,6 +140,8 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """`input`, limited to [min, max]."""
     if min is None and max is None:
         raise ArgumentError("clamp needs min, max or both.")
+    if type(min) in (int, float) and type(max) in (int, float):
+        return _clamp(input, min, max)
     raised = input if min is None else clamp_min(input, min)
     return raised if max is None else clamp_max(raised, max)
 
@@ -162,23 +171,30 @@ def nan_to_num(
     return _nan_to_num(input, float(nan or 0), float(high), float(low))
 
 
-def _offsets(name: str, x: Tensor) -> Tensor:
-    """Each element's distance to the right of the main diagonal."""
+_triangle = Primitive(
+    "triangle",
+    lambda x, diagonal: namespace(x).tri(*x.shape[-2:], diagonal, BOOL),
+    lambda x, diagonal: Spec(x.shape[-2:], BOOL),
+)
+
+
+def _lower(name: str, x: Tensor, diagonal: int) -> Tensor:
+    """A mask of the elements on and below a diagonal."""
     if len(shape := shape_of(x)) < 2:
         raise ShapeError(f"{name} needs at least two dimensions, not shape {shape}.")
-    return arange(shape[-1], device=x.device) - arange(shape[-2], device=x.device)[:, None]
+    return _triangle(x, min(max(operator.index(diagonal), -shape[-2]), shape[-1]))
 
 
 @op
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above the given diagonal."""
-    return masked_fill(input, _offsets("tril", input) > diagonal, 0)
+    return _where(input, False, _lower("tril", input, diagonal))
 
 
 @op
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below the given diagonal."""
-    return masked_fill(input, _offsets("triu", input) < diagonal, 0)
+    return _where(False, input, _lower("triu", input, diagonal - 1))
 
 
 @methods

@@ -13,9 +13,11 @@ from nove.backend.devices import namespace
 from nove.backend.dtypes import BY_NUMPY, INT64, Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.arguments import Dims, Operand, axes_of, axis_of, common_type
+from nove.ops.conversion import upcast
 from nove.ops.gather import gathered
 from nove.ops.op import op
-from nove.ops.reduction import Reduction, kept_shape, reduced_spec
+from nove.ops.pointwise import Pointwise
+from nove.ops.reduction import Reduction, aligned, reduced_spec
 from nove.ops.selection import maximum, minimum
 
 __all__ = [
@@ -31,11 +33,12 @@ class ValuesIndices(NamedTuple):
     indices: Tensor
 
 
+_ties = Pointwise("ties", lambda m, x, y: m.where((x == y) | m.isnan(x), 1.0, 0.0))
+
+
 def _shared_by_ties(g: Tensor, x: Tensor, y: Tensor, axes: tuple[int, ...]) -> Tensor:
-    kept = kept_shape(x.shape, axes)
-    ties = (x == y.reshape(kept)) | x.isnan()
-    # Counted in integers and divided in float64, because float16 cannot even hold the count.
-    return (g.reshape(kept).double() / ties.sum(axes, True)).to(g.dtype) * ties
+    ties = _ties(upcast(x), aligned(y, x.shape, axes))  # float16 cannot even hold their count
+    return aligned(g, x.shape, axes) / ties.sum(axes, True) * ties
 
 
 def _locator(name: str) -> Primitive:

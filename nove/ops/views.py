@@ -31,7 +31,7 @@ def _shaped(x: Any, shape: tuple[int, ...]) -> Spec:
     return Spec(shape, x.dtype)
 
 
-_RESHAPED: dict[str, Gradient] = {"x": lambda g, x_shape: g.reshape(x_shape)}
+_RESHAPED: dict[str, Gradient] = {"x": lambda g, x_shape: _reshaped(g, x_shape)}
 _reshape = View("reshape", lambda x, shape: x.reshape(shape), _shaped, _RESHAPED)
 reshaped_copy = Primitive(
     "reshape_copy", lambda x, shape: contiguous(x).reshape(shape), _shaped, _RESHAPED
@@ -42,6 +42,10 @@ _permute: View = View(
     lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
     {"x": lambda g, axes: _permute(g, tuple(sorted(range(len(axes)), key=axes.__getitem__)))},
 )
+
+
+def _reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return _reshape(x, shape) if array_of(x).flags.c_contiguous else reshape(x, shape)
 
 
 def _resolved(name: str, x: Array, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -141,7 +145,7 @@ def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
     shape, axis = shape_of(input), axis_of(dim, input.ndim + 1)
-    return reshape(input, (*shape[:axis], 1, *shape[axis:]))
+    return _reshape(input, (*shape[:axis], 1, *shape[axis:]))
 
 
 def atleast_2d(*tensors: Any) -> Any:

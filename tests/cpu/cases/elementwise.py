@@ -35,3 +35,9 @@ def assign(draw):
 def duplicate(draw):
     yield (draw(7, 33, 13, 19),)
     yield (draw(40_001),)
+
+
+def embed(draw):
+    yield draw(130, 65), (131, 130), (slice(1, None), slice(None, None, 2))
+    yield draw(7, 13, 19), (7, 33, 13, 19), (slice(None), 5, ...)
+    yield draw(7, 30, 13, 19), (7, 33, 13, 19), (slice(None), slice(3, None))
