@@ -262,7 +262,7 @@ _root_spread_gradient = Derivative(
 def _spread_kernel(
     x: Array, centre: Any, axes: tuple[int, ...], keepdim: bool, divisor: float, root: bool
 ) -> Array:
-    total = fold(_squared_gap.run(x, centre), axes, keepdim, "add", None)
+    total = fold(_squared_gap.run(x, centre)[...], axes, keepdim, "add", None)
     return (_root_of_share if root else _share).run(total[...], divisor)
 
 
@@ -375,7 +375,7 @@ _softmax_weighted = Derivative("logsumexp_backward", lambda m, g, y, x: g * m.ex
 
 def _logsumexp_kernel(x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
     peak = _finite.run(fold(x, axes, True, "maximum", None)[...])[...]
-    total = fold(_exp_of_gap.run(x, peak), axes, keepdim, "add", None)[...]
+    total = fold(_exp_of_gap.run(x, peak)[...], axes, keepdim, "add", None)[...]
     return _shifted_log.run(total, peak.reshape(total.shape))
 
 

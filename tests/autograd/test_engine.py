@@ -7,6 +7,7 @@ import pytest
 
 import nove
 from nove.autograd import grad
+from nove.compiler.trace import Trace
 from nove.errors import AutogradError, ShapeError
 
 
@@ -188,3 +189,13 @@ def test_a_gradient_follows_a_change_of_dtype_through_data():
     weight.data = weight.data.double()
     weight.sum().backward()
     assert (weight.grad.dtype, weight.grad.tolist()) == (nove.float64, [2, 2])
+
+
+def test_slices_of_one_tensor_share_one_gradient_buffer():
+    x, seed = nove.randn(6, 5, requires_grad=True), nove.ones(6, 5)
+    hidden = x * 1
+    total = hidden + sum(hidden[row] * row for row in range(6)) + hidden[:, 1:2]
+    trace = Trace(lambda: total.backward(seed), [])
+    assert [step.primitive.name for step in trace.steps].count("embed") == 1
+    wanted = 1 + 6 * nove.arange(6.0)[:, None] + 5 * (nove.arange(5) == 1)
+    assert x.grad.equal(wanted) and seed.eq(1).all()

@@ -86,3 +86,23 @@ def test_an_empty_batch_is_counted_and_changes_no_statistic():
 def test_a_negative_tolerance_is_refused(call):
     with pytest.raises(ArgumentError, match="at least 0"):
         call(nove.ones(2, 2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        nove.nn.functional.leaky_relu,
+        nove.nn.functional.elu,
+        nove.nn.functional.softplus,
+        lambda h: h.std(0),
+        lambda h: h.logsumexp(0),
+        lambda h: nove.nn.functional.mse_loss(h, nove.ones(4, 3)),
+    ],
+)
+def test_what_version_1_never_saved_may_change_before_backward(function):
+    x = nove.randn(4, 3, requires_grad=True)
+    (wanted,) = nove.autograd.grad(function(x * 1).sum(), x)
+    hidden = x * 1
+    y = function(hidden)
+    hidden.mul_(-2)
+    assert nove.autograd.grad(y.add_(1).sum(), x)[0].equal(wanted)
