@@ -87,7 +87,7 @@ class Kernel(Generic[P, R]):
         first: Array = args[0]
         if type(first) is list:
             first = first[0]
-        if first.size < self.tuned_from and type(first) is np.ndarray and recorder.tape is None:
+        if first.size < self.tuned_from and type(first) is np.ndarray and not recorder.any_size:
             return QUIET.copy().run(self._definition, *args, **kwargs)
         tuned = self._chosen[type(first)] if type(first) in self._chosen else self._choose(first)
         if self.contract is not None and self.contract.check(args) and tuned is not None:

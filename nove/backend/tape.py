@@ -71,6 +71,7 @@ class Tape:
 
 class _Recorder(threading.local):
     tape: Tape | None = None
+    any_size = False  # whether even small arrays get tuned kernels
 
 
 recorder = _Recorder()
@@ -78,10 +79,21 @@ recorder = _Recorder()
 
 
 @contextmanager
+def tuned_at_any_size() -> Iterator[None]:
+    """A block that leaves no small array to NumPy, so that it gives the bits that a tape would."""
+    before, recorder.any_size = recorder.any_size, True
+    try:
+        yield
+    finally:
+        recorder.any_size = before
+
+
+@contextmanager
 def recording(given: Iterable[Array]) -> Iterator[Tape]:
     """Record this thread's launches."""
     recorder.tape = tape = Tape(given)
     try:
-        yield tape
+        with tuned_at_any_size():
+            yield tape
     finally:
         recorder.tape = None

@@ -99,7 +99,7 @@ class Elementwise:
                     bound, shape = bound * value.size, value.shape
             elif type(value) not in NUMBERS:
                 return self._run_any(values, self.promoted(values))
-        if bound >= self._least or recorder.tape is not None:
+        if bound >= self._least or recorder.any_size:
             return self._run_any(values, FLOAT32)
         result = QUIET.copy().run(self.formula, _NUMPY_MATH, *values)
         return result if result.dtype is FLOAT32 or self.boolean else result.astype(FLOAT32)
@@ -112,7 +112,7 @@ class Elementwise:
         if type(like) is not _NDARRAY:
             if self._by_hand is not None and _are_alike(values[0], values[self.operands - 1]):
                 return self._by_hand(*values)
-        elif size < self._least and recorder.tape is None and _count(values) < self._least:
+        elif size < self._least and not recorder.any_size and _count(values) < self._least:
             return QUIET.copy().run(_evaluate, like, self, dtype, *values)
         return evaluate(like, self, dtype, *values)
 

@@ -53,6 +53,8 @@ def protect(pages, access, libc=ctypes.CDLL(None)):  # noqa: B008
 
 def good_arguments(kernel):
     def accepts(args):
+        if arrays_in(args)[0].size < kernel.tuned_from:
+            return False
         return kernel.stand_ins["cpu"](*mapped(np.copy, args)) is not NotImplemented
 
     return smallest_accepted(cases(kernel, Draw()), accepts)

@@ -14,6 +14,7 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, array_of, stamp_of, wrap
 from nove.backend import devices
 from nove.backend.arguments import is_whole
+from nove.backend.tape import tuned_at_any_size
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.models.decoder import Decoder
 from nove.models.writer import describe
@@ -162,7 +163,7 @@ class Engine:
             return wrap(devices.move(np.array([values], np.int64), where))
 
         model = for_evaluation(self.model, replay.modules(self.model))
-        with no_grad(), casting({}):
+        with no_grad(), casting({}), tuned_at_any_size():
             tokens, position_ids = as_row(ids), as_row(positions)
             if len(rows) == len(ids):
                 logits = replay.logits(model, tokens, position_ids, cache)
