@@ -109,6 +109,8 @@ class Primitive:
         self.name, self.kernel, self.result, self.gradient = name, kernel, result, gradient
         self.autocast, self.outputs, self.differentiable = autocast, outputs, differentiable
         self.parameters = parameters_of(kernel) if parameters is None else parameters
+        if isinstance(gradient, Mapping) and not set(gradient) <= set(self.parameters):
+            raise TypeError(f"{name} has gradients for {[*gradient]}, but takes {self.parameters}.")
         self.writes = tuple(map(self.parameters.index, writes))
         self.draws, self._copy_on_write, self._only_for = draws, copy_on_write, only_for or {}
         self._plans: dict[int, tuple[Backward, list[tuple[int, int]]]] = {}

@@ -155,7 +155,7 @@ _embed: Primitive = Primitive(
 _SPREAD = {"x": lambda g, x_shape, *key: _spread(g, x_shape, *key)}
 _take = Primitive("take", take, _picked, _SPREAD)
 _spread: Primitive = Primitive(
-    "spread", take_backward, lambda part, shape, *key: Spec(shape, part.dtype), {"part": _read}
+    "spread", take_backward, lambda part, shape, *key: Spec(shape, part.dtype), {"grad": _read}
 )
 _put: Primitive = Primitive(
     "put",
