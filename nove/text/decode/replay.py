@@ -17,6 +17,7 @@ from nove.models.transformer import body_of
 from nove.nn.module import Module
 from nove.nn.parametrize import is_plain
 from nove.ops.decoding import attend_next
+from nove.ops.protocols import read
 from nove.text.decode.kv_cache import PackedCache
 
 
@@ -35,7 +36,7 @@ def _watched(tape: Tape) -> Iterator[None]:
     def check(primitive: Primitive, arguments: object, results: list[Tensor | None]) -> None:
         arrays = tuple(map(array_of, tensors_in(results)))
         wrote = primitive.writes and primitive is not attend_next
-        if wrote or not (arrays and tape.knows(arrays)):
+        if wrote or primitive is read or not (arrays and tape.knows(arrays)):
             tape.spoil()
 
     mode.tracer = check
