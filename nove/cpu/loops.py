@@ -159,19 +159,31 @@ def _reordered(plan: _Plan, arrays: Sequence[Array]) -> list[Array]:
     ]
 
 
-def computed(program: Program, dtype: NumpyDType, like: Array, arrays: Sequence[Array]) -> Any:
-    """A program's results for arrays that broadcast, or `NotImplemented`."""
-    forms = [(x.shape, x.strides, x.dtype) for x in (like, *arrays)]
-    plan = _plan(program.steps, dtype, True, *forms)
+def launcher(
+    program: Program, dtype: NumpyDType, like: Form, *forms: Form
+) -> Callable[..., Array] | None:
+    """The function that gives a program's results for arrays of these forms, which broadcast."""
+    plan = _plan(program.steps, dtype, True, like, *forms)
     if plan is None:
-        return NotImplemented
+        return None
     start, geometry, size, shape, back, transposed = plan
-    if transposed:
-        arrays = _reordered(plan, arrays)
-        return computed(program, dtype, arrays[transposed[0]], arrays)
-    result, work = empty(shape, dtype), size * (1 + program.cost // _COST_OF_A_COPY)
-    start(parts_for(work), geometry, address_of_constants(program), result, *arrays)
-    return result if back is None else result.transpose(back)
+    constants, work = address_of_constants(program), size * (1 + program.cost // _COST_OF_A_COPY)
+
+    def launch(*arrays: Array) -> Array:
+        if transposed:
+            reordered = _reordered(plan, arrays)
+            return computed(program, dtype, reordered[transposed[0]], reordered)
+        result = empty(shape, dtype)
+        start(parts_for(work), geometry, constants, result, *arrays)
+        return result if back is None else result.transpose(back)
+
+    return launch
+
+
+def computed(program: Program, dtype: NumpyDType, like: Array, arrays: Sequence[Array]) -> Any:
+    """A program's results, preferably in the memory order of `like`; or `NotImplemented`."""
+    launch = launcher(program, dtype, *[(x.shape, x.strides, x.dtype) for x in (like, *arrays)])
+    return NotImplemented if launch is None else launch(*arrays)
 
 
 def compute_into(program: Program, target: Array, *arrays: Array) -> Any:

@@ -146,6 +146,13 @@ def evaluate(like: Array, function: Elementwise, dtype: NumpyDType, *values: Any
 _evaluate = unwrap(evaluate.portable)
 
 
+@expects(target="*S", writes=["target"], tuned_from=WORTH_A_TASK)
+@exact_kernel
+def update(target: Array, function: Elementwise, *others: Any) -> None:
+    """`target[...] = function(target, *others)`, for floats."""
+    target[...] = function.run(target, *others)
+
+
 def formula_kernel(formula: Formula) -> Kernel[..., Array]:
     """Decorator: enter a formula in the kernel table, for arrays of one shape, and flags.
 

@@ -12,6 +12,8 @@ Steps: TypeAlias = tuple[tuple[Any, ...], ...]
 """Each is `("array", n)`, `("constant", n)`, or a function's name and the steps that it takes."""
 
 NUMBERS = frozenset([bool, int, float])
+ZEROS: dict[Any, Any] = {repr(zero): zero for zero in (False, 0, 0.0, -0.0)}
+"""-0.0 equals 0.0, so in the key of a cache each zero is its text."""
 
 _CHEAP = {
     "abs", "add", "and", "eq", "ge", "gt", "invert", "isfinite", "isinf", "isnan", "le", "lt",
@@ -99,17 +101,13 @@ for _name in (
 
 def program_for(formula: Callable[..., Any], values: Sequence[Any]) -> Program:
     """What `formula` does with these numbers, and with any arrays in the other places."""
-    # -0.0 equals 0.0, so as a key of the cache each is its text.
     return _traced(formula, *[(v or repr(v)) if type(v) in NUMBERS else None for v in values])
-
-
-_ZEROS = {repr(zero): zero for zero in (False, 0, 0.0, -0.0)}
 
 
 @lru_cache(maxsize=1024, typed=True)
 def _traced(formula: Callable[..., Any], *numbers: Any) -> Program:
     m = _Tracer()
-    operands = [m.step("array", len(m.steps)) if n is None else _ZEROS.get(n, n) for n in numbers]
+    operands = [m.step("array", len(m.steps)) if n is None else ZEROS.get(n, n) for n in numbers]
     result = m.place(formula(m, *operands))
     steps = list(m.steps)
     needed = {result}

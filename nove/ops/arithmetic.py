@@ -14,7 +14,7 @@ from nove.kernels import elementwise
 from nove.ops import unary
 from nove.ops.arguments import Operand, Scalar, as_number, common_type, operands
 from nove.ops.op import Method, in_place, op, reflected
-from nove.ops.pointwise import Pointwise, zero_gradient
+from nove.ops.pointwise import Pointwise, updating, zero_gradient
 from nove.ops.selection import where
 
 __all__ = [
@@ -282,10 +282,10 @@ class ArithmeticMethods:
     __rmod__: Method = reflected(remainder)
     __rpow__: Method = reflected(pow)
     neg_: Method = in_place(neg)
-    add_: Method = in_place(add)
-    sub_: Method = in_place(sub)
-    mul_: Method = in_place(mul)
-    div_: Method = in_place(div)
+    add_: Method = updating(add, _add, _add_scaled)
+    sub_: Method = updating(sub, _sub, _add_scaled, -1)
+    mul_: Method = updating(mul, _mul)
+    div_: Method = updating(div, _div)
     floor_divide_: Method = in_place(floor_divide)
     remainder_: Method = in_place(remainder)
     pow_: Method = in_place(pow)

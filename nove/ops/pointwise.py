@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
 from inspect import unwrap
 from typing import Any, Protocol
 
 import numpy as np
 
 from nove.autograd.autocast import Cast
-from nove.autograd.primitive import Gradient, Primitive, Spec, parameters_of
-from nove.autograd.tensor import Tensor, dtype_of
-from nove.backend.dtypes import BOOL, CATEGORY
+from nove.autograd.graph import tracks
+from nove.autograd.primitive import Gradient, Primitive, Spec, no_results, parameters_of
+from nove.autograd.tensor import Tensor, array_of, dtype_of
+from nove.autograd.views import check_writable
+from nove.backend.dtypes import BOOL, CATEGORY, is_floating
 from nove.backend.table import Kernel
 from nove.errors import DTypeError
 from nove.kernels.derivative import depends_on, derivative
-from nove.kernels.formulas import Elementwise, Formula, math_for
+from nove.kernels.formulas import Elementwise, Formula, math_for, update
 from nove.kernels.program import NUMBERS
 from nove.ops.op import in_place, op
 
@@ -95,6 +97,43 @@ class Derivative(Pointwise):
     def record(self, *arguments: Any) -> None:
         self._derive()
         super().record(*arguments)
+
+
+_update = Primitive("update", update, no_results, writes=("target",))
+
+
+def updating(
+    function: Callable[..., Tensor],
+    plain: Pointwise,
+    scaled: Pointwise | None = None,
+    sign: int = 1,
+) -> Callable[..., Tensor]:
+    """`in_place` for a function of two operands, in one pass where no history is recorded.
+
+    `plain` is its primitive, and `scaled` the one that takes `sign * alpha` too.
+    """
+    name, general = f"{function.__name__}_", unwrap(in_place(function))
+
+    @wraps(general)
+    def method(self: Tensor, other: Any, **options: Any) -> Tensor:
+        x, alpha = array_of(self), options.get("alpha")
+        if isinstance(other, Tensor):
+            fits = type(y := array_of(other)) is type(x) and y.shape == x.shape
+        else:
+            fits = type(other) in NUMBERS
+        if not (fits and is_floating(x.dtype)) or tracks(self, other):
+            return general(self, other, **options)
+        if not options:
+            arguments: tuple[Any, ...] = plain.function, other
+        elif scaled and len(options) == 1 and type(alpha) in NUMBERS:
+            arguments = scaled.function, other, sign * options["alpha"]
+        else:
+            return general(self, other, **options)
+        check_writable(name, self)
+        _update(self, *arguments)
+        return self
+
+    return op(method)
 
 
 def zero_gradient(g: Tensor) -> Tensor:
