@@ -12,7 +12,7 @@ import numpy as np
 from nove.backend.contract import check_host_indices
 from nove.backend.devices import IndexRange
 from nove.backend.dtypes import INT64, Array
-from nove.cpu.jit.language import I64, Builder, Floats, Ints, ceil_div, primitive
+from nove.cpu.jit.language import I64, Builder, Floats, Ints, ceil_div, inline, primitive
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import AVX512, LANES
 from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
@@ -30,6 +30,22 @@ _AHEAD = 8  # rows
 @primitive
 def _as_ints(builder: Builder, memory: Floats) -> Ints:
     return builder.bitcast(memory, I64.as_pointer())
+
+
+@inline
+def _element(x: Floats, i: int, stride: int, low: int, length: int, bad: Ints) -> float:
+    if low <= i < length:
+        return x[(i + length if i < 0 else i) * stride]
+    bad[0] = 1
+    return nan
+
+
+@inline
+def _add_element(x: Floats, i: int, stride: int, length: int, value: Floats, bad: Ints) -> None:
+    if -length <= i < length:
+        x[(i + length if i < 0 else i) * stride] += value[0]
+    else:
+        bad[0] = 1
 
 
 @task
@@ -51,15 +67,14 @@ def _gather(
                 else:
                     fill(target + m * width, nan, width)
                     bad[0] = 1
-            continue
-        m, w = first, 0
-        for at in range(first * width, last * width):
-            i = own[m * step + w * lane]
-            if low <= i < length:
-                target[at] = source[(i + length if i < 0 else i) * width + w]
-            else:
-                target[at], bad[0] = nan, 1
-            m, w = (m + 1, 0) if w + 1 == width else (m, w + 1)
+        elif width == 1:
+            for m in range(first, last):
+                target[m] = _element(source, own[m], 1, low, length, bad)
+        else:
+            for m in range(first, last):
+                for w in range(width):
+                    i = own[m * step + w * lane]
+                    target[m * width + w] = _element(source + w, i, width, low, length, bad)
 
 
 @task
@@ -75,15 +90,15 @@ def _scatter(
         first, last = max(start - b * length, 0), min(stop - b * length, length)
         if clear:
             fill(target + first * width, 0, (last - first) * width)
+        if width == 1:
+            for m in range(count):
+                _add_element(target, own[m], 1, length, source + m, bad)
+            continue
         if not by_rows:
-            m, w = 0, 0
-            for at in range(count * width):
-                i = own[m * step + w * lane]
-                if -length <= i < length:
-                    target[(i + length if i < 0 else i) * width + w] += source[at]
-                else:
-                    bad[0] = 1
-                m, w = (m + 1, 0) if w + 1 == width else (m, w + 1)
+            for m in range(count):
+                for w in range(width):
+                    i = own[m * step + w * lane]
+                    _add_element(target + w, i, width, length, source + (m * width + w), bad)
             continue
         mine = _as_ints(part.scratch)
         for block in range(0, count, _BLOCK):
