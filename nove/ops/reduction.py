@@ -15,6 +15,7 @@ from nove.backend import dtypes
 from nove.backend.devices import backend_of
 from nove.backend.dtypes import FLOAT64, Array, is_floating, upcast_array
 from nove.errors import ArgumentError, ShapeError
+from nove.kernels import scan
 from nove.kernels.formulas import Elementwise, Formula
 from nove.kernels.reduction import fold
 from nove.ops.arguments import Dims, axes_of, axis_of, check_floating, integers
@@ -185,23 +186,18 @@ def prod(
     return as_asked(_prod(x, (axis,), keepdim), dtype)
 
 
-def _scan(name: str, gradient: Gradient) -> Primitive:
-    @np.errstate(all="ignore")
-    def kernel(x: Array, axis: int) -> Array:
-        wide = FLOAT64 if is_floating(x.dtype) else x.dtype
-        value = getattr(upcast_array(x), name)(axis=axis, dtype=wide)
-        return value.astype(x.dtype, copy=False).reshape(x.shape)
-
-    return Primitive(name, kernel, gradient={"x": gradient}, autocast=Cast.FLOAT32_ON_GPU)
-
-
-_cumsum: Primitive = _scan("cumsum", lambda g, axis: _cumsum(g.flip(axis), axis).flip(axis))
+_cumsum: Primitive = Primitive(
+    "cumsum",
+    lambda x, axis, backwards: scan.cumsum(x, axis, backwards) if x.ndim else x.copy(),
+    gradient={"x": lambda g, axis, backwards: _cumsum(g, axis, not backwards)},
+    autocast=Cast.FLOAT32_ON_GPU,
+)
 
 
 @op
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`."""
-    return as_asked(_cumsum(_accumulating(input, dtype), axis_of(dim, input.ndim)), dtype)
+    return as_asked(_cumsum(_accumulating(input, dtype), axis_of(dim, input.ndim), False), dtype)
 
 
 def _cumprod_gradient(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
@@ -216,7 +212,16 @@ def _cumprod_gradient(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
     return (_shifted(y, -1, 1) * total).movedim(-1, axis)
 
 
-_cumprod = _scan("cumprod", _cumprod_gradient)
+@np.errstate(all="ignore")
+def _running_product(x: Array, axis: int) -> Array:
+    wide = FLOAT64 if is_floating(x.dtype) else x.dtype
+    value = upcast_array(x).cumprod(axis=axis, dtype=wide)
+    return value.astype(x.dtype, copy=False).reshape(x.shape)
+
+
+_cumprod = Primitive(
+    "cumprod", _running_product, gradient={"x": _cumprod_gradient}, autocast=Cast.FLOAT32_ON_GPU
+)
 
 
 @op

@@ -12,6 +12,8 @@ from nove.autograd.tensor import Tensor, methods, shape_of
 from nove.backend.devices import namespace
 from nove.backend.dtypes import BY_NUMPY, INT64, Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
+from nove.kernels import sort as kernels
+from nove.kernels.indexing import resized
 from nove.ops.arguments import Dims, Operand, axes_of, axis_of, common_type
 from nove.ops.conversion import upcast
 from nove.ops.gather import gathered
@@ -43,8 +45,10 @@ def _shared_by_ties(g: Tensor, x: Tensor, y: Tensor, axes: tuple[int, ...]) -> T
 
 def _locator(name: str) -> Primitive:
     def kernel(x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
-        axis = axes[0] if len(axes) == 1 else None
-        return getattr(upcast_array(x), name)(axis=axis, keepdims=keepdim).astype(INT64)
+        if len(axes) != 1:
+            return getattr(upcast_array(x), name)(keepdims=keepdim).astype(INT64)
+        places = kernels.argmax(upcast_array(x), axes[0], name == "argmin")
+        return places if keepdim else places.squeeze(axes[0])
 
     return Primitive(name, kernel, lambda *given: Spec(reduced_spec(*given).shape, INT64))
 
@@ -125,17 +129,23 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     return _picked(input, dim, argmin(input, dim, True), keepdim)
 
 
-def _order(x: Array, axis: int, descending: bool) -> Array:
-    x, xp = upcast_array(x), namespace(x)
+def _order(x: Array, axis: int, descending: bool, count: int) -> Array:
     if x.ndim == 0:
-        return xp.zeros((), INT64)
-    if not descending:
-        return xp.argsort(x, axis, kind="stable").astype(INT64, copy=False)
-    backwards = xp.argsort(xp.flip(x, axis), axis, kind="stable")
-    return (x.shape[axis] - 1 - xp.flip(backwards, axis)).astype(INT64, copy=False)
+        return namespace(x).zeros((), INT64)
+    return kernels.argsort(upcast_array(x), axis, descending, count)
 
 
-_argsort = Primitive("argsort", _order, lambda x, *options: Spec(x.shape, INT64))
+_argsort = Primitive(
+    "argsort",
+    _order,
+    lambda x, axis, descending, count: Spec(x.shape and resized(x.shape, axis, count), INT64),
+)
+
+
+def _axis_and_length(x: Tensor, dim: int) -> tuple[int, int]:
+    shape = shape_of(x)
+    axis = axis_of(dim, len(shape))
+    return axis, shape[axis] if shape else 1
 
 
 @op
@@ -143,7 +153,8 @@ def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
     """The indices that sort along `dim`. The sort is always stable."""
-    return _argsort(input, axis_of(dim, len(shape_of(input))), descending)
+    axis, length = _axis_and_length(input, dim)
+    return _argsort(input, axis, descending, length)
 
 
 @op
@@ -159,11 +170,10 @@ def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesIndices:
     """The `k` largest or smallest values along `dim`, in order, and their indices."""
-    order = argsort(input, dim, largest)
-    available = input.shape[dim] if input.ndim else 1
+    axis, available = _axis_and_length(input, dim)
     if not 0 <= k <= available:
         raise ArgumentError(f"topk: k must be from 0 to {available}, not {k}.")
-    return _picked(input, dim, order.narrow(dim, 0, k).clone() if input.ndim else order)
+    return _picked(input, dim, _argsort(input, axis, largest, operator.index(k)))
 
 
 def _places(rows: Array, values: Array, side: str) -> Array:
