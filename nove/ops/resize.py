@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
-from nove.backend.devices import device_of, move, namespace
 from nove.backend.dtypes import Array, is_floating
 from nove.errors import ArgumentError, ShapeError
+from nove.kernels.indexing import resized
+from nove.kernels.resize import Blend, resample
 from nove.ops.arguments import check_floating
 from nove.ops.conversion import upcast
 from nove.ops.op import in_dims, op
@@ -30,62 +32,32 @@ _SMOOTH_MODES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _CUBIC = -0.75  # the free parameter of Keys's kernel, as PyTorch and OpenCV set it
 
 
-class Blend(NamedTuple):
-    """Output `targets[i]` gets `weights[i]` times input `sources[i]`. These are host vectors."""
-
-    targets: Array
-    sources: Array
-    weights: Array
-    size: int
-
-
-def _rounds(targets: Array) -> list[Array]:
-    """The entries in groups, within which targets rise and never repeat."""
-    order = np.argsort(targets, kind="stable")
-    rising = targets[order]
-    rank = np.arange(len(order)) - np.searchsorted(rising, rising)
-    return np.split(order[np.argsort(rank, kind="stable")], np.bincount(rank).cumsum()[:-1])
-
-
-@np.errstate(all="ignore")
-def _resampled(x: Array, axis: int, blend: Blend) -> Array:
-    lines, where = x.swapaxes(0, axis), device_of(x)
-    total = namespace(lines).zeros_like(lines, shape=(blend.size, *lines.shape[1:]))
-    for entries in _rounds(blend.targets):
-        weights = blend.weights[entries].astype(lines.dtype).reshape(-1, *[1] * (lines.ndim - 1))
-        part = lines[move(blend.sources[entries], where)]
-        part *= move(weights, where)
-        whole = len(entries) == blend.size
-        total[... if whole else move(blend.targets[entries], where)] += part
-    return total.swapaxes(0, axis)
-
-
-def _transposed(g: Tensor, x_shape: Ints, axis: int, blend: Blend) -> Tensor:
-    return _resample(g, axis, Blend(blend.sources, blend.targets, blend.weights, x_shape[axis]))
-
-
-_resample = Primitive(
+_resample: Primitive = Primitive(
     "resample",
-    _resampled,
-    lambda x, axis, blend: Spec((*x.shape[:axis], blend.size, *x.shape[axis + 1 :]), x.dtype),
-    {"x": _transposed},
+    resample,
+    lambda x, axis, blend: Spec(resized(x.shape, axis, blend.size), x.dtype),
+    {"x": lambda g, axis, blend: _resample(g, axis, blend.transposed)},
 )
+_remembered = lru_cache(maxsize=64)
 
 
 def _blended(x: Tensor, blends: Iterable[Blend]) -> Tensor:
-    result = upcast(x)
-    for axis, blend in enumerate(blends, 2):
+    """The last axis costs most for each element, so it is done while the tensor is smallest."""
+    result, passes = upcast(x), list(enumerate(blends, 2))
+    grows = passes[-1][1].size > passes[-1][1].length
+    for axis, blend in reversed(passes) if grows else passes:
         result = _resample(result, axis, blend)
-    return result.to(x.dtype)
+    return result if result.dtype is x.dtype else result.to(x.dtype)
 
 
+@_remembered
 def _bins(source: int, size: int) -> Blend:
     """Each output averages the inputs that its share of the range touches."""
     edges = np.arange(size + 1) * source
     starts, ends = edges[:-1] // max(size, 1), -(-edges[1:] // max(size, 1))
     lengths = ends - starts
     targets, offsets = np.nonzero(np.arange(lengths.max(initial=0)) < lengths[:, None])
-    return Blend(targets, starts[targets] + offsets, 1 / lengths[targets], size)
+    return Blend(targets, starts[targets] + offsets, 1 / lengths[targets], size, source)
 
 
 def _averaged(x: Tensor, size: Ints) -> Tensor:
@@ -113,26 +85,30 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = in_dims(
 )
 
 
-def _nearest(source: int, size: int, step: float, exact: bool) -> Array:
+@_remembered
+def _nearest(source: int, size: int, step: float, exact: bool) -> Blend:
     if not exact and size in (source, 2 * source):  # here PyTorch disregards the scale factor
         step = source / size
     # In float32, so that a position on a boundary falls on the same side as it does in PyTorch.
     positions = (np.arange(size, dtype=np.float32) + (0.5 if exact else 0)) * np.float32(step)
-    return np.minimum(positions.astype(np.int64), source - 1)
+    picks = np.minimum(positions.astype(np.int64), source - 1)
+    return Blend(np.arange(size), picks, np.ones(size), size, source)
 
 
 def _repeated(x: Tensor, size: Ints, steps: Sequence[float], exact: bool) -> Tensor:
     source = shape_of(x)[2:]
-    picks = [_nearest(*each, exact) for each in zip(source, size, steps, strict=True)]
+    blends = [_nearest(*each, exact) for each in zip(source, size, steps, strict=True)]
     if not is_floating(dtype_of(x)):
-        return x[(..., *np.ix_(*picks))]
+        return x[(..., *np.ix_(*(blend.sources for blend in blends)))]
     window = tiling(size, source)
-    if window and all(
-        np.array_equal(pick, np.arange(len(pick)) // k)
-        for pick, k in zip(picks, window.size, strict=True)
-    ):
+    if window and all(map(_repeats_evenly, blends)):
         return spread(x, window, 1.0)
-    return _blended(x, (Blend(np.arange(len(p)), p, np.ones(len(p)), len(p)) for p in picks))
+    return _blended(x, blends)
+
+
+@_remembered
+def _repeats_evenly(blend: Blend) -> bool:
+    return np.array_equal(blend.sources, blend.targets // (blend.size // blend.length))
 
 
 def _cubic(distance: Array) -> Array:
@@ -140,10 +116,11 @@ def _cubic(distance: Array) -> Array:
     return np.where(distance <= 1, near, _CUBIC * (distance - 1) * (distance - 2) ** 2)
 
 
+@_remembered
 def _smooth(source: int, size: int, step: float, align_corners: bool, cubic: bool) -> Blend:
     targets = np.arange(size)
     if size == source and not cubic:
-        return Blend(targets, targets, np.ones(size), size)
+        return Blend(targets, targets, np.ones(size), size, source)
     if align_corners:
         positions = targets * ((source - 1) / max(size - 1, 1))
     else:
@@ -152,7 +129,7 @@ def _smooth(source: int, size: int, step: float, align_corners: bool, cubic: boo
     distance = abs(taps - positions[:, None])
     weights = _cubic(distance) if cubic else 1 - distance
     sources = taps.astype(np.int64).clip(0, source - 1)
-    return Blend(targets.repeat(taps.shape[1]), sources.ravel(), weights.ravel(), size)
+    return Blend(targets.repeat(taps.shape[1]), sources.ravel(), weights.ravel(), size, source)
 
 
 def _check_mode(x: Tensor, mode: str, align_corners: bool | None) -> None:
