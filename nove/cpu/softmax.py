@@ -1,14 +1,16 @@
-"""Softmax and cross-entropy, a row at a time while it is in the cache."""
+"""Softmax and cross-entropy, a row or a block of columns at a time while it is in the cache."""
 
 from collections.abc import Callable
 from math import inf, log
+from typing import Any
 
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.cpu.axes import Folded
 from nove.cpu.jit.compiler import routine
 from nove.cpu.jit.functions import exp
-from nove.cpu.jit.language import Floats, Ints, View, inline, nothing
+from nove.cpu.jit.language import Floats, Ints, View, ceil_div, inline, nothing
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
@@ -18,16 +20,21 @@ from nove.cpu.jit.vector import (
     fill,
     first,
     load,
+    load_all,
     max_lanes,
     maximum,
     splat,
     store,
+    store_all,
     sum_lanes,
     sum_of,
     where,
 )
 from nove.cpu.layout import row_major
 from nove.kernels import softmax as portable
+
+_COLUMNS = 256
+_LONGEST_COLUMN = 2048  # its sum is kept in float32
 
 
 @inline
@@ -101,6 +108,58 @@ def _log_softmax_grad(
 
 
 @task
+def _softmax_columns(
+    part: Part, x: Floats, y: Floats, outer: int, length: int, width: int, block: int, logs: bool
+) -> None:
+    blocks = ceil_div(width, block)
+    start, stop = span(part, outer * blocks, 1)
+    peaks, sums = part.scratch, part.scratch + block
+    for index in range(start, stop):
+        left = index % blocks * block
+        top, columns = index // blocks * length * width + left, min(block, width - left)
+        fill(peaks, -inf, block)
+        fill(sums, 0, block)
+        for at in range(top, top + length * width, width):
+            for j in range(0, columns, LANES):
+                store_all(peaks + j, maximum(load_all(peaks + j), load(x + (at + j), columns - j)))
+        for at in range(top, top + length * width, width):
+            for j in range(0, columns, LANES):
+                shifted = load(x + (at + j), columns - j) - load_all(peaks + j)
+                powers = exp(shifted)
+                store_all(sums + j, load_all(sums + j) + powers)
+                store(y + (at + j), shifted if logs else powers, columns - j)
+        for j in range(columns):
+            sums[j] = log(sums[j]) if logs else 1 / sums[j]
+        for at in range(top, top + length * width, width):
+            for j in range(0, columns, LANES):
+                found, total = load(y + (at + j), columns - j), load_all(sums + j)
+                store(y + (at + j), found - total if logs else found * total, columns - j)
+
+
+@task
+def _softmax_columns_grad(
+    part: Part, grad: Floats, y: Floats, out: Floats, outer: int, length: int, width: int,
+    block: int, logs: bool,
+) -> None:  # fmt: skip
+    blocks, sums = ceil_div(width, block), part.scratch
+    start, stop = span(part, outer * blocks, 1)
+    for index in range(start, stop):
+        left = index % blocks * block
+        top, columns = index // blocks * length * width + left, min(block, width - left)
+        fill(sums, 0, block)
+        for at in range(top, top + length * width, width):
+            for j in range(0, columns, LANES):
+                g = load(grad + (at + j), columns - j)
+                term = g if logs else g * load(y + (at + j), columns - j)
+                store_all(sums + j, load_all(sums + j) + term)
+        for at in range(top, top + length * width, width):
+            for j in range(0, columns, LANES):
+                n, total = columns - j, load_all(sums + j)
+                g, found = load(grad + (at + j), n), load(y + (at + j), n)
+                store(out + (at + j), g - exp(found) * total if logs else found * (g - total), n)
+
+
+@task
 def _losses(
     part: Part,
     logits: Floats,
@@ -150,6 +209,28 @@ stand_in(portable.softmax)(_by_rows(_softmax_rows))
 stand_in(portable.softmax_backward)(_by_rows(_softmax_grad))
 stand_in(portable.log_softmax)(_by_rows(_log_softmax_rows))
 stand_in(portable.log_softmax_backward)(_by_rows(_log_softmax_grad))
+
+
+def _by_columns(run: Callable[..., None], axis: int, logarithm: bool, *arrays: Array) -> Any:
+    """It declines where the axis is innermost in memory, or nearly."""
+    *others, x = arrays
+    folded, parts = Folded(x, axis), parts_for(4 * x.size)
+    _, length, width = folded.sizes
+    if 2 * width < LANES or length > _LONGEST_COLUMN:
+        return NotImplemented
+    result, block = folded.empty(), folded.columns_each(parts, _COLUMNS)
+    run(parts, *map(folded.arranged, others), folded.array, result, *folded.sizes, block, logarithm)
+    return folded.restored(result)
+
+
+@stand_in(portable.softmax_along)
+def _softmax_along(x: Array, axis: int, logarithm: bool) -> Any:
+    return _by_columns(_softmax_columns, axis, logarithm, x)
+
+
+@stand_in(portable.softmax_along_backward)
+def _softmax_along_backward(grad: Array, y: Array, axis: int, logarithm: bool) -> Any:
+    return _by_columns(_softmax_columns_grad, axis, logarithm, grad, y)
 
 
 @stand_in(portable.cross_entropy)

@@ -1,13 +1,21 @@
-"""Softmax over the last axis, and the cross-entropy that is built on it."""
+"""Softmax, over the last axis unless one is given, and the cross-entropy that is built on it."""
 
 from nove.backend.contract import check_host_indices
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import expects, kernel
+from nove.backend.table import exact_kernel, expects, kernel
+
+_FEW = 1 << 10  # elements, which go by rows and so need no second task compiled
 
 
 def _check_targets(logits: Array, target: Array) -> None:
     check_host_indices("cross_entropy: target", target, -1, logits.shape[1])
+
+
+def _last(ndim: int, axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The order of axes that puts this one last, and the order that undoes it."""
+    front = range(axis)
+    return (*front, *range(axis + 1, ndim), axis), (*front, ndim - 1, *range(axis, ndim - 1))
 
 
 @expects(x="*S")
@@ -39,6 +47,23 @@ def log_softmax(x: Array) -> Array:
 def log_softmax_backward(grad: Array, y: Array) -> Array:
     """The gradient of `log_softmax`, from its result."""
     return grad - namespace(y).exp(y) * grad.sum(axis=-1, keepdims=True)
+
+
+@expects(x="*S", where=lambda S, axis: 0 <= axis < len(S), tuned_from=_FEW)
+@exact_kernel
+def softmax_along(x: Array, axis: int, logarithm: bool) -> Array:
+    """`softmax` or `log_softmax` along any axis."""
+    order, back = _last(x.ndim, axis)
+    return (log_softmax if logarithm else softmax)(x.transpose(order)).transpose(back)
+
+
+@expects(grad="*S", y="*S", where=lambda S, axis: 0 <= axis < len(S), tuned_from=_FEW)
+@exact_kernel
+def softmax_along_backward(grad: Array, y: Array, axis: int, logarithm: bool) -> Array:
+    """The gradient of `softmax_along`, from its result."""
+    order, back = _last(y.ndim, axis)
+    backward = log_softmax_backward if logarithm else softmax_backward
+    return backward(grad.transpose(order), y.transpose(order)).transpose(back)
 
 
 @expects(logits="M C", target="int64 M", indices=_check_targets)

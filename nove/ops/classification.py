@@ -13,7 +13,10 @@ from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.devices import IndexRange, namespace
 from nove.backend.dtypes import INT64, Array, compute_type, is_floating, upcast_array
 from nove.errors import ArgumentError, ShapeError
+from nove.kernels import indexing
 from nove.kernels import softmax as kernels
+from nove.kernels.elementwise import contiguous
+from nove.kernels.reduction import fold
 from nove.ops.arguments import check_floating, check_indices, check_integers, check_range
 from nove.ops.conversion import upcast
 from nove.ops.creation import arange
@@ -80,23 +83,36 @@ def _picked(rows: Tensor, labels: Tensor) -> Tensor:
     return rows.gather(1, labels.clamp_min(0)[:, None])[:, 0].masked_fill(labels < 0, 0)
 
 
+def _total(losses: Array, labels: Array, reduction: str) -> Array:
+    if reduction == "none":
+        return losses
+    total = losses.sum()
+    # The count stays on the device, so that the host need not wait.
+    return total if reduction == "sum" else total / namespace(labels).count_nonzero(labels >= 0)
+
+
+def _total_gradient(grad: Array, labels: Array, reduction: str) -> Array:
+    """That of each row's loss, or one for all of them."""
+    each = upcast_array(grad)
+    if reduction != "mean":
+        return each
+    count = namespace(labels).count_nonzero(labels >= 0)
+    return each / (count + (count == 0))
+
+
 @np.errstate(all="ignore")
 def _losses(logits: Array, labels: Array, reduction: str) -> tuple[Array, Array]:
     losses, log_sum = kernels.cross_entropy(upcast_array(logits), labels)
-    total = losses if reduction == "none" else losses.sum()
-    if reduction == "mean":  # the count stays on the device, so that the host need not wait
-        total = total / namespace(labels).count_nonzero(labels >= 0)
-    return total.astype(logits.dtype, copy=False), log_sum
+    return _total(losses, labels, reduction).astype(logits.dtype, copy=False), log_sum
 
 
 @np.errstate(all="ignore")
 def _logit_gradient(
     grad: Array, logits: Array, labels: Array, reduction: str, log_sum: Array
 ) -> list[Array]:
-    xp, each = namespace(labels), upcast_array(grad)
-    if reduction != "none":  # the count is 0 only if every row is ignored
-        share = each if reduction == "sum" else each / xp.maximum(xp.count_nonzero(labels >= 0), 1)
-        each = xp.full(len(logits), share, each.dtype)
+    each = _total_gradient(grad, labels, reduction)
+    if reduction != "none":
+        each = namespace(labels).full(len(logits), each, log_sum.dtype)
     return [kernels.cross_entropy_backward(each, upcast_array(logits), labels, log_sum)]
 
 
@@ -128,6 +144,67 @@ def _label_losses(rows: Tensor, labels: Tensor, reduction: str) -> Tensor:
     return _cross_entropy(rows, labels, reduction)[0]
 
 
+@np.errstate(all="ignore")
+def _label_terms(rows: Array, labels: Array, reduction: str, smoothing: float) -> Array:
+    picked = indexing.gather(rows, labels[:, None], 1, None)[:, 0]
+    if smoothing:
+        sums = fold(rows, (1,), False, "add", None)
+        picked = (1 - smoothing) * picked + smoothing / rows.shape[1] * sums
+    losses = namespace(labels).where(labels < 0, 0, -picked)
+    return _total(losses, labels, reduction).astype(rows.dtype, copy=False)
+
+
+@np.errstate(all="ignore")
+def _label_terms_gradient(
+    grad: Array, labels: Array, classes: int, reduction: str, smoothing: float
+) -> Array:
+    xp, ids = namespace(labels), labels[:, None]
+    each = xp.where(labels < 0, 0, -_total_gradient(grad, labels, reduction))
+    column = each.astype(grad.dtype, copy=False)[:, None]
+    if not smoothing:
+        return indexing.gather_backward(column, ids, 1, classes)
+    total = contiguous(xp.broadcast_to(column * (smoothing / classes), (len(labels), classes)))
+    indexing.scatter_add(total, ids, column * (1 - smoothing), 1)
+    return total
+
+
+def _nll_gradient(
+    g: Tensor, rows_shape: tuple[int, ...], labels: Tensor, reduction: str, smoothing: float
+) -> Tensor:
+    return _nll_backward(g, labels, rows_shape[1], reduction, smoothing)
+
+
+def _nll_again(g: Tensor, labels: Tensor, reduction: str, smoothing: float) -> Tensor:
+    losses = _nll(g, labels, "none" if reduction == "none" else "sum", smoothing)
+    return losses / (labels >= 0).sum().clamp_min(1) if reduction == "mean" else losses
+
+
+# The loss of float32 or float64 log-probabilities is linear, so each is the other's gradient.
+_nll = Primitive(
+    "nll_loss",
+    _label_terms,
+    lambda rows, labels, reduction, _: Spec(
+        labels.shape if reduction == "none" else (), rows.dtype
+    ),
+    {"rows": _nll_gradient},
+)
+_nll_backward = Primitive(
+    "nll_loss_backward",
+    _label_terms_gradient,
+    lambda grad, labels, classes, *options: Spec((*labels.shape, classes), grad.dtype),
+    {"grad": _nll_again},
+)
+
+
+def _unweighted(
+    logs: Tensor, labels: Tensor, reduction: str, smoothing: float, input: Tensor, target: Tensor
+) -> Tensor:
+    """The loss from rows of log-probabilities, with the input's dtype."""
+    loss = _nll(logs, labels, reduction, smoothing)
+    loss = loss.reshape(shape_of(target)) if reduction == "none" else loss
+    return loss if dtype_of(loss) == dtype_of(input) else loss.to(input.dtype)
+
+
 @op_in(Cast.FLOAT32)
 def nll_loss(
     input: Tensor,
@@ -143,6 +220,8 @@ def nll_loss(
     shape = _label_shape("nll_loss", input, weight)
     labels = _labels("nll_loss", input, target, shape, ignore_index)
     rows = upcast(_rows(input))
+    if weight is None and 0 not in shape_of(rows):
+        return _unweighted(rows, labels, reduction, 0.0, input, target)
     weights = _label_weights(rows, labels, weight)
     losses = -_picked(rows, labels) * weights
     return reduced(losses.reshape(shape), reduction, input.dtype, weights)
@@ -188,6 +267,9 @@ def cross_entropy(
     if weight is None and not label_smoothing and reduction != "none":
         return _label_losses(rows, labels, reduction)
     rows = upcast(rows)
+    if weight is None and label_smoothing and 0 not in shape_of(rows):
+        smoothing = float(label_smoothing)
+        return _unweighted(rows.log_softmax(1), labels, reduction, smoothing, input, target)
     weights = _label_weights(rows, labels, weight)
     losses = _label_losses(rows, labels, "none") * weights
     if label_smoothing:

@@ -8,8 +8,9 @@ from typing import Any
 from nove.autograd.autocast import Cast
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive
-from nove.autograd.tensor import Tensor, methods
+from nove.autograd.tensor import Tensor, methods, shape_of
 from nove.backend import dtypes
+from nove.backend.dtypes import Array
 from nove.backend.table import Kernel
 from nove.kernels import softmax as kernels
 from nove.ops.arguments import axis_of, check_floating
@@ -20,33 +21,44 @@ __all__ = ["log_softmax", "softmax"]
 
 
 def _declare(
-    forward: Kernel[..., Any], backward: Kernel[..., Any], composed: Callable[..., Tensor]
+    last: Kernel[..., Any], last_backward: Kernel[..., Any], composed: Callable[..., Tensor]
 ) -> Primitive:
-    """A primitive over the last dimension. `composed` is its `backward` kernel in tensor ops."""
-    first_order = Primitive(backward.name, backward)
-    gradient = {"x": lambda g, y: composed(g, y) if mode.grad else first_order(g, y)}
-    return Primitive(forward.name, forward, gradient=gradient, autocast=Cast.FLOAT32_ON_GPU)
+    """From the kernels for the last dimension. `composed` is the gradient in tensor ops."""
+    logarithm = last is kernels.log_softmax
+
+    def forward(x: Array, axis: int) -> Array:
+        return last(x) if axis == x.ndim - 1 else kernels.softmax_along(x, axis, logarithm)
+
+    def backward(grad: Array, y: Array, axis: int) -> Array:
+        if axis == y.ndim - 1:
+            return last_backward(grad, y)
+        return kernels.softmax_along_backward(grad, y, axis, logarithm)
+
+    first_order = Primitive(last_backward.name, backward)
+    gradient = {"x": lambda g, y, axis: (composed if mode.grad else first_order)(g, y, axis)}
+    return Primitive(last.name, forward, gradient=gradient, autocast=Cast.FLOAT32_ON_GPU)
 
 
 _softmax = _declare(
-    kernels.softmax, kernels.softmax_backward, lambda g, y: y * (g - (g * y).sum(-1, True))
+    kernels.softmax,
+    kernels.softmax_backward,
+    lambda g, y, axis: y * (g - (g * y).sum(axis, True)),
 )
 _log_softmax = _declare(
-    kernels.log_softmax, kernels.log_softmax_backward, lambda g, y: g - y.exp() * g.sum(-1, True)
+    kernels.log_softmax,
+    kernels.log_softmax_backward,
+    lambda g, y, axis: g - y.exp() * g.sum(axis, True),
 )
 
 
-def _along(last: Primitive, x: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
-    """Apply to any dimension a primitive that works on the last."""
+def _along(primitive: Primitive, x: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
     x = as_asked(x, dtype)
-    check_floating(last.name, x)
-    axis = axis_of(dim, x.ndim)
-    if x.numel() == 0:
+    check_floating(primitive.name, x)
+    shape = shape_of(x)
+    axis = axis_of(dim, len(shape))
+    if 0 in shape:
         return x.clone()
-    if x.ndim == 0:
-        return as_asked(last(x[None])[0], dtype)
-    y = last(x) if axis == x.ndim - 1 else last(x.movedim(axis, -1)).movedim(-1, axis)
-    return as_asked(y, dtype)
+    return as_asked(primitive(x, axis) if shape else primitive(x[None], 0)[0], dtype)
 
 
 @op

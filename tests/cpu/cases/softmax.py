@@ -34,3 +34,16 @@ def cross_entropy_backward(draw):
     for logits, target in cross_entropy(draw):
         log_sum = kernels.cross_entropy.portable(logits, target)[1]
         yield draw(len(target)), logits, target, log_sum
+
+
+def softmax_along(draw):
+    for shape, axis in ((5, 300), 0), ((3, 19, 21), 1), ((2, 7, 9, 11), 1), ((70, 16), 1):
+        for logarithm in False, True:
+            yield draw(*shape, scale=4), axis, logarithm
+    yield draw(60, 19, scale=1000), 0, False
+
+
+def softmax_along_backward(draw):
+    for x, *options in softmax_along(draw):
+        y = np.ascontiguousarray(kernels.softmax_along.portable(x, *options))
+        yield draw(*x.shape), draw.arrange(y), *options
