@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.cpu.axes import empty_like
 from nove.cpu.formats import KINDS
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.tasks import GRAIN, stand_in
@@ -62,8 +63,7 @@ def _concatenate(arrays: list[Array], axis: int) -> Any:
         if type(x) is not type(largest) or x.dtype != largest.dtype or not fits:
             return NotImplemented
     shape = (*others[0], sum(x.shape[axis] for x in arrays), *others[1])
-    order = memory_order(largest.shape, largest.strides)
-    result = empty(tuple(shape[at] for at in order)).transpose(inverse(order) or range(len(shape)))
+    result = empty_like(largest, shape)
     start = 0
     for x in arrays:
         if x.size:

@@ -16,7 +16,6 @@ from nove.cpu.jit.vector import Vector, fill, is_nan, load, load_all, splat, sto
 from nove.cpu.layout import row_major
 from nove.kernels import sort as portable
 
-_FEW = 1 << 10  # elements, for which NumPy's plain way is quick enough
 _MOST_KEPT = 128  # in a sorted list, which an element may have to pass all of
 _CACHED = 1 << 15  # elements
 _COLUMNS = 1024
@@ -74,7 +73,7 @@ def _sorted_by_keys(rows: Array, order: Array, descending: bool) -> None:
 @stand_in(portable.argsort)
 def _argsort(x: Array, axis: int, descending: bool, count: int) -> Any:
     width = x.shape[axis]
-    if x.size < _FEW or not count or width >> 31:
+    if not count or width >> 31:
         return NotImplemented
     lines = x.swapaxes(axis, -1)
     rows = row_major(lines).reshape(-1, width)
@@ -113,8 +112,6 @@ def _column_peaks(
 
 @stand_in(portable.argmax)
 def _argmax(x: Array, axis: int, smallest: bool) -> Any:
-    if x.size < 8 * _FEW:
-        return NotImplemented
     folded = Folded(x, axis)
     outer, length, width = folded.sizes
     if length > _LONGEST:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import exact_kernel, expects, kernel
+from nove.backend.table import WORTH_A_TASK, exact_kernel, expects, kernel
 from nove.kernels.elementwise import assign, duplicate
 
 Shape: TypeAlias = tuple[int, ...]
@@ -57,7 +57,7 @@ def pad_into(result: Array, x: Array, sides: Sides, mode: str, fill: Array | int
     return result
 
 
-@expects(x="*S", where=lambda S, sides: len(S) == len(sides))
+@expects(x="*S", where=lambda S, sides: len(S) == len(sides), tuned_from=WORTH_A_TASK)
 @exact_kernel
 def pad(x: Array, sides: Sides, mode: str, fill: Array | int) -> Array:
     """A copy in the same memory order, with margins of `fill` or as PyTorch's `mode` has them."""

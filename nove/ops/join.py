@@ -11,11 +11,11 @@ from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend.devices import namespace
 from nove.backend.dtypes import BY_NUMPY, INT64, Array, promote
 from nove.errors import ArgumentError, DTypeError, ShapeError
-from nove.kernels.elementwise import concatenate
+from nove.kernels.elementwise import concatenate, contiguous, duplicate
+from nove.kernels.indexing import Shape, resized
 from nove.ops.arguments import axes_of, axis_of, integers
 from nove.ops.creation import arange
 from nove.ops.op import op
-from nove.ops.views import reshaped_copy
 
 __all__ = [
     "cat", "concat", "diag", "flip", "hstack", "meshgrid", "repeat_interleave", "roll", "stack",
@@ -32,12 +32,40 @@ def _listed(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _one_dtype(parts: list[Tensor], given: list[Tensor]) -> list[Tensor]:
+    if len(set(map(dtype_of, given))) == 1:
+        return parts
     dtype = BY_NUMPY[functools.reduce(promote, map(dtype_of, given))]
     return [x if x.dtype is dtype else x.to(dtype) for x in parts]
 
 
 def _joined(axis: int, sizes: tuple[int, ...], first: Any, *others: Any) -> Spec:
     return Spec((*first.shape[:axis], sum(sizes), *first.shape[axis + 1 :]), first.dtype)
+
+
+def _stacked(axis: int, *parts: Array) -> Array:
+    key = (*[slice(None)] * axis, None)
+    return concatenate([x[key] for x in parts], axis)
+
+
+def _flipped(x: Array, axes: tuple[int, ...]) -> Array:
+    key = [slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim)]
+    return duplicate(x[(*key, ...)])
+
+
+def _rolled(x: Array, steps: tuple[int, ...], axes: tuple[int, ...]) -> Array:
+    for step, axis in zip(steps, axes, strict=True):
+        front, cut = [slice(None)] * axis, -step % max(x.shape[axis], 1)
+        x = concatenate([x[(*front, slice(cut, None))], x[(*front, slice(cut))]], axis)
+    return x
+
+
+def _repeated(x: Array, spaced: Shape, copies: Shape, shape: Shape) -> Array:
+    return contiguous(namespace(x).broadcast_to(x.reshape(spaced), copies)).reshape(shape)
+
+
+def _summed_copies(g: Tensor, x_shape: Shape, spaced: Shape, copies: Shape) -> Tensor:
+    axes = [axis for axis, size in enumerate(spaced) if size != copies[axis]]
+    return (g.reshape(copies).sum(axes) if axes else g).reshape(x_shape)
 
 
 _cat = Primitive(
@@ -48,20 +76,23 @@ _cat = Primitive(
 )
 _stack = Primitive(
     "stack",
-    lambda axis, *parts: namespace(parts[0]).stack(parts, axis),
+    _stacked,
     lambda axis, x, *rest: Spec((*x.shape[:axis], 1 + len(rest), *x.shape[axis:]), x.dtype),
     lambda g, axis: (None, *g.unbind(axis)),
 )
-_flip: Primitive = Primitive(
-    "flip",
-    lambda x, axes: namespace(x).flip(x, axes).copy() if axes else x.copy(),
-    gradient={"x": lambda g, axes: _flip(g, axes)},
-)
+_flip: Primitive = Primitive("flip", _flipped, gradient={"x": lambda g, axes: _flip(g, axes)})
 _roll: Primitive = Primitive(
     "roll",
-    lambda x, steps, axes: namespace(x).roll(x, steps, axes),
+    _rolled,
     gradient={"x": lambda g, steps, axes: _roll(g, tuple(-step for step in steps), axes)},
 )
+_repeat = Primitive(
+    "repeat",
+    _repeated,
+    lambda x, spaced, copies, shape: Spec(shape, x.dtype),
+    {"x": _summed_copies},
+)
+"""`x` with axes of length 1 put in, which are stretched to `copies` and then merged."""
 
 
 @op
@@ -114,7 +145,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] =
     steps, axes = integers([shifts]), [axis_of(d, input.ndim) for d in integers([dims])]
     if len(steps) != max(len(axes), 1):
         raise ArgumentError(f"roll: shifts {steps} do not match dims {dims}.")
-    if not axes:
+    if not axes or not input.ndim:
         return roll(input.reshape(-1), steps, 0).reshape(input.shape)
     return _roll(input, steps, tuple(axes))
 
@@ -126,9 +157,9 @@ def repeat(input: Tensor, *repeats: int | Sequence[int]) -> Tensor:
     if len(counts) < input.ndim or min(counts, default=0) < 0:
         raise ShapeError(f"repeat: {counts} is not a count for each dimension of {input.shape}.")
     pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape, strict=True))
-    spaced = input.reshape([n for _, size in pairs for n in (1, size)])
-    copies = spaced.expand([n for pair in pairs for n in pair])
-    return reshaped_copy(copies, tuple(count * size for count, size in pairs))
+    spaced = tuple([n for _, size in pairs for n in (1, size)])
+    copies = tuple([n for pair in pairs for n in pair])
+    return _repeat(input, spaced, copies, tuple([count * size for count, size in pairs]))
 
 
 def tile(input: Tensor, *counts: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
@@ -163,9 +194,11 @@ def repeat_interleave(
             raise ShapeError(f"repeat_interleave needs {x.shape[axis]} counts, none negative.")
         result = x.index_select(axis, _repeated_indices(repeats.long()))
     else:
-        counts = [1] * (x.ndim + 1)
-        counts[axis + 1] = int(repeats)
-        result = repeat(x.unsqueeze(axis + 1), counts).flatten(axis, axis + 1)
+        shape, count = shape_of(x), int(repeats)
+        if count < 0:
+            raise ShapeError(f"repeat_interleave needs a count that is not negative, not {count}.")
+        spaced, copies = ((*shape[: axis + 1], n, *shape[axis + 1 :]) for n in (1, count))
+        result = _repeat(x, spaced, copies, resized(shape, axis, x.shape[axis] * count))
     if output_size not in (None, result.shape[axis]):
         raise ShapeError(f"repeat_interleave gives {result.shape[axis]}, not {output_size}.")
     return result
