@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from nove.autograd.autocast import Cast
 from nove.autograd.graph import tracks
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
-from nove.autograd.tensor import Tensor, methods, shape_of
+from nove.autograd.tensor import Tensor, array_of, methods, shape_of
 from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, upcast_array
 from nove.backend.table import as_dtype
 from nove.errors import DTypeError, ShapeError
@@ -21,33 +22,53 @@ from nove.kernels import linalg as kernels
 from nove.kernels.elementwise import contiguous
 from nove.ops.activation import ACTIVATIONS
 from nove.ops.arguments import check_floating, one_dtype, operands
+from nove.ops.contraction import (
+    CONTRACTION_GRADIENTS,
+    Contraction,
+    Shape,
+    contract,
+    contraction_spec,
+    labelled,
+)
 from nove.ops.op import Method, op, reflected
 
 __all__ = ["bmm", "dot", "matmul", "mm", "outer"]
 
 
-def _mismatch(name: str, a: Tensor, b: Tensor, why: str) -> ShapeError:
-    return ShapeError(f"{name} cannot multiply shapes {shape_of(a)} and {shape_of(b)}: {why}.")
+def _mismatch(name: str, a: Shape, b: Shape, why: str) -> ShapeError:
+    return ShapeError(f"{name} cannot multiply shapes {tuple(a)} and {tuple(b)}: {why}.")
 
 
-def _multiplied(a: Array, b: Array) -> Array:
+def _multiplied(a: Array, b: Array, contraction: Contraction) -> Array:
     one_dtype("matmul", a, b)
-    return kernels.matmul(a, b)
+    if b.ndim == 1:
+        return _multiplied(a, b[:, None], contraction)[..., 0]
+    if a.ndim != 2 == b.ndim:
+        return kernels.matmul(as_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
+    return kernels.matmul(a[None], b)[..., 0, :] if a.ndim == 1 else kernels.matmul(a, b)
 
 
-def _product_spec(a: Any, b: Any) -> Spec:
-    return Spec(
-        (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype
-    )
-
-
-_product: Primitive = Primitive(
-    "matmul",
-    _multiplied,
-    _product_spec,
-    {"a": lambda g, b: _product(g, b.mT), "b": lambda g, a: _product(a.mT, g)},
-    autocast=Cast.HALF,
+# Unlike `contract`, it always gives a row-major result.
+_product = Primitive(
+    "matmul", _multiplied, contraction_spec, CONTRACTION_GRADIENTS, autocast=Cast.HALF
 )
+
+
+@lru_cache(maxsize=1024)
+def _as_contraction(a: Shape, a_strides: Shape, b: Shape, b_strides: Shape) -> Contraction:
+    if not a or not b:
+        raise _mismatch("matmul", a, b, "each needs at least one dimension")
+    if a[-1] != b[-2:][0]:
+        raise _mismatch("matmul", a, b, f"the inner sizes are {a[-1]} and {b[-2:][0]}")
+    if any(m != n and 1 not in (m, n) for m, n in zip(a[-3::-1], b[-3::-1], strict=False)):
+        raise _mismatch("matmul", a, b, "their leading dimensions do not broadcast")
+    batch = np.broadcast_shapes(a[:-2], b[:-2])
+    rows, columns = "m"[: len(a) - 1], "n"[: len(b) - 1]
+    return (
+        labelled([*range(2 - len(a), 0), *rows, "k"], a, a_strides),
+        labelled([*range(2 - len(b), 0), "k", *columns], b, b_strides),
+        labelled([*range(-len(batch), 0), *rows, *columns], (*batch, *a[-2:-1], *b[1:][-1:])),
+    )
 
 
 @op
@@ -56,48 +77,35 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     a, b = operands(input, other)
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
         raise DTypeError("matmul needs two tensors; to scale one, use *.")
-    if not a.ndim or not b.ndim:
-        raise _mismatch("matmul", a, b, "each needs at least one dimension")
-    inner = b.shape[-2 if b.ndim > 1 else 0]
-    if a.shape[-1] != inner:
-        raise _mismatch("matmul", a, b, f"the inner sizes are {a.shape[-1]} and {inner}")
-    batches = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False)
-    if any(m != n and 1 not in (m, n) for m, n in batches):
-        raise _mismatch("matmul", a, b, "their leading dimensions do not broadcast")
-    if b.ndim == 1:
-        return matmul(a, b[:, None]).squeeze(-1)
-    if a.ndim == 1:
-        return _product(a[None], b).squeeze(-2)
-    if b.ndim == 2 < a.ndim:  # one large product, and no sum over the batch in b's gradient
-        return _product(a.flatten(0, -2), b).reshape(*a.shape[:-1], b.shape[1])
-    return _product(a, b)
+    x, y = array_of(a), array_of(b)
+    return _product(a, b, _as_contraction(x.shape, x.strides, y.shape, y.strides))
 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     if (input.ndim, mat2.ndim) != (2, 2):
-        raise _mismatch("mm", input, mat2, "both must be matrices")
+        raise _mismatch("mm", input.shape, mat2.shape, "both must be matrices")
     return matmul(input, mat2)
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
     if (input.ndim, mat2.ndim) != (3, 3) or len(input) != len(mat2):
-        raise _mismatch("bmm", input, mat2, "both must be batches of as many matrices")
+        raise _mismatch("bmm", input.shape, mat2.shape, "both must be batches of as many matrices")
     return matmul(input, mat2)
 
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     if (input.ndim, tensor.ndim) != (1, 1):
-        raise _mismatch("dot", input, tensor, "both must be vectors")
+        raise _mismatch("dot", input.shape, tensor.shape, "both must be vectors")
     return matmul(input, tensor)
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of products of two vectors' elements."""
     if (input.ndim, vec2.ndim) != (1, 1):
-        raise _mismatch("outer", input, vec2, "both must be vectors")
+        raise _mismatch("outer", input.shape, vec2.shape, "both must be vectors")
     return input[:, None] * vec2
 
 
@@ -150,17 +158,26 @@ _linear_backward = Primitive(
 )
 
 
+@lru_cache(maxsize=256)
+def _linear_axes(shape: Shape, inputs: int) -> Contraction:
+    """Those of the input, the weight and a result of this shape."""
+    leading = range(len(shape) - 1)
+    x, y = labelled([*leading, "k"], (*shape[:-1], inputs)), labelled([*leading, "n"], shape)
+    return x, labelled("nk", (shape[-1], inputs)), y
+
+
 def _linear_gradients(
     g: Tensor, needs: list[bool], x: Tensor | None, weight: Tensor | None
 ) -> Sequence[Tensor | None]:
     x, weight = x if needs[1] else None, weight if needs[0] else None
     if not mode.grad:
         return _linear_backward(g, x, weight, needs[2])
-    rows = g[None].flatten(0, -2)
+    other = weight if x is None else x
+    x_axes, weight_axes, axes = _linear_axes(shape_of(g), 1 if other is None else other.shape[-1])
     return (
-        None if weight is None else g @ weight.to(g.dtype),
-        None if x is None else rows.T @ x[None].flatten(0, -2),
-        rows.sum(0) if needs[2] else None,
+        None if weight is None else contract(g, weight.to(g.dtype), (axes, weight_axes, x_axes)),
+        None if x is None else contract(g, x, (axes, x_axes, weight_axes)),
+        g,
     )
 
 
