@@ -1,4 +1,4 @@
-"""Fused attention by cuDNN, for float16 and bfloat16 with no mask but the causal one."""
+"""Fused attention by cuDNN, for float16 and bfloat16 with no dropout and only the causal mask."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ _BY_HEAD = 0, 1, 2, 3
 _WIDEST_HEAD = 128
 
 
-def _check(query: Array, value: Array, mask: Array | None) -> None:
-    widths = query.shape[3], value.shape[3]
-    if mask is not None or query.dtype == FLOAT32 or any(n % 8 or n > _WIDEST_HEAD for n in widths):
+def _check(query: Array, value: Array, mask: Array | None, p: float) -> None:
+    fits = all(n % 8 == 0 and n <= _WIDEST_HEAD for n in (query.shape[3], value.shape[3]))
+    if mask is not None or p or query.dtype == FLOAT32 or not fits:
         raise Unsupported
 
 
@@ -36,9 +36,16 @@ def _define_backward(graph: Any, settings: tuple[bool, float], *tensors: Any) ->
 
 @stand_in(portable.attention, operands=3)
 def _attention(
-    query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float,
+    p: float = 0.0,
+    seed: int = 0,
 ) -> tuple[Array, Array]:
-    _check(query, value, mask)
+    _check(query, value, mask, p)
     xp, rows = namespace(query), query.shape[:3]
     outputs = [
         graphs.Slot((*rows, value.shape[3]), _BY_TOKEN, query.dtype),
@@ -61,8 +68,10 @@ def _attention_backward(
     mask: Array | None,
     causal: bool,
     scale: float,
+    p: float = 0.0,
+    seed: int = 0,
 ) -> tuple[Array, ...]:
-    _check(query, value, mask)
+    _check(query, value, mask, p)
     log_sum = statistics[..., :1] - namespace(query).log(statistics[..., 1:])
     inputs = [*((x, _BY_TOKEN) for x in (grad, query, key, value, out)), (log_sum, _BY_HEAD)]
     outputs = [graphs.Slot(x.shape, _BY_TOKEN, x.dtype) for x in (query, key, value)]

@@ -2,13 +2,13 @@
 
 Scores are held transposed, a key to a row and a query to a lane, so the softmax needs no sums
 across lanes. Wholly masked blocks are skipped, along with any NaN in their keys and values.
+Dropout hashes each weight's position, so both passes find its mask again and neither stores it.
 """
 
-from math import inf
-
-import numpy as np
+from math import gcd, inf
 
 from nove.backend.dtypes import Array
+from nove.cpu.dropout import dropout_factors, offset_and_salt
 from nove.cpu.jit.compiler import routine
 from nove.cpu.jit.functions import exp
 from nove.cpu.jit.language import Floats, Matrix, View, ceil_div, inline, matrix
@@ -41,6 +41,7 @@ from nove.cpu.matmul.gemm import (
     zero,
 )
 from nove.kernels import attention as portable
+from nove.kernels.reduction import fold
 
 _QUERIES, _KEYS = 64, 128
 _WIDEST = 1024  # head
@@ -141,6 +142,17 @@ def _absorb(keys: int, queries: int, scratch: Floats) -> None:
 
 
 @inline
+def _drop(
+    keys: int, queries: int, p: float, counter: int, step: int, salt: int, scratch: Floats
+) -> None:
+    """Dropout of a block's weights. One query's positions are `step` after another's."""
+    for j in range(0, queries, LANES):
+        for k in range(keys):
+            at = scratch + (_SCORES + k * _QUERIES + j)
+            store_all(at, load_all(at) * dropout_factors(p, counter + j * step + k, step, salt))
+
+
+@inline
 def _conclude(queries: int, statistics: Matrix, scratch: Floats) -> None:
     for i in range(queries):
         blind = scratch[_PEAK + i] == -inf
@@ -163,6 +175,9 @@ def _forward(
     mask: View,
     causal: bool,
     scale: float,
+    p: float,
+    offset: int,
+    salt: int,
     out: View,
     statistics: View,
 ) -> None:
@@ -185,6 +200,9 @@ def _forward(
                 keys, queries, depth, _head(key, b, g, left), packed, added, lead, scale, scratch
             ):
                 _absorb(keys, queries, scratch)
+                if p:
+                    counter = offset + ((b * heads + h) * length + top) * key.shape[2] + left
+                    _drop(keys, queries, p, counter, key.shape[2], salt, scratch)
                 if so_far.data:
                     _scale_rows(queries, width, result, scratch + _EXTRA)
                 gemm(
@@ -209,8 +227,17 @@ def _recall(
 
 
 @inline
-def _through_softmax(keys: int, queries: int, scale: float, scratch: Floats) -> None:
-    """Turn scores into weights, and the weights' gradient into that of the unscaled scores."""
+def _through_softmax(
+    keys: int,
+    queries: int,
+    scale: float,
+    p: float,
+    counter: int,
+    step: int,
+    salt: int,
+    scratch: Floats,
+) -> None:
+    """Turn scores into weights after `_drop`, and their gradient into the unscaled scores'."""
     for j in range(0, queries, LANES):
         lanes = scratch + j
         peak, share, mean = (
@@ -224,8 +251,9 @@ def _through_softmax(keys: int, queries: int, scale: float, scratch: Floats) -> 
                 lanes + (_SCORE_GRADS + k * _QUERIES),
             )
             weights = exp(load_all(score) - peak) * share
-            store_all(score, weights)
-            store_all(score_grad, weights * (load_all(score_grad) - mean) * scale)
+            kept = dropout_factors(p, counter + j * step + k, step, salt) if p else splat(1)
+            store_all(score, weights * kept)
+            store_all(score_grad, weights * (load_all(score_grad) * kept - mean) * scale)
 
 
 @task
@@ -240,26 +268,40 @@ def _backward(
     mask: View,
     causal: bool,
     scale: float,
+    p: float,
+    offset: int,
+    salt: int,
     query_grad: View,
     key_grad: View,
     value_grad: View,
 ) -> None:
-    """Each part owns whole heads of `key_grad`, which gather over every query of their group."""
+    """Each part owns whole heads of `key_grad`, which has one or more for each key head.
+
+    Those of one key head take its blocks of queries in turn, so a causal mask loads them evenly.
+    """
     batches, heads, length, depth = query.shape[:4]
-    groups, width, scratch = key_grad.shape[1], value.shape[3], part.scratch
+    slots, width, scratch = key_grad.shape[1], value.shape[3], part.scratch
     weights, score_grads = (
         matrix(scratch + _SCORES, _QUERIES, 1),
         matrix(scratch + _SCORE_GRADS, _QUERIES, 1),
     )
-    blocks, sharing = ceil_div(length, _QUERIES), heads // groups
-    start, stop = span(part, batches * groups, 1)
-    for index in range(start * sharing * blocks, stop * sharing * blocks):
-        b, h, top = index // blocks // heads, index // blocks % heads, index % blocks * _QUERIES
-        g, queries = h // sharing, min(_QUERIES, length - top)
-        shared = h // (heads // key.shape[1])
-        if index % (sharing * blocks) == 0:
+    blocks, sharing, pieces = (
+        ceil_div(length, _QUERIES),
+        heads // key.shape[1],
+        slots // key.shape[1],
+    )
+    turns = ceil_div(sharing * blocks, pieces)
+    start, stop = span(part, batches * slots, 1)
+    for index in range(start * turns, stop * turns):
+        b, g, turn = index // turns // slots, index // turns % slots, index % turns
+        if turn == 0:
             _clear(key.shape[2], depth, _head(key_grad, b, g, 0))
             _clear(key.shape[2], width, _head(value_grad, b, g, 0))
+        shared, block = g // pieces, turn * pieces + g % pieces
+        if block >= sharing * blocks:
+            continue
+        h, top = shared * sharing + block // blocks, block % blocks * _QUERIES
+        queries = min(_QUERIES, length - top)
         q, dy, dq = _head(query, b, h, top), _head(grad, b, h, top), _head(query_grad, b, h, top)
         packed_query = pack(depth, queries, transposed(q), scratch + _PACKED_QUERY)
         packed_grad = pack(width, queries, transposed(dy), scratch + _PACKED_GRAD)
@@ -273,7 +315,8 @@ def _backward(
                 v = _head(value, b, shared, left)
                 dk, dv = _head(key_grad, b, g, left), _head(value_grad, b, g, left)
                 multiply_panels(keys, queries, width, v, packed_grad, score_grads, zero())
-                _through_softmax(keys, queries, scale, scratch)
+                counter = offset + ((b * heads + h) * length + top) * key.shape[2] + left
+                _through_softmax(keys, queries, scale, p, counter, key.shape[2], salt, scratch)
                 gemm(keys, width, queries, weights, dy, dv, dv, scratch)
                 gemm(keys, depth, queries, score_grads, q, dk, dk, scratch)
                 gemm(queries, depth, keys, transposed(score_grads), k, dq, dq, scratch)
@@ -292,7 +335,14 @@ def _parts(query: Array, key: Array, items: int) -> int:
 
 @stand_in(portable.attention)
 def _attention(
-    query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float,
+    p: float = 0.0,
+    seed: int = 0,
 ) -> tuple[Array, Array]:
     if max(key.shape[3], value.shape[3]) > _WIDEST:
         raise Unsupported
@@ -300,7 +350,9 @@ def _attention(
     out = _by_position(batch, heads, length, value.shape[3])
     statistics = empty((batch, heads, length, 2))
     parts = _parts(query, key, batch * heads * -(-length // _QUERIES))
-    _forward(parts, query, key, value, mask, causal, scale, out, statistics)
+    _forward(
+        parts, query, key, value, mask, causal, scale, p, *offset_and_salt(seed), out, statistics
+    )
     return out, statistics
 
 
@@ -315,19 +367,23 @@ def _attention_backward(
     mask: Array | None,
     causal: bool,
     scale: float,
+    p: float = 0.0,
+    seed: int = 0,
 ) -> tuple[Array, Array, Array]:
     if max(key.shape[3], value.shape[3]) > _WIDEST:
         raise Unsupported
     batch, groups, keys, _ = key.shape
-    # Where key heads are too few to share out evenly, each query head has gradients of its own.
+    # Where key heads are too few to share out evenly, each has several gradients, which are summed.
     threads = parts_for(query.size * keys // 16)
-    apart = batch * groups < 4 * threads and batch * groups % threads
-    heads = query.shape[1] if apart else groups
+    blocks = query.shape[1] // groups * -(-query.shape[2] // _QUERIES)
+    pieces = threads // gcd(threads, batch * groups) if batch * groups < 4 * threads else 1
+    heads = groups * min(pieces, blocks)
     gathered = [_by_position(batch, heads, *x.shape[2:]) for x in (key, value)]
     query_grad = _by_position(*query.shape)
-    saved = query, key, value, unit_stride(out), statistics, mask, causal, scale
-    _backward(_parts(query, key, batch * heads), unit_stride(grad), *saved, query_grad, *gathered)
+    saved = query, key, value, unit_stride(out), statistics, mask, causal, scale, p
+    arguments = unit_stride(grad), *saved, *offset_and_salt(seed), query_grad, *gathered
+    _backward(_parts(query, key, batch * heads), *arguments)
     if heads > groups:
-        with np.errstate(all="ignore"):
-            gathered = [x.reshape(batch, groups, -1, *x.shape[2:]).sum(2) for x in gathered]
+        apart = (x.reshape(batch, groups, -1, *x.shape[2:]) for x in gathered)
+        gathered = [fold(x, (2,), False, "add", None) for x in apart]
     return query_grad, gathered[0], gathered[1]

@@ -1,11 +1,11 @@
 """Dropout, with the portable kernel's hash of each position."""
 
 from nove.backend.dtypes import Array
-from nove.cpu.jit.language import I32, Builder, Floats, Value, primitive
+from nove.cpu.jit.language import I32, Builder, Floats, Value, inline, primitive
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
-from nove.cpu.jit.vector import BITS, Mask, broadcast, load, store, where
+from nove.cpu.jit.vector import BITS, Mask, Vector, broadcast, load, store, where
 from nove.cpu.layout import row_major
 from nove.kernels import dropout as portable
 
@@ -20,26 +20,35 @@ def _mix(builder: Builder, bits: Value) -> Value:
 
 
 @primitive
-def _kept(builder: Builder, counter: int, salt: int, threshold: int) -> Mask:
-    """Whether to keep the elements from `counter` on. Only the low 32 bits of each matter."""
-    start, key, limit = (
-        broadcast(builder, builder.trunc(n, I32)) for n in (counter, salt, threshold)
+def _kept(builder: Builder, counter: int, step: int, salt: int, threshold: int) -> Mask:
+    """Only the low 32 bits of each argument matter."""
+    start, apart, key, limit = (
+        broadcast(builder, builder.trunc(n, I32)) for n in (counter, step, salt, threshold)
     )
-    bits = _mix(builder, builder.add(start, BITS(list(range(LANES)))))
+    bits = _mix(builder, builder.add(start, builder.mul(apart, BITS(list(range(LANES))))))
     return builder.icmp_unsigned(">=", _mix(builder, builder.xor(bits, key)), limit)
+
+
+@inline
+def dropout_factors(p: float, counter: int, step: int, salt: int) -> Vector:
+    """0 or 1 / (1 - p), for elements that are `step` apart. `counter` is offset + position."""
+    return where(_kept(counter, step, salt, int(p * 4294967296.0)), 1 / (1 - p), 0)
+
+
+def offset_and_salt(key: int) -> tuple[int, int]:
+    """The two halves of a key."""
+    return key & 0xFFFFFFFF, key >> 32
 
 
 @task
 def _drop(part: Part, x: Floats, y: Floats, size: int, p: float, offset: int, salt: int) -> None:
     start, stop = span(part, size, LANES)
-    threshold, gain = int(p * 4294967296.0), 1 / (1 - p)
     for i in range(start, stop, LANES):
-        factor = where(_kept(i + offset, salt, threshold), gain, 0)
-        store(y + i, load(x + i, stop - i) * factor, stop - i)
+        store(y + i, load(x + i, stop - i) * dropout_factors(p, offset + i, 1, salt), stop - i)
 
 
 @stand_in(portable.dropout)
 def _dropout(x: Array, p: float, key: int) -> Array:
     y = empty(x.shape)
-    _drop(parts_for(2 * x.size), row_major(x), y, x.size, p, key & 0xFFFFFFFF, key >> 32)
+    _drop(parts_for(2 * x.size), row_major(x), y, x.size, p, *offset_and_salt(key))
     return y

@@ -3,6 +3,7 @@
 `query` is `(B, H, L, D)`, `key` `(B, G, S, D)` and `value` `(B, G, S, E)`, where each run of
 `H / G` query heads shares a key head. `mask` is None or is added to the scores, and has four
 dimensions that broadcast to `(B, H, L, S)`. With `causal`, query i sees keys 0 to i.
+If `p` is not 0, the `(B, H, L, S)` weights go through the `dropout` kernel, keyed by `seed`.
 """
 
 from math import inf
@@ -11,6 +12,8 @@ from typing import Any
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
 from nove.backend.table import expects, kernel
+from nove.kernels.dropout import dropout
+from nove.kernels.linalg import matmul
 
 _INPUTS: dict[str, Any] = {
     "query": "B H L D",
@@ -34,7 +37,7 @@ def _grouped(x: Array, key: Array) -> Array:
 def _scores(query: Array, key: Array, mask: Array | None, causal: bool, scale: float) -> Array:
     xp = namespace(query)
     length, keys = query.shape[2], key.shape[2]
-    scores = (_grouped(query, key) @ key.swapaxes(2, 3)).reshape(*query.shape[:3], keys)
+    scores = matmul(_grouped(query, key), key.swapaxes(2, 3)).reshape(*query.shape[:3], keys)
     scores *= scale
     if mask is not None:
         scores += mask
@@ -46,7 +49,14 @@ def _scores(query: Array, key: Array, mask: Array | None, causal: bool, scale: f
 @expects(**_INPUTS, where=heads_share_evenly)
 @kernel
 def attention(
-    query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float,
+    p: float = 0.0,
+    seed: int = 0,
 ) -> tuple[Array, Array]:
     """The `(B, H, L, E)` result, and `(B, H, L, 2)`: each row's top score and 1 / sum(exp).
 
@@ -60,7 +70,8 @@ def attention(
     peak = xp.where(blind, 0, peak)
     weights = xp.exp(scores - peak)
     share = xp.where(blind, 0, 1 / weights.sum(axis=3, keepdims=True))
-    out = (_grouped(weights, key) @ value).reshape(*query.shape[:3], value.shape[3])
+    weights = dropout(weights, p, seed) if p else weights
+    out = matmul(_grouped(weights, key), value).reshape(*query.shape[:3], value.shape[3])
     return out * share, xp.concatenate([peak, share], axis=3)
 
 
@@ -76,15 +87,19 @@ def attention_backward(
     mask: Array | None,
     causal: bool,
     scale: float,
+    p: float = 0.0,
+    seed: int = 0,
 ) -> tuple[Array, Array, Array]:
     """Gradients of query, key and value, from both results of `attention`."""
     scores = _scores(query, key, mask, causal, scale)
     weights = namespace(query).exp(scores - statistics[..., :1]) * statistics[..., 1:]
     weights, expected = _grouped(weights, key), (grad * out).sum(axis=3, keepdims=True)
     grad = _grouped(grad, key)
-    score_grad = weights * (grad @ value.swapaxes(2, 3) - _grouped(expected, key)) * scale
+    weight_grad = matmul(grad, value.swapaxes(2, 3))
+    weight_grad = dropout(weight_grad, p, seed) if p else weight_grad
+    score_grad = weights * (weight_grad - _grouped(expected, key)) * scale
     return (
-        (score_grad @ key).reshape(query.shape),
-        score_grad.swapaxes(2, 3) @ _grouped(query, key),
-        weights.swapaxes(2, 3) @ grad,
+        matmul(score_grad, key).reshape(query.shape),
+        matmul(score_grad.swapaxes(2, 3), _grouped(query, key)),
+        matmul((dropout(weights, p, seed) if p else weights).swapaxes(2, 3), grad),
     )

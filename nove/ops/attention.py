@@ -17,8 +17,9 @@ from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, Array, compute_type, dt
 from nove.errors import DTypeError, ShapeError
 from nove.kernels import attention as kernels
 from nove.ops.arguments import check_floating
-from nove.ops.dropout import check_probability, drop
+from nove.ops.dropout import check_probability, masked
 from nove.ops.op import op_in
+from nove.ops.random import random_key
 
 _NAME = "scaled_dot_product_attention"
 
@@ -51,22 +52,38 @@ def _composed(
     mask: Tensor | None,
     causal: bool,
     scale: float,
-    dropout_p: float = 0.0,
+    p: float,
+    seed: Tensor | None,
 ) -> Tensor:
     heads = query.shape[1]
     weights = attention_weights(query, _with_heads(key, heads), mask, causal, scale)
-    weights = drop(weights, dropout_p) if dropout_p else weights
+    if p:
+        weights = weights * 0 if seed is None else masked(weights, p, seed, False)
     return (weights @ _with_heads(value, heads).to(weights.dtype)).to(query.dtype)
 
 
+def _attended(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float,
+    p: float,
+    seed: Array | None,
+) -> Sequence[Array]:
+    return kernels.attention(q, k, v, mask, causal, scale, p, int(seed or 0))
+
+
 def _gradients(grad: Array, q: Array, k: Array, v: Array, *rest: Any) -> Sequence[Array]:
-    mask, causal, scale, y, statistics = rest
-    return kernels.attention_backward(grad, q, k, v, y, statistics, mask, causal, scale)
+    mask, causal, scale, p, seed, y, statistics = rest
+    options = mask, causal, scale, p, int(seed or 0)
+    return kernels.attention_backward(grad, q, k, v, y, statistics, *options)
 
 
 _attention = fused(
     "attention",
-    kernels.attention,
+    _attended,
     lambda q, k, v, *options: [
         Spec((*q.shape[:3], v.shape[3]), q.dtype),
         Spec((*q.shape[:3], 2), compute_type(q.dtype)),
@@ -156,8 +173,8 @@ def scaled_dot_product_attention(
         mask = _additive(mask, query, (*leading, length, key.shape[-2]))
         mask = _four_dimensional(mask, batch if mask.shape[:-3].numel() != 1 else (1,) * len(batch))
     scale = 1 / math.sqrt(width or 1) if scale is None else float(scale)
-    if dropout_p or tracks(mask) or 0 in (q.numel(), v.numel()):
-        out = _composed(q, k, v, mask, bool(is_causal), scale, dropout_p)
-    else:
-        out = _attention(q, k, v, mask, bool(is_causal), scale)[0]
+    is_plain = dropout_p < 1 and 0 not in (q.numel(), v.numel())
+    seed = random_key() if dropout_p and is_plain else None
+    arguments = q, k, v, mask, bool(is_causal), scale, float(dropout_p), seed
+    out = _attention(*arguments)[0] if is_plain and not tracks(mask) else _composed(*arguments)
     return out if len(batch) == 1 else out.reshape(*leading, length, value.shape[-1])

@@ -27,9 +27,10 @@ def _dropped(x: Array, p: float, key: Array, last: bool) -> Array:
 
 
 # It is linear, so its gradient is the same primitive with the same key.
-_masked: Primitive = Primitive(
-    "dropout", _dropped, gradient={"x": lambda g, p, key, last: _masked(g, p, key, last)}
+masked: Primitive = Primitive(
+    "dropout", _dropped, gradient={"x": lambda g, p, key, last: masked(g, p, key, last)}
 )
+"""`masked(x, p, key, last)` drops what `key` chooses, counting channels last if `last`."""
 
 
 def drop(x: Tensor, p: float) -> Tensor:
@@ -39,7 +40,7 @@ def drop(x: Tensor, p: float) -> Tensor:
     if x.ndim == 0:
         return drop(x[None], p)[0]
     last = not x.is_contiguous() and x.is_contiguous(channels_last)
-    return _masked(x, float(p), random_key(), last)
+    return masked(x, float(p), random_key(), last)
 
 
 @op

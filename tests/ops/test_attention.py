@@ -56,6 +56,21 @@ def test_dropout_acts_on_the_weights(device):
     assert (weights == 0).mean() == pytest.approx(0.2, abs=0.02)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_dropout_has_one_mask_in_the_kernels_and_the_composed_form(causal, device):
+    shapes = (2, 4, 70, 8), (2, 2, 131, 8), (2, 2, 131, 5)
+    inputs = [nove.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    grad, outcomes = nove.randn(2, 4, 70, 5, device=device), []
+    for learned_mask, create_graph in (False, False), (False, True), (True, False):
+        bias = nove.zeros(70, 131, device=device, requires_grad=learned_mask)
+        nove.manual_seed(3)
+        out = attend(*inputs, bias, 0.4, causal, enable_gqa=True)
+        outcomes.append([out, *nove.autograd.grad(out, inputs, grad, create_graph=create_graph)])
+    for fused, *others in zip(*outcomes, strict=True):
+        assert all(nove.allclose(fused, other, atol=1e-4) for other in others)
+    assert not attend(*inputs, dropout_p=1, enable_gqa=True).any()
+
+
 def test_bad_input_is_refused():
     q, k = nove.ones(1, 4, 2, 3), nove.ones(1, 2, 5, 3)
     with pytest.raises(ShapeError, match=r"\(1, 4, 2, 3\).*enable_gqa"):
