@@ -1,12 +1,16 @@
-"""The LSTM.
+"""The LSTM and the GRU: one scan forward and one backward, around the formulas of their gates.
 
 With a small weight, each thread takes its own rows of the batch through the whole sequence. With a
 large one, each takes its own hidden units through one step a launch, and so reads only its share.
+
+Both keep four values for each unit and step. Where the LSTM has a cell, the GRU passes its hidden
+state again.
 """
 
 from collections.abc import Callable
 
 from nove.backend.dtypes import Array
+from nove.cpu.jit.compiler import routine
 from nove.cpu.jit.functions import logistic, tanh
 from nove.cpu.jit.language import Floats, Matrix, View, ceil_div, inline, matrix
 from nove.cpu.jit.memory import empty
@@ -14,8 +18,8 @@ from nove.cpu.jit.target import LANES, second_level_cache
 from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
 from nove.cpu.jit.vector import copy, load, store
 from nove.cpu.layout import copied, row_major, unit_stride
-from nove.cpu.linalg import product
-from nove.cpu.matmul.gemm import corner, multiply_panels, pack, packed_size, panels, zero
+from nove.cpu.linalg import column_sums, product
+from nove.cpu.matmul.gemm import corner, gemm, multiply_panels, pack, packed_size, panels, zero
 from nove.cpu.matmul.microkernel import PANEL
 from nove.kernels import recurrent as portable
 
@@ -34,21 +38,41 @@ def _pack_weights(part: Part, weights: View, packed: Floats) -> None:
         pack(depth, min(PANEL, width - j), source, packed + index * depth * PANEL)
 
 
-def _packed(weights: Array) -> Array:
-    """A stack of matrices as panels, each packed by itself."""
+def _packed(weights: Array, steps: int) -> Array | None:
+    """A stack of matrices as panels, each packed by itself, unless they are used only once."""
+    if steps == 1:
+        return None
     packed = empty((len(weights), packed_size(*weights.shape[1:])))
     _pack_weights(parts_for(weights.size), weights, packed)
     return packed
 
 
-@inline
+@routine
 def _multiply(
-    rows: int, left: int, right: int, depth: int, a: Matrix, b: Floats, c: Matrix, start: Matrix
+    rows: int,
+    left: int,
+    right: int,
+    a: Matrix,
+    weights: View,
+    packed: Floats,
+    which: int,
+    c: Matrix,
+    start: Matrix,
+    scratch: Floats,
 ) -> None:
-    """A panel at a time, since the weight is the large operand and should be read only once."""
+    """Columns `left` to `right` of `c = a @ weights[which] + start`."""
+    depth, width = weights.shape[1], weights.shape[2]
+    if not bool(packed):
+        b = matrix(
+            weights.data + which * weights.strides[0], weights.strides[1], weights.strides[2]
+        )
+        b, c, start = corner(b, 0, left), corner(c, 0, left), corner(start, 0, left)
+        gemm(rows, right - left, depth, a, b, c, start, scratch)
+        return
+    # A panel at a time, since the weight is the large operand and should be read only once.
     for j in range(left, right, PANEL):
-        columns = min(PANEL, right - j)
-        panel, initial = panels(b + j * depth, depth, columns), corner(start, 0, j)
+        columns, at = min(PANEL, right - j), which * ceil_div(width, PANEL) * PANEL + j
+        panel, initial = panels(packed + at * depth, depth, columns), corner(start, 0, j)
         multiply_panels(rows, columns, depth, a, panel, corner(c, 0, j), initial)
 
 
@@ -63,171 +87,281 @@ def _share(part: Part, by_units: bool, batch: int, size: int) -> tuple[int, int,
 
 
 @inline
-def _activate(
-    gates: Floats, earlier: Floats, cell: Floats, hidden: Floats, count: int, size: int
+def _lstm_step(
+    inputs: Floats,
+    gates: Floats,
+    earlier: Floats,
+    cell: Floats,
+    hidden: Floats,
+    count: int,
+    size: int,
 ) -> None:
+    """`count` units of one row. `gates` arrives as the hidden state's product with the weight."""
+    for gate in range(4):
+        for j in range(gate * size, gate * size + count, LANES):
+            n = gate * size + count - j
+            total = load(gates + j, n) + load(inputs + j, n)
+            store(gates + j, tanh(total) if gate == 2 else logistic(total), n)
     for j in range(0, count, LANES):
         n, at = count - j, gates + j
-        i, f = logistic(load(at, n)), logistic(load(at + size, n))
-        g, o = tanh(load(at + 2 * size, n)), logistic(load(at + 3 * size, n))
-        store(at, i, n)
-        store(at + size, f, n)
-        store(at + 2 * size, g, n)
-        store(at + 3 * size, o, n)
-        store(cell + j, f * load(earlier + j, n) + i * g, n)
-    for j in range(0, count, LANES):
-        n = count - j
-        store(hidden + j, load(gates + (3 * size + j), n) * tanh(load(cell + j, n)), n)
-
-
-@task
-def _forward(
-    part: Part,
-    by_units: bool,
-    start: int,
-    stop: int,
-    projected: View,
-    hidden: Floats,
-    cell: Floats,
-    weights: Floats,
-    hiddens: Floats,
-    cells: Floats,
-    gates: Floats,
-) -> None:
-    batch, width = projected.shape[1], projected.shape[2]
-    size = width // 4
-    top, bottom, left, right = _share(part, by_units, batch, size)
-    for t in range(start, stop):
-        now = t * batch * size
-        inputs = matrix(projected.data + t * projected.strides[0], projected.strides[1], 1)
-        sums = matrix(gates + 4 * now, width, 1)
-        state = matrix((hiddens + (now - batch * size) if t else hidden) + top * size, size, 1)
-        for gate in range(4):
-            weight = weights + gate * size * ceil_div(size, PANEL) * PANEL
-            result, added = corner(sums, top, gate * size), corner(inputs, top, gate * size)
-            _multiply(bottom - top, left, right, size, state, weight, result, added)
-        earlier = cells + (now - batch * size) if t else cell
-        for row in range(top, bottom):
-            at, own = row * size + left, corner(sums, row, left).data
-            _activate(
-                own, earlier + at, cells + (now + at), hiddens + (now + at), right - left, size
-            )
+        kept = load(at + size, n) * load(earlier + j, n) + load(at, n) * load(at + 2 * size, n)
+        store(cell + j, kept, n)
+        store(hidden + j, load(at + 3 * size, n) * tanh(kept), n)
 
 
 @inline
-def _gate_grads(
+def _gru_step(
+    inputs: Floats,
+    gates: Floats,
+    earlier: Floats,
+    cell: Floats,
+    hidden: Floats,
+    count: int,
+    size: int,
+) -> None:
+    for gate in range(2):
+        for j in range(gate * size, gate * size + count, LANES):
+            n = gate * size + count - j
+            store(gates + j, logistic(load(gates + j, n) + load(inputs + j, n)), n)
+    for j in range(0, count, LANES):
+        n, at = count - j, gates + j
+        new = tanh(load(inputs + (2 * size + j), n) + load(at, n) * load(at + 2 * size, n))
+        store(at + 3 * size, new, n)
+        store(hidden + j, new + load(at + size, n) * (load(earlier + j, n) - new), n)
+
+
+def _forward_scan(step: Callable[..., None]) -> Callable[..., None]:
+    @task
+    def run(
+        part: Part,
+        by_units: bool,
+        start: int,
+        stop: int,
+        projected: View,
+        weights: View,
+        packed: Floats,
+        bias: Floats,
+        hidden: Floats,
+        cell: Floats,
+        hiddens: Floats,
+        cells: Floats,
+        gates: Floats,
+    ) -> None:
+        batch, size = projected.shape[1], weights.shape[1]
+        top, bottom, left, right = _share(part, by_units, batch, size)
+        for t in range(start, stop):
+            now = t * batch * size
+            sums = matrix(gates + 4 * now, 4 * size, 1)
+            state = matrix((hiddens + (now - batch * size) if t else hidden) + top * size, size, 1)
+            for gate in range(weights.shape[0]):
+                c, added = (
+                    corner(sums, top, gate * size),
+                    matrix(bias + gate * size, 0, 1) if bias else zero(),
+                )
+                _multiply(
+                    bottom - top, left, right, state, weights, packed, gate, c, added, part.scratch
+                )
+            earlier = cells + (now - batch * size) if t else cell
+            for row in range(top, bottom):
+                at = row * size + left
+                step(
+                    projected.data + (t * projected.strides[0] + row * projected.strides[1] + left),
+                    corner(sums, row, left).data,
+                    earlier + at,
+                    cells + (now + at),
+                    hiddens + (now + at),
+                    right - left,
+                    size,
+                )
+
+    return run
+
+
+@inline
+def _lstm_step_back(
     grad: Floats,
     hidden_grad: Floats,
     cell_grad: Floats,
     earlier: Floats,
     cell: Floats,
     gates: Floats,
-    dgates: Floats,
+    input_grads: Floats,
+    own_grads: Floats,
     count: int,
     size: int,
 ) -> None:
-    """One row's gate gradients, for `count` units. `cell_grad` moves back by one step."""
+    """Gradients of `count` units of one row: of the input's product and the hidden state's own.
+
+    Those of the states move back by one step, but for what the own product will add.
+    """
     for j in range(0, count, LANES):
         n, at = count - j, gates + j
         i, f, g, o = load(at, n), load(at + size, n), load(at + 2 * size, n), load(at + 3 * size, n)
         squashed = tanh(load(cell + j, n))
         outer = load(hidden_grad + j, n) + load(grad + j, n)
         inner = load(cell_grad + j, n) + outer * o * (1 - squashed * squashed)
-        store(dgates + j, inner * g * i * (1 - i), n)
-        store(dgates + (size + j), inner * load(earlier + j, n) * f * (1 - f), n)
-        store(dgates + (2 * size + j), inner * i * (1 - g * g), n)
-        store(dgates + (3 * size + j), outer * squashed * o * (1 - o), n)
+        store(own_grads + j, inner * g * i * (1 - i), n)
+        store(own_grads + (size + j), inner * load(earlier + j, n) * f * (1 - f), n)
+        store(own_grads + (2 * size + j), inner * i * (1 - g * g), n)
+        store(own_grads + (3 * size + j), outer * squashed * o * (1 - o), n)
         store(cell_grad + j, inner * f, n)
+        store(hidden_grad + j, 0, n)
 
 
-@task
-def _backward(
-    part: Part,
-    by_units: bool,
-    start: int,
-    stop: int,
-    grad: View,
-    cell: Floats,
-    weight: Floats,
-    cells: Floats,
-    gates: Floats,
-    gate_grads: Floats,
+@inline
+def _gru_step_back(
+    grad: Floats,
     hidden_grad: Floats,
     cell_grad: Floats,
+    earlier: Floats,
+    cell: Floats,
+    gates: Floats,
+    input_grads: Floats,
+    own_grads: Floats,
+    count: int,
+    size: int,
 ) -> None:
-    """Rounds count back from the last step. One more than the steps gives the first state's."""
-    steps, batch, size = grad.shape[:3]
-    top, bottom, left, right = _share(part, by_units, batch, size)
-    carried = matrix(hidden_grad + top * size, size, 1)
-    for t in range(steps - 1 - start, steps - 1 - stop, -1):
-        if t < steps - 1:
-            dgates = matrix(gate_grads + ((t + 1) * batch + top) * 4 * size, 4 * size, 1)
-            _multiply(bottom - top, left, right, 4 * size, dgates, weight, carried, zero())
-        earlier = cells + (t - 1) * batch * size if t else cell
-        for row in range(top, bottom if t >= 0 else top):
-            at, now = row * size + left, (t * batch + row) * size
-            _gate_grads(
-                grad.data + (t * grad.strides[0] + row * grad.strides[1] + left),
-                hidden_grad + at,
-                cell_grad + at,
-                earlier + at,
-                cells + (now + left),
-                gates + (4 * now + left),
-                gate_grads + (4 * now + left),
-                right - left,
-                size,
-            )
+    for j in range(0, count, LANES):
+        n, at = count - j, gates + j
+        reset, update, new = load(at, n), load(at + size, n), load(at + 3 * size, n)
+        outer = load(hidden_grad + j, n) + load(grad + j, n)
+        mixed = outer * (1 - update)
+        new_grad = mixed * (1 - new * new)
+        reset_grad = new_grad * reset * load(at + 2 * size, n) * (1 - reset)
+        update_grad = mixed * update * (load(earlier + j, n) - new)
+        store(input_grads + j, reset_grad, n)
+        store(input_grads + (size + j), update_grad, n)
+        store(input_grads + (2 * size + j), new_grad, n)
+        store(own_grads + j, reset_grad, n)
+        store(own_grads + (size + j), update_grad, n)
+        store(own_grads + (2 * size + j), new_grad * reset, n)
+        store(hidden_grad + j, outer * update, n)
 
 
-@task
-def _earlier_states(
-    part: Part, hidden: Floats, hiddens: Floats, earlier: Floats, steps: int, size: int
+def _backward_scan(step_back: Callable[..., None]) -> Callable[..., None]:
+    @task
+    def run(
+        part: Part,
+        by_units: bool,
+        start: int,
+        stop: int,
+        grad: View,
+        weights: View,
+        packed: Floats,
+        hidden: Floats,
+        cell: Floats,
+        hiddens: Floats,
+        cells: Floats,
+        gates: Floats,
+        cell_grad: Floats,
+        hidden_grad: Floats,
+        input_grads: Floats,
+        own_grads: Floats,
+        earlier_hiddens: Floats,
+    ) -> None:
+        """Rounds count back from the last step. One more than the steps gives the first state's."""
+        steps, batch, size = grad.shape[:3]
+        top, bottom, left, right = _share(part, by_units, batch, size)
+        c, width = matrix(hidden_grad + top * size, size, 1), weights.shape[1]
+        for t in range(steps - 1 - start, steps - 1 - stop, -1):
+            if t < steps - 1:
+                later = matrix(own_grads + ((t + 1) * batch + top) * width, width, 1)
+                _multiply(bottom - top, left, right, later, weights, packed, 0, c, c, part.scratch)
+            state = hiddens + (t - 1) * batch * size if t else hidden
+            earlier = cells + (t - 1) * batch * size if t else cell
+            for row in range(top, bottom if t >= 0 else top):
+                at, now = row * size + left, t * batch + row
+                copy(earlier_hiddens + (now * size + left), state + at, right - left)
+                step_back(
+                    grad.data + (t * grad.strides[0] + row * grad.strides[1] + left),
+                    hidden_grad + at,
+                    cell_grad + at,
+                    earlier + at,
+                    cells + (now * size + left),
+                    gates + (now * 4 * size + left),
+                    input_grads + (now * width + left),
+                    own_grads + (now * width + left),
+                    right - left,
+                    size,
+                )
+
+    return run
+
+
+_LSTM_FORWARD, _GRU_FORWARD = _forward_scan(_lstm_step), _forward_scan(_gru_step)
+_LSTM_BACKWARD, _GRU_BACKWARD = _backward_scan(_lstm_step_back), _backward_scan(_gru_step_back)
+
+
+def _scan(
+    run: Callable[..., None], rounds: int, batch: int, weight: Array, *args: Array | None
 ) -> None:
-    start, stop = span(part, steps, 1)
-    for t in range(start, stop):
-        copy(earlier + t * size, hiddens + (t - 1) * size if t else hidden, size)
-
-
-def _scan(run: Callable[..., None], rounds: int, batch: int, size: int, *arrays: Array) -> None:
-    step_work = batch * size * size // 8
-    parts = parts_for(step_work + size * size, size // PANEL)
-    if parts > 1 and 4 * size * size > _CACHED:
+    step_work = batch * weight.size // 32
+    parts = parts_for(step_work + weight.size // 4, weight.shape[1] // PANEL)
+    if parts > 1 and weight.size > _CACHED:
         for index in range(rounds):
-            run(parts, True, index, index + 1, *arrays)
+            run(parts, True, index, index + 1, *args)
     else:
-        run(parts_for(rounds * step_work, batch), False, 0, rounds, *arrays)
+        run(parts_for(rounds * step_work, batch), False, 0, rounds, *args)
+
+
+def _forward(
+    run: Callable[..., None], projected: Array, weight: Array, *given: Array | None
+) -> tuple[Array, Array, Array]:
+    """The hidden states, cells and gates, `given` the bias and the first hidden state and cell."""
+    (steps, batch, width), size = projected.shape, weight.shape[1]
+    hiddens, gates = empty((steps, batch, size)), empty((steps, batch, 4 * size))
+    results = hiddens, empty(hiddens.shape) if width == 4 * size else hiddens, gates
+    by_gate = weight.reshape(-1, size, size).transpose(0, 2, 1)
+    inputs = unit_stride(projected), by_gate, _packed(by_gate, steps), *map(row_major, given)
+    _scan(run, steps, batch, weight, *inputs, *results)
+    return results
+
+
+def _backward(
+    run: Callable[..., None], grad: Array, cell_grad: Array | None, weight: Array, *saved: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Gradients of both products, the first hidden state and the weight. `cell_grad` changes."""
+    (steps, batch, size), width = grad.shape, len(weight)
+    hidden_grad, earlier = empty((batch, size)), empty((steps * batch, size))
+    hidden_grad.fill(0)
+    input_grads = empty((steps, batch, width))
+    own_grads = (input_grads if width == 4 * size else empty(input_grads.shape)).reshape(-1, width)
+    inputs = unit_stride(grad), weight[None], _packed(weight[None], steps), *map(row_major, saved)
+    results = cell_grad, hidden_grad, input_grads, own_grads, earlier
+    _scan(run, steps + 1, batch, weight, *inputs, *results)
+    return input_grads, own_grads, hidden_grad, product(own_grads.T, earlier)
 
 
 @stand_in(portable.lstm)
 def _lstm(
     projected: Array, hidden: Array, cell: Array, weight: Array
 ) -> tuple[Array, Array, Array]:
-    shape = (len(projected), *hidden.shape)
-    results = empty(shape), empty(shape), empty(projected.shape)
-    by_gate = _packed(weight.reshape(4, -1, weight.shape[1]).transpose(0, 2, 1))
-    inputs = unit_stride(projected), row_major(hidden), row_major(cell), by_gate
-    _scan(_forward, *shape, *inputs, *results)
-    return results
+    return _forward(_LSTM_FORWARD, projected, weight, None, hidden, cell)
 
 
 @stand_in(portable.lstm_backward)
 def _lstm_backward(
-    grad: Array,
-    cell_grad: Array,
-    hidden: Array,
-    cell: Array,
-    weight: Array,
-    hiddens: Array,
-    cells: Array,
-    gates: Array,
+    grad: Array, cell_grad: Array, hidden: Array, cell: Array, weight: Array, *saved: Array
 ) -> tuple[Array, Array, Array, Array]:
-    gate_grads, hidden_grad, cell_grad = empty(gates.shape), empty(hidden.shape), copied(cell_grad)
-    saved = row_major(cell), _packed(weight[None]), row_major(cells), row_major(gates)
-    hidden_grad.fill(0)
-    results = gate_grads, hidden_grad, cell_grad
-    _scan(_backward, len(gates) + 1, *hidden.shape, unit_stride(grad), *saved, *results)
-    earlier = empty((len(gates) * len(hidden), hidden.shape[1]))
-    states = row_major(hidden), row_major(hiddens)
-    _earlier_states(parts_for(earlier.size), *states, earlier, len(gates), hidden.size)
-    weight_grad = product(gate_grads.reshape(len(earlier), -1).T, earlier)
-    return gate_grads, hidden_grad, cell_grad, weight_grad
+    cell_grad = copied(cell_grad)
+    input_grads, _, hidden_grad, weight_grad = _backward(
+        _LSTM_BACKWARD, grad, cell_grad, weight, hidden, cell, *saved
+    )
+    return input_grads, hidden_grad, cell_grad, weight_grad
+
+
+@stand_in(portable.gru)
+def _gru(projected: Array, hidden: Array, weight: Array, bias: Array | None) -> tuple[Array, Array]:
+    hiddens, _, gates = _forward(_GRU_FORWARD, projected, weight, bias, hidden, hidden)
+    return hiddens, gates
+
+
+@stand_in(portable.gru_backward)
+def _gru_backward(
+    grad: Array, hidden: Array, weight: Array, bias: Array | None, hiddens: Array, gates: Array
+) -> tuple[Array, Array, Array, Array | None]:
+    saved = hidden, hidden, hiddens, hiddens, gates
+    input_grads, own_grads, hidden_grad, weight_grad = _backward(
+        _GRU_BACKWARD, grad, None, weight, *saved
+    )
+    return input_grads, hidden_grad, weight_grad, None if bias is None else column_sums(own_grads)

@@ -4,7 +4,7 @@ For the LSTM, `projected` is `(T, B, 4H)`: the input's product with its weight, 
 Gates are in PyTorch's order: input, forget, candidate, output. `weight` is `(4H, H)`.
 
 The GRU has three: reset, update, new. Its `projected` includes only the input's bias. It is built
-from other kernels, so it gains from their stand-ins.
+from other kernels, so a device with no stand-in for it gains from theirs.
 """
 
 from nove.backend.devices import namespace
@@ -77,21 +77,21 @@ def lstm_backward(
 @expects(projected="T B 3H", hidden="B H", weight="3H H", bias="3H?")
 @kernel
 def gru(projected: Array, hidden: Array, weight: Array, bias: Array | None) -> tuple[Array, Array]:
-    """Every step's hidden state, and `(T, 4, B, H)`: its gates, and what the reset gate scaled."""
+    """Every step's hidden state, and `(T, B, 4H)`: reset, update, what reset scaled, and new."""
     xp, size = namespace(projected), hidden.shape[1]
     hiddens = xp.empty((len(projected), *hidden.shape), hidden.dtype)
-    gates = xp.empty((len(projected), 4, *hidden.shape), hidden.dtype)
+    gates = xp.empty((*projected.shape[:2], 4 * size), hidden.dtype)
     for t, step in enumerate(projected):
         own = linear(hidden, weight, bias)
         both = sigmoid(step[:, : 2 * size] + own[:, : 2 * size])
         reset, update, scaled = both[:, :size], both[:, size:], own[:, 2 * size :]
         new = tanh(step[:, 2 * size :] + reset * scaled)
         hiddens[t] = hidden = new + update * (hidden - new)
-        gates[t, 0], gates[t, 1], gates[t, 2], gates[t, 3] = reset, update, new, scaled
+        gates[t] = xp.concatenate([both, scaled, new], axis=1)
     return hiddens, gates
 
 
-@expects(grad="T B H", hidden="B H", weight="3H H", bias="3H?", hiddens="T B H", gates="T 4 B H")
+@expects(grad="T B H", hidden="B H", weight="3H H", bias="3H?", hiddens="T B H", gates="T B 4H")
 @kernel
 def gru_backward(
     grad: Array, hidden: Array, weight: Array, bias: Array | None, hiddens: Array, gates: Array
@@ -102,7 +102,7 @@ def gru_backward(
     input_grads, own_grads = (xp.empty((*grad.shape[:2], 3 * size), grad.dtype) for _ in range(2))
     hidden_grad = xp.zeros_like(hidden)
     for t in reversed(range(len(gates))):
-        reset, update, new, scaled = gates[t]
+        reset, update, scaled, new = xp.split(gates[t], 4, axis=1)
         hidden_grad = hidden_grad + grad[t]
         mixed = hidden_grad * (1 - update)
         new_grad = mixed * (1 - new * new)

@@ -56,7 +56,7 @@ _gru = fused(
     _gru_kernel,
     lambda x, hidden, *weights: [
         Spec((x.shape[0], *hidden.shape), x.dtype),
-        Spec((x.shape[0], 4, *hidden.shape), compute_type(x.dtype)),
+        Spec((*x.shape[:2], 4 * hidden.shape[1]), compute_type(x.dtype)),
     ],
     lambda grad, projected, *saved: kernels.gru_backward(grad, *saved),
     _gru_composed,
