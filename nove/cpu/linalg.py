@@ -24,6 +24,7 @@ from nove.cpu.matmul.packed_weights import DEEPEST, FEW, few_rows, many_rows
 from nove.kernels import linalg as portable
 
 _RUN = 32  # rows that are summed by themselves first, which bounds the rounding error
+_CALL = 128  # the work of starting one product of a stack
 _WORTH_STREAMING = 1 << 16  # float32 weights; fewer stay in the cache
 _LARGE_BLOCK = 256 * 256  # results, beside which the copying of operands is slight
 _LONG_BLOCK = 1 << 24  # multiplications
@@ -114,6 +115,11 @@ def _member(x: View, i: int, j: int, k: int) -> Matrix:
     return matrix(x.data + (at + k % x.shape[2] * x.strides[2]), x.strides[3], x.strides[4])
 
 
+@inline
+def _next(x: View, member: Matrix) -> Matrix:
+    return matrix(member.data + x.strides[2] * (x.shape[2] > 1), member.row, member.column)
+
+
 @task
 def _products(part: Part, a: View, b: View, c: View) -> None:
     outer, middle, inner, rows, width = c.shape
@@ -121,10 +127,12 @@ def _products(part: Part, a: View, b: View, c: View) -> None:
     while start < stop:
         index, top = start // rows, start % rows
         i, j, k = index // (middle * inner), index // inner % middle, index % inner
-        height = min(rows - top, stop - start)
-        left, result = corner(_member(a, i, j, k), top, 0), corner(_member(c, i, j, k), top, 0)
-        gemm(height, width, a.shape[4], left, _member(b, i, j, k), result, zero(), part.scratch)
-        start += height
+        left, right, result = _member(a, i, j, k), _member(b, i, j, k), _member(c, i, j, k)
+        while k < inner and start < stop:  # dividing again would take as long as a small product
+            height, own = min(rows - top, stop - start), corner(result, top, 0)
+            gemm(height, width, a.shape[4], corner(left, top, 0), right, own, zero(), part.scratch)
+            left, right, result = _next(a, left), _next(b, right), _next(c, result)
+            start, top, k = start + height, 0, k + 1
 
 
 @task
@@ -150,8 +158,8 @@ def column_sums(x: Array) -> Array:
 
 
 def _work(rows: int, width: int, depth: int) -> int:
-    """A product's cost in the units of `parts_for`. Few rows are bound by reading the matrix."""
-    return (rows + 16) * width * depth // 32
+    """A product's cost in the units of `parts_for`. A thin one is bound by reading memory."""
+    return (rows * width + 16 * max(rows, width)) * depth // 32 + _CALL
 
 
 @lru_cache(maxsize=1024)

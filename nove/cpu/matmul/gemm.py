@@ -17,20 +17,22 @@ from nove.cpu.jit.vector import (
     fill,
     load,
     prefetch,
+    prefetch_far,
     splat,
     store,
     store_all,
-    sum_lanes,
+    sum_four,
     transpose_square,
 )
 from nove.cpu.matmul.microkernel import PANEL, ROWS, tile
 
-_DEPTH = 384  # a strip of the left operand this deep stays in the first-level cache
-_BLOCK = 1 << (17 if AVX512 else 15)  # floats of packed panels: half of the second-level cache
+_DEPTH = 384 if AVX512 else 320  # a strip of the left operand stays in the first-level cache
+_BLOCK = 1 << (17 if AVX512 else 16)  # floats of packed panels: half of the second-level cache
 _STRIP, _STRIP_DEPTH = 24 * ROWS, 256  # the block in which a transposed left operand is copied
+_PADDED_ROWS = 8  # `ROWS` in whole vectors or halves, since some processors store masks slowly
 _FAR = 64  # floats; rows further apart share cache sets and defeat the processor's prefetching
 
-GEMM_SCRATCH = _BLOCK + _STRIP * _STRIP_DEPTH
+GEMM_SCRATCH = _BLOCK + _STRIP * (_STRIP_DEPTH + 1)
 """The floats of scratch memory that `gemm` needs."""
 
 
@@ -82,6 +84,8 @@ def copy_matrix(rows: int, width: int, source: Matrix, target: Floats, target_ro
     for j in range(0, square_width, LANES):
         for i in range(0, square_rows, LANES):
             block = source.data + (i + j * source.column)
+            for ahead in range(LANES, 2 * LANES):
+                prefetch_far(block + ahead * source.column)
             transpose_square(block, source.column, target + (i * target_row + j), target_row)
     for i in range(rows):
         j = square_width if i < square_rows else 0
@@ -129,7 +133,7 @@ multiply_panels = panel_product(tile)
 
 @routine
 def _multiply_by_dots(
-    rows: int, width: int, depth: int, a: Matrix, b: Matrix, c: Matrix, start: Matrix
+    rows: int, width: int, depth: int, a: Matrix, b: Matrix, c: Matrix, start: Matrix, sums: Floats
 ) -> None:
     """For a few rows times a transposed matrix, which is then read once and not copied."""
     for j in range(0, width, 4):
@@ -144,10 +148,23 @@ def _multiply_by_dots(
                 s1 += left * load(b1 + k, depth - k)
                 s2 += left * load(b2 + k, depth - k)
                 s3 += left * load(b3 + k, depth - k)
-            sums = sum_lanes(s0), sum_lanes(s1), sum_lanes(s2), sum_lanes(s3)
-            for n in range(min(4, width - j)):
-                initial = start.data[i * start.row + j + n] if start.data else 0.0
-                c.data[i * c.row + j + n] = sums[n] + initial
+            store_all(sums, sum_four(s0, s1, s2, s3))
+            for n in range(4):
+                if j + n < width:
+                    total = sums[n] + corner(start, i, j + n).data[0] if start.data else sums[n]
+                    corner(c, i, j + n).data[0] = total
+
+
+@routine
+def _pack_strips(rows: int, depth: int, a: Matrix, target: Floats) -> None:
+    """Copy a column-major matrix into dense strips of `ROWS`, each with a spare column."""
+    for k in range(depth):
+        column = a.data + k * a.column
+        for i in range(0, rows, ROWS):
+            prefetch(column + (8 * a.column + i))
+            for j in range(0, _PADDED_ROWS, LANES):
+                values = load(column + (i + j), min(rows - i, _PADDED_ROWS) - j)
+                store(target + (i * (depth + 1) + k * ROWS + j), values, _PADDED_ROWS - j)
 
 
 def blocked_product(multiply: Callable[..., None]) -> Callable[..., None]:
@@ -166,25 +183,34 @@ def blocked_product(multiply: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         in_place = b.column == 1 and width % LANES == 0 and (rows <= ROWS or b.row <= _FAR)
         gathers = a.row == 1 and a.column > _FAR
+        if width <= _FAR and depth <= _DEPTH and not gathers:  # one block, and no slow divisions
+            multiply(
+                rows, width, depth, a, b if in_place else pack(depth, width, b, scratch), c, start
+            )
+            return
         deepest = 16 if in_place and b.row > _FAR else _STRIP_DEPTH if gathers else _DEPTH
         step = ceil_div(depth, ceil_div(depth, deepest))
         block = (
             ceil_div(ceil_div(width, PANEL), ceil_div(width, _BLOCK // step // PANEL * PANEL))
             * PANEL
         )
+        strips = scratch + _BLOCK
         for j in range(0, width, block):
             for k in range(0, depth, step):
                 columns, deep = min(block, width - j), min(step, depth - k)
                 right = (
                     corner(b, k, j) if in_place else pack(deep, columns, corner(b, k, j), scratch)
                 )
-                for i in range(0, rows, _STRIP):
-                    height, left, result = min(_STRIP, rows - i), corner(a, i, k), corner(c, i, j)
-                    if gathers:
-                        copy_matrix(deep, height, transposed(left), scratch + _BLOCK, _STRIP)
-                        left = matrix(scratch + _BLOCK, 1, _STRIP)
-                    initial = result if k else corner(start, i, j)
-                    multiply(height, columns, deep, left, right, result, initial)
+                result, initial = corner(c, 0, j), corner(c if k else start, 0, j)
+                if not gathers:
+                    multiply(rows, columns, deep, corner(a, 0, k), right, result, initial)
+                    continue
+                for i in range(0, rows, ROWS):
+                    if i % _STRIP == 0:
+                        _pack_strips(min(_STRIP, rows - i), deep, corner(a, i, k), strips)
+                    left = matrix(strips + i % _STRIP * (deep + 1), 1, ROWS)
+                    own, added = corner(result, i, 0), corner(initial, i, 0)
+                    multiply(min(ROWS, rows - i), columns, deep, left, right, own, added)
 
     return run
 
@@ -204,7 +230,12 @@ def gemm(
     scratch: Floats,
 ) -> None:
     """`c = a @ b + start`, for any strides of `a` and `b`, and a depth of at least 1."""
-    if a.column == 1 and b.row == 1 and min(rows, width) <= 4 and depth >= 2 * LANES:
-        _multiply_by_dots(rows, width, depth, a, b, c, start)
+    by_dots = a.column == 1 and b.row == 1 and min(rows, width) <= min(4, depth // 4)
+    is_column = width == 1 and a.row == 1 and c.row == 1 and not bool(start.data)
+    if rows > width and (by_dots or is_column):  # vectors should run along the longer side
+        a, b, c, start = transposed(b), transposed(a), transposed(c), transposed(start)
+        rows, width = width, rows
+    if by_dots:
+        _multiply_by_dots(rows, width, depth, a, b, c, start, scratch)
     else:
         _multiply_blocks(rows, width, depth, a, b, c, start, scratch)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from llvmlite import ir
 from numba.core import cgutils
 
 from nove.cpu.jit.language import I64, Builder, Matrix, Value, call, emitter, primitive
-from nove.cpu.jit.target import LANES, REGISTERS
+from nove.cpu.jit.target import AVX512, LANES, REGISTERS
 from nove.cpu.jit.vector import (
     VECTOR,
     broadcast,
@@ -25,6 +26,7 @@ PANEL = _VECTORS * LANES
 
 _CACHE_LINE = 16  # floats
 _ROWS_AHEAD = 8
+_UNROLLED = 4  # steps
 
 MultiplyAdd = Callable[[Builder, Value, Value, Value], Value]
 
@@ -46,6 +48,24 @@ def _prefetch(builder: Builder, x: _Operand, row: Value, vectors: int, cache_lev
         emit_prefetch(builder, x.at(row, I64(offset)), cache_level)
 
 
+def _opaque(builder: Builder, value: Value) -> Value:
+    """The same value, hidden from LLVM, which would turn multiples of a stride into serial sums."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
+
+
+def _add_outer_product(
+    builder: Builder, step: MultiplyAdd, sums: list[list[Value]], column: list[Value], row: Value
+) -> None:
+    """`column` has the address of each row's factor, and `row` that of the vectors."""
+    right = [
+        emitter(load_all)(builder, builder.gep(row, [I64(j * LANES)])) for j in range(len(sums[0]))
+    ]
+    for address, totals in zip(column, sums, strict=True):
+        left = broadcast(builder, builder.load(address))
+        for total, values in zip(totals, right, strict=True):
+            builder.store(step(builder, left, values, builder.load(total)), total)
+
+
 def _accumulate(
     builder: Builder,
     step: MultiplyAdd,
@@ -54,17 +74,29 @@ def _accumulate(
     a: _Operand,
     b: _Operand,
 ) -> None:
-    with cgutils.for_range(builder, depth) as loop:
-        right = [
-            emitter(load_all)(builder, b.at(loop.index, I64(j * LANES)))
-            for j in range(len(sums[0]))
-        ]
-        _prefetch(builder, b, builder.add(loop.index, I64(_ROWS_AHEAD)), len(right), cache_level=1)
-        offset = builder.mul(loop.index, a.column)
-        for i, row in enumerate(sums):
-            left = broadcast(builder, builder.load(a.at(I64(i), offset)))
-            for total, values in zip(row, right, strict=True):
-                builder.store(step(builder, left, values, builder.load(total)), total)
+    """Narrow vectors leave few issue slots, so the usual strides get loops with no sums in them."""
+    rows = [_opaque(builder, a.at(I64(i), I64(0))) for i in range(len(sums))]
+    done = I64(0)
+    if not AVX512 and (len(sums), len(sums[0])) == (ROWS, _VECTORS):
+        packed, rounds = (
+            builder.icmp_signed("==", b.row, I64(PANEL)),
+            builder.udiv(depth, I64(_UNROLLED)),
+        )
+        for stride in 1, ROWS:
+            fits = builder.and_(packed, builder.icmp_signed("==", a.column, I64(stride)))
+            with builder.if_then(fits), cgutils.for_range(builder, rounds) as loop:
+                for offset in range(_UNROLLED):
+                    k = builder.add(builder.mul(loop.index, I64(_UNROLLED)), I64(offset))
+                    column = [builder.gep(row, [builder.mul(k, I64(stride))]) for row in rows]
+                    right = builder.gep(b.data, [builder.mul(k, I64(PANEL))])
+                    _add_outer_product(builder, step, sums, column, right)
+            done = builder.select(fits, builder.mul(rounds, I64(_UNROLLED)), done)
+    with cgutils.for_range(builder, depth, start=done) as loop:
+        _prefetch(
+            builder, b, builder.add(loop.index, I64(_ROWS_AHEAD)), len(sums[0]), cache_level=1
+        )
+        column = [builder.gep(row, [builder.mul(loop.index, a.column)]) for row in rows]
+        _add_outer_product(builder, step, sums, column, b.at(loop.index, I64(0)))
 
 
 def _finish(
