@@ -24,6 +24,7 @@ from nove.cpu.matmul.packed_weights import DEEPEST, FEW, few_rows, many_rows
 from nove.kernels import linalg as portable
 
 _RUN = 32  # rows that are summed by themselves first, which bounds the rounding error
+_TINY = 48  # multiplications, which take less time than a call of `gemm`
 _CALL = 128  # the work of starting one product of a stack
 _WORTH_STREAMING = 1 << 16  # float32 weights; fewer stay in the cache
 _LARGE_BLOCK = 256 * 256  # results, beside which the copying of operands is slight
@@ -120,6 +121,16 @@ def _next(x: View, member: Matrix) -> Matrix:
     return matrix(member.data + x.strides[2] * (x.shape[2] > 1), member.row, member.column)
 
 
+@inline
+def _multiply_scalars(rows: int, width: int, depth: int, a: Matrix, b: Matrix, c: Matrix) -> None:
+    for i in range(rows):
+        for j in range(width):
+            total = 0.0
+            for k in range(depth):
+                total += corner(a, i, k).data[0] * corner(b, k, j).data[0]
+            corner(c, i, j).data[0] = total
+
+
 @task
 def _products(part: Part, a: View, b: View, c: View) -> None:
     outer, middle, inner, rows, width = c.shape
@@ -129,8 +140,12 @@ def _products(part: Part, a: View, b: View, c: View) -> None:
         i, j, k = index // (middle * inner), index // inner % middle, index % inner
         left, right, result = _member(a, i, j, k), _member(b, i, j, k), _member(c, i, j, k)
         while k < inner and start < stop:  # dividing again would take as long as a small product
-            height, own = min(rows - top, stop - start), corner(result, top, 0)
-            gemm(height, width, a.shape[4], corner(left, top, 0), right, own, zero(), part.scratch)
+            height, depth = min(rows - top, stop - start), a.shape[4]
+            band, own = corner(left, top, 0), corner(result, top, 0)
+            if rows * width * depth <= _TINY:
+                _multiply_scalars(height, width, depth, band, right, own)
+            else:
+                gemm(height, width, depth, band, right, own, zero(), part.scratch)
             left, right, result = _next(a, left), _next(b, right), _next(c, result)
             start, top, k = start + height, 0, k + 1
 
@@ -237,7 +252,7 @@ def _matmul(a: Array, b: Array) -> Array:
     if b.ndim == 2 and a.flags.c_contiguous:
         return product(a.reshape(-1, depth), b).reshape(*batch, rows, width)
     result = empty((*batch, rows, width))
-    stacks = (x[(None,) * (MAX_DIMENSIONS - x.ndim)] for x in (a, b, result))
+    stacks = [x[(None,) * (MAX_DIMENSIONS - x.ndim)] for x in (a, b, result)]
     _products(parts_for(prod(batch) * _work(rows, width, depth)), *stacks)
     return result
 

@@ -16,7 +16,7 @@ def matmul(draw):
         ((2, 1, 2, 2), (2,)),
     ]:
         yield draw(*left, 37, 50), draw(*right, 50, 71)
-    for m, k, n in (4, 4, 4), (19, 16, 1), (1, 9, 32), (1, 5, 1):
+    for m, k, n in (3, 4, 2), (4, 4, 4), (19, 16, 1), (1, 9, 32), (1, 5, 1):
         yield draw(2, 150, m, k), draw(150, k, n)
     yield draw(0, 2, 3), draw(3, 4)
 
