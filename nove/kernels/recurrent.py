@@ -15,21 +15,26 @@ from nove.kernels.linalg import linear, linear_backward, matmul
 from nove.kernels.special import logistic
 
 
+def _quarters(gates: Array) -> list[Array]:
+    size = gates.shape[-1] // 4
+    return [gates[..., gate * size : (gate + 1) * size] for gate in range(4)]
+
+
 @expects(projected="T B 4H", hidden="B H", cell="B H", weight="4H H")
 @kernel
 def lstm(projected: Array, hidden: Array, cell: Array, weight: Array) -> tuple[Array, Array, Array]:
     """Every step's hidden state and cell, `(T, B, H)`, and its gates after their activations."""
     xp = namespace(projected)
-    hiddens, cells, gates = [], [], []
-    for step in projected:
-        i, f, g, o = xp.split(step + hidden @ weight.T, 4, axis=1)
-        i, f, g, o = logistic(i), logistic(f), xp.tanh(g), logistic(o)
-        cell = f * cell + i * g
-        hidden = o * xp.tanh(cell)
-        hiddens.append(hidden)
-        cells.append(cell)
-        gates.append(xp.concatenate([i, f, g, o], axis=1))
-    return xp.stack(hiddens), xp.stack(cells), xp.stack(gates)
+    hiddens, cells = (xp.empty((len(projected), *cell.shape), projected.dtype) for _ in range(2))
+    gates = xp.empty(projected.shape, projected.dtype)
+    for t, step in enumerate(projected):
+        sums = step + hidden @ weight.T
+        gates[t] = logistic(sums)
+        i, f, g, o = _quarters(gates[t])
+        g[...] = xp.tanh(_quarters(sums)[2])
+        cells[t] = cell = f * cell + i * g
+        hiddens[t] = hidden = o * xp.tanh(cell)
+    return hiddens, cells, gates
 
 
 @expects(
@@ -55,21 +60,18 @@ def lstm_backward(
 ) -> tuple[Array, Array, Array, Array]:
     """Gradients of `lstm`'s four arguments, given those of `hiddens` and of the last cell."""
     xp = namespace(grad)
-    gate_grads = xp.empty(gates.shape, gates.dtype)
-    hidden_grad = xp.zeros_like(hidden)
+    (i, f, g, o), squashed = _quarters(gates), xp.tanh(cells)
+    # All that does not depend on later steps is computed for the whole sequence at once.
+    others = [g, xp.concatenate([cell[None], cells[:-1]]), i, squashed]
+    gate_grads = gates * (1 - gates)
+    _quarters(gate_grads)[2][...] = 1 - g * g
+    gate_grads *= xp.concatenate(others, axis=2)
+    to_cell, hidden_grad = o * (1 - squashed * squashed), xp.zeros_like(hidden)
     for t in reversed(range(len(gates))):
-        i, f, g, o = xp.split(gates[t], 4, axis=1)
-        squashed = xp.tanh(cells[t])
         hidden_grad = hidden_grad + grad[t]
-        cell_grad = cell_grad + hidden_grad * o * (1 - squashed * squashed)
-        parts = [
-            cell_grad * g * i * (1 - i),
-            cell_grad * (cells[t - 1] if t else cell) * f * (1 - f),
-            cell_grad * i * (1 - g * g),
-            hidden_grad * squashed * o * (1 - o),
-        ]
-        gate_grads[t] = xp.concatenate(parts, axis=1)
-        hidden_grad, cell_grad = gate_grads[t] @ weight, cell_grad * f
+        cell_grad = cell_grad + hidden_grad * to_cell[t]
+        gate_grads[t] *= xp.concatenate([cell_grad, cell_grad, cell_grad, hidden_grad], axis=1)
+        hidden_grad, cell_grad = gate_grads[t] @ weight, cell_grad * f[t]
     earlier = xp.concatenate([hidden[None], hiddens[:-1]]).reshape(-1, weight.shape[1])
     return gate_grads, hidden_grad, cell_grad, gate_grads.reshape(-1, len(weight)).T @ earlier
 
@@ -102,7 +104,7 @@ def gru_backward(
     input_grads, own_grads = (xp.empty((*grad.shape[:2], 3 * size), grad.dtype) for _ in range(2))
     hidden_grad = xp.zeros_like(hidden)
     for t in reversed(range(len(gates))):
-        reset, update, scaled, new = xp.split(gates[t], 4, axis=1)
+        reset, update, scaled, new = _quarters(gates[t])
         hidden_grad = hidden_grad + grad[t]
         mixed = hidden_grad * (1 - update)
         new_grad = mixed * (1 - new * new)

@@ -90,8 +90,9 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
-    if (input.ndim, mat2.ndim) != (3, 3) or len(input) != len(mat2):
-        raise _mismatch("bmm", input.shape, mat2.shape, "both must be batches of as many matrices")
+    a, b = shape_of(input), shape_of(mat2)
+    if len(a) != 3 or len(b) != 3 or a[0] != b[0]:
+        raise _mismatch("bmm", a, b, "both must be batches of as many matrices")
     return matmul(input, mat2)
 
 

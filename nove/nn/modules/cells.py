@@ -20,6 +20,7 @@ States: TypeAlias = Sequence[Tensor]
 """The hidden state, and after it an LSTM's cell."""
 
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+_ACTIVATIONS = {"RNN_TANH": tanh, "RNN_RELU": relu}
 
 
 def mode_of(nonlinearity: str) -> str:
@@ -100,8 +101,7 @@ class Recurrent(Module):
         elif self.mode == "GRU":
             output = ops.gru(projected, states[0], weight, bias)
         else:
-            activation = tanh if self.mode == "RNN_TANH" else relu
-            output = ops.rnn(projected, states[0], weight, activation)
+            output = ops.rnn(projected, states[0], weight, _ACTIVATIONS[self.mode])
         return output, [output[-1], *others]
 
     def _describe(self, **defaults: object) -> str:
@@ -130,6 +130,10 @@ class _Cell(Recurrent):
         """The next state, `(B, hidden_size)`, from `(B, input_size)`; `B` may be left out."""
         self._check_input(input, (1, 2))
         states = self._initial(hx, input, shape_of(input)[:-1])
+        if self.mode in _ACTIVATIONS:
+            weight, hidden_weight, bias, hidden_bias = self._weights("")
+            sums = linear(input, weight, bias) + linear(states[0], hidden_weight, hidden_bias)
+            return _ACTIVATIONS[self.mode](sums)
         if input.ndim == 2:
             return self._as_result(self._scan(self._project(input[None], ""), states, "")[1])
         states = self._scan(self._project(input[None, None], ""), [s[None] for s in states], "")[1]
