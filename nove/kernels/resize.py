@@ -1,4 +1,4 @@
-"""Resampling along one axis: a product with a sparse matrix."""
+"""Resampling an axis at a time, each as a product with a sparse matrix."""
 
 from __future__ import annotations
 
@@ -41,10 +41,7 @@ class Blend:
         return np.split(np.argsort(rank, kind="stable"), np.bincount(rank).cumsum()[:-1])
 
 
-@expects(x="*S", where=lambda S, axis, blend: 0 <= axis < len(S) and S[axis] == blend.length)
-@kernel
-def resample(x: Array, axis: int, blend: Blend) -> Array:
-    """Each slice of the result along `axis` is a weighted sum of slices of `x`."""
+def _resample_axis(x: Array, axis: int, blend: Blend) -> Array:
     lines, where = x.swapaxes(0, axis), device_of(x)
     total = namespace(lines).zeros_like(lines, shape=(blend.size, *lines.shape[1:]))
     for entries in blend.rounds:
@@ -54,3 +51,18 @@ def resample(x: Array, axis: int, blend: Blend) -> Array:
         whole = len(entries) == blend.size
         total[... if whole else move(blend.targets[entries], where)] += part
     return total.swapaxes(0, axis)
+
+
+def passes(blends: tuple[Blend, ...]) -> list[tuple[int, Blend]]:
+    """Each axis and its blend. The last axis costs most, so it goes while the array is smallest."""
+    each = list(enumerate(blends, 2))
+    return each[::-1] if blends[-1].size > blends[-1].length else each
+
+
+@expects(x="N C *S", where=lambda S, blends: S and tuple(each.length for each in blends) == S)
+@kernel
+def resample(x: Array, blends: tuple[Blend, ...]) -> Array:
+    """Along each axis after the channels, each slice becomes a weighted sum of slices of `x`."""
+    for axis, blend in passes(blends):
+        x = _resample_axis(x, axis, blend)
+    return x

@@ -13,10 +13,8 @@ from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.dtypes import Array, is_floating
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels.indexing import resized
 from nove.kernels.resize import Blend, resample
 from nove.ops.arguments import check_floating
-from nove.ops.conversion import upcast
 from nove.ops.op import in_dims, op
 from nove.ops.pool import spread, sum_pool, tiling
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension
@@ -35,19 +33,10 @@ _CUBIC = -0.75  # the free parameter of Keys's kernel, as PyTorch and OpenCV set
 _resample: Primitive = Primitive(
     "resample",
     resample,
-    lambda x, axis, blend: Spec(resized(x.shape, axis, blend.size), x.dtype),
-    {"x": lambda g, axis, blend: _resample(g, axis, blend.transposed)},
+    lambda x, blends: Spec((*x.shape[:2], *(each.size for each in blends)), x.dtype),
+    {"x": lambda g, blends: _resample(g, tuple([each.transposed for each in blends]))},
 )
 _remembered = lru_cache(maxsize=64)
-
-
-def _blended(x: Tensor, blends: Iterable[Blend]) -> Tensor:
-    """The last axis costs most for each element, so it is done while the tensor is smallest."""
-    result, passes = upcast(x), list(enumerate(blends, 2))
-    grows = passes[-1][1].size > passes[-1][1].length
-    for axis, blend in reversed(passes) if grows else passes:
-        result = _resample(result, axis, blend)
-    return result if result.dtype is x.dtype else result.to(x.dtype)
 
 
 @_remembered
@@ -64,7 +53,7 @@ def _averaged(x: Tensor, size: Ints) -> Tensor:
     source = shape_of(x)[2:]
     if window := tiling(source, size):
         return sum_pool(x, window, 1 / math.prod(window.size))
-    return _blended(x, map(_bins, source, size))
+    return _resample(x, tuple(map(_bins, source, size)))
 
 
 def _adaptive_avg_pool(dims: int, input: Tensor, output_size: OutputSize) -> Tensor:
@@ -103,7 +92,7 @@ def _repeated(x: Tensor, size: Ints, steps: Sequence[float], exact: bool) -> Ten
     window = tiling(size, source)
     if window and all(map(_repeats_evenly, blends)):
         return spread(x, window, 1.0)
-    return _blended(x, blends)
+    return _resample(x, tuple(blends))
 
 
 @_remembered
@@ -200,4 +189,5 @@ def interpolate(
     if mode not in _SMOOTH_MODES:
         return _repeated(input, size, steps, mode == "nearest-exact")
     each = zip(source, size, steps, strict=True)
-    return _blended(input, [_smooth(*one, bool(align_corners), mode == "bicubic") for one in each])
+    blends = [_smooth(*one, bool(align_corners), mode == "bicubic") for one in each]
+    return _resample(input, tuple(blends))
