@@ -86,7 +86,7 @@ class Partial(NamedTuple):
     """A gradient that is zero but for one part, which the engine can add to a sum in place."""
 
     whole: Callable[[], Tensor]
-    add_to: Callable[[Tensor], None]
+    add_to: Callable[[Tensor], object]
 
 
 class OpNode(Node):

@@ -1,11 +1,14 @@
 """Copies of whole arrays, and sums in place."""
 
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.backend.table import WORTH_A_TASK
+from nove.backend.tape import recorder
 from nove.cpu.axes import empty_like
 from nove.cpu.formats import KINDS
 from nove.cpu.jit.memory import empty
@@ -54,19 +57,19 @@ def _embed(part: Array, shape: tuple[int, ...], key: tuple[Any, ...]) -> Any:
 @stand_in(portable.concatenate)
 def _concatenate(arrays: list[Array], axis: int) -> Any:
     """The result has the memory order of the largest part."""
-    largest = max(arrays, key=lambda x: x.size)
-    others = largest.shape[:axis], largest.shape[axis + 1 :]
-    if largest.size < GRAIN or axis >= largest.ndim:
+    largest = max(arrays, key=attrgetter("size"))
+    if largest.size * len(arrays) < GRAIN or axis >= largest.ndim:
         return NotImplemented
-    for x in arrays:
-        fits = x.ndim == largest.ndim and (x.shape[:axis], x.shape[axis + 1 :]) == others
-        if type(x) is not type(largest) or x.dtype != largest.dtype or not fits:
+    before, after = largest.shape[:axis], largest.shape[axis + 1 :]
+    for kind, dtype, shape in {(type(x), x.dtype, x.shape) for x in arrays}:
+        fits = len(shape) == largest.ndim and (shape[:axis], shape[axis + 1 :]) == (before, after)
+        if kind is not type(largest) or dtype != largest.dtype or not fits:
             return NotImplemented
-    shape = (*others[0], sum(x.shape[axis] for x in arrays), *others[1])
-    result = empty_like(largest, shape)
-    start = 0
+    result = empty_like(largest, (*before, sum([x.shape[axis] for x in arrays]), *after))
+    if largest.size < WORTH_A_TASK and recorder.tape is None:
+        return np.concatenate(arrays, axis, result)
+    front, start = (slice(None),) * axis, 0
     for x in arrays:
         if x.size:
-            place = result[(slice(None),) * axis + (slice(start, start := start + x.shape[axis]),)]
-            compute_into(COPY, place, x)
+            compute_into(COPY, result[(*front, slice(start, start := start + x.shape[axis]))], x)
     return result

@@ -11,7 +11,9 @@ import numpy as np
 
 from nove.backend.contract import check_host_indices
 from nove.backend.devices import IndexRange
-from nove.backend.dtypes import INT64, Array
+from nove.backend.dtypes import FLOAT32, INT64, Array
+from nove.backend.table import as_dtype
+from nove.cpu.formats import KINDS
 from nove.cpu.jit.language import I64, Builder, Floats, Ints, ceil_div, inline, primitive
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import AVX512, LANES
@@ -19,8 +21,10 @@ from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
 from nove.cpu.jit.vector import copy, fill, load, prefetch, store
 from nove.cpu.layout import row_major
 from nove.kernels import indexing as portable
+from nove.kernels.elementwise import assign
 
 _FEW = 512  # elements, which never wait for a compiler
+_FEW_ZEROS = 1 << 17
 _SPARSE = 8  # a strided array is not copied for a smaller share of its elements than one in this
 _SHORT = 2 if AVX512 else LANES  # shorter rows go by the element; only AVX-512 has cheap masks
 _BLOCK = 1024
@@ -154,19 +158,19 @@ def _gathered(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> An
 @stand_in(portable.gather_backward)
 def _gather_backward(grad: Array, ids: Array, axis: int, length: int) -> Any:
     shape = portable.resized(grad.shape, axis, length)
-    if grad.size < _FEW and prod(shape) < _FEW * _SPARSE**2:
+    if grad.size < _FEW and prod(shape) < _FEW_ZEROS:
         return NotImplemented
     total = empty(shape)
     return total if _run(_scatter, grad, ids, total, shape, axis, True) else NotImplemented
 
 
-@stand_in(portable.scatter_add)
+@stand_in(portable.scatter_add, KINDS)
 def _scatter_add(target: Array, ids: Array, values: Array, axis: int) -> Any:
     if not _is_worth(target, values.size) or values.dtype != target.dtype:
         return NotImplemented
-    total, length = row_major(target), target.shape[axis]
-    if not _run(_scatter, values, ids, total, total.shape, axis, False):
+    total, length = row_major(as_dtype(target, FLOAT32)), target.shape[axis]
+    if not _run(_scatter, as_dtype(values, FLOAT32), ids, total, total.shape, axis, False):
         check_host_indices("scatter_add: index", ids, -length, length)
     if total is not target:
-        target[...] = total
+        assign(target, total)
     return None

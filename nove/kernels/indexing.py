@@ -7,8 +7,6 @@ axis and names an element for each place. A negative index counts from the end.
 import math
 from typing import Any
 
-import numpy as np
-
 from nove.backend.devices import IndexRange, backend_of, namespace
 from nove.backend.dtypes import INT64, Array
 from nove.backend.table import exact_kernel, expects, kernel
@@ -37,7 +35,8 @@ def _fits(S: Shape, T: Shape, axis: int) -> bool:
     return len(T) == 1 or (len(T) == len(S) and resized(S, axis, T[axis]) == T)
 
 
-def _key(ids: Array, axis: int) -> tuple[Any, ...]:
+def key_along(ids: Array, axis: int) -> tuple[Any, ...]:
+    """The key that follows `ids` along one axis and stays in place along the others."""
     if ids.ndim == 1:
         return (*[slice(None)] * axis, ids)
     xp, shape = namespace(ids), ids.shape
@@ -54,7 +53,7 @@ def gather(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> Array
     """`result[i, j] = x[ids[i, j], j]` for axis 0. It refuses an index that is not `allowed`."""
     if allowed is not None and ids.size:
         backend_of(ids).check_indices(ids, allowed)
-    return x[_key(ids, axis)]
+    return x[key_along(ids, axis)]
 
 
 @expects(
@@ -67,7 +66,7 @@ def gather(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> Array
 @exact_kernel
 def scatter_add(target: Array, ids: Array, values: Array, axis: int) -> None:
     """`target[ids[i, j], j] += values[i, j]` for axis 0, each time that an index appears."""
-    backend_of(target).scatter_add(target, _key(ids, axis), values)
+    backend_of(target).scatter_add(target, key_along(ids, axis), values)
 
 
 @expects(
@@ -81,7 +80,7 @@ def scatter_add(target: Array, ids: Array, values: Array, axis: int) -> None:
 def gather_backward(grad: Array, ids: Array, axis: int, length: int) -> Array:
     """`scatter_add` into zeros that have this `length` along `axis`."""
     total = namespace(grad).zeros(resized(grad.shape, axis, length), grad.dtype)
-    backend_of(grad).scatter_add(total, _key(ids, axis), grad)
+    backend_of(grad).scatter_add(total, key_along(ids, axis), grad)
     return total
 
 
@@ -101,11 +100,12 @@ def _along_one_axis(
         return None
     ids = key[start].astype(INT64, copy=False)
     if len(axes) > 1:
-        picked = math.prod(np.broadcast_shapes(*(key[axis].shape for axis in axes)))
+        picked = math.prod(map(math.prod, {key[axis].shape for axis in axes}))  # at most
         if not dense or picked * math.prod(shape[:start] + shape[stop:]) < _WORTH_FLATTENING:
             return None
         for item, length in zip(key[start + 1 : stop], shape[start + 1 : stop], strict=True):
-            ids = ids * length + (item + (item < 0) * length)
+            index = item.astype(INT64, copy=False)
+            ids = ids * length + (index + (index >> 63 & length))  # a negative one wraps
     before, after = shape[:start], shape[stop:]
     merged = (*before, math.prod(shape[start:stop]), *after)
     return merged, ids.reshape(-1), start, (*before, *ids.shape, *after)

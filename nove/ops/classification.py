@@ -47,11 +47,9 @@ def _label_shape(name: str, x: Tensor, weight: Tensor | None) -> tuple[int, ...]
 
 def _marked(target: Array, ignore_index: int, allowed: IndexRange) -> Array:
     labels = target.astype(INT64, copy=False).reshape(-1)
-    counted = labels != ignore_index
-    labels = labels * counted
-    check_range(labels, allowed)
-    labels -= ~counted
-    return labels
+    xp, ignored = namespace(labels), labels == ignore_index
+    check_range(xp.where(ignored, 0, labels), allowed)
+    return xp.where(ignored, -1, labels)
 
 
 _mark_labels = Primitive("labels", _marked, lambda x, *options: Spec((math.prod(x.shape),), INT64))

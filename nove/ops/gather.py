@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal, overload
 
 import numpy as np
 
+from nove.autograd.graph import Partial
+from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
 from nove.autograd.views import check_writable, rewrite_history
 from nove.backend.devices import IndexRange
-from nove.backend.dtypes import BOOL, INT64, Array
+from nove.backend.dtypes import BOOL, INT64, LOW_PRECISION, Array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import indexing as kernels
 from nove.ops.arguments import (
     Operand,
     Scalar,
+    as_operand,
     axis_of,
     check_indices,
     check_integers,
     check_same_dtype,
 )
-from nove.ops.creation import arange
 from nove.ops.join import stack
 from nove.ops.op import op
 from nove.ops.selection import check_mask
@@ -29,6 +32,16 @@ from nove.ops.selection import check_mask
 __all__ = [
     "gather", "index_add", "index_select", "masked_select", "nonzero", "scatter", "scatter_add",
 ]  # fmt: skip
+
+
+def _gather_gradient(
+    g: Tensor, x_shape: tuple[int, ...], ids: Tensor, axis: int
+) -> Tensor | Partial:
+    whole = partial(_scattered, g, ids, axis, x_shape[axis])
+    # Half precision is summed in float32, which would take a copy of the whole sum each time.
+    if mode.grad or dtype_of(g) in LOW_PRECISION:
+        return whole()
+    return Partial(whole, lambda total: _added(total, ids, g, axis))
 
 
 _scattered: Primitive = Primitive(
@@ -41,7 +54,7 @@ gathered: Primitive = Primitive(
     "gather",
     kernels.gather,
     lambda x, ids, axis, allowed: Spec(kernels.gathered_shape(x.shape, ids.shape, axis), x.dtype),
-    {"x": lambda g, x_shape, ids, axis: _scattered(g, ids, axis, x_shape[axis])},
+    {"x": _gather_gradient},
 )
 """`nove.kernels.indexing.gather` for tensors."""
 
@@ -59,15 +72,34 @@ _added = Primitive(
 )
 
 
-def _add(name: str, target: Tensor, index: Tensor, values: Tensor, axis: int) -> None:
+def _with_values(target: Array, ids: Array, values: Array, axis: int) -> Array:
+    target[kernels.key_along(ids, axis)] = values
+    return target
+
+
+_placed: Primitive = Primitive(
+    "scatter",
+    _with_values,
+    gradient={
+        "target": lambda g, ids, axis: _placed(g.clone(), ids, 0, axis),
+        "values": lambda g, ids, axis: gathered(g, ids, axis, None),
+    },
+    writes=("target",),
+)
+
+
+def _write(name: str, target: Tensor, index: Tensor, values: Tensor, axis: int, add: bool) -> None:
     check_indices(name, "index", index, shape_of(target)[axis])
-    values = _beside(values, target)
+    values = beside(values, target)
     check_writable(name, target, values)
     source = values.clone() if shares_memory(values, target) else values
-    rewrite_history(target, _added(target, _ids(name, index, target), source, axis))
+    ids = _ids(name, index, target)
+    ids = ids.clone() if shares_memory(ids, target) else ids
+    rewrite_history(target, (_added if add else _placed)(target, ids, source, axis))
 
 
-def _beside(other: Tensor, x: Tensor) -> Tensor:
+def beside(other: Tensor, x: Tensor) -> Tensor:
+    """`other` on the device of `x`."""
     return other if type(array_of(other)) is type(array_of(x)) else other.to(x.device)
 
 
@@ -76,7 +108,7 @@ def _ids(name: str, index: Tensor, x: Tensor) -> Tensor:
     if dtype_of(index) != INT64:
         check_integers(name, "index", index)
         index = index.long()
-    return _beside(index, x)
+    return beside(index, x)
 
 
 def _checked_gather(name: str, x: Tensor, index: Tensor, axis: int, wraps: bool = False) -> Tensor:
@@ -99,7 +131,7 @@ def by_tensor(x: Tensor, key: Tensor) -> Tensor | None:
         if not (array.flags.c_contiguous and index.flags.c_contiguous):
             return None
         x, key = x.reshape(index.size, *array.shape[index.ndim :]), key.reshape(index.size)
-    return gathered(x, _nonzero(_beside(key, x))[0], 0, None)
+    return gathered(x, _nonzero(beside(key, x))[0], 0, None)
 
 
 def _at_least_1d(x: Tensor) -> Tensor:
@@ -131,17 +163,6 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return picked if ids is index else picked[0]
 
 
-def _along(index: Tensor, axis: int) -> tuple[Tensor, ...]:
-    """The key that follows `index` along one dimension and stays in place along the others."""
-    shape, where = shape_of(index), index.device
-    return tuple(
-        index
-        if dim == axis
-        else arange(size, device=where).view(size, *[1] * len(shape[dim + 1 :]))
-        for dim, size in enumerate(shape)
-    )
-
-
 def _scatter(name: str, x: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
     index = _at_least_1d(index)
     target, axis = _reached(name, _at_least_1d(x), dim, index)
@@ -154,11 +175,9 @@ def _scatter(name: str, x: Tensor, dim: int, index: Tensor, src: Operand, add: b
                 f"in the source's {shape_of(src)}."
             )
         src = _corner(src, shape_of(index))
-        if add:
-            _add(name, target, index, src, axis)
-            return x
-    check_indices(name, "index", index, shape_of(target)[axis])
-    target.index_put_(_along(index, axis), src, add)
+    else:
+        src = target.new_full((), as_operand(src))
+    _write(name, target, index, src, axis, add)
     return x
 
 
@@ -176,7 +195,8 @@ def scatter_(
 @op
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_` that adds, each time that an index appears."""
-    return _scatter("scatter_add", input, dim, index, src, True)
+    values = src if isinstance(src, Tensor) else input.new_full(shape_of(index), src)
+    return _scatter("scatter_add", input, dim, index, values, True)
 
 
 def scatter(
@@ -218,7 +238,7 @@ def index_add_(
     if shape_of(source) != shape:
         raise ShapeError(f"index_add needs shape {shape}, not {shape_of(source)}.")
     values = source if alpha == 1 else (source * alpha).to(source.dtype)
-    _add("index_add", target, index, values, axis)
+    _write("index_add", target, index, values, axis, True)
     return input
 
 

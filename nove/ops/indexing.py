@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,15 +17,16 @@ from nove.autograd.graph import Partial
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
-from nove.autograd.views import View, accumulate, check_writable, rewrite_history
-from nove.backend.dtypes import BOOL, Array, int64
+from nove.autograd.views import View, accumulate, apply_in_place, check_writable, rewrite_history
+from nove.backend.dtypes import BOOL, INT64, Array, NumpyDType, int64
 from nove.errors import ShapeError
 from nove.kernels.elementwise import embed
 from nove.kernels.indexing import add_at, take, take_backward
 from nove.ops.arguments import Operand, as_operand, check_indices
 from nove.ops.creation import tensor, zeros
-from nove.ops.gather import by_tensor
+from nove.ops.gather import beside, by_tensor
 from nove.ops.op import op
+from nove.ops.selection import masked_fill
 
 Key: TypeAlias = tuple[Any, ...]
 _ALL = slice(None)
@@ -53,7 +54,7 @@ def _item(item: Any, x: Tensor) -> Any:
             raise IndexError(f"A {type(item).__name__} cannot be an index.") from None
     if dtype_of(item).kind not in "ib":
         raise IndexError(f"An index tensor must be long, int or bool, not {item.dtype}.")
-    return int(item) if item.ndim == 0 and dtype_of(item) != BOOL else item.to(x.device)
+    return int(item) if item.ndim == 0 and dtype_of(item) != BOOL else beside(item, x)
 
 
 def _width(item: Any) -> int:
@@ -117,10 +118,15 @@ def _positions(index: Tensor, shape: tuple[int, ...], axis: int) -> Sequence[Ten
     return index.nonzero(as_tuple=True)
 
 
+@lru_cache(maxsize=256)
+def _dummy(shape: tuple[int, ...], dtype: NumpyDType = INT64) -> Array:
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
 def _picked(x: Any, *key: Any) -> Spec:
     """The rule of `x[key]`, found by indexing arrays that take no memory."""
-    dummies = (np.broadcast_to(0, k.shape) if hasattr(k, "shape") else k for k in key)
-    return Spec(np.broadcast_to(False, x.shape)[tuple(dummies)].shape, x.dtype)
+    dummies = (_dummy(k.shape) if hasattr(k, "shape") else k for k in key)
+    return Spec(_dummy(x.shape, BOOL)[tuple(dummies)].shape, x.dtype)
 
 
 def _read(x: Tensor, *key: Any) -> Tensor:
@@ -209,6 +215,10 @@ def _write(name: str, target: Tensor, key: Key, value: Any, accumulate: bool = F
 @op
 def setitem(input: Tensor, key: Any, value: Operand) -> None:
     """Write `value`, broadcast and cast, to the elements that `input[key]` reads."""
+    is_mask = type(key) is Tensor and dtype_of(key) == BOOL and shape_of(key) == shape_of(input)
+    if is_mask and type(value) in (int, float):  # this need not find where the mask is true
+        apply_in_place("setitem", masked_fill, input, beside(key, input), value)
+        return
     basic, picks = _stages(input, key)
     _write("setitem", _viewed(input, basic) if picks else input, picks or basic, value)
 

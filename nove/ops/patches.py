@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from nove.autograd.tensor import Tensor, shape_of
 from nove.errors import ShapeError
-from nove.ops.conversion import ROW_MAJOR
 from nove.ops.op import op
 from nove.ops.padding import pad
+from nove.ops.views import reshaped_copy
 from nove.ops.windows import Sizes, batched, per_dimension, slide
 
 
@@ -28,14 +28,22 @@ def unfold(
     return columns if input.ndim == 4 else columns[0]
 
 
+def _permuted(x: Tensor, last: tuple[int, ...]) -> Tensor:
+    """With its last dimensions in this order."""
+    batch = x.ndim - len(last)
+    return x.permute(*range(batch), *[batch + axis for axis in last])
+
+
 @op
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """`(..., C * r * r, H, W)` as `(..., C, H * r, W * r)`."""
     shape, r = shape_of(input), upscale_factor
     if len(shape) < 3 or r < 1 or shape[-3] % (r * r):
         raise ShapeError(f"pixel_shuffle: shape {shape} is not (..., C * {r} * {r}, H, W).")
-    blocks = input.unflatten(-3, (shape[-3] // (r * r), r, r)).movedim((-4, -3), (-3, -1))
-    return blocks.clone(memory_format=ROW_MAJOR).flatten(-4, -3).flatten(-2)
+    *batch, channels, height, width = shape
+    channels //= r * r
+    blocks = _permuted(input.reshape(*batch, channels, r, r, height, width), (0, 3, 1, 4, 2))
+    return reshaped_copy(blocks, (*batch, channels, height * r, width * r))
 
 
 @op
@@ -44,5 +52,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     shape, r = shape_of(input), downscale_factor
     if len(shape) < 3 or r < 1 or shape[-2] % r or shape[-1] % r:
         raise ShapeError(f"pixel_unshuffle: shape {shape} is not (..., C, H * {r}, W * {r}).")
-    blocks = input.reshape(*shape[:-2], shape[-2] // r, r, shape[-1] // r, r)
-    return blocks.movedim((-3, -1), (-4, -3)).clone(memory_format=ROW_MAJOR).flatten(-5, -3)
+    *batch, channels, height, width = shape
+    height, width = height // r, width // r
+    blocks = _permuted(input.reshape(*batch, channels, height, r, width, r), (0, 2, 4, 1, 3))
+    return reshaped_copy(blocks, (*batch, channels * r * r, height, width))

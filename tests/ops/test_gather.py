@@ -42,3 +42,10 @@ def test_an_index_out_of_range_is_named_among_many(index):
     with pytest.raises(IndexError, match=f"index_add: index {index} is out of range"):
         x.index_add_(0, ids, nove.ones(1000, 3))
     assert not x.any()
+
+
+def test_many_gathers_from_one_tensor_add_their_gradients(device):
+    x = nove.zeros(3, 200, device=device, requires_grad=True)
+    ids = nove.tensor([0, 2, 2], device=device)
+    (x[ids].sum() + x.index_select(0, ids).sum() + x[ids[:1]].sum() + x.sum()).backward()
+    assert x.grad[:, -1].tolist() == [4, 1, 5]
