@@ -1,8 +1,15 @@
-"""Batch normalisation of `(N, C, ...)`, in the terms of `norm.py`."""
+"""Normalisation of `(N, C, ...)` by batch and by group, in the terms of `norm.py`."""
 
+from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
 from nove.backend.table import expects, kernel
-from nove.kernels.norm import affine, channel_sum
+from nove.kernels.elementwise import contiguous
+from nove.kernels.formulas import Elementwise
+from nove.kernels.norm import affine, channel_sum, layer_norm, layer_norm_backward
+from nove.kernels.windows import channels_first, channels_last
+
+inverse_std = Elementwise(lambda m, variance, eps: 1 / m.sqrt(variance + eps), 2)
+_standardised = Elementwise(lambda m, x, mean, rstd: (x - mean) * rstd, 3)
 
 
 def _per_channel(values: Array | None, like: Array) -> Array:
@@ -42,3 +49,58 @@ def batch_norm_backward(
             normal, _per_channel(weight_grad / count, x), _per_channel(bias_grad / count, x)
         )
     return grad * _per_channel(affine(rstd, weight, None), x), weight_grad, bias_grad
+
+
+def _rows(x: Array, count: int) -> Array:
+    return (x if x.flags.c_contiguous else contiguous(x)).reshape(count, -1)
+
+
+def _laid_out_as(x: Array, rows: Array) -> Array:
+    """Rows in the shape of `x`, and channels-last unless that is row-major."""
+    result = rows.reshape(x.shape)
+    return result if x.flags.c_contiguous else channels_first(contiguous(channels_last(result)))
+
+
+def _unit_statistics(x: Array) -> tuple[Array, Array]:
+    return namespace(x).zeros(x.shape[1], x.dtype), namespace(x).ones(x.shape[1], x.dtype)
+
+
+@expects(
+    x="N C *S",
+    weight="C?",
+    bias="C?",
+    where=lambda N, C, S, groups: min(N, C, *S, groups) > 0 and C % groups == 0,
+)
+@kernel
+def group_norm(
+    x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+) -> tuple[Array, Array, Array]:
+    """Normalise each group of channels of each example. Also gives mean and rstd, `(N, groups)`.
+
+    It is made of other kernels, so a device with stand-ins for those needs none for this.
+    """
+    normal, mean, rstd = layer_norm(_rows(x, len(x) * groups), None, None, eps)
+    y = _laid_out_as(x, normal)
+    if weight is not None or bias is not None:
+        y = batch_norm(y, *_unit_statistics(x), weight, bias)
+    return y, mean.reshape(-1, groups), rstd.reshape(-1, groups)
+
+
+@expects(
+    grad="N C *S",
+    x="N C *S",
+    mean="N G",
+    rstd="N G",
+    weight="C?",
+    where=lambda N, C, S, G: min(N, C, *S, G) > 0 and C % G == 0,
+)
+@kernel
+def group_norm_backward(
+    grad: Array, x: Array, mean: Array, rstd: Array, weight: Array | None
+) -> tuple[Array, Array, Array]:
+    """Gradients of x, weight and bias."""
+    rows, mean, rstd = _rows(x, mean.size), mean.reshape(-1), rstd.reshape(-1)
+    normal = _standardised.run(rows, mean[:, None], rstd[:, None]).reshape(x.shape)
+    scaled, *others = batch_norm_backward(grad, normal, *_unit_statistics(x), weight, False)
+    x_grad = layer_norm_backward(_rows(scaled, mean.size), rows, mean, rstd, None)[0]
+    return _laid_out_as(x, x_grad), others[0], others[1]

@@ -75,7 +75,7 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
 )
 @kernel
 def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> Array:
-    """The gradient of `conv` for `x`, which is also the transposed convolution."""
+    """The gradient of `conv` for `x`."""
     width = weight.shape[1]
     patches = (_rows(grad, groups) @ _filters(weight, groups)).transpose(1, 0, 2)
     patches = patches.reshape(len(grad), *window.output, groups, prod(window.size), width)
@@ -84,6 +84,22 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
     for index, tap in enumerate(taps(window)):
         grouped[tap] += patches[..., index, :]
     return channels_first(total[interior(window)].copy())
+
+
+@expects(
+    x="N F *R",
+    weight="F D *K",
+    bias="C",
+    where=lambda C, F, D, R, K, window, groups: (
+        describes(window, output=R, size=K) and _divides(groups, F) and D * groups == C
+    ),
+)
+@kernel
+def conv_transpose(x: Array, weight: Array, bias: Array, window: Window, groups: int) -> Array:
+    """The transposed convolution: `conv_input_grad`, plus `bias`."""
+    y = conv_input_grad(x, weight, window, groups)
+    y += bias.reshape(-1, *[1] * len(window.size))
+    return y
 
 
 @expects(

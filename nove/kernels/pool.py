@@ -60,7 +60,7 @@ def max_pool_backward(grad: Array, winner: Array, window: Window) -> Array:
     return channels_first(total[interior(window)].copy())
 
 
-def _is_global(window: Window) -> bool:
+def is_global(window: Window) -> bool:
     """Whether one window covers the input, where a pass for each tap would be slow."""
     return window.size == window.input and not any(window.padding) and prod(window.output) == 1
 
@@ -69,7 +69,7 @@ def _is_global(window: Window) -> bool:
 @kernel
 def sum_pool(x: Array, window: Window, scale: float) -> Array:
     """Each window's sum, times `scale`."""
-    if _is_global(window):
+    if is_global(window):
         total = x.sum(axis=tuple(range(2, x.ndim)), keepdims=True, dtype="float64")
         return (total * scale).astype(x.dtype)
     source = padded(x, window, 0)
@@ -85,7 +85,7 @@ def sum_pool_backward(grad: Array, window: Window, scale: float) -> Array:
     """Spread each gradient, times `scale`, over its window."""
     total = canvas(grad, grad.shape[1], window, 0, grad.dtype)
     share = channels_last(grad) * scale
-    if _is_global(window):
+    if is_global(window):
         total[...] = share
         return channels_first(total)
     for tap in taps(window):

@@ -8,15 +8,22 @@ from nove.autograd.autocast import Cast
 from nove.autograd.fused import fused
 from nove.autograd.primitive import Primitive, Spec, like_first
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
-from nove.autograd.views import View, overwrite
+from nove.autograd.views import overwrite
 from nove.backend.dtypes import BY_NUMPY, compute_type, upcast_array
 from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import batch_norm as kernels
 from nove.kernels.norm import affine
-from nove.ops.conversion import ROW_MAJOR, channels_last, upcast
-from nove.ops.norm import check_companions, checked_eps, layer_norm, standardised
+from nove.ops.conversion import upcast
+from nove.ops.norm import check_companions, checked_eps, standardised
 from nove.ops.op import op, op_in
+from nove.ops.pointwise import Pointwise
+
+
+def _by_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    shape = (-1, *[1] * (x.ndim - 2))
+    scale, shift = (None if each is None else each.reshape(shape) for each in (weight, bias))
+    return affine(x, scale, shift)
 
 
 def _composed(
@@ -33,8 +40,7 @@ def _composed(
         normal = standardised(x, (0, *range(2, x.ndim)), eps)
     else:
         normal = (x - mean.reshape(shape)) * rstd.reshape(shape)
-    scale, shift = (None if each is None else each.reshape(shape) for each in (weight, bias))
-    return affine(normal, scale, shift).to(x.dtype)
+    return _by_channel(normal, weight, bias).to(x.dtype)
 
 
 _batch_norm = fused(
@@ -52,10 +58,33 @@ _moments = Primitive(
     lambda x: kernels.batch_moments(upcast_array(x)),
     lambda x: [Spec(x.shape[1:2], compute_type(x.dtype))] * 2,
 )
-_with_gradient_in = View(
-    "gradient_layout",
-    lambda x, layout: x[...],
-    gradient={"x": lambda g, layout: g.contiguous(layout)},
+_inverse_std = Pointwise("inverse_std", kernels.inverse_std.formula)
+_moving_average = Pointwise(
+    "moving_average", lambda m, old, new, scale, keep, share: old * keep + new * scale * share
+)
+
+
+def _groups_composed(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: float
+) -> Tensor:
+    normal = standardised(x.reshape(len(x), groups, -1), (2,), eps).reshape(x.shape)
+    return _by_channel(normal, weight, bias).to(x.dtype)
+
+
+_group_norm = fused(
+    "group_norm",
+    kernels.group_norm,
+    lambda x, weight, bias, groups, eps: [
+        x,
+        *[Spec((x.shape[0], groups), compute_type(x.dtype))] * 2,
+    ],
+    lambda grad, x, weight, bias, groups, eps, mean, rstd: kernels.group_norm_backward(
+        grad, x, mean, rstd, weight
+    ),
+    _groups_composed,
+    inputs=3,
+    outputs=("y", "mean", "rstd"),
+    saves=("mean", "rstd"),
 )
 
 
@@ -71,7 +100,7 @@ def _normalized(
     """With `batch_statistics`, the gradient flows through `mean` and `variance`, which are x's."""
     eps = checked_eps("batch_norm", eps)
     compute = _composed if 0 in shape_of(x) else _batch_norm
-    return compute(x, weight, bias, mean, (variance + eps) ** -0.5, eps, batch_statistics)
+    return compute(x, weight, bias, mean, _inverse_std(variance, eps), eps, batch_statistics)
 
 
 class Running(NamedTuple):
@@ -91,8 +120,11 @@ class Running(NamedTuple):
                 share = 1 / (int(self.batches) + 1)
             # Everything that can fail comes before the first write.
             values = [
-                upcast(old) * (1 - float(share)) + new * float(share)
-                for old, new in ((self.mean, mean), (self.var, variance * (count / (count - 1))))
+                _moving_average(old, new, scale, 1 - float(share), float(share))
+                for old, new, scale in (
+                    (self.mean, mean, 1.0),
+                    (self.var, variance, count / (count - 1)),
+                )
             ]
             values += [] if self.batches is None else [self.batches + 1]
             for tensor, value in zip(tensors, values, strict=True):
@@ -158,14 +190,7 @@ def _by_group(
 ) -> Tensor:
     if x.numel() == 0:
         return _scaled(x, weight, bias)
-    layout = channels_last if x.is_contiguous(channels_last) else ROW_MAJOR
-    # The rows are row-major, so both the result and the gradient are given the input's layout.
-    x = _with_gradient_in(x, layout)
-    rows = upcast(x).reshape(len(x) * groups, -1)
-    normal = layer_norm(rows, rows.shape[1], eps=eps).reshape(x.shape).contiguous(layout)
-    return (normal if weight is None and bias is None else _scaled(normal, weight, bias)).to(
-        x.dtype
-    )
+    return _group_norm(x, weight, bias, groups, checked_eps("group_norm", eps))[0]
 
 
 @op

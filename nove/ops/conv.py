@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from nove.autograd.autocast import Cast
 from nove.autograd.modes import mode
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Gradient, Primitive, Spec
 from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import conv as kernels
 from nove.kernels.windows import Window
 from nove.ops.arguments import check_floating, one_dtype
+from nove.ops.conversion import channels_last, contiguous
 from nove.ops.op import in_dims
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
 
@@ -20,30 +21,46 @@ def _convolved(x: Array, w: Array, bias: Array | None, window: Window, groups: i
     return kernels.conv(x, w, bias, window, groups)
 
 
-def _transposed(x: Array, w: Array, window: Window, groups: int) -> Array:
-    one_dtype("conv_transpose", x, w)
-    return kernels.conv_input_grad(x, w, window, groups)
+def _transposed(x: Array, w: Array, bias: Array | None, window: Window, groups: int) -> Array:
+    one_dtype("conv_transpose", x, w, bias)
+    if bias is None:
+        return kernels.conv_input_grad(x, w, window, groups)
+    return kernels.conv_transpose(x, w, bias, window, groups)
+
+
+def _gradients(transposed: bool) -> Gradient:
+    def gradients(
+        g: Tensor, x: Tensor, w: Tensor, window: Window, groups: int, needs: list[bool]
+    ) -> list[Tensor | None]:
+        g = contiguous(g, channels_last)  # once, for all three kernels
+        found: list[Tensor | None] = [None, None, None]
+        if needs[0]:
+            found[0] = (_forward if transposed else _input_grad)(g, w, None, window, groups)
+        if needs[1]:
+            found[1] = _weight_grad(*((x, g) if transposed else (g, x)), window, groups)
+        if needs[2]:
+            found[2] = g.sum((0, *range(2, g.ndim))) if mode.grad else _bias_grad(g)
+        return found
+
+    return gradients
 
 
 _forward: Primitive = Primitive(
     "conv",
     _convolved,
     lambda x, w, bias, window, groups: Spec((x.shape[0], w.shape[0], *window.output), x.dtype),
-    {
-        "x": lambda g, w, window, groups: _input_grad(g, w, window, groups),
-        "w": lambda g, x, window, groups: _weight_grad(g, x, window, groups),
-        "bias": lambda g: g.sum((0, *range(2, g.ndim))) if mode.grad else _bias_grad(g),
-    },
+    _gradients(transposed=False),
+    only_for={"x": "w", "w": "x"},
     autocast=Cast.HALF,
 )
 _input_grad: Primitive = Primitive(
     "conv_transpose",
     _transposed,
-    lambda x, w, window, groups: Spec((x.shape[0], w.shape[1] * groups, *window.input), x.dtype),
-    {
-        "x": lambda g, w, window, groups: _forward(g, w, None, window, groups),
-        "w": lambda g, x, window, groups: _weight_grad(x, g, window, groups),
-    },
+    lambda x, w, bias, window, groups: Spec(
+        (x.shape[0], w.shape[1] * groups, *window.input), x.dtype
+    ),
+    _gradients(transposed=True),
+    only_for={"x": "w", "w": "x"},
     autocast=Cast.HALF,
 )
 _weight_grad: Primitive = Primitive(
@@ -52,7 +69,7 @@ _weight_grad: Primitive = Primitive(
     lambda y, x, window, groups: Spec((y.shape[1], x.shape[1] // groups, *window.size), y.dtype),
     {
         "grad": lambda g, x, window, groups: _forward(x, g, None, window, groups),
-        "x": lambda g, grad, window, groups: _input_grad(grad, g, window, groups),
+        "x": lambda g, grad, window, groups: _input_grad(grad, g, None, window, groups),
     },
 )
 _bias_grad: Primitive = Primitive(
@@ -162,8 +179,8 @@ def _conv_transpose(
             f"{name}: padding {padding} leaves nothing of an input of shape {shape_of(x)} "
             f"and a weight of shape {shape_of(weight)}."
         )
-    y = _input_grad(x, weight, Window(size, stride, padding, dilation, target, source), groups)
-    return batched_as(y if bias is None else y + bias.to(y.dtype).reshape(-1, *[1] * dims), input)
+    window = Window(size, stride, padding, dilation, target, source)
+    return batched_as(_input_grad(x, weight, bias, window, groups), input)
 
 
 conv1d, conv2d, conv3d = in_dims(

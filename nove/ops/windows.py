@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from nove.autograd.tensor import Tensor, shape_of
@@ -20,6 +21,12 @@ def per_dimension(name: str, what: str, value: Sizes, dims: int, least: int = 1)
     """The argument `what` as `dims` integers, none of them below `least`."""
     if type(value) is int and value >= least:
         return (value,) * dims
+    if type(value) is tuple and len(value) == dims:
+        for each in value:
+            if type(each) is not int or each < least:
+                break
+        else:
+            return value
     try:
         values = tuple(map(operator.index, value if isinstance(value, Iterable) else (value,)))
     except TypeError:
@@ -49,6 +56,19 @@ def batched_as(result: Tensor, input: Tensor) -> Tensor:
     return result if result.ndim == input.ndim else result.squeeze(0)
 
 
+@lru_cache(maxsize=1024)
+def _window(
+    source: Ints, size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> Window:
+    output = []
+    for n, k, s, p, d in zip(source, size, stride, padding, dilation, strict=True):
+        span = n + 2 * p - d * (k - 1) - 1
+        steps = -(-span // s) if ceil_mode else span // s
+        # A last window that would start in the padding is left out.
+        output.append(steps if ceil_mode and steps * s >= n + p else steps + 1)
+    return Window(size, stride, padding, dilation, source, tuple(output))
+
+
 def slide(
     name: str,
     x: Tensor,
@@ -59,15 +79,10 @@ def slide(
     ceil_mode: bool = False,
 ) -> Window:
     """The window that covers `(N, C, *size)` with equal padding on both sides."""
-    source, output = shape_of(x)[2:], []
-    for n, k, s, p, d in zip(source, size, stride, padding, dilation, strict=True):
-        span = n + 2 * p - d * (k - 1) - 1
-        steps = -(-span // s) if ceil_mode else span // s
-        # A last window that would start in the padding is left out.
-        output.append(steps if ceil_mode and steps * s >= n + p else steps + 1)
-    if min(output) < 1:
+    window = _window(shape_of(x)[2:], size, stride, padding, dilation, bool(ceil_mode))
+    if min(window.output) < 1:
         raise ShapeError(
             f"{name}: a window of {size} with dilation {dilation} does not fit an input of shape "
             f"{shape_of(x)} with padding {padding}."
         )
-    return Window(size, stride, padding, dilation, source, tuple(output))
+    return window

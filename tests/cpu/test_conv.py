@@ -12,17 +12,25 @@ from tests.cpu.test_conformance import assert_close, in_float64
 
 pytest.importorskip("numba", reason="the tuned kernels need nove[fast]")
 
-from nove.cpu.convolution import im2col, winograd
+from nove.cpu.convolution import direct, winograd
+
+WINOGRAD = winograd.convolve, winograd.convolve_transposed, winograd.weight_grad
+DIRECT = (
+    lambda *args: direct.convolve(*args, 1, False),
+    lambda *args: direct.convolve(*args, 1, True),
+    lambda *args: direct.weight_grad(*args, 1),
+)
 
 
-def check_all_three(method, images, inputs, outputs, each, *groups):
+def check_all_three(method, images, inputs, outputs, each):
+    convolve, transposed, weight_grad = method
     draw = Draw()
     x, grad = draw(images, *each.input, inputs), draw(images, *each.output, outputs)
     weight, bias = draw(outputs, inputs, *each.size), draw(outputs)
     results = [
-        channels_first(method.convolve(x, weight, bias, each, *groups)),
-        channels_first(method.input_grad(grad, weight, each, *groups)),
-        method.weight_grad(grad, x, each, *groups),
+        channels_first(convolve(x, weight, bias, each)),
+        channels_first(transposed(grad, weight, None, each)),
+        weight_grad(grad, x, each),
     ]
     x, grad, weight, bias = in_float64([channels_first(x), channels_first(grad), weight, bias])
     expected = [
@@ -47,7 +55,7 @@ def check_all_three(method, images, inputs, outputs, each, *groups):
 )
 def test_winograd(threads, images, inputs, outputs, size, padding):
     set_num_threads(threads)
-    check_all_three(winograd, images, inputs, outputs, window(size, 3, 1, padding))
+    check_all_three(WINOGRAD, images, inputs, outputs, window(size, 3, 1, padding))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
@@ -57,12 +65,14 @@ def test_winograd(threads, images, inputs, outputs, size, padding):
         (3, 3, 64, window((91, 80), 7, 2, 3)),
         (4, 300, 130, window((15, 15), 3, 2, 1)),
         (1, 2000, 3, window((9, 9), 7, 1, 2)),
+        (1, 1600, 2, window((5, 6), 3, 1, 1)),
+        (9, 40, 256, window((3, 3, 3), 3, 1, 1)),
         (1, 8, 9, window((9001,), 9, 3, 4, 2)),
     ],
 )
-def test_patches(threads, images, inputs, outputs, each):
+def test_direct_sums(threads, images, inputs, outputs, each):
     set_num_threads(threads)
-    check_all_three(im2col, images, inputs, outputs, each, 1)
+    check_all_three(DIRECT, images, inputs, outputs, each)
 
 
 def test_winograd_gives_up_on_infinity_in_any_position():

@@ -193,7 +193,7 @@ def _is_allowed() -> bool:
 
 
 def pays(images: int, inputs: int, outputs: int, window: Window) -> bool:
-    """Whether the method applies, is allowed, and is quicker than multiplying patches."""
+    """Whether the method applies, is allowed, and is quicker than the direct sum."""
     if window.size != (3, 3) or window.stride != (1, 1) or window.dilation != (1, 1):
         return False
     if min(inputs, outputs) < 16 or max(inputs, outputs) > _MOST_CHANNELS or not _is_allowed():
@@ -241,11 +241,13 @@ def convolve(x: Array, weight: Array, bias: Array | None, window: Window) -> Arr
     return _apply(x, row_major(weight).swapaxes(0, 1), False, bias, window)
 
 
-def input_grad(grad: Array, weight: Array, window: Window) -> Array | None:
-    """The gradient of `convolve` for its images: a convolution with the filters turned round."""
+def convolve_transposed(
+    x: Array, weight: Array, bias: Array | None, window: Window
+) -> Array | None:
+    """The transpose of `convolve`: a convolution with the filters turned round."""
     padding = tuple(2 - before for before in window.padding)
     back = window._replace(padding=padding, input=window.output, output=window.input)
-    return _apply(grad, row_major(weight), True, None, back)
+    return _apply(x, row_major(weight), True, bias, back)
 
 
 def weight_grad(grad: Array, x: Array, window: Window) -> Array | None:

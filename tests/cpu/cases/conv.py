@@ -15,6 +15,14 @@ SHAPES = [
     (2, 4, 8, 4, window((6, 7), 3, 1, 1)),
     (3, 37, 37, 37, window((13, 12), 3, 1, 1)),
     (2, 16, 16, 16, window((14, 15), 5, 2, 2)),
+    (2, 17, 20, 1, window((5, 4, 6), 3, (1, 2, 1), 1)),
+    (1, 5, 5, 5, window((4, 5, 3), (2, 3, 2), 1, 1)),
+    (1, 70, 70, 70, window((6, 5), 7, 1, 3)),
+    (2, 8, 144, 2, window((8, 6), 4, 2, 1)),
+    # Few outputs, and few inputs for the transpose.
+    (2, 32, 3, 1, window((7, 9), 3, 1, 1)),
+    (2, 5, 16, 1, window((8, 10), 4, 2, 1)),
+    (1, 32, 2, 2, window((30,), 5, 1, 4, 2)),
     # Winograd's method: many tiles, few tiles, uneven padding, and none.
     (5, 24, 33, 1, window((19, 22), 3, 1, 1)),
     (2, 83, 70, 1, window((7, 8), 3, 1, 1)),
@@ -35,6 +43,11 @@ def conv_input_grad(draw):
     for images, inputs, outputs, groups, each in SHAPES:
         weight = draw(outputs, inputs // groups, *each.size)
         yield draw(images, outputs, *each.output), weight, each, groups
+
+
+def conv_transpose(draw):
+    for grad, weight, each, groups in conv_input_grad(draw):
+        yield grad, weight, draw(groups * weight.shape[1]), each, groups
 
 
 def conv_weight_grad(draw):

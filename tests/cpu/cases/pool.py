@@ -6,6 +6,7 @@ from tests.cpu.cases.windows import random_windows, window
 SHAPES = [
     (0, 3, window((4, 4), 2, 2)),
     (2, 3, window((4, 4, 4), 2, 2)),
+    (2, 18, window((5, 4, 7), 3, 2, 1)),
     (3, 5, window((23,), 3, 2, 1)),
     (4, 32, window((20, 21), 2, 2)),
     (3, 37, window((22, 19), 3, 2, 1, extra=1)),
