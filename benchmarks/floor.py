@@ -28,6 +28,8 @@ _MULTIPLICATIONS: dict[str, Callable[..., int]] = {
     "attention_backward": lambda _, grad, q, k, v, *rest: 2 * _attention(q, k, v, rest[3]),
     "lstm": lambda _, projected, hidden, *__: projected.size * hidden.shape[1],
     "lstm_backward": lambda found, grad, *_: 2 * found[0].size * grad.shape[2],
+    "gru": lambda _, projected, hidden, *__: projected.size * hidden.shape[1],
+    "gru_backward": lambda found, grad, *_: 2 * found[0].size * grad.shape[2],
 }
 """By kernel, from its result and its arguments. A convolution counts as the direct sum."""
 
