@@ -31,6 +31,11 @@ def _rows(x: Tensor) -> Tensor:
     return x[None] if x.ndim == 1 else x.movedim(1, -1).flatten(0, -2)
 
 
+def _is_planar(x: Tensor) -> bool:
+    """Whether each class has a plane of its own in memory, so that `_rows` would have to copy."""
+    return x.ndim > 2 and x.is_contiguous() and math.prod(shape_of(x)[2:]) > 1
+
+
 def _label_shape(name: str, x: Tensor, weight: Tensor | None) -> tuple[int, ...]:
     check_floating(name, x)
     shape = shape_of(x)
@@ -143,33 +148,34 @@ def _label_losses(rows: Tensor, labels: Tensor, reduction: str) -> Tensor:
 
 
 @np.errstate(all="ignore")
-def _label_terms(rows: Array, labels: Array, reduction: str, smoothing: float) -> Array:
-    picked = indexing.gather(rows, labels[:, None], 1, None)[:, 0]
+def _label_terms(logs: Array, labels: Array, reduction: str, smoothing: float) -> Array:
+    ids = labels.reshape(indexing.resized(logs.shape, 1, 1))
+    picked = indexing.gather(logs, ids, 1, None)
     if smoothing:
-        sums = fold(rows, (1,), False, "add", None)
-        picked = (1 - smoothing) * picked + smoothing / rows.shape[1] * sums
-    losses = namespace(labels).where(labels < 0, 0, -picked)
-    return _total(losses, labels, reduction).astype(rows.dtype, copy=False)
+        sums = fold(logs, (1,), True, "add", None)
+        picked = (1 - smoothing) * picked + smoothing / logs.shape[1] * sums
+    losses = namespace(labels).where(labels < 0, 0, -picked.reshape(-1))
+    return _total(losses, labels, reduction).astype(logs.dtype, copy=False)
 
 
 @np.errstate(all="ignore")
 def _label_terms_gradient(
-    grad: Array, labels: Array, classes: int, reduction: str, smoothing: float
+    grad: Array, labels: Array, shape: tuple[int, ...], reduction: str, smoothing: float
 ) -> Array:
-    xp, ids = namespace(labels), labels[:, None]
+    xp, ids = namespace(labels), labels.reshape(indexing.resized(shape, 1, 1))
     each = xp.where(labels < 0, 0, -_total_gradient(grad, labels, reduction))
-    column = each.astype(grad.dtype, copy=False)[:, None]
+    each = each.astype(grad.dtype, copy=False).reshape(ids.shape)
     if not smoothing:
-        return indexing.gather_backward(column, ids, 1, classes)
-    total = contiguous(xp.broadcast_to(column * (smoothing / classes), (len(labels), classes)))
-    indexing.scatter_add(total, ids, column * (1 - smoothing), 1)
+        return indexing.gather_backward(each, ids, 1, shape[1])
+    total = contiguous(xp.broadcast_to(each * (smoothing / shape[1]), shape))
+    indexing.scatter_add(total, ids, each * (1 - smoothing), 1, None)
     return total
 
 
 def _nll_gradient(
-    g: Tensor, rows_shape: tuple[int, ...], labels: Tensor, reduction: str, smoothing: float
+    g: Tensor, logs_shape: tuple[int, ...], labels: Tensor, reduction: str, smoothing: float
 ) -> Tensor:
-    return _nll_backward(g, labels, rows_shape[1], reduction, smoothing)
+    return _nll_backward(g, labels, logs_shape, reduction, smoothing)
 
 
 def _nll_again(g: Tensor, labels: Tensor, reduction: str, smoothing: float) -> Tensor:
@@ -184,12 +190,12 @@ _nll = Primitive(
     lambda rows, labels, reduction, _: Spec(
         labels.shape if reduction == "none" else (), rows.dtype
     ),
-    {"rows": _nll_gradient},
+    {"logs": _nll_gradient},
 )
 _nll_backward = Primitive(
     "nll_loss_backward",
     _label_terms_gradient,
-    lambda grad, labels, classes, *options: Spec((*labels.shape, classes), grad.dtype),
+    lambda grad, labels, shape, *options: Spec(shape, grad.dtype),
     {"grad": _nll_again},
 )
 
@@ -197,7 +203,7 @@ _nll_backward = Primitive(
 def _unweighted(
     logs: Tensor, labels: Tensor, reduction: str, smoothing: float, input: Tensor, target: Tensor
 ) -> Tensor:
-    """The loss from rows of log-probabilities, with the input's dtype."""
+    """The loss from `(N, C, ...)` log-probabilities, with the input's dtype."""
     loss = _nll(logs, labels, reduction, smoothing)
     loss = loss.reshape(shape_of(target)) if reduction == "none" else loss
     return loss if dtype_of(loss) == dtype_of(input) else loss.to(input.dtype)
@@ -217,9 +223,10 @@ def nll_loss(
     check_reduction("nll_loss", reduction, size_average, reduce)
     shape = _label_shape("nll_loss", input, weight)
     labels = _labels("nll_loss", input, target, shape, ignore_index)
+    if weight is None and 0 not in shape_of(input):
+        logs = upcast(input if _is_planar(input) else _rows(input))
+        return _unweighted(logs, labels, reduction, 0.0, input, target)
     rows = upcast(_rows(input))
-    if weight is None and 0 not in shape_of(rows):
-        return _unweighted(rows, labels, reduction, 0.0, input, target)
     weights = _label_weights(rows, labels, weight)
     losses = -_picked(rows, labels) * weights
     return reduced(losses.reshape(shape), reduction, input.dtype, weights)
@@ -253,21 +260,21 @@ def cross_entropy(
             f"cross_entropy: label_smoothing must be between 0 and 1, not {label_smoothing}."
         )
     shape = _label_shape("cross_entropy", input, weight)
-    rows = _rows(input)
-    uniform = label_smoothing / max(shape_of(rows)[1], 1)
-    if shape_of(target) == shape_of(input) and is_floating(dtype_of(target)):
+    sizes = shape_of(input)
+    uniform = label_smoothing / max((sizes[1:2] or sizes)[0], 1)
+    if shape_of(target) == sizes and is_floating(dtype_of(target)):
         if ignore_index >= 0:
             raise ArgumentError("cross_entropy: ignore_index needs labels, not probabilities.")
         shares = upcast(_rows(target)) * (1 - label_smoothing) + uniform
-        losses = _spread_loss(upcast(rows), shares, weight)
+        losses = _spread_loss(upcast(_rows(input)), shares, weight)
         return reduced(losses.reshape(shape), reduction, result_dtype(input, target))
-    labels = _labels("cross_entropy", input, target, shape, ignore_index)
+    labels, planar = _labels("cross_entropy", input, target, shape, ignore_index), _is_planar(input)
+    if weight is None and (label_smoothing or planar) and 0 not in sizes:
+        logs = upcast(input if planar else _rows(input)).log_softmax(1)
+        return _unweighted(logs, labels, reduction, float(label_smoothing), input, target)
     if weight is None and not label_smoothing and reduction != "none":
-        return _label_losses(rows, labels, reduction)
-    rows = upcast(rows)
-    if weight is None and label_smoothing and 0 not in shape_of(rows):
-        smoothing = float(label_smoothing)
-        return _unweighted(rows.log_softmax(1), labels, reduction, smoothing, input, target)
+        return _label_losses(_rows(input), labels, reduction)
+    rows = upcast(_rows(input))
     weights = _label_weights(rows, labels, weight)
     losses = _label_losses(rows, labels, "none") * weights
     if label_smoothing:
