@@ -1,7 +1,7 @@
 """Gathering and scattering. An array is taken as `(outer, length, width)` around its axis.
 
-Tasks test each index as they follow it, which saves a pass over the indices. A scatter's parts own
-separate rows of the target, so each sum is taken in the order of the indices on any threads.
+Tasks test each index as they follow it, and a stand-in declines if one is out of range. Parts of
+a scatter own separate rows of the target, so on any threads a sum is in the order of the indices.
 """
 
 from math import nan, prod
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from nove.backend.contract import check_host_indices
 from nove.backend.devices import IndexRange
 from nove.backend.dtypes import FLOAT32, INT64, Array
 from nove.backend.table import as_dtype
@@ -17,11 +16,12 @@ from nove.cpu.formats import KINDS
 from nove.cpu.jit.language import I64, Builder, Floats, Ints, ceil_div, inline, primitive
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import AVX512, LANES
-from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, stand_in, task
 from nove.cpu.jit.vector import copy, fill, load, prefetch, store
 from nove.cpu.layout import row_major
 from nove.kernels import indexing as portable
 from nove.kernels.elementwise import assign
+from nove.kernels.indexing import Shape
 
 _FEW = 512  # elements, which never wait for a compiler
 _FEW_ZEROS = 1 << 17
@@ -121,24 +121,39 @@ def _scatter(
                     store(total + j, load(total + j, n) + load(row + j, n), n)
 
 
-def _run(
-    run: Any, source: Array, ids: Array, result: Array, shape: tuple[int, ...], axis: int, last: int
-) -> bool:
-    """Start a task on an indexed array of this shape. Tells whether all indices were in range."""
-    outer, length, width = portable.around(shape, axis)
-    count, plane, lane = len(ids), 0, 0
-    if ids.ndim > 1:
-        count, strides = ids.shape[axis], ids.strides
-        lane = int(width > 1 and any(strides[axis + 1 :]))
-        if not lane:  # as after `expand`: whole rows
-            ids = ids[(..., *[0] * (ids.ndim - 1 - axis))]
-        plane = count * (width if lane else 1)
+@task
+def _find_bad(part: Part, ids: Ints, bad: Ints, count: int, low: int, limit: int) -> None:
+    start, stop = span(part, count, 1)
+    least, most = low, low
+    for m in range(start, stop):
+        least, most = min(least, ids[m]), max(most, ids[m])
+    if least < low or most >= limit:
+        bad[0] = 1
+
+
+def _flag() -> Array:
     bad = empty((1,), INT64)
     bad[0] = 0
-    parts = parts_for(source.size + result.size if run is _scatter else 2 * result.size)
-    sizes = outer, length, width, count, plane, width if lane else 1, lane
-    run(parts, row_major(source), np.ascontiguousarray(ids), result, bad, *sizes, last)
-    return not bad[0]
+    return bad
+
+
+def _laid_out(ids: Array, shape: Shape, axis: int) -> tuple[Array, Shape]:
+    """Row-major indices into an array of this shape, and the sizes and strides that tasks take."""
+    outer, length, width = portable.around(shape, axis)
+    if ids.ndim == 1:
+        return np.ascontiguousarray(ids), (outer, length, width, len(ids), 0, 1, 0)
+    count = ids.shape[axis]
+    if width > 1 and any(ids.strides[axis + 1 :]):
+        return np.ascontiguousarray(ids), (outer, length, width, count, count * width, width, 1)
+    rows = ids[(..., *[0] * (ids.ndim - 1 - axis))]  # as after `expand`
+    return np.ascontiguousarray(rows), (outer, length, width, count, count, 1, 0)
+
+
+def _least(allowed: IndexRange | None, length: int) -> int:
+    """The least index that a task may follow."""
+    if allowed is not None and (allowed.low < -length or allowed.limit != length):
+        raise Unsupported
+    return -length if allowed is None else allowed.low
 
 
 def _is_worth(array: Array, touched: int) -> bool:
@@ -147,12 +162,13 @@ def _is_worth(array: Array, touched: int) -> bool:
 
 @stand_in(portable.gather)
 def _gathered(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> Any:
-    shape, length = portable.gathered_shape(x.shape, ids.shape, axis), x.shape[axis]
-    low, limit = (-length, length) if allowed is None else allowed[1:]
-    if not _is_worth(x, prod(shape)) or low < -length or limit != length:
+    shape = portable.gathered_shape(x.shape, ids.shape, axis)
+    if not _is_worth(x, prod(shape)):
         return NotImplemented
-    result = empty(shape)
-    return result if _run(_gather, x, ids, result, x.shape, axis, low) else NotImplemented
+    (ids, sizes), result, bad = _laid_out(ids, x.shape, axis), empty(shape), _flag()
+    low = _least(allowed, x.shape[axis])
+    _gather(parts_for(2 * result.size), row_major(x), ids, result, bad, *sizes, low)
+    return NotImplemented if bad[0] else result
 
 
 @stand_in(portable.gather_backward)
@@ -160,17 +176,23 @@ def _gather_backward(grad: Array, ids: Array, axis: int, length: int) -> Any:
     shape = portable.resized(grad.shape, axis, length)
     if grad.size < _FEW and prod(shape) < _FEW_ZEROS:
         return NotImplemented
-    total = empty(shape)
-    return total if _run(_scatter, grad, ids, total, shape, axis, True) else NotImplemented
+    (ids, sizes), total, bad = _laid_out(ids, shape, axis), empty(shape), _flag()
+    _scatter(parts_for(grad.size + total.size), row_major(grad), ids, total, bad, *sizes, True)
+    return NotImplemented if bad[0] else total
 
 
 @stand_in(portable.scatter_add, KINDS)
-def _scatter_add(target: Array, ids: Array, values: Array, axis: int) -> Any:
+def _scatter_add(
+    target: Array, ids: Array, values: Array, axis: int, allowed: IndexRange | None
+) -> Any:
     if not _is_worth(target, values.size) or values.dtype != target.dtype:
         return NotImplemented
-    total, length = row_major(as_dtype(target, FLOAT32)), target.shape[axis]
-    if not _run(_scatter, as_dtype(values, FLOAT32), ids, total, total.shape, axis, False):
-        check_host_indices("scatter_add: index", ids, -length, length)
+    (ids, sizes), bad, length = _laid_out(ids, target.shape, axis), _flag(), target.shape[axis]
+    _find_bad(parts_for(ids.size), ids, bad, ids.size, _least(allowed, length), length)
+    if bad[0]:
+        return NotImplemented
+    total, values = (row_major(as_dtype(x, FLOAT32)) for x in (target, values))
+    _scatter(parts_for(2 * values.size), values, ids, total, bad, *sizes, False)
     if total is not target:
         assign(target, total)
     return None

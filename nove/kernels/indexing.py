@@ -47,12 +47,16 @@ def key_along(ids: Array, axis: int) -> tuple[Any, ...]:
     return tuple(key)
 
 
+def _check(ids: Array, allowed: IndexRange | None) -> None:
+    if allowed is not None and ids.size:
+        backend_of(ids).check_indices(ids, allowed)
+
+
 @expects(x="*S", ids="int64 *T", where=_fits)
 @exact_kernel
 def gather(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> Array:
     """`result[i, j] = x[ids[i, j], j]` for axis 0. It refuses an index that is not `allowed`."""
-    if allowed is not None and ids.size:
-        backend_of(ids).check_indices(ids, allowed)
+    _check(ids, allowed)
     return x[key_along(ids, axis)]
 
 
@@ -64,8 +68,11 @@ def gather(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> Array
     writes=["target"],
 )
 @exact_kernel
-def scatter_add(target: Array, ids: Array, values: Array, axis: int) -> None:
+def scatter_add(
+    target: Array, ids: Array, values: Array, axis: int, allowed: IndexRange | None
+) -> None:
     """`target[ids[i, j], j] += values[i, j]` for axis 0, each time that an index appears."""
+    _check(ids, allowed)
     backend_of(target).scatter_add(target, key_along(ids, axis), values)
 
 
@@ -137,4 +144,4 @@ def add_at(target: Array, values: Array, *key: Any) -> None:
         return
     merged, ids, axis, picked = found
     rows = namespace(values).broadcast_to(values, picked).reshape(resized(merged, axis, len(ids)))
-    scatter_add(target.reshape(merged), ids, rows, axis)
+    scatter_add(target.reshape(merged), ids, rows, axis, None)

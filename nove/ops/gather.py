@@ -21,8 +21,8 @@ from nove.ops.arguments import (
     Scalar,
     as_operand,
     axis_of,
-    check_indices,
     check_integers,
+    check_range,
     check_same_dtype,
 )
 from nove.ops.join import stack
@@ -41,7 +41,7 @@ def _gather_gradient(
     # Half precision is summed in float32, which would take a copy of the whole sum each time.
     if mode.grad or dtype_of(g) in LOW_PRECISION:
         return whole()
-    return Partial(whole, lambda total: _added(total, ids, g, axis))
+    return Partial(whole, lambda total: _added(total, ids, g, axis, None))
 
 
 _scattered: Primitive = Primitive(
@@ -59,8 +59,10 @@ gathered: Primitive = Primitive(
 """`nove.kernels.indexing.gather` for tensors."""
 
 
-def _with_sums(target: Array, ids: Array, values: Array, axis: int) -> Array:
-    kernels.scatter_add(target, ids, values, axis)
+def _with_sums(
+    target: Array, ids: Array, values: Array, axis: int, allowed: IndexRange | None
+) -> Array:
+    kernels.scatter_add(target, ids, values, axis, allowed)
     return target
 
 
@@ -72,7 +74,11 @@ _added = Primitive(
 )
 
 
-def _with_values(target: Array, ids: Array, values: Array, axis: int) -> Array:
+def _with_values(
+    target: Array, ids: Array, values: Array, axis: int, allowed: IndexRange | None
+) -> Array:
+    if allowed is not None:
+        check_range(ids, allowed)
     target[kernels.key_along(ids, axis)] = values
     return target
 
@@ -81,7 +87,7 @@ _placed: Primitive = Primitive(
     "scatter",
     _with_values,
     gradient={
-        "target": lambda g, ids, axis: _placed(g.clone(), ids, 0, axis),
+        "target": lambda g, ids, axis: _placed(g.clone(), ids, 0, axis, None),
         "values": lambda g, ids, axis: gathered(g, ids, axis, None),
     },
     writes=("target",),
@@ -89,13 +95,13 @@ _placed: Primitive = Primitive(
 
 
 def _write(name: str, target: Tensor, index: Tensor, values: Tensor, axis: int, add: bool) -> None:
-    check_indices(name, "index", index, shape_of(target)[axis])
+    allowed = IndexRange(f"{name}: index", 0, shape_of(target)[axis])
     values = beside(values, target)
     check_writable(name, target, values)
     source = values.clone() if shares_memory(values, target) else values
     ids = _ids(name, index, target)
     ids = ids.clone() if shares_memory(ids, target) else ids
-    rewrite_history(target, (_added if add else _placed)(target, ids, source, axis))
+    rewrite_history(target, (_added if add else _placed)(target, ids, source, axis, allowed))
 
 
 def beside(other: Tensor, x: Tensor) -> Tensor:

@@ -33,4 +33,4 @@ def gather_backward(draw):
 def scatter_add(draw):
     for number, (shape, ids, axis) in enumerate(_indexed(draw)):
         target = draw.plain(*shape[::-1]).T if number % 2 else draw.plain(*shape)
-        yield target, ids, draw(*gathered_shape(shape, ids.shape, axis)), axis
+        yield target, ids, draw(*gathered_shape(shape, ids.shape, axis)), axis, None
