@@ -11,7 +11,7 @@ from nove.autograd.modes import mode
 from nove.autograd.primitive import intercept
 from nove.autograd.tensor import Tensor, shape_of, tensors_in
 from nove.autograd.views import apply_in_place
-from nove.errors import DeviceError, DTypeError, NoveError, ShapeError
+from nove.errors import ArgumentError, DeviceError, DTypeError, NoveError, ShapeError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -80,6 +80,8 @@ def _restate(name: str, error: Exception, arguments: Sequence[object]) -> NoveEr
         return DeviceError(f"{name}: tensors are on {' and '.join(places)}; move them with to().")
     if isinstance(error, OverflowError) or str(error).startswith("Unsupported dtype"):  # CuPy's
         return DTypeError(f"{name}: {error}.")
+    if isinstance(error, ValueError) and str(error).endswith("read-only"):
+        return ArgumentError(f"{name}: the tensor's memory is read-only. Write to a clone.")
     if isinstance(error, ValueError) and tensors:
         shapes = " and ".join(str(shape_of(tensor)) for tensor in tensors[:8])
         return ShapeError(f"{name} cannot be done on {shapes}: {str(error).strip()}")

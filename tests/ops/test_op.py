@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nove
-from nove.errors import DeviceError, DTypeError, ShapeError
+from nove.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 
 
 def test_numpy_scalars_do_not_make_float64():
@@ -41,3 +41,11 @@ def test_wrong_types_are_named():
         nove.ones(1) + [1]
     with pytest.raises(DTypeError, match="float32 and float64"):
         nove.ones(1) @ nove.ones(1).double()
+
+
+@pytest.mark.parametrize("size", [3, 5000])
+@pytest.mark.parametrize("write", [lambda x: x.add_(1), nove.Tensor.relu_, nove.Tensor.zero_])
+def test_read_only_memory_is_named_at_any_size(write, size):
+    x = nove.from_numpy(np.frombuffer(bytes(4 * size), np.float32))
+    with pytest.raises(ArgumentError, match="memory is read-only"):
+        write(x)
