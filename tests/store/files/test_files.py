@@ -4,6 +4,7 @@ import random
 import resource
 import shutil
 import sys
+from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,29 @@ def test_version_1_nested_files_open():
     assert loaded.pop("array").tolist() == [0, 1]
     plain = [None, True, "é", (0.9, -nove.inf), b"\0", nove.float16, nove.device("cpu")]
     assert loaded == {"state": {}, "plain": plain}
+
+
+def typed_values():
+    """What golden/types-1.safetensors holds."""
+    ordered = OrderedDict(size=nove.Size([2, 3]))
+    ordered._metadata = {"": {"version": 2}}
+    return [
+        ordered,
+        OrderedDict(a=1),
+        Counter({np.int16(3): 2}),
+        defaultdict(list, a=[np.float32(0.5), np.True_, np.str_("b")]),
+        (np.datetime64("2020-01-02T03:04", "m"), np.timedelta64(5, "10ms")),
+        nove.tensor([2.0, 1.0]).sort(),
+        nn.Parameter(nove.ones(1), requires_grad=False),
+        nn.Buffer(nove.ones(1), persistent=False),
+    ]
+
+
+def test_the_first_files_with_subtypes_and_times_open():
+    loaded, wanted = nove.load(GOLDEN / "types-1.safetensors"), typed_values()
+    assert [(type(x), repr(x)) for x in loaded] == [(type(x), repr(x)) for x in wanted]
+    assert loaded[0]._metadata == wanted[0]._metadata
+    assert not loaded[-2].requires_grad and not loaded[-1].persistent
 
 
 def test_other_writers_files_load(shared_data):

@@ -241,6 +241,41 @@ def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
         Checkpointer(tmp_path, {"model": model}).restore()
 
 
+class Labelled(nn.Linear):
+    labels = ()
+
+    def state_dict(self, *args, prefix="", **kwargs):
+        state = super().state_dict(*args, prefix=prefix, **kwargs)
+        state[prefix + "labels"] = self.labels
+        return state
+
+    def _load_from_state_dict(self, state, prefix, *args):
+        self.labels = state.pop(prefix + "labels")
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+class Wrapper(optim.Optimizer):
+    def __init__(self, params):
+        super().__init__(params, {})
+        self.inner = optim.SGD(self.param_groups, lr=9, momentum=0.5)
+        self.param_groups = self.inner.param_groups
+
+
+@pytest.mark.filterwarnings("ignore:.*CPU thread")
+def test_the_first_checkpoints_of_the_kinds_module_and_wrapper_open(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "golden" / "kinds-1", tmp_path, dirs_exist_ok=True)
+    manifest = json.loads((tmp_path / "step-00000001/manifest.json").read_text())
+    assert manifest["kinds"] == {"model": "module", "optimizer": "wrapper"}
+    model = nn.Sequential(Labelled(2, 1, bias=False))
+    optimizer = Wrapper(model.parameters())
+    with Checkpointer(tmp_path, {"model": model, "optimizer": optimizer}) as checkpoints:
+        assert checkpoints.restore() == 1
+    # From zeros, one step at a rate of 0.25, with a gradient of [-2, -4].
+    assert (model[0].weight.tolist(), model[0].labels) == ([[0.5, 1.0]], ("cat", "dog"))
+    assert optimizer.inner.state[model[0].weight]["momentum_buffer"].tolist() == [[-2.0, -4.0]]
+    assert optimizer.inner.param_groups[0]["lr"] == 0.25
+
+
 def test_trainable_only_keeps_a_frozen_tensor_that_changes(tmp_path):
     def make():
         return {"average": build()["model"].requires_grad_(False)}
