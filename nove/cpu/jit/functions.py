@@ -68,7 +68,7 @@ def _logistic(x: Lanes) -> Lanes:
 def _tanh(x: Lanes) -> Lanes:
     """Through exp(2x) - 1, so that it stays accurate near 0."""
     half = _half_expm1(x + x, 20.0)
-    return half / (half + 1)
+    return (half / (half + 1)).intrinsic("copysign", x)
 
 
 def _half_exp(x: Lanes) -> Lanes:
@@ -87,7 +87,7 @@ def _cosh(x: Lanes) -> Lanes:
     return half + 0.25 / half
 
 
-def _logarithm(x: Lanes, base: float, wide: bool = False) -> Lanes:
+def _logarithm(x: Lanes, base: float, in_float64: bool = False) -> Lanes:
     """With x = m * 2**e and m near 1, log(m) is the series of 2 * atanh((m - 1) / (m + 1))."""
     tiny = x < 2.0**-126
     bits = select(tiny, x * 2.0**24, x).bits()
@@ -97,22 +97,22 @@ def _logarithm(x: Lanes, base: float, wide: bool = False) -> Lanes:
     e = select(
         (x > 0) & (x < inf), ordinary, select(x.compare("==", 0), -inf, select(x < 0, nan, x))
     )
-    if wide:
+    if in_float64:
         m, e = m.to("fpext", F64), e.to("fpext", F64)
     s = (m - 1) / (m + 1)
-    series = [2 / (power * log(base)) for power in range(13 if wide else 9, 0, -2)]
+    series = [2 / (power * log(base)) for power in range(13 if in_float64 else 9, 0, -2)]
     return fma(e, log(2) / log(base), s * polynomial(s * s, series))
 
 
 def _log1p(x: Lanes) -> Lanes:
     u = x + 1
     lost = select((u > 0) & (u < 2.0**24), (x - (u - 1)) / u, 0)
-    return _logarithm(u, np.e) + lost
+    return (_logarithm(u, np.e) + lost).intrinsic("copysign", x)
 
 
 def _pow(a: Lanes, b: Lanes) -> Lanes:
     """In float64, so that a power which float32 can hold comes out exactly."""
-    t = clamp(_logarithm(abs(a), 2, wide=True) * b.to("fpext", F64), -200.0, 200.0)
+    t = clamp(_logarithm(abs(a), 2, in_float64=True) * b.to("fpext", F64), -200.0, 200.0)
     shifted = t + (1.5 * 2**52 + 1023)
     r = (t - (shifted - (1.5 * 2**52 + 1023))) * log(2)
     magnitude = (polynomial(r, _exp_series(0, 9)) * (shifted.bits() << 52).floats()).to(
@@ -129,12 +129,12 @@ def _circular(name: str) -> Callable[[Lanes], Lanes]:
     """Whole quarter turns are taken off in float64. Huge angles go to the C library."""
 
     def function(x: Lanes) -> Lanes:
-        wide = x.to("fpext", F64)
-        shifted = fma(wide, 2 / pi, 1.5 * 2**52)
+        angle = x.to("fpext", F64)
+        shifted = fma(angle, 2 / pi, 1.5 * 2**52)
         turns, quarter = shifted - 1.5 * 2**52, shifted.bits().to("trunc", I32)
-        r = fma(turns, -_HALF_PI_LOW, fma(turns, -_HALF_PI_HIGH, wide)).to("fptrunc", F32)
+        r = fma(turns, -_HALF_PI_LOW, fma(turns, -_HALF_PI_HIGH, angle)).to("fptrunc", F32)
         square = r * r
-        sine = fma(r * square, polynomial(square, _alternating(3, 9)), r)
+        sine = fma(r * square, polynomial(square, _alternating(3, 9)), r).intrinsic("copysign", r)
         cosine = polynomial(square, _alternating(0, 10))
         quarter = quarter + 1 if name == "cos" else quarter
         odd = (quarter & 1).mask()
@@ -243,10 +243,10 @@ _ARITHMETIC: dict[str, Callable[..., Lanes]] = {
     "sign": lambda x: select(x > 0, 1, select(x < 0, -1, abs(x))),
     "pow": _pow,
     "exp": _exp,
-    "expm1": lambda x: 2 * _half_expm1(x, 89.0),
+    "expm1": lambda x: (2 * _half_expm1(x, 89.0)).intrinsic("copysign", x),
     "log": lambda x: _logarithm(x, np.e),
     "log2": lambda x: _logarithm(x, 2),
-    "log10": lambda x: _logarithm(x, 10, wide=True).to("fptrunc", F32),
+    "log10": lambda x: _logarithm(x, 10, in_float64=True).to("fptrunc", F32),
     "log1p": _log1p,
     "logistic": _logistic,
     "tanh": _tanh,

@@ -32,6 +32,12 @@ def test_within_a_few_units_in_the_last_place(name):
     np.testing.assert_allclose(found, wanted, rtol=UNITS.get(name, 3) * 2**-23, atol=floor)
 
 
+@pytest.mark.parametrize("name", UNARY)
+def test_a_zero_keeps_the_sign_that_numpy_gives_it(name):
+    found, wanted = both(lambda m, x: getattr(m, name)(x), np.float32([0.0, -0.0]))
+    assert np.signbit(found).tolist() == np.signbit(wanted).tolist()
+
+
 @pytest.mark.parametrize(
     "formula",
     [
