@@ -52,7 +52,10 @@ class Saved:
         else:
             self.node, self.is_output, self.slot = None, True, output
         if copies:
-            storage.before_write = [*filter(call, storage.before_write), weakref.ref(self)]
+            waiting: Any = storage.before_write
+            if len(waiting).bit_count() < 2:  # only at powers of two, so a loop stays linear
+                waiting = storage.before_write = [*filter(call, waiting)]
+            waiting.append(weakref.ref(self))
         if mode.on_save is not None:
             mode.on_save(self)
 

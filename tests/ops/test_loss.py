@@ -88,3 +88,17 @@ def test_shapes_that_do_not_fit_are_both_named(name):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(nove.ones(3))
+
+
+def test_many_losses_on_one_target_take_linear_work_and_leave_little_behind(monkeypatch):
+    checked = []
+    monkeypatch.setattr("nove.autograd.graph.call", lambda ref: checked.append(ref) or ref())
+    x, target = nove.zeros(1, requires_grad=True), nove.ones(1)
+    total = sum(F.mse_loss(x, target) for _ in range(100))
+    assert len(checked) < 500
+    target.zero_()
+    total.backward()
+    assert x.grad.item() == -200
+    for _ in range(100):
+        F.mse_loss(x, target)
+    assert len(target._storage.before_write) < 5
