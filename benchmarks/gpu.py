@@ -75,8 +75,8 @@ def libraries(device: str) -> list[Any]:
     return [nove, torch]
 
 
-def make_step(lib: Any, workload: Workload, device: str, narrow: bool) -> Callable[[], Any]:
-    """A function that takes an AdamW step, under bfloat16 autocast if `narrow`."""
+def make_step(lib: Any, workload: Workload, device: str, autocast: bool) -> Callable[[], Any]:
+    """A function that takes an AdamW step, under bfloat16 autocast if `autocast`."""
     model = workload.build(lib).to(device)
     inputs, labels = (x.to(device) for x in workload.batches(lib, 1)[0])
     if inputs.ndim == 4:
@@ -86,7 +86,7 @@ def make_step(lib: Any, workload: Workload, device: str, narrow: bool) -> Callab
 
     def step() -> Any:
         optimizer.zero_grad()
-        with lib.autocast(device, lib.bfloat16, enabled=narrow):
+        with lib.autocast(device, lib.bfloat16, enabled=autocast):
             loss = lib.nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
         loss.backward()
         optimizer.step()
@@ -133,7 +133,7 @@ def timings(device: str, tiny: bool) -> list[str]:
     for name, workload in (MINIATURES if tiny else {**LARGE, **WORKLOADS}).items():
         seconds = []
         for lib in libs:
-            step = make_step(lib, workload, device, narrow=name in LARGE)
+            step = make_step(lib, workload, device, autocast=name in LARGE)
             seconds.append(step_seconds(step, 0 if tiny else 0.3))
             del step
             lib.cuda.empty_cache()

@@ -95,15 +95,15 @@ def disagreement(
     operands, others = tuple(args[:count]), tuple(args[count:])
     there = _mapped(lambda x: upload(x, dtype), operands)
     there += _mapped(lambda x: upload(x, x.dtype), others)
-    wide = _mapped(lambda x: x.astype(dtype).astype(FLOAT64), operands)
-    wide += _mapped(lambda x: x.astype(FLOAT64 if x.dtype == FLOAT32 else x.dtype), others)
+    in_float64 = _mapped(lambda x: x.astype(dtype).astype(FLOAT64), operands)
+    in_float64 += _mapped(lambda x: x.astype(FLOAT64 if x.dtype == FLOAT32 else x.dtype), others)
     found = kernel.stand_ins["cuda"](*there)
     if found is NotImplemented:
         return None
-    wanted = kernel.portable(*wide)
+    wanted = kernel.portable(*in_float64)
     if kernel.name == "attention":
         found, wanted = _with_log_sum(*found), _with_log_sum(*wanted)
-    pairs = zip(arrays_in([found, there]), arrays_in([wanted, wide]), strict=True)
+    pairs = zip(arrays_in([found, there]), arrays_in([wanted, in_float64]), strict=True)
     return max(_distance(*pair) for pair in pairs)
 
 

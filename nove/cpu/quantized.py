@@ -1,4 +1,4 @@
-"""Decoders of quantised weights, for the products in `coded.py`.
+"""Decoders of quantised weights, for the products in `matmul/packed_weights.py`.
 
 A packed row is padded to whole blocks with codes for zero, so they have no use for `count`.
 """

@@ -68,7 +68,7 @@ def _plan(
     order = [axis for axis in order if keepdim or axis not in chosen]
     count = prod(shape[axis] for axis in chosen)
     ending = COPY if finish is None else program_for(finish, [None, count])
-    wide = combine == "add" and count > portable.LONG_SUM
+    long = combine == "add" and count > portable.LONG_SUM
     stages: list[_Stage] = []
     while folded := [at for at, axis in enumerate(axes) if axis[2]]:
         lengths = [axis[0] for axis in axes]
@@ -87,7 +87,7 @@ def _plan(
         walked = [(depth, 0, stride, 0), *([(1, 0, 0, 0)] if across else []), *merged(kept)]
         program = ending if is_last else COPY
         access = access_along(walked[0 if across else 1], dtypes)
-        start = task_for(Loop(COPY.steps, dtypes, access, combine, across, program.steps, wide))
+        start = task_for(Loop(COPY.steps, dtypes, access, combine, across, program.steps, long))
         result = [1 if axis in chosen else shape[axis] for axis in order] if is_last else lengths
         geometry, constants = geometry_of(walked, 3, block, depth), address_of_constants(program)
         stages.append(_Stage(start, geometry, constants, size, tuple(result), dtypes[0]))

@@ -106,8 +106,8 @@ def isclose(
 ) -> Tensor:
     """Where `|input - other| <= atol + rtol * |other|`."""
     dtype = check_same_dtype("isclose", input, other)
-    wide = BY_NUMPY[compute_type(dtype) if is_floating(dtype) else FLOAT64]
-    a, b = input.detach().to(wide), other.detach().to(wide)
+    computed_in = BY_NUMPY[compute_type(dtype) if is_floating(dtype) else FLOAT64]
+    a, b = input.detach().to(computed_in), other.detach().to(computed_in)
     bound = real_number("atol", atol, 0) + real_number("rtol", rtol, 0) * b.abs()
     close = (a == b) | (((a - b).abs() <= bound) & b.isfinite())
     return close | (a.isnan() & b.isnan()) if equal_nan else close

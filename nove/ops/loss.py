@@ -67,14 +67,14 @@ def _check_same_shape(name: str, input: Tensor, other: Tensor, what: str) -> Non
         )
 
 
-def _of_difference(name: str, loss: Formula, slope: Formula) -> Pointwise:
-    """Declare `loss(m, a - b, delta)`, whose derivative is `slope(m, a - b, delta)`."""
+def _of_difference(name: str, loss: Formula, derivative: Formula) -> Pointwise:
+    """Declare `loss(m, a - b, delta)`, given its `derivative` by `a - b`."""
     return Pointwise(
         name,
         lambda m, a, b, delta: loss(m, a - b, delta),
         {
-            "a": lambda m, g, a, b, delta: g * slope(m, a - b, delta),
-            "b": lambda m, g, a, b, delta: -g * slope(m, a - b, delta),
+            "a": lambda m, g, a, b, delta: g * derivative(m, a - b, delta),
+            "b": lambda m, g, a, b, delta: -g * derivative(m, a - b, delta),
         },
         options=1,
         copy_on_write=True,

@@ -214,8 +214,8 @@ def _cumprod_gradient(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
 
 @np.errstate(all="ignore")
 def _running_product(x: Array, axis: int) -> Array:
-    wide = FLOAT64 if is_floating(x.dtype) else x.dtype
-    value = upcast_array(x).cumprod(axis=axis, dtype=wide)
+    dtype = FLOAT64 if is_floating(x.dtype) else x.dtype
+    value = upcast_array(x).cumprod(axis=axis, dtype=dtype)
     return value.astype(x.dtype, copy=False).reshape(x.shape)
 
 
@@ -304,9 +304,10 @@ def _variance(
         correction = 1 if unbiased is None else int(unbiased)
     elif unbiased is not None:
         raise ArgumentError(f"{name} takes unbiased or correction, not both.")
-    wide, axes = upcast(x), axes_of(dim, x.ndim)
+    values, axes = upcast(x), axes_of(dim, x.ndim)
     divisor = float(max(_count(shape_of(x), axes) - correction, 0))
-    return _spread(wide, _mean(wide, axes, True), axes, keepdim, divisor, name == "std").to(x.dtype)
+    centre = _mean(values, axes, True)
+    return _spread(values, centre, axes, keepdim, divisor, name == "std").to(x.dtype)
 
 
 # The p-th root, with a gradient of 0 and not infinity at 0.

@@ -68,14 +68,14 @@ def fit(name: str, value: Array, target: Array, side: str) -> Array | Misfit:
     detail = f"{side} {value.dtype}, store {target.dtype}"
     if is_floating(value.dtype) != is_floating(target.dtype):
         return Misfit(name, "wrong dtype", detail)
-    wide = upcast_array(to_host(value))
+    values = upcast_array(to_host(value))
     with np.errstate(all="ignore"):
-        cast = wide.astype(target.dtype)
+        cast = values.astype(target.dtype)
         if is_floating(cast.dtype):
             finite = np.isfinite(cast)
-            survived = finite.all() or np.array_equal(finite, np.isfinite(wide))
+            survived = finite.all() or np.array_equal(finite, np.isfinite(values))
         else:
-            survived = np.array_equal(cast, wide)
+            survived = np.array_equal(cast, values)
     return cast if survived else Misfit(name, "overflow", detail)
 
 
