@@ -289,6 +289,7 @@ class ArithmeticMethods:
     floor_divide_: Method = in_place(floor_divide)
     remainder_: Method = in_place(remainder)
     pow_: Method = in_place(pow)
+    square_: Method = in_place(square)
     round_: Method = in_place(round)
     lerp_: Method = in_place(lerp)
     addcmul_: Method = in_place(addcmul)

@@ -28,6 +28,7 @@ TestUnary = suite(
     case("a.exp(), a.sign()", mask((4,)), order=0),
     case("a.round()", given([0.5, 1.5, 2.5, -0.5]), order=0),
     case("lib.round(a, decimals=1)", (5,), dtypes=WIDE),
+    case("(a * 1).square_()", (3,)),
     case("-a, +a, abs(a)", (3,)),
     case("(a * 1).neg_().abs_().sqrt_() * 1, (a * 1).exp_() * 1, (a * 1).log_()", positive((3,))),
     case("(a * 1).sign_(), (a * 1).floor_(), (a * 1).round_()", (3,)),
