@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from math import inf
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from nove.backend.matmul_precision import (
     set_float32_matmul_precision,
 )
 from nove.backend.table import KERNELS, Kernel
+from nove.backend.trees import leaves, map_leaves
 from nove_cuda.launch import ELEMENTS, OPERANDS
 from nove_cuda.samples import samples
 
@@ -44,18 +45,12 @@ def stand_ins() -> list[Kernel[..., Any]]:
 
 
 def _mapped(function: Callable[[Array], Array], value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(_mapped(function, item) for item in value)
-    return function(value) if isinstance(value, np.ndarray) else value
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, np.ndarray) else leaf, value)
 
 
-def arrays_in(value: Any) -> Iterator[Array | None]:
+def arrays_in(value: Any) -> list[Array | None]:
     """The arrays and Nones in nested lists and tuples."""
-    if type(value) in (tuple, list):
-        for item in value:
-            yield from arrays_in(item)
-    elif value is None or hasattr(value, "shape"):
-        yield value
+    return [leaf for leaf in leaves(value) if leaf is None or hasattr(leaf, "shape")]
 
 
 def _distance(found: Array | None, wanted: Array | None) -> float:
