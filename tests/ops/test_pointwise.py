@@ -1,4 +1,6 @@
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,3 +86,17 @@ def test_one_declaration_makes_an_op():
         assert profile.ops["asinh_here"].backward > 0
     finally:
         del nove.Tensor.asinh_here, nove.Tensor.asinh_here_, PRIMITIVES[UNARY.pop()]
+
+
+def test_the_architecture_pages_declaration_works_where_it_says_to_put_it():
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text("utf-8")
+    declaration = re.search(r"^exp2 = .*?^\)", page, re.M | re.S)[0]
+    names = dict(vars(nove.ops.unary))
+    exec(declaration.replace("exp2", "example"), names)
+    try:
+        assert names["example"](nove.full((5000,), 3.0)).tolist() == [8] * 5000
+        x = nove.randn(3, dtype=nove.float64, requires_grad=True)
+        assert nove.autograd.gradcheck(nove.Tensor.example, x)
+    finally:
+        del nove.Tensor.example, nove.Tensor.example_, PRIMITIVES["example_backward"]
+        del PRIMITIVES[UNARY.pop()]
