@@ -156,6 +156,7 @@ def _report(times: dict[tuple[str, str], list[float]], weight_bytes: int) -> Non
         ("The prompt over transformers' float32", ("prompt", THEIRS[0]), ("prompt", "bfloat16")),
         ("Eight requests over one", ("serve_one", "bfloat16"), ("serve_eight", "bfloat16")),
         ("int8 over bfloat16", ours, ("decode", "int8")),
+        ("NF4 over int8", ("decode", "int8"), ("decode", "nf4")),
     ]:
         ratios = [a / b for a, b in zip(times[slow], times[fast], strict=True)]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"

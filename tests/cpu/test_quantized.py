@@ -23,6 +23,14 @@ def test_narrow_inputs_round_once(kind, dtype, rows):
 
 
 @every_kind
+def test_a_row_gives_the_same_bits_in_a_small_batch(kind):
+    draw = Draw()
+    x, packed = draw(7, 200), pack(draw(37, 200), kind)
+    alone = np.concatenate([quantized_linear(row[None], packed, kind, None) for row in x])
+    assert quantized_linear(x, packed, kind, None).tobytes() == alone.tobytes()
+
+
+@every_kind
 @pytest.mark.parametrize("rows", [1, 20])
 def test_a_weight_is_not_unpacked(kind, rows):
     x, packed = np.ones((rows, 2048), "f"), pack(np.ones((1, 2048), "f"), kind).repeat(2048, 0)
