@@ -36,7 +36,16 @@ LEVELS = {
 """What the 4-bit codes stand for: quantiles of the normal distribution, and of Student's t(5)."""
 
 _LARGEST_INT8 = 127
-_PIECE = 1 << 16  # weights that are packed at a time, so that the temporaries stay in the cache
+_PIECE = 1 << 15  # weights that are packed at a time, so that the temporaries stay in the cache
+_BINS = 96  # of a block's histogram, on each side of zero
+_VOTES = 4096  # the importance of a block's columns, in all
+
+_SIZES = sorted(range(48, 128), key=lambda size: abs(size - 64))
+_FACTORS = np.array([sign * size / 64 for size in _SIZES for sign in (1, -1)], FLOAT32)
+"""The scales that are tried, over a block's largest magnitude. A tie goes to the one nearest 1.
+
+The levels are not symmetric, so a negative scale offers a second set of them.
+"""
 
 
 def record_bytes(kind: str) -> int:
@@ -49,34 +58,72 @@ def row_bytes(width: int, kind: str) -> int:
     return -(-width // BLOCK) * record_bytes(kind)
 
 
-def pack(weight: Array, kind: str) -> Array:
-    """A NumPy `(N, K)` weight that is finite in float32, with each value at its nearest level."""
+def pack(weight: Array, kind: str, importance: Array | None = None) -> Array:
+    """A NumPy `(N, K)` weight that is finite in float32, with each value at its nearest level.
+
+    A 4-bit block's scale is searched for the least squared error. `importance` is `K` positive
+    numbers by which the columns' squared errors are multiplied.
+    """
     rows, width = weight.shape
     packed = np.empty((rows, row_bytes(width, kind)), np.uint8)
     step = _PIECE // max(width, 1) + 1
+    votes = np.tile(_votes(np.ones(width) if importance is None else importance), min(step, rows))
     for top in range(0, rows, step):
         piece = weight[top : top + step]
         padded = np.zeros((len(piece), width + -width % BLOCK), FLOAT32)
         padded[:, :width] = piece
-        records = _records(padded.reshape(-1, BLOCK), kind)
+        records = _records(padded.reshape(-1, BLOCK), kind, votes[: padded.size])
         packed[top : top + step] = records.reshape(len(piece), packed.shape[1])
     return packed
 
 
-def _records(blocks: Array, kind: str) -> Array:
+def _records(blocks: Array, kind: str, votes: Array) -> Array:
     scales = np.abs(blocks).max(axis=1, keepdims=True)
     units = blocks / np.where(scales > 0, scales, 1)
     if kind == "int8":
         codes, scales = np.rint(units * _LARGEST_INT8).astype(np.int8), scales / _LARGEST_INT8
     else:
-        levels = np.array(LEVELS[kind], FLOAT32)
-        nearest = np.zeros(units.shape, np.uint8)
-        for border in (levels[:-1] + levels[1:]) / 2:
-            nearest += (units > border).view(np.uint8)
+        factors = _best_factors(units, kind, votes)
+        factors[scales > np.finfo(FLOAT32).max / 2] = 1  # a larger scale might overflow
+        nearest, scales = _nearest(units / factors, kind), scales * factors
         codes = np.zeros((len(blocks), WORDS), np.uint32)
         for first in range(0, BLOCK, WORDS):
             codes |= nearest[:, first : first + WORDS].astype(np.uint32) << 4 * first // WORDS
     return np.concatenate([scales.view(np.uint8), codes.view(np.uint8)], axis=1)
+
+
+def _nearest(units: Array, kind: str) -> Array:
+    levels, codes = np.array(LEVELS[kind], FLOAT32), np.zeros(units.shape, np.uint8)
+    for border in (levels[:-1] + levels[1:]) / 2:
+        codes += (units > border).view(np.uint8)
+    return codes
+
+
+def _votes(importance: Array) -> Array:
+    """A padded row's importance in whole numbers, of which a block has about `_VOTES`."""
+    blocks = np.pad(importance.astype(np.float64), (0, -len(importance) % BLOCK)).reshape(-1, BLOCK)
+    return np.ceil(blocks / blocks.sum(axis=1, keepdims=True) * _VOTES).ravel()
+
+
+@cache
+def _errors(kind: str) -> Array:
+    """The squared error of each bin's centre under each of `_FACTORS`, in whole numbers."""
+    centres = np.arange(-_BINS, _BINS + 1)[:, None] / _BINS
+    rounded = np.array(LEVELS[kind])[_nearest(centres / _FACTORS, kind)] * _FACTORS
+    return np.rint(np.square((rounded - centres) * 256)).astype(FLOAT32)
+
+
+def _best_factors(units: Array, kind: str, votes: Array) -> Array:
+    """The best of `_FACTORS` for each block of values from -1 to 1.
+
+    A block's histogram times `_errors` tries them all at once. The least sums are whole numbers
+    below 2 ** 24, so they are exact, and the choice is the same with any BLAS.
+    """
+    errors = _errors(kind)
+    size = len(units) * len(errors)
+    bins = np.rint(units * _BINS).astype(np.intp) + np.arange(_BINS, size, len(errors))[:, None]
+    histograms = np.bincount(bins.ravel(), votes, size).astype(FLOAT32)
+    return _FACTORS[(histograms.reshape(-1, len(errors)) @ errors).argmin(axis=1), None]
 
 
 @cache

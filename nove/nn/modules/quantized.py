@@ -10,12 +10,13 @@ from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend.arguments import whole_number
 from nove.backend.devices import DeviceLike, move, to_host
-from nove.backend.dtypes import FLOAT32, uint8
+from nove.backend.dtypes import FLOAT32, Array, uint8
 from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
-from nove.kernels.quantized import BITS, pack, row_bytes
+from nove.kernels.quantized import BITS, LEVELS, pack, row_bytes
 from nove.nn import parametrize
+from nove.nn.calibration import input_importance
 from nove.nn.module import Module
 from nove.nn.modules.linear import Linear
 from nove.nn.modules.weights import DTypeLike
@@ -98,6 +99,7 @@ def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
     With `layers=N`, only those in blocks 0 to N - 1; a layer's block is the first number in its
     path. Layers keep their bias, hooks and LoRA adapter. A head that is tied to an embedding gets a
     quantised copy, and the embedding stays. Subclasses of `Linear` are left alone.
+    For 4 bits, a text model first runs once on made-up tokens, to find which errors matter most.
     Returns the layers' paths. After an error, such as for a NaN weight, nothing has changed.
     """
     if not isinstance(model, Module):
@@ -106,10 +108,12 @@ def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
     layers = None if layers is None else whole_number("layers", layers, 0)
     with exclusive():
         chosen = _choose(model, layers)
+        weighs = kind in LEVELS and not is_skipping_random()
+        importance = input_importance(model, chosen.values()) if weighs else {}
         entries: dict[int, tuple[Tensor, Tensor]] = {}  # by array, so that tied layers stay tied
         for path, layer in chosen.items():
-            if id(array_of(layer.weight)) not in entries:
-                entries[id(array_of(layer.weight))] = _buffers(path, layer.weight, kind)
+            if (key := id(array_of(layer.weight))) not in entries:
+                entries[key] = _buffers(path, layer.weight, kind, importance.get(layer))
         staged = [(layer, entries[id(array_of(layer.weight))]) for layer in chosen.values()]
         with uninterrupted():
             for layer, tensors in staged:
@@ -147,7 +151,9 @@ def _zero_buffers(rows: int, width: int, kind: str, device: DeviceLike) -> tuple
     return packed, columns
 
 
-def _buffers(path: str, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+def _buffers(
+    path: str, weight: Tensor, kind: str, importance: Array | None
+) -> tuple[Tensor, Tensor]:
     """The buffers that stand for `weight`; zeros while a model is built only to be loaded."""
     rows, width = weight.shape
     empty, columns = _zero_buffers(rows, width, kind, weight.device)
@@ -160,4 +166,4 @@ def _buffers(path: str, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
             f"Cannot quantise {path or 'the layer'!r}: its weight has values that are NaN or "
             "infinite in float32. Nothing was changed."
         )
-    return wrap(move(pack(values, kind), weight.device)), columns
+    return wrap(move(pack(values, kind, importance), weight.device)), columns

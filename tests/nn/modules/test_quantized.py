@@ -10,7 +10,7 @@ import pytest
 import nove
 from nove import models, nn
 from nove.errors import ArgumentError, DTypeError, MismatchError, StoreError
-from nove.kernels.quantized import LEVELS
+from nove.kernels.quantized import LEVELS, pack, record_bytes, unpack
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.random_init import skipping_random
@@ -25,6 +25,11 @@ def quantized(kind, inputs=70, outputs=5, **options):
     layer = nn.Linear(inputs, outputs, **options)
     nn.quantize(layer, kind)
     return layer
+
+
+def scales_of(layer):
+    words = layer.store[f"weight_{layer.kind}"].cpu().numpy().view(np.float32)
+    return words[:, :: record_bytes(layer.kind) // 4]
 
 
 def kinds_in(model):
@@ -57,12 +62,31 @@ def test_each_weight_goes_to_its_nearest_level(kind, inputs, device):
     nn.quantize(layer, kind)
     weight = layer.dequantize()
     levels = nove.tensor(LEVELS[kind]) if kind in LEVELS else nove.arange(-127, 128) / 127
-    for found, block in zip(weight.cpu().split(64, 1), exact.split(64, 1), strict=True):
-        peak = block.abs().amax(1, keepdim=True)
-        least = ((block / peak)[..., None] - levels).abs().amin(-1)
-        assert nove.allclose((found - block).abs() / peak, least, 0, 1e-6)
+    scales = nove.tensor(scales_of(layer)).split(1, 1)
+    blocks = zip(weight.cpu().split(64, 1), exact.split(64, 1), scales, strict=True)
+    for found, block, scale in blocks:
+        unit = scale if kind in LEVELS else block.abs().amax(1, keepdim=True)
+        least = ((block / unit)[..., None] - levels).abs().amin(-1)
+        assert nove.allclose(((found - block) / unit).abs(), least, 0, 1e-6)
     x = nove.eye(inputs, device=device)[None]
     assert nove.allclose(layer(x), F.linear(x, weight, layer.bias))
+
+
+@pytest.mark.parametrize("kind", LEVELS)
+@pytest.mark.parametrize("loud", [1, 300])
+def test_scales_have_nearly_the_least_error(kind, loud):
+    weight = np.random.default_rng(0).standard_normal((40, 64), np.float32)
+    importance, levels = np.where(np.arange(64) == 5, loud, 1.0), np.array(LEVELS[kind])
+
+    def errors(factor):
+        grid = np.abs(weight).max(1)[:, None, None] * factor * levels
+        return np.square(weight[..., None] - grid).min(-1) @ importance
+
+    least = np.min([errors(factor) for factor in np.linspace(-3, 3, 600)], axis=0).sum()
+    found = (
+        np.square(unpack(pack(weight, kind, importance), kind, 64) - weight) @ importance
+    ).sum()
+    assert found < 1.05 * least < 0.9 * errors(1).sum()
 
 
 @every_kind
