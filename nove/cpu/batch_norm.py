@@ -14,7 +14,7 @@ from nove.cpu.convolution.windows import pixels
 from nove.cpu.jit.language import Floats, ceil_div, inline
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import LANES
-from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
+from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, stand_in, task
 from nove.cpu.jit.vector import (
     RUN,
     Vector,
@@ -35,6 +35,8 @@ from nove.kernels.windows import channels_first
 
 _RUN = 8  # pixels that are taken together, a vector of channels at a time
 _MOST_PIXELS = 2048  # in one chunk, which bounds the rounding error of its sums
+_SMALL_PLANE = 32  # pixels; fewer do not repay summing a vector's lanes
+_AHEAD = 1024  # floats beyond the next run, from where memory is fetched in order
 
 
 class _Shape(NamedTuple):
@@ -62,11 +64,11 @@ def _pixel_moments(
         for top in range(start, stop, _RUN):
             before, count = top - start, min(_RUN, stop - top)
             to_mean, to_old_mean = 1 / count, 1 / max(before, 1)
-            gap_weight = before * count / (before + count)
+            gap_weight, ahead = before * count / (before + count), (top + _RUN) * width + _AHEAD
             for j in range(0, width, LANES):
                 n, total = width - j, splat(0)
                 for i in range(top, top + count):
-                    prefetch(x + ((i + 2 * _RUN) * width + j))
+                    prefetch(x + (ahead + j * _RUN + (i - top) * LANES))
                     total += load(x + (i * width + j), n)
                 mean, earlier = total * to_mean, load(sums + j, n)
                 gap = mean - earlier * to_old_mean
@@ -198,8 +200,9 @@ def _pixel_grads(
                     load(rstds + (image * step + j), n),
                 )
                 for i in range(top, min(top + _RUN, stop)):
-                    prefetch(x + ((i + _RUN) * width + j))
-                    prefetch(grad + ((i + _RUN) * width + j))
+                    ahead = (top + _RUN) * width + _AHEAD + j * _RUN + (i - top) * LANES
+                    prefetch(x + ahead)
+                    prefetch(grad + ahead)
                     dy = load(grad + (i * width + j), n)
                     products += dy * (load(x + (i * width + j), n) - mean)
                     total += dy
@@ -308,10 +311,9 @@ class _Images:
     """An input, in its own memory order if that is row-major, and otherwise channels-last."""
 
     def __init__(self, x: Array, by_image: bool) -> None:
-        self.planar = planar = x.flags.c_contiguous and prod(x.shape[2:]) >= min(
-            LANES, 2 * x.shape[1]
-        )
-        self.values, self.parts = x if planar else pixels(x), parts_for(2 * x.size)
+        planar = x.flags.c_contiguous and prod(x.shape[2:]) >= min(_SMALL_PLANE, 2 * x.shape[1])
+        self.planar, self.parts = planar, parts_for(2 * x.size)
+        self.values = x if planar else pixels(x)
         self.shape, self.chunks = _shape_of(x.shape, planar, by_image, self.parts)
         self.step = x.shape[1] * by_image
 
@@ -377,10 +379,17 @@ def _batch_norm_backward(
     return x_grad, sums[:width].copy(), sums[width:].copy()
 
 
+def _decline_few_pixels(x: Array) -> None:
+    """Sums for each channel would be as many as the values. The definition normalises rows."""
+    if prod(x.shape[2:]) < _RUN:
+        raise Unsupported
+
+
 @stand_in(portable.group_norm)
 def _group_norm(
     x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
 ) -> tuple[Array, Array, Array]:
+    _decline_few_pixels(x)
     images, members = _Images(x, True), x.shape[1] // groups
     mean, variance = images.moments(1, members)
     rstd = portable.inverse_std.run(variance, eps)
@@ -392,6 +401,7 @@ def _group_norm(
 def _group_norm_backward(
     grad: Array, x: Array, mean: Array, rstd: Array, weight: Array | None
 ) -> tuple[Array, Array, Array]:
+    _decline_few_pixels(x)
     images, width, weight = _Images(x, True), x.shape[1], row_major(weight)
     members, by_group = width // mean.shape[1], empty((len(x), 2 * width))
     partials, inputs = images.partial_grads(grad, mean.repeat(members), rstd.repeat(members))

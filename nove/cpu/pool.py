@@ -6,10 +6,11 @@ from math import inf, prod
 import numpy as np
 from llvmlite import ir
 
-from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.dtypes import Array
 from nove.cpu.convolution.direct import window_sums
 from nove.cpu.convolution.regions import (
     MOST_LISTED,
+    blocks_for,
     list_block,
     list_offsets,
     regions_of,
@@ -35,13 +36,15 @@ from nove.cpu.jit.vector import (
 )
 from nove.kernels import pool as portable
 from nove.kernels.elementwise import assign
+from nove.kernels.formulas import Elementwise
 from nove.kernels.reduction import fold
 from nove.kernels.windows import Window, channels_first, channels_last
 
-_BLOCK = 1 << 13  # values of the result at a time
+_BLOCK = 1 << 12  # values of one region's results at a time
 _MOST_TAPS = 256  # that a byte can name
 _BYTE = np.dtype(np.uint8)
 _BYTES = ir.VectorType(I8, LANES)
+_scaled = Elementwise(lambda m, x, scale: x * scale, 2)
 
 
 @primitive
@@ -124,45 +127,56 @@ def _route(
 
 @lru_cache(maxsize=256)
 def _plan(
-    window: Window, transposed: bool, images: int, channels: int
+    window: Window, transposed: bool, images: int, channels: int, parts: int
 ) -> tuple[Array, int, int, int]:
     """The last arguments of `_maxima` or `_route`. A tap's second offset is its number."""
     if prod(window.size) > _MOST_TAPS:
         raise Unsupported
     regions = regions_of(window, transposed, images, (channels, channels, 1), (1, 0, 0))
-    positions = images * prod(window.input if transposed else window.output)
-    block = min(max(_BLOCK // channels, 32), MOST_LISTED)
-    return regions, len(regions), -(-positions // block), channels
+    blocks = blocks_for(regions, min(max(_BLOCK // channels, 32), MOST_LISTED))
+    return regions, len(regions), -(-blocks // parts) * parts, channels
 
 
 @stand_in(portable.max_pool)
 def _max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    plan, shape = _plan(window, False, *x.shape[:2]), (len(x), *window.output, x.shape[1])
+    shape, parts = (len(x), *window.output, x.shape[1]), parts_for(2 * x.size)
+    plan = _plan(window, False, *x.shape[:2], parts)
     y, winners = empty(shape), empty(shape, _BYTE)
-    _maxima(parts_for(2 * x.size), pixels(x), y, winners, *plan)
+    _maxima(parts, pixels(x), y, winners, *plan)
     return channels_first(y), channels_first(winners)
 
 
 @stand_in(portable.max_pool_backward)
 def _max_pool_backward(grad: Array, winner: Array, window: Window) -> Array:
-    plan = _plan(window, True, *grad.shape[:2])
     x_grad = empty((len(grad), *window.input, grad.shape[1]))
-    winners = np.ascontiguousarray(channels_last(winner))
-    _route(parts_for(2 * x_grad.size), pixels(grad), x_grad, winners, *plan)
+    parts, winners = parts_for(2 * x_grad.size), np.ascontiguousarray(channels_last(winner))
+    _route(parts, pixels(grad), x_grad, winners, *_plan(window, True, *grad.shape[:2], parts))
     return channels_first(x_grad)
 
 
 @stand_in(portable.sum_pool)
 def _sum_pool(x: Array, window: Window, scale: float) -> Array:
     if portable.is_global(window):
-        return fold(x, tuple(range(2, x.ndim)), True, "add", None) * FLOAT32.type(scale)
+        return _scaled.run(fold(x, tuple(range(2, x.ndim)), True, "add", None), scale)
     return channels_first(window_sums(pixels(x), window, scale, False))
+
+
+@lru_cache(maxsize=256)
+def _tiles(window: Window) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """If the windows tile the input, its axes and the output's, each split into window and tap."""
+    for k, s, p, d, n, out in zip(*window, strict=True):
+        if p or d > 1 or n != out * k or (s != k and out > 1):
+            return None
+    pairs = list(zip(window.output, window.size, strict=True))
+    return tuple(n for pair in pairs for n in pair), tuple(n for out, _ in pairs for n in (out, 1))
 
 
 @stand_in(portable.sum_pool_backward)
 def _sum_pool_backward(grad: Array, window: Window, scale: float) -> Array:
-    if portable.is_global(window):
-        x_grad = channels_first(empty((len(grad), *window.input, grad.shape[1])))
-        assign(x_grad, grad * FLOAT32.type(scale))
-        return x_grad
-    return channels_first(window_sums(pixels(grad), window, scale, True))
+    grad, tiles = pixels(grad), _tiles(window)
+    if tiles is None:
+        return channels_first(window_sums(grad, window, scale, True))
+    images, channels = len(grad), grad.shape[-1]
+    x_grad, shares = empty((images, *window.input, channels)), _scaled.run(grad, scale)
+    assign(x_grad.reshape(images, *tiles[0], channels), shares.reshape(images, *tiles[1], channels))
+    return channels_first(x_grad)

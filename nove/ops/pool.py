@@ -76,11 +76,16 @@ _maxima = Primitive(
     "max_pool", kernels.max_pool, _with_winners, {"x": _route}, outputs=("y", "winner")
 )
 
+
+def _shared_out(g: Tensor, x_shape: Ints, window: Window, scale: float) -> Tensor:
+    return (g * scale).expand(x_shape) if kernels.is_global(window) else spread(g, window, scale)
+
+
 sum_pool: Primitive = Primitive(
     "sum_pool",
     kernels.sum_pool,
     lambda x, window, scale: _resized(x, window.output),
-    {"x": lambda g, window, scale: spread(g, window, scale)},
+    {"x": _shared_out},
 )
 """Each window's sum, times a scale."""
 

@@ -15,7 +15,14 @@ import numpy as np
 from nove.backend.dtypes import FLOAT32, Array
 from nove.backend.threads import get_num_threads
 from nove.cpu.convolution.direct_tiles import DENSE, DEPTHWISE, DOTS, ROWS, VECTORS, tiles_of
-from nove.cpu.convolution.regions import list_block, list_offsets, regions_of, tables, taps_of
+from nove.cpu.convolution.regions import (
+    blocks_for,
+    list_block,
+    list_offsets,
+    regions_of,
+    tables,
+    taps_of,
+)
 from nove.cpu.convolution.windows import small_parts
 from nove.cpu.jit.language import Floats, Ints, ceil_div, matrix, nothing
 from nove.cpu.jit.memory import empty
@@ -29,7 +36,7 @@ from nove.cpu.matmul.gemm import copy_matrix
 from nove.kernels.windows import Window, channels_first, padded
 
 _PANEL = VECTORS * LANES
-_BLOCK = 32 * ROWS  # positions at a time
+_BLOCK = 32 * ROWS  # positions of one region at a time
 _RUN = 8 * ROWS  # the least positions that repay adding a tile to the filters' gradient
 _DEPTH = 96 * ROWS  # taps times channels at a time
 _BAND = 1 << 16  # floats of filters that stay in the second-level cache while all blocks pass
@@ -150,7 +157,7 @@ class _Plan(NamedTuple):
 
 
 def _grid(
-    positions: int, panels: int, size: int, work: int, for_filters: bool
+    positions: int, blocks: int, panels: int, size: int, work: int, for_filters: bool
 ) -> tuple[int, int, int, int]:
     """The numbers of bands, of shares of bands, of blocks and of shares of blocks.
 
@@ -161,8 +168,7 @@ def _grid(
     across = 1
     if panels * size > (_BAND if for_filters else 16 * positions) or positions < threads * _RUN:
         across = max(n for n in range(1, threads + 1) if threads % n == 0 and panels % n == 0)
-    bands, blocks = min(panels, -(-bands // across) * across), -(-positions // _BLOCK)
-    shares = threads // across
+    bands, shares = min(panels, -(-bands // across) * across), threads // across
     if not for_filters or panels * size <= _BAND // 4:
         shares = max(shares, small_parts(work, blocks * across) // across)
     shares = min(shares, -(-positions // ROWS))
@@ -204,7 +210,8 @@ def _plan(
     positions = images * prod(window.input if transposed else window.output)
     products = images * prod(window.output) * len(panels) * size
     work = products // (4 if kind == DEPTHWISE else 32) + positions * channels[1]
-    bands, across, blocks, shares = _grid(positions, len(panels), size, work, for_filters)
+    blocks = blocks_for(regions, _BLOCK)
+    bands, across, blocks, shares = _grid(positions, blocks, len(panels), size, work, for_filters)
     counts = len(regions), len(panels), gap, bands, across, blocks, for_filters
     arguments = regions, np.array(panels, np.int64), *counts
     return _Plan(
@@ -277,11 +284,14 @@ def _correlated(grad: Array, x: Array, window: Window, groups: int) -> Array:
     _TASKS[plan.kind](plan.parts, source, sums, None, target, *plan.arguments)
     sums = (column_sums(sums) if plan.shares > 1 else sums).reshape(-1, depth, plan.width)
     filters = row_major(sums[..., : plan.outputs].swapaxes(1, 2))
-    filters = filters.reshape(plan.groups, -1, plan.inputs, prod(window.size))[:, : plan.outputs]
-    filters = row_major(filters.swapaxes(1, 2) if transposed else filters)
+    if transposed or filters.size > plan.groups * plan.outputs * depth:
+        filters = filters.reshape(plan.groups, -1, plan.inputs, depth // plan.inputs)
+        filters = filters[:, : plan.outputs]
+        filters = row_major(filters.swapaxes(1, 2) if transposed else filters)
     return filters.reshape(groups * outputs, inputs, *window.size)
 
 
+@lru_cache(maxsize=512)
 def _reads_only_padding(window: Window) -> bool:
     """Whether some window may lie wholly in the padding."""
     return any(

@@ -122,6 +122,11 @@ def regions_of(
     return np.array(words, np.int64)
 
 
+def blocks_for(regions: Array, most: int) -> int:
+    """How many blocks leave each with at most so many positions of any region."""
+    return -(-int(regions[:, 0, 0].max()) // most)
+
+
 @primitive
 def _as_words(builder: Builder, memory: Floats) -> Ints:
     return builder.bitcast(memory, I64.as_pointer())
