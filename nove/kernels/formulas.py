@@ -130,13 +130,13 @@ def _are_alike(a: Any, b: Any) -> bool:
 @exact_kernel
 def evaluate(like: Array, function: Elementwise, dtype: NumpyDType, *values: Any) -> Array:
     """`function` of values whose promoted dtype is `dtype`. `like` is the largest of them."""
-    converted, wide = list(values), compute_type(dtype)
+    converted, computed_in = list(values), compute_type(dtype)
     # What is compared is first rounded to the common dtype, so that `float16(0.1) == 0.1`.
     rounds = function.boolean and is_floating(dtype)
     for position, value in enumerate(values[: function.operands]):
         if type(value) not in NUMBERS:
             array = value.astype(dtype, copy=False) if rounds else value
-            converted[position] = array.astype(wide, copy=False)
+            converted[position] = array.astype(computed_in, copy=False)
         elif rounds:
             converted[position] = float(dtype.type(value))
     result = function.formula(math_for(like), *converted)

@@ -234,12 +234,6 @@ def sqrt(builder: Builder, x: Vector) -> Vector:
     return call(builder, f"llvm.sqrt.{_SUFFIX}", VECTOR, x)
 
 
-@primitive
-def as_exponent(builder: Builder, x: Vector) -> Vector:
-    """The floats whose exponent fields are the lowest bits of `x`."""
-    return builder.bitcast(builder.shl(builder.bitcast(x, BITS), BITS([23] * LANES)), VECTOR)
-
-
 def _fold(builder: Builder, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     distance = LANES // 2
     while distance:
