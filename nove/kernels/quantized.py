@@ -58,11 +58,11 @@ def row_bytes(width: int, kind: str) -> int:
     return -(-width // BLOCK) * record_bytes(kind)
 
 
-def pack(weight: Array, kind: str, importance: Array | None = None) -> Array:
+def pack(weight: Array, kind: str, importance: Array | None = None, search: bool = True) -> Array:
     """A NumPy `(N, K)` weight that is finite in float32, with each value at its nearest level.
 
-    A 4-bit block's scale is searched for the least squared error. `importance` is `K` positive
-    numbers by which the columns' squared errors are multiplied.
+    A block's scale is its largest magnitude or, for 4 bits with `search`, that of the least squared
+    error. `importance` is `K` positive numbers by which the columns' squared errors are multiplied.
     """
     rows, width = weight.shape
     packed = np.empty((rows, row_bytes(width, kind)), np.uint8)
@@ -72,18 +72,20 @@ def pack(weight: Array, kind: str, importance: Array | None = None) -> Array:
         piece = weight[top : top + step]
         padded = np.zeros((len(piece), width + -width % BLOCK), FLOAT32)
         padded[:, :width] = piece
-        records = _records(padded.reshape(-1, BLOCK), kind, votes[: padded.size])
+        records = _records(
+            padded.reshape(-1, BLOCK), kind, votes[: padded.size] if search else None
+        )
         packed[top : top + step] = records.reshape(len(piece), packed.shape[1])
     return packed
 
 
-def _records(blocks: Array, kind: str, votes: Array) -> Array:
+def _records(blocks: Array, kind: str, votes: Array | None) -> Array:
     scales = np.abs(blocks).max(axis=1, keepdims=True)
     units = blocks / np.where(scales > 0, scales, 1)
     if kind == "int8":
         codes, scales = np.rint(units * _LARGEST_INT8).astype(np.int8), scales / _LARGEST_INT8
     else:
-        factors = _best_factors(units, kind, votes)
+        factors = np.ones_like(scales) if votes is None else _best_factors(units, kind, votes)
         factors[scales > np.finfo(FLOAT32).max / 2] = 1  # a larger scale might overflow
         nearest, scales = _nearest(units / factors, kind), scales * factors
         codes = np.zeros((len(blocks), WORDS), np.uint32)

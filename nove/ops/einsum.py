@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from nove.autograd.autocast import Cast
 from nove.autograd.tensor import Tensor, array_of, dtype_of
-from nove.backend.dtypes import BY_NUMPY, int64
+from nove.backend.dtypes import BY_NUMPY, int64, promote
 from nove.errors import ArgumentError, ShapeError
-from nove.ops.arguments import common_type
 from nove.ops.contraction import Axes, Contraction, Label, Shape, contract, labelled
 from nove.ops.op import op_in
 
@@ -121,7 +120,8 @@ def _promoted(a: Tensor, b: Tensor, contraction: Contraction) -> list[Tensor]:
     """As in PyTorch, a sum of products takes one dtype, but for the int64 that a sum has left."""
     is_summed = not set(contraction[0].order) <= set(contraction[2].order)
     are_whole = int64 in (a.dtype, b.dtype) and not (a.is_floating_point() or b.is_floating_point())
-    return [x if is_summed and not are_whole else x.to(BY_NUMPY[common_type(a, b)]) for x in (a, b)]
+    common = BY_NUMPY[promote(dtype_of(a), dtype_of(b))]
+    return [x if is_summed and not are_whole else x.to(common) for x in (a, b)]
 
 
 @op_in(Cast.HALF)

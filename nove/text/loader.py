@@ -38,6 +38,7 @@ class LoadOptions(NamedTuple):
     quant_layers: int | None
     lora: Adapters
     chat_template: str | None
+    quant_scales: str = "search"
 
     def changes(self) -> list[str]:
         """The options given that change the weights."""
@@ -99,7 +100,7 @@ def _from_model(options: LoadOptions, own: bool) -> Prepared:
         nn.lora.load(model, path, scale)
         _merge(model)
     if options.quant is not None:
-        nn.quantize(model, options.quant, options.quant_layers)
+        nn.quantize(model, options.quant, options.quant_layers, scales=options.quant_scales)
     if next(model.parameters()).device == devices.CPU:
         compute_in_float32(model)
     return Prepared(model, tokenization)

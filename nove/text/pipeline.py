@@ -74,7 +74,8 @@ class Pipeline:
 
     `tokenizer` is needed only if the model's files have none. `lora` is an adapter's folder, or a
     list of folders and `(folder, scale)` pairs, to blend in. `quant` is "int8", "nf4" or "sf4", for
-    all layers or the first `quant_layers` blocks. `device` defaults to a GPU if there is one.
+    all layers or the first `quant_layers` blocks, with `quant_scales` as for `nn.quantize`.
+    `device` defaults to a GPU if there is one.
     A Module is used live and where it is, unless these options need a copy. With `lazy`, nothing
     is read until `load` or the first use. Other keywords are default settings, as for `configure`.
     """
@@ -88,6 +89,7 @@ class Pipeline:
         dtype: dtypes.dtype | None = None,
         quant: str | None = None,
         quant_layers: int | None = None,
+        quant_scales: str = "search",
         lora: Adapters = None,
         chat_template: str | None = None,
         chunk_size: int = CHUNK_SIZE,
@@ -96,7 +98,7 @@ class Pipeline:
     ) -> None:
         chunk_size = whole_number("chunk_size", chunk_size, 1)
         self._settings, self._chunk_size = updated(DEFAULTS, settings), chunk_size
-        options = device, dtype, quant, quant_layers, lora, chat_template
+        options = device, dtype, quant, quant_layers, lora, chat_template, quant_scales
         self._source: LoadOptions | Engine = LoadOptions(model, tokenizer, *options)
         self._initial: State | None = None
         self._loading = threading.Lock()

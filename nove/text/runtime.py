@@ -111,6 +111,7 @@ class Runtime:
         dtype: dtypes.dtype | None = None,
         quant: str | None = None,
         quant_layers: int | None = None,
+        quant_scales: str = "search",
         lora: Adapters = None,
         chat_template: str | None = None,
         states: Mapping[str, State | PathLike] | None = None,
@@ -128,7 +129,7 @@ class Runtime:
         max_queue = whole_number("max_queue", max_queue, 0)
         chunk_size = whole_number("chunk_size", chunk_size, 1)
         options = LoadOptions(
-            model, tokenizer, device, dtype, quant, quant_layers, lora, chat_template
+            model, tokenizer, device, dtype, quant, quant_layers, lora, chat_template, quant_scales
         )
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
         with self._swapping:

@@ -131,3 +131,14 @@ def test_a_bfloat16_pipelines_model_that_version_1_pickled_opens():
     model, ids, expected = pickle.loads((GOLDEN / "bfloat16.pickle").read_bytes())
     assert nove.allclose(model(ids), expected, atol=1e-5)
     assert model.double()(ids).dtype is nove.float64
+
+
+def test_a_4_bit_session_of_version_1_opens_with_absmax_scales():
+    model, saved = small.model(), GOLDEN / "nf4-session.safetensors"
+    for tensor in model.parameters():
+        tensor.data.copy_((nove.arange(tensor.numel()) * 37 % 101 - 50).view(tensor.shape) / 128)
+    options = {"device": "cpu", "quant": "nf4"}
+    with pytest.raises(nove.MismatchError, match="absmax"):
+        Pipeline(model, small.tokenizer(), **options).session(saved)
+    pipe = Pipeline(model, small.tokenizer(), **options, quant_scales="absmax")
+    assert pipe.session(saved).tokens == [4, 5, 6]

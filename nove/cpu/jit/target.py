@@ -18,6 +18,7 @@ _ENABLED = _FEATURES.split(",")
 
 X86 = TRIPLE.startswith("x86_64")
 ARM = TRIPLE.startswith(("aarch64", "arm64"))
+AVX2 = "+avx2" in _ENABLED
 AVX512 = "+avx512f" in _ENABLED
 HALF_CASTS = ARM or "+f16c" in _ENABLED
 BFLOAT16_PAIRS = AVX512 and "+avx512bf16" in _ENABLED

@@ -29,7 +29,7 @@ from nove.cpu.jit.language import (
     primitive,
 )
 from nove.cpu.jit.pool import SCRATCH
-from nove.cpu.jit.target import AVX512, IDENTITY, LANES
+from nove.cpu.jit.target import AVX2, AVX512, LANES
 from nove.cpu.jit.tasks import Part, span, task
 from nove.cpu.jit.vector import (
     BITS,
@@ -44,7 +44,7 @@ from nove.cpu.jit.vector import (
 from nove.cpu.matmul.packed_weights import FEW
 from nove.kernels.quantized import BLOCK, LEVELS, SCALE_BYTES, WORDS, record_bytes
 
-_BY_BYTES = not AVX512 and "+avx2" in IDENTITY
+_BY_BYTES = AVX2 and not AVX512
 _BYTES, _SHORTS = ir.VectorType(I8, 32), ir.VectorType(ir.IntType(16), 16)
 _AHEAD = 4096  # bytes of the weight on their way to the cache
 _CHAIN = 4  # products that are summed before they are scaled; more would wait for each other

@@ -93,27 +93,33 @@ class Quantization(parametrize.WeightParametrization):
         return unpack(packed, self.kind, layer.in_features).contiguous()
 
 
-def quantize(model: Module, kind: str, layers: int | None = None) -> list[str]:
+def quantize(
+    model: Module, kind: str, layers: int | None = None, *, scales: str = "search"
+) -> list[str]:
     """Turn each `Linear` into a `QuantizedLinear` of `kind` "int8", "nf4" or "sf4", in place.
 
     With `layers=N`, only those in blocks 0 to N - 1; a layer's block is the first number in its
     path. Layers keep their bias, hooks and LoRA adapter. A head that is tied to an embedding gets a
     quantised copy, and the embedding stays. Subclasses of `Linear` are left alone.
-    For 4 bits, a text model first runs once on made-up tokens, to find which errors matter most.
+    4-bit `scales` come from a "search" for the least error, for which a text model first runs once
+    on made-up tokens, or are each block's "absmax", which gives the same bytes on every machine.
     Returns the layers' paths. After an error, such as for a NaN weight, nothing has changed.
     """
     if not isinstance(model, Module):
         raise DTypeError(f"quantize takes an nn.Module, not {type(model).__name__}.")
     _check_kind(kind)
+    if scales not in ("search", "absmax"):
+        raise ArgumentError(f'scales must be "search" or "absmax", not {scales!r}.')
+    search = scales == "search"
     layers = None if layers is None else whole_number("layers", layers, 0)
     with exclusive():
         chosen = _choose(model, layers)
-        weighs = kind in LEVELS and not is_skipping_random()
+        weighs = search and kind in LEVELS and not is_skipping_random()
         importance = input_importance(model, chosen.values()) if weighs else {}
         entries: dict[int, tuple[Tensor, Tensor]] = {}  # by array, so that tied layers stay tied
         for path, layer in chosen.items():
             if (key := id(array_of(layer.weight))) not in entries:
-                entries[key] = _buffers(path, layer.weight, kind, importance.get(layer))
+                entries[key] = _buffers(path, layer.weight, kind, importance.get(layer), search)
         staged = [(layer, entries[id(array_of(layer.weight))]) for layer in chosen.values()]
         with uninterrupted():
             for layer, tensors in staged:
@@ -152,7 +158,7 @@ def _zero_buffers(rows: int, width: int, kind: str, device: DeviceLike) -> tuple
 
 
 def _buffers(
-    path: str, weight: Tensor, kind: str, importance: Array | None
+    path: str, weight: Tensor, kind: str, importance: Array | None, search: bool
 ) -> tuple[Tensor, Tensor]:
     """The buffers that stand for `weight`; zeros while a model is built only to be loaded."""
     rows, width = weight.shape
@@ -166,4 +172,4 @@ def _buffers(
             f"Cannot quantise {path or 'the layer'!r}: its weight has values that are NaN or "
             "infinite in float32. Nothing was changed."
         )
-    return wrap(move(pack(values, kind, importance), weight.device)), columns
+    return wrap(move(pack(values, kind, importance, search), weight.device)), columns

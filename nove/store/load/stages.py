@@ -151,6 +151,8 @@ class _Values:
             self.held.append(name)
         else:
             detail = "was saved as frozen, without its values, and the store has others"
+            if name.endswith(("weight_nf4", "weight_sf4")):
+                detail += '; if nove 0.1 saved it, quantize with scales="absmax"'
             self.misfits.append(Misfit(name, "changed", detail))
 
     def _agreed(self, values: dict[str, Array]) -> Array:

@@ -126,7 +126,8 @@ class Engine:
             raise MismatchError(
                 f"This session is of another model ({state._model}, and this one is "
                 f"{self.fingerprint()}): the config, weights, adapter, dtype or quantisation "
-                "differ. Feed its tokens to a new session."
+                "differ. Feed its tokens to a new session. For one that nove 0.1 saved with 4 "
+                'bits, load the model with quant_scales="absmax".'
             )
 
     def fill(self, state: State, source: State | PathLike) -> None:

@@ -239,3 +239,19 @@ def test_lora_trains_over_quantised_layers(attach_first, tmp_path, device):
     assert nove.equal(fresh(ids), model(ids))
     with pytest.raises(StoreError, match="before quantising"):
         nn.lora.merge(model)
+
+
+@pytest.mark.parametrize("kind", ["nf4", "sf4"])
+def test_absmax_gives_the_bytes_of_version_1(kind):
+    def quantised(**options):
+        layer = nn.Linear(67, 2)
+        layer.weight.data = nove.load(GOLDEN / "dequantized.safetensors")[kind]
+        nn.quantize(layer, kind, **options)
+        return layer
+
+    saved = nn.ModuleDict({each: nn.QuantizedLinear(67, 2, kind=each) for each in KINDS})
+    saved.store.load(GOLDEN / "quantized.safetensors")
+    old = quantised(scales="absmax")
+    assert nove.equal(old.store[f"weight_{kind}"], saved.store[f"{kind}.weight_{kind}"])
+    with pytest.raises(ArgumentError, match="absmax"):
+        quantised(scales="max")
