@@ -76,7 +76,7 @@ def _maxima(
     blocks: int,
     channels: int,
 ) -> None:
-    sources, targets, shifts, numbers = tables(part)
+    sources, targets, shifts, numbers, _ = tables(part)
     start, stop = span(part, blocks, 1)
     for job in range(start * count, stop * count):
         block, region = divmod(job, count)
@@ -107,7 +107,7 @@ def _route(
     blocks: int,
     channels: int,
 ) -> None:
-    sources, targets, shifts, numbers = tables(part)
+    sources, targets, shifts, numbers, _ = tables(part)
     start, stop = span(part, blocks, 1)
     for job in range(start * count, stop * count):
         block, region = divmod(job, count)

@@ -1,5 +1,7 @@
 """What the conformance cases cannot show: which method ran, and shapes that span several blocks."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,7 @@ from tests.cpu.test_conformance import assert_close, in_float64
 pytest.importorskip("numba", reason="the tuned kernels need nove[fast]")
 
 from nove.cpu.convolution import direct, winograd
+from nove.cpu.convolution.regions import regions_of
 
 WINOGRAD = winograd.convolve, winograd.convolve_transposed, winograd.weight_grad
 DIRECT = (
@@ -103,3 +106,25 @@ def test_without_winograd_nothing_non_negative_gives_a_negative_result(monkeypat
     monkeypatch.setenv("NOVE_WINOGRAD", "no")
     with pytest.raises(ValueError, match="NOVE_WINOGRAD"):
         convolve(x, weight, None, each, 1)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_regions_list_each_tap_inside_the_image_once(transposed):
+    def listed(box):
+        offsets = np.array([box[1:3]])
+        for length, *strides in box[3:].reshape(-1, 3):
+            offsets = (np.arange(length)[:, None, None] * strides + offsets).reshape(-1, 2)
+        assert len(offsets) == box[0]
+        return offsets.tolist()
+
+    for size, stride, padding, dilation in product((1, 3, 4), (1, 2, 3, 6), (0, 2, 7), (1, 2, 4)):
+        each = window((13,), size, stride, padding, dilation, extra=size % 2)
+        reads = product(range(each.output[0]), range(size))
+        reads = [(at * stride + tap * dilation - padding, at, tap) for at, tap in reads]
+        expected = [(b, a, k) if transposed else (a, b, k) for a, b, k in reads if 0 <= a < 13]
+        boxes = regions_of(each, transposed, 1, (1, 1, 1), (1, 0, 0))
+        regions = [(listed(places), listed(taps)) for places, taps in boxes]
+        found = [(a + b, to, k) for places, taps in regions for a, to in places for b, k in taps]
+        assert sorted(found) == sorted(expected), each
+        targets = sorted(to for places, _ in regions for _, to in places)
+        assert targets == list(range(13 if transposed else each.output[0])), each

@@ -16,6 +16,7 @@ from nove.backend.dtypes import FLOAT32, Array
 from nove.backend.threads import get_num_threads
 from nove.cpu.convolution.direct_tiles import DENSE, DEPTHWISE, DOTS, ROWS, VECTORS, tiles_of
 from nove.cpu.convolution.regions import (
+    TABLES,
     blocks_for,
     list_block,
     list_offsets,
@@ -24,12 +25,12 @@ from nove.cpu.convolution.regions import (
     taps_of,
 )
 from nove.cpu.convolution.windows import small_parts
-from nove.cpu.jit.language import Floats, Ints, ceil_div, matrix, nothing
+from nove.cpu.jit.language import Floats, Ints, ceil_div, inline, matrix, nothing
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.pool import SCRATCH
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, task
-from nove.cpu.jit.vector import fill, sum_of
+from nove.cpu.jit.vector import copy, fill, sum_of
 from nove.cpu.layout import row_major
 from nove.cpu.linalg import column_sums
 from nove.cpu.matmul.gemm import copy_matrix
@@ -40,6 +41,15 @@ _BLOCK = 32 * ROWS  # positions of one region at a time
 _RUN = 8 * ROWS  # the least positions that repay adding a tile to the filters' gradient
 _DEPTH = 96 * ROWS  # taps times channels at a time
 _BAND = 1 << 16  # floats of filters that stay in the second-level cache while all blocks pass
+_WORTH_COPYING = 16 * ROWS  # taps times channels, which all read one panel of a gradient
+
+
+@inline
+def _gather(count: int, width: int, y: Floats, rows: Ints, copies: Floats, offsets: Ints) -> None:
+    """Bring a panel's rows together, since far apart they would share the cache's sets."""
+    for i in range(count):
+        offsets[i] = i * _PANEL
+        copy(copies + i * _PANEL, y + rows[i], width)
 
 
 def _task_of(tiles: Callable[..., None]) -> Callable[..., None]:
@@ -64,7 +74,7 @@ def _task_of(tiles: Callable[..., None]) -> Callable[..., None]:
 
         `for_filters` reads `target` and writes `filters`, a set for each share of blocks.
         """
-        sources, targets, shifts, weights = tables(part)
+        sources, targets, shifts, weights, spare = tables(part)
         share = Part(part.number // across, part.total // across, source)
         first_block, last_block = span(share, blocks, 1)
         first_band, last_band = span(Part(part.number % across, across, source), bands, 1)
@@ -89,13 +99,17 @@ def _task_of(tiles: Callable[..., None]) -> Callable[..., None]:
                             own + panels[panel + 3],
                         )
                         start = bias + column if bias and k == 0 else nothing()
+                        rows = targets
+                        if for_filters and depth >= _WORTH_COPYING and panel_count > 1:
+                            _gather(count, width, y, targets, part.scratch + TABLES, spare)
+                            y, rows = part.scratch + TABLES, spare
                         # fmt: off
                         if for_filters:
                             tiles(depth, width, count, x, shifts, sources,
-                                  y, targets, gap, w, weights, start, True)
+                                  y, rows, gap, w, weights, start, True)
                         else:
                             tiles(count, width, depth, x, sources, shifts,
-                                  w, weights, gap, y, targets, start, k > 0)
+                                  w, weights, gap, y, rows, start, k > 0)
                         # fmt: on
 
     return run

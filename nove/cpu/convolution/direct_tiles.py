@@ -80,6 +80,11 @@ def _load_row(builder: Builder, tile: _Tile, row: Value, vectors: int) -> list[V
     ]
 
 
+def _prefetch(builder: Builder, row: Value, vectors: int, cache_level: int) -> None:
+    for at in range(0, vectors * LANES, _CACHE_LINE):
+        emit_prefetch(builder, builder.gep(row, [I64(at)]), cache_level)
+
+
 def _accumulate(builder: Builder, kind: str, tile: _Tile, sums: list[list[Value]]) -> None:
     vectors, rows = len(sums[0]), _rows(builder, tile, tile.a, tile.a_rows, len(sums))
     with cgutils.for_range(builder, tile.depth) as loop:
@@ -91,8 +96,7 @@ def _accumulate(builder: Builder, kind: str, tile: _Tile, sums: list[list[Value]
             right = _load_row(builder, tile, b, vectors)
         if kind == DENSE and vectors == VECTORS:
             later = _through(builder, tile.b, tile.b_depth, builder.add(loop.index, I64(_AHEAD)))
-            for at in range(0, vectors * LANES, _CACHE_LINE):
-                emit_prefetch(builder, builder.gep(later, [I64(at)]), 1)
+            _prefetch(builder, later, vectors, cache_level=1)
         offset = builder.load(builder.gep(tile.a_depth, [loop.index]))
         for row, totals in zip(rows, sums, strict=True):
             a = builder.gep(row, [offset])
@@ -147,6 +151,8 @@ def _emit(builder: Builder, kind: str, tile: _Tile) -> None:
             sums = [row[:count] for row in slots[:height]]
             for total in (total for row in sums for total in row):
                 builder.store(VECTOR(None), total)
+            for row in _rows(builder, tile, tile.c, tile.c_rows, height) if kind == DENSE else ():
+                _prefetch(builder, row, count, cache_level=2)
             _accumulate(builder, kind, tile, sums)
             _finish(builder, kind, tile, sums)
             builder.branch(done)

@@ -33,6 +33,10 @@ BOX = 3 + 3 * _AXES
 MOST_LISTED = 1024
 """The elements of a box whose offsets fit in one of the `tables`."""
 
+_TABLE = MOST_LISTED + 24  # words, which spreads the tables over the cache's sets
+TABLES = 10 * _TABLE
+"""The floats of scratch memory that the `tables` take."""
+
 
 class _Segment(NamedTuple):
     """Along one axis, `targets[i]` takes `sources[i] + shifts[k]` through `taps[k]`."""
@@ -133,10 +137,10 @@ def _as_words(builder: Builder, memory: Floats) -> Ints:
 
 
 @inline
-def tables(part: Part) -> tuple[Ints, Ints, Ints, Ints]:
-    """Scratch memory for the two offsets of positions, and of taps."""
-    words, size = _as_words(part.scratch), MOST_LISTED + 24  # which spreads them over cache sets
-    return words, words + size, words + 2 * size, words + 3 * size
+def tables(part: Part) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """Scratch memory for the two offsets of positions, the two of taps, and a spare list."""
+    words = _as_words(part.scratch)
+    return words, words + _TABLE, words + 2 * _TABLE, words + 3 * _TABLE, words + 4 * _TABLE
 
 
 @routine
