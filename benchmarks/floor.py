@@ -23,6 +23,7 @@ _MULTIPLICATIONS: dict[str, Callable[..., int]] = {
     "linear_backward": _linear_backward,
     "conv": lambda y, x, weight, *_: y.size * weight[0].size,
     "conv_input_grad": lambda _, grad, weight, *__: grad.size * weight[0].size,
+    "conv_transpose": lambda _, x, weight, *__: x.size * weight[0].size,
     "conv_weight_grad": lambda found, grad, *_: grad.size * found[0].size,
     "attention": lambda _, q, k, v, mask, causal, *__: _attention(q, k, v, causal),
     "attention_backward": lambda _, grad, q, k, v, *rest: 2 * _attention(q, k, v, rest[3]),

@@ -86,7 +86,7 @@ class Saved:
 
 
 class Partial(NamedTuple):
-    """A gradient that is zero but for one part, which the engine can add to a sum in place."""
+    """A gradient, such as a slice's, that is quicker to add to a sum than to make whole."""
 
     whole: Callable[[], Tensor]
     add_to: Callable[[Tensor], object]

@@ -92,7 +92,7 @@ class Backend:
 
     def as_strided(self, array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         """A view from the first element on, with `strides` in bytes."""
-        if array.flags.c_contiguous and array.size:
+        if array.flags.c_contiguous and array.size and min(strides, default=0) >= 0:
             return np.ndarray(shape, array.dtype, array, 0, strides)
         # NumPy's as_strided cannot describe bfloat16, so it is given integers of the same size.
         raw = array.view(f"u{array.itemsize}")

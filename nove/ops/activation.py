@@ -15,11 +15,11 @@ from nove.errors import ArgumentError, ShapeError
 from nove.kernels import activation as kernels
 from nove.ops import softmax as softmaxes
 from nove.ops import unary
-from nove.ops.arguments import check_floating
+from nove.ops.arguments import check_floating, operands
 from nove.ops.op import op, op_in
 from nove.ops.pointwise import Pointwise
 
-_SELU = 1.0507009873554805, 1.0507009873554805 * 1.6732632423543772
+_SELU = 1.0507009873554805 * 1.6732632423543772, 1.0507009873554805
 
 
 def elementwise(
@@ -114,9 +114,9 @@ _hardswish = Pointwise(
 )
 _elu = Pointwise(
     "elu",
-    lambda m, x, above, below: m.where(x > 0, x * above, m.expm1(x) * below),
-    {"x": lambda m, g, x, above, below: g * m.where(x > 0, above, m.exp(x) * below)},
-    options=2,
+    lambda m, x, below, above: m.where(x > 0, x * above, m.expm1(x) * below),
+    {"x": lambda m, g, x, below, above: g * m.where(x > 0, above, m.exp(x) * below), "below": None},
+    options=1,
     copy_on_write=True,
 )
 
@@ -141,8 +141,11 @@ _logsigmoid = Pointwise(
 _softplus = Pointwise(
     "softplus",
     lambda m, x, beta, limit: m.where(x * beta > limit, x, log_one_plus_exp(m, x * beta) / beta),
-    {"x": lambda m, g, x, beta, limit: m.where(x * beta > limit, g, g * m.logistic(x * beta))},
-    options=2,
+    {
+        "x": lambda m, g, x, beta, limit: m.where(x * beta > limit, g, g * m.logistic(x * beta)),
+        "beta": None,
+    },
+    options=1,
     copy_on_write=True,
 )
 _mish = Pointwise("mish", lambda m, x: x * m.tanh(log_one_plus_exp(m, x)), {"x": _mish_gradient})
@@ -180,7 +183,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 @op
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
-    return elementwise("elu", input, inplace, lambda x: _elu(x, 1, float(alpha)))
+    return elementwise("elu", input, inplace, lambda x: _elu(*operands(x, alpha), 1))
 
 
 @op
@@ -200,7 +203,7 @@ def logsigmoid(input: Tensor) -> Tensor:
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where `beta * input` is over `threshold`."""
     check_floating("softplus", input)
-    return _softplus(input, float(beta), float(threshold))
+    return _softplus(*operands(input, beta), float(threshold))
 
 
 @op

@@ -75,8 +75,8 @@ def _of_difference(name: str, loss: Formula, derivative: Formula) -> Pointwise:
         {
             "a": lambda m, g, a, b, delta: g * derivative(m, a - b, delta),
             "b": lambda m, g, a, b, delta: -g * derivative(m, a - b, delta),
+            "delta": None,
         },
-        options=1,
         copy_on_write=True,
     )
 
@@ -175,7 +175,7 @@ def huber_loss(
     check_reduction("huber_loss", reduction)
     if not delta > 0:
         raise ArgumentError(f"huber_loss: delta must be positive, not {delta}.")
-    losses = _huber(*_pair("huber_loss", input, target, weight), float(delta))
+    losses = _huber(*operands(*_pair("huber_loss", input, target, weight), delta))
     return reduced(_weighted("huber_loss", losses, weight), reduction, result_dtype(input, target))
 
 
@@ -193,7 +193,7 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise ArgumentError(f"smooth_l1_loss: beta must be at least 0, not {beta}.")
     losses = (_smooth_l1 if beta else _absolute)(
-        *_pair("smooth_l1_loss", input, target), float(beta)
+        *operands(*_pair("smooth_l1_loss", input, target), beta)
     )
     return reduced(losses, reduction, result_dtype(input, target))
 

@@ -16,7 +16,8 @@ from nove.ops.op import op
 def _inside(g: Tensor, x_shape: Shape, sides: Sides, mode: str) -> Tensor:
     if mode != "constant":
         return _unpad(g, x_shape, sides, mode)
-    return g[tuple([slice(at, at + size) for size, (at, _) in zip(x_shape, sides, strict=True)])]
+    inside = [slice(at, at + size) for size, (at, _) in zip(x_shape, sides, strict=True)]
+    return g[tuple(inside)].clone()  # dense, as the layer before it wants
 
 
 _pad: Primitive = Primitive(

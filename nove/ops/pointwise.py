@@ -31,14 +31,14 @@ class Pointwise(Primitive):
     is `boolean`. The formula's last `options` parameters take no part in the promotion.
 
     A gradient may be a formula too: `m`, the result's gradient, and what it needs by name, with
-    any options last. It becomes a `Derivative`.
+    any options last. It becomes a `Derivative`. For None, it is derived from the formula.
     """
 
     def __init__(
         self,
         name: str,
         formula: Formula,
-        gradient: Mapping[str, Gradient] | None = None,
+        gradient: Mapping[str, Gradient | None] | None = None,
         *,
         floating: bool = False,
         boolean: bool = False,
@@ -59,10 +59,13 @@ class Pointwise(Primitive):
             isinstance(self, Derivative),
             by_hand,
         )
-        rules = dict(gradient or {})
+        rules: dict[str, Any] = dict(gradient or {})
         for key, rule in rules.items():
-            if (names := parameters_of(rule))[0] == "m":
-                label = f"{name}_backward" if len(rules) == 1 else f"{name}_backward_{key}"
+            label = f"{name}_backward" if len(rules) == 1 else f"{name}_backward_{key}"
+            if rule is None:
+                derived = derivative(self.formula, parameters.index(key))
+                rules[key] = Derivative(label, derived, options, ("g", *parameters))
+            elif (names := parameters_of(rule))[0] == "m":
                 taken = set(names) & set(parameters[self.operands :])
                 rules[key] = Derivative(label, rule, len(taken))
         super().__init__(

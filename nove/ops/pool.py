@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from nove.autograd.graph import Partial
+from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor
+from nove.autograd.views import accumulate
 from nove.errors import ArgumentError
 from nove.kernels import pool as kernels
 from nove.kernels.windows import Window
@@ -77,8 +80,13 @@ _maxima = Primitive(
 )
 
 
-def _shared_out(g: Tensor, x_shape: Ints, window: Window, scale: float) -> Tensor:
-    return (g * scale).expand(x_shape) if kernels.is_global(window) else spread(g, window, scale)
+def _shared_out(g: Tensor, x_shape: Ints, window: Window, scale: float) -> Tensor | Partial:
+    if mode.grad or not kernels.is_global(window):
+        return spread(g, window, scale)
+    return Partial(
+        lambda: spread(g, window, scale),
+        lambda total: accumulate(total, (g * scale).expand(x_shape)),
+    )
 
 
 sum_pool: Primitive = Primitive(

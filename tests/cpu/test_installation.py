@@ -15,7 +15,7 @@ COUNT_WORKERS = """
     import os, numpy as np, nove
     {limit}
     x = nove.from_numpy(np.ones(1 << 20, np.float32))
-    nove.ones(1).relu()
+    nove.ones(4096).relu()
     before = len(os.listdir("/proc/self/task"))
     assert x.relu().numpy().all()
     print(nove.get_num_threads(), len(os.listdir("/proc/self/task")) - before)
@@ -47,7 +47,7 @@ def test_a_read_only_installation_compiles_into_the_users_cache(python, tmp_path
         path.chmod(0o555)
     script = """
         import nove
-        assert nove.tensor([-1.0, 2.0]).relu().tolist() == [0, 2]
+        assert nove.tensor([-1.0, 2.0] * 4096).relu().tolist() == [0, 2] * 4096
         print(nove.__file__)
     """
     home = {"HOME": str(cache), "XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": ""}

@@ -106,3 +106,19 @@ def test_what_version_1_never_saved_may_change_before_backward(function):
     y = function(hidden)
     hidden.mul_(-2)
     assert nove.autograd.grad(y.add_(1).sum(), x)[0].equal(wanted)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        nove.nn.functional.elu,
+        nove.nn.functional.softplus,
+        lambda x, delta: nove.nn.functional.huber_loss(x, x * 0, delta=delta),
+        lambda x, beta: nove.nn.functional.smooth_l1_loss(x, x * 0, beta=beta),
+    ],
+)
+def test_an_option_that_is_a_tensor_gets_its_gradient(function):
+    x = nove.tensor([-2.0, -0.3, 0.4, 1.5], dtype=nove.float64, requires_grad=True)
+    option = nove.tensor(0.7, dtype=nove.float64, requires_grad=True)
+    assert nove.autograd.gradcheck(function, (x, option))
+    assert nove.autograd.gradgradcheck(function, (x, option))

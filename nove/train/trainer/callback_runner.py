@@ -17,6 +17,7 @@ from nove.train.trainer.progress import Progress
 from nove.train.trainer.settings import disown
 
 _MOST_ITEMS = 100
+_IDLE = dict(vars(Callback))  # its methods as defined, which do nothing
 
 
 class CallbackRunner:
@@ -32,7 +33,7 @@ class CallbackRunner:
         components, progress = self._components, self._progress
         for name, callback in components.callbacks.items():
             hook = getattr(callback, event)
-            idle = getattr(hook, "__func__", None) is getattr(Callback, event)
+            idle = getattr(hook, "__func__", None) is _IDLE[event]
             if idle or self._has_set_up(name, event):
                 continue
             before = components.structure()
