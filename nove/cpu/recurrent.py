@@ -1,7 +1,7 @@
 """The LSTM and the GRU: one scan forward and one backward, around the formulas of their gates.
 
-With a small weight, each thread takes its own rows of the batch through the whole sequence. With a
-large one, each takes its own hidden units through one step a launch, and so reads only its share.
+Each thread takes its own rows of the batch through the whole sequence. With a large weight and few
+rows, each takes its own hidden units through one step a launch, and so reads only its share.
 
 Both keep four values for each unit and step. Where the LSTM has a cell, the GRU passes its hidden
 state again.
@@ -24,6 +24,7 @@ from nove.cpu.matmul.microkernel import PANEL
 from nove.kernels import recurrent as portable
 
 _CACHED = second_level_cache() // 8  # floats of a weight that leave half of it for the states
+_ENOUGH_ROWS = 8  # for a thread's arithmetic to hide its reading of the whole weight
 
 
 @task
@@ -297,7 +298,7 @@ def _scan(
 ) -> None:
     step_work = batch * weight.size // 32
     parts = parts_for(step_work + weight.size // 4, weight.shape[1] // PANEL)
-    if parts > 1 and weight.size > _CACHED:
+    if parts > 1 and weight.size > _CACHED and batch < _ENOUGH_ROWS * parts:
         for index in range(rounds):
             run(parts, True, index, index + 1, *args)
     else:
