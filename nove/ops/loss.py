@@ -12,10 +12,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from nove.autograd.autocast import Cast
+from nove.autograd.primitive import Primitive, no_results
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend import dtypes
+from nove.backend.dtypes import Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels.formulas import Formula
+from nove.kernels.formulas import Elementwise, Formula
 from nove.ops.activation import log_one_plus_exp, logsigmoid
 from nove.ops.arguments import check_floating, common_type, operands
 from nove.ops.conversion import upcast
@@ -207,7 +209,20 @@ _log_loss = Pointwise(
         "t": lambda m, g, p: g * (m.log1p(-p) - m.log(p)),
     },
 )
-_improbable = Pointwise("improbable", lambda m, p: ~((p >= 0) & (p <= 1)), boolean=True)
+_improbable = Elementwise(lambda m, p: ~((p >= 0) & (p <= 1)), 1, boolean=True)
+
+
+def _refuse_improbable(p: Array, what: str) -> None:
+    if (outside := _improbable.run(p)).any():
+        raise ArgumentError(
+            f"binary_cross_entropy: the {what} must be between 0 and 1, not "
+            f"{upcast_array(p)[outside][0].item()}. "
+            "For logits, use binary_cross_entropy_with_logits."
+        )
+
+
+_check_probabilities = Primitive("check_probabilities", _refuse_improbable, no_results)
+
 # `w` is the positive term's weight, less 1.
 _logit_loss = Pointwise(
     "binary_cross_entropy_with_logits",
@@ -235,12 +250,8 @@ def binary_cross_entropy(
     check_reduction(name, reduction, size_average, reduce)
     check_floating(name, input, target)
     _check_same_shape(name, input, target, "target")
-    for what, values in ("input", input), ("target", target):
-        if (outside := _improbable(values)).any():
-            raise ArgumentError(
-                f"{name}: the {what} must be between 0 and 1, not {values[outside][0].item()}. "
-                f"For logits, use {name}_with_logits."
-            )
+    _check_probabilities(input, "input")
+    _check_probabilities(target, "target")
     losses = _weighted(name, _log_loss(upcast(input), upcast(target)), weight)
     return reduced(losses, reduction, input.dtype)
 

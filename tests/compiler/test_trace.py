@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 
 import nove
 import nove.nn.functional as F
+from benchmarks.everyday_workloads import EVERYDAY
 from benchmarks.further_workloads import FURTHER
 from benchmarks.large_workloads import MINIATURES
 from benchmarks.workloads import WORKLOADS
@@ -20,7 +23,7 @@ def state_of(model, optimizer):
     return [*model.parameters(), *model.buffers(), *buffers]
 
 
-def check_step(model, batches, loss_of, make_optimizer, constants=()):
+def check_step(model, batches, loss_of, make_optimizer, constants=(), kernels=portable_kernels):
     """Trace the second step, and replay it as the third. That must give the eager third step."""
     trained = [param for param in model.parameters() if param.requires_grad]
     optimizer = make_optimizer(trained)
@@ -47,7 +50,7 @@ def check_step(model, batches, loss_of, make_optimizer, constants=()):
     with nove.no_grad():
         for tensor, old in zip(written, before, strict=True):
             tensor.copy_(old)
-    with portable_kernels():
+    with kernels():
         found = [*replay(trace, batches[2]), *written]
     return found, expected
 
@@ -67,19 +70,33 @@ def adamw(params):
     return optim.AdamW(params, 1e-4, eps=1e-3)
 
 
-@pytest.mark.parametrize(
-    "workload",
-    [
-        *(pytest.param(workload, id=f"small {name}") for name, workload in MINIATURES.items()),
-        *(pytest.param(w, id=n, marks=pytest.mark.slow) for n, w in (WORKLOADS | FURTHER).items()),
-    ],
-)
-def test_a_benchmark_step_is_closed_and_replays(workload):
+def check_workload(workload, **options):
     model = workload.build(nove)
     # The minilm workload keeps its padding mask in a closure.
     cells = [cell.cell_contents for cell in type(model).forward.__closure__ or ()]
     masks = [mask for cell in cells if isinstance(cell, dict) for mask in cell.values()]
-    assert_close(*check_step(model, workload.batches(nove, 3), classifying(model), adamw, masks))
+    loss_of = model if workload.draw else classifying(model)
+    batches = workload.batches(nove, 3)
+    if workload is EVERYDAY["graph"]:  # its mask decides a shape, so another would be refused
+        batches[2] = batches[1]
+    return check_step(model, batches, loss_of, adamw, masks, **options)
+
+
+@pytest.mark.parametrize("name", MINIATURES)
+def test_a_tuned_step_is_closed_and_replays_on_the_portable_kernels(name):
+    assert_close(*check_workload(MINIATURES[name]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernels", [portable_kernels, nullcontext])
+@pytest.mark.parametrize("name", WORKLOADS | FURTHER | EVERYDAY)
+def test_a_full_size_step_is_closed_and_replays_bit_for_bit(name, kernels):
+    """On one set of kernels: among millions of ReLUs, the other's rounding would flip a few."""
+    with kernels():
+        found, expected = check_workload(
+            (WORKLOADS | FURTHER | EVERYDAY)[name], kernels=nullcontext
+        )
+    assert all(map(nove.equal, found, expected))
 
 
 @pytest.mark.parametrize("name", configs.ALL)

@@ -10,7 +10,7 @@ import nove.utils.data
 
 pytestmark = pytest.mark.parity
 
-NAMES = [name for name, value in vars(nove.utils.data).items() if callable(value)]
+NAMES = [name for name in nove.utils.data.__all__ if callable(getattr(nove.utils.data, name))]
 ADDED = {"DistributedSampler": [("pad", inspect.Parameter.KEYWORD_ONLY, True)]}
 Point = namedtuple("Point", "x y")
 
