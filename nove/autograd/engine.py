@@ -200,7 +200,10 @@ class _Pass:
         return grad, private
 
     def arrive(self, leaf: Leaf) -> None:
-        grad, private = self.receive(leaf, 0)
+        if leaf.hooks or self.targets:
+            grad, private = self.receive(leaf, 0)
+        else:
+            grad, private = self.pending.pop((leaf, 0), (None, False))
         if grad is not None and self.targets is None:
             with leaf.lock:
                 _deposit(leaf.tensor(), grad, private)
@@ -241,7 +244,11 @@ class _Pass:
             if grad._array.shape != shape or grad._array.dtype is not dtype:
                 grad = _fit(grad, shape, dtype)
             private = may_own and (inherits or grad._storage not in given)
-            self.send(port, grad, private and 0 not in grad._array.strides)
+            private = private and 0 not in grad._array.strides
+            if port in pending:
+                self.send(port, grad, private)
+            else:
+                pending[port] = grad, private
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:

@@ -16,7 +16,7 @@ from nove.autograd.graph import Backward, Saved, record
 from nove.autograd.modes import mode
 from nove.autograd.node import Edge
 from nove.autograd.observers import observe_forward
-from nove.autograd.tensor import Tensor, array_to_write, wrap
+from nove.autograd.tensor import Tensor, array_of, begin_write, wrap
 from nove.backend.dtypes import NumpyDType
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -122,18 +122,12 @@ class Primitive:
     def __call__(self, *args: Any) -> Any:
         if mode.observers or (self.autocast is not None and mode.autocast):
             return intercept(self.name, self.autocast, Primitive.__call__, self, *args)
-        arrays, tracked = [], False
-        for arg in args:
-            if isinstance(arg, Tensor):
-                arrays.append(arg._array)
-                if arg._node is not None or arg._origin is not None:
-                    tracked = True
-            else:
-                arrays.append([tensor._array for tensor in arg] if type(arg) is list else arg)
+        arrays = [arg._array if isinstance(arg, Tensor) else arg for arg in args]
+        if list in map(type, args):
+            arrays = [[*map(array_of, arg)] if type(arg) is list else arg for arg in arrays]
         for position in self.writes:
             if (arg := args[position]) is not None:
-                for tensor in arg if type(arg) is list else (arg,):
-                    array_to_write(tensor)
+                begin_write(arg if type(arg) is list else (arg,))
         value = self.kernel(*arrays)
         returned: Any
         if type(value) in _SEQUENCES:
@@ -144,7 +138,7 @@ class Primitive:
             results = [returned := wrap(value)]
         if mode.tracer is not None:
             mode.tracer(self, args, results)
-        if tracked and mode.grad and self.gradient is not None:
+        if mode.grad and self.gradient is not None:
             self.record(args, results)
         return returned
 
@@ -154,11 +148,9 @@ class Primitive:
         key = 1  # after this bit, one for each argument that needs a gradient
         for arg in args:
             key += key
-            if isinstance(arg, Tensor):
-                node = arg._node if arg._origin is None else arg._history()
-                if node is not None:
-                    edges.append((node, arg._slot, arg._array.shape, arg._array.dtype))
-                    key += 1
+            if isinstance(arg, Tensor) and (node := arg._history() if arg._origin else arg._node):
+                edges.append((node, arg._slot, arg._array.shape, arg._array.dtype))
+                key += 1
         if not edges:
             return
         if (plan := self._plans.get(key)) is None:
@@ -206,7 +198,7 @@ class Primitive:
         if isinstance(self.gradient, Mapping):
             return self._plan_each(self.gradient, count, positions)
         function: Any = self.gradient
-        listed = self.differentiable is None
+        listed, takes_all = self.differentiable is None, positions == list(range(len(positions)))
         names = parameters_of(function)[self.differentiable or 1 :]
         sources = self._sources(names, count, positions)
         where = sources.index((_NEEDS, 0)) if (_NEEDS, 0) in sources else None
@@ -217,7 +209,7 @@ class Primitive:
                 for position, want in zip(positions, wanted, strict=True):
                     needs[position] = want
             found = function(grads, *saved) if listed else function(*grads, *saved)
-            return [found[position] for position in positions]
+            return found if takes_all else [found[position] for position in positions]
 
         return backward, sources
 

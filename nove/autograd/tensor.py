@@ -26,7 +26,7 @@ else:
     AllMethods = object
 
 C = TypeVar("C", bound=type)
-_new, _NDARRAY = object.__new__, np.ndarray
+_new, _SCALAR = object.__new__, np.generic
 
 
 class Size(tuple[int, ...]):
@@ -242,13 +242,13 @@ def wrap(array: Array, storage: Storage | None = None) -> Tensor:
     """A tensor with no history around a new `array`, or around a view of `storage`."""
     tensor = _new(Tensor)
     if storage is None:
-        storage = Storage()
+        tensor._storage = Storage()
     else:
-        storage.shared = True
-    if type(array) is not _NDARRAY and isinstance(array, np.generic):
-        array = np.asarray(array)  # NumPy returns a scalar where a result has no dimensions
-    tensor._array, tensor._storage, tensor._slot = array, storage, 0
+        tensor._storage, storage.shared = storage, True
+    # NumPy returns a scalar where a result has no dimensions.
+    tensor._array = np.asarray(array) if isinstance(array, _SCALAR) else array
     tensor._node = tensor._origin = tensor._grad = None
+    tensor._slot = 0
     return tensor
 
 
@@ -270,17 +270,29 @@ shape_of: Callable[[Tensor], tuple[int, ...]] = attrgetter("_array.shape")
 dtype_of: Callable[[Tensor], NumpyDType] = attrgetter("_array.dtype")
 """The dtype as NumPy's."""
 
+form_of: Callable[[Tensor], tuple[Any, ...]] = attrgetter(
+    "_array.__class__", "_array.shape", "_array.dtype"
+)
+"""The kind of array, which tells the device, and its shape and dtype."""
+
+
+def begin_write(tensors: Sequence[Tensor]) -> None:
+    """Every write starts here, so that backward notices it."""
+    for listener in mode.on_write:
+        for tensor in tensors:
+            listener(tensor)
+    for tensor in tensors:
+        storage = tensor._storage
+        if storage.before_write:
+            references, storage.before_write = storage.before_write, ()
+            for saved in filter(None, (reference() for reference in references)):
+                saved.take_copy()
+        storage.version += 1
+
 
 def array_to_write(tensor: Tensor) -> Array:
-    """The array, to change in place. Every write starts here, so that backward notices it."""
-    for listener in mode.on_write:
-        listener(tensor)
-    storage = tensor._storage
-    if storage.before_write:
-        references, storage.before_write = storage.before_write, ()
-        for saved in filter(None, (reference() for reference in references)):
-            saved.take_copy()
-    storage.version += 1
+    """The array, to change in place."""
+    begin_write((tensor,))
     return tensor._array
 
 

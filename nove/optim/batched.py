@@ -9,10 +9,9 @@ from typing import Any
 
 from nove.autograd.modes import enable_grad
 from nove.autograd.observers import observe_forward
-from nove.autograd.tensor import Tensor, array_of, dtype_of, shape_of
+from nove.autograd.tensor import Tensor, array_of, dtype_of, form_of, shape_of
 from nove.backend.arguments import flag, real_number, scalar
-from nove.backend.devices import device_of
-from nove.backend.dtypes import BY_NUMPY, Array, compute_type
+from nove.backend.dtypes import BY_NUMPY, compute_type
 from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.creation import tensor
@@ -109,14 +108,14 @@ class BatchedOptimizer(Optimizer, guard=False):
         for param in group["params"]:
             if (grad := param.grad) is None:
                 continue
-            array, given = array_of(param), array_of(grad)
-            if type(given) is not type(array) or given.shape != array.shape:
+            form = form_of(param)
+            if form_of(grad)[:2] != form[:2]:
                 grad = _fitted("gradient", grad, param)
             state = self.state[param] if names else {}
-            fresh = bool(names) and state.get(names[0]) is None
+            fresh = state.get(names[0]) is None if names else False
             if counts and "step" not in state:
                 state["step"] = tensor(0.0)
-            key = device_of(array), array.dtype, counts and array_of(state["step"]).item(), fresh
+            key = form[0], form[2], counts and array_of(state["step"]).item(), fresh
             if key != last_key:  # most parameters are like the one before, and hashing is slow
                 batch, last_key = batches.setdefault(key, ParamBatch(group, names, fresh)), key
             batch.params.append(param)
@@ -124,7 +123,11 @@ class BatchedOptimizer(Optimizer, guard=False):
             if counts:
                 batch.counters.append(state["step"])
             for name, buffers in batch.buffers.items():
-                buffers.append(_buffer(state, name, param, array))
+                if (buffer := state.get(name)) is None:
+                    buffer = state[name] = _zeros(param)
+                elif form_of(buffer) != form:
+                    buffer = state[name] = _fitted(name, buffer, param)
+                buffers.append(buffer)
         return list(batches.values())
 
     def _restored(self, saved: State, param: Tensor, group: Group, label: str) -> State:
@@ -149,16 +152,6 @@ class BatchedOptimizer(Optimizer, guard=False):
 def _zeros(param: Tensor) -> Tensor:
     """In the parameter's memory order."""
     return param.detach().to(BY_NUMPY[compute_type(dtype_of(param))], copy=True).zero_()
-
-
-def _buffer(state: State, name: str, param: Tensor, like: Array) -> Tensor:
-    """A buffer, made if it is missing and converted if its parameter has been."""
-    if (buffer := state.get(name)) is None:
-        buffer = state[name] = _zeros(param)
-    array = array_of(buffer)
-    if type(array) is not type(like) or array.shape != like.shape or array.dtype != like.dtype:
-        buffer = state[name] = _fitted(name, buffer, param)
-    return buffer
 
 
 def _fitted(what: str, companion: Tensor, param: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Tracer:
             self.lines += 1
             if self.lines == self.at:
                 self.where = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-                if threading.current_thread() is threading.main_thread():
+                if threading.get_ident() == threading.main_thread().ident:
                     signal.raise_signal(self.number)
                 else:
                     signal.pthread_kill(threading.main_thread().ident, self.number)
