@@ -18,8 +18,9 @@ NAMESPACES = [
     "nove", "nove.autograd", "nove.errors", "nove.store", "nove.nn", "nove.nn.functional",
     "nove.nn.init", "nove.nn.lora", "nove.nn.utils", "nove.nn.utils.rnn", "nove.optim",
     "nove.optim.lr_scheduler", "nove.optim.swa_utils", "nove.amp", "nove.cuda", "nove.data",
-    "nove.data.transforms", "nove.train", "nove.models", "nove.text", "nove.distributed",
+    "nove.train", "nove.models", "nove.text", "nove.distributed",
     "nove.distributed.optim", "nove.nn.parallel", "nove.utils.data", "nove.utils.checkpoint",
+    "nove.vision", "nove.vision.datasets", "nove.vision.datasets.folder", "nove.vision.transforms",
 ]  # fmt: skip
 MADE_BY_NOVE = {"Model", "Request", "Session", "State", "Stream"}
 """Classes whose constructors are internal."""

@@ -67,6 +67,7 @@ _PACKAGES = (
     "text",
     "train",
     "utils",
+    "vision",
 )
 _HOMES = {
     "Checkpointer": "train",
@@ -89,6 +90,7 @@ if _typing.TYPE_CHECKING:
     from nove import text as text
     from nove import train as train
     from nove import utils as utils
+    from nove import vision as vision
     from nove.store import ParamStore as ParamStore
     from nove.store import load as load
     from nove.store import save as save

@@ -3,12 +3,17 @@
 PUBLIC = """
     nove nove.autograd nove.errors nove.store nove.nn nove.nn.functional nove.nn.init nove.nn.lora
     nove.nn.utils nove.nn.utils.rnn nove.optim nove.optim.lr_scheduler nove.cuda nove.data
-    nove.data.transforms nove.train nove.models nove.text nove.distributed nove.distributed.optim
+    nove.train nove.models nove.text nove.distributed nove.distributed.optim
+    nove.vision nove.vision.datasets nove.vision.datasets.folder nove.vision.transforms
 """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
 
 ALIASES: dict[str, dict[str, str]] = {
     "nove.amp": {"nove": "autocast", "nove.optim.scaler": "GradScaler"},
+    "nove.data.transforms": {
+        "nove.vision.transforms": """CenterCrop Compose InterpolationMode Lambda Normalize
+            RandomCrop RandomHorizontalFlip RandomResizedCrop RandomVerticalFlip Resize ToTensor"""
+    },
     "nove.nn.parallel": {"nove.distributed": "DistributedDataParallel"},
     "nove.optim.swa_utils": {
         "nove.nn.modules.averaged_model": "AveragedModel get_ema_multi_avg_fn"
@@ -35,7 +40,6 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.autograd.modes": "GradMode",
         "nove.backend.dtypes": "from_numpy_dtype",
         "nove.backend.random": "Stream",
-        "nove.data.folder": "load_image",
         "nove.data.position": "Order Position Shard",
         "nove.data.seeds": "SeedSource",
         "nove.distributed.parallel": "rewrap",
@@ -53,10 +57,15 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.store.files.writer": "Scratch",
         "nove.store.load.report": "IncompatibleKeys",
         "nove.store.paramstore": "_View blank",
+        "nove.vision.datasets.base": "transform_pair",
+        "nove.vision.images": "load_image",
     },
     "nove.pickled.bert": {
         "nove.models.families.bert": """Bert BertClassifier Block Dense Embeddings Encoder Output
             SelfAttention"""
+    },
+    "nove.pickled.data": {
+        "nove.vision.datasets.tensor_readers": "CIFAR10 CIFAR100 FashionMNIST MNIST"
     },
     "nove.pickled.decoder": {
         "nove.models.families.gpt2": "GPT2",
@@ -120,6 +129,9 @@ MOVED: dict[str, str] = {
     "nove.pickled": "nn.calling nn.members store.tree store.writer",
     "nove.utils.checkpoint": "autograd.recomputing",
     "nove.data": "data.worker",
+    "nove.pickled.data nove.vision.datasets nove.pickled": """
+        data.cifar data.folder data.images data.mnist""",
+    "nove.vision.transforms": "data.geometry",
     "nove.store nove.pickled": "store.nested store.report",
     "nove.models": "models.loading models.saving",
     "nove.pickled.*": "models.bert models.resnet",
@@ -148,6 +160,14 @@ RENAMED: dict[str, str] = {
     "nove.autograd.ops.masking._where_method": "nove:Tensor.where",
     "nove.autograd.ops.splitting._split_method": "nove:Tensor.split",
     "nove.autograd.ops.unary.UnaryMethods": "nove:Tensor",
+    "nove.data.CIFAR10": "nove.pickled.data:CIFAR10",
+    "nove.data.CIFAR100": "nove.pickled.data:CIFAR100",
+    "nove.data.FashionMNIST": "nove.pickled.data:FashionMNIST",
+    "nove.data.ImageFolder": "nove.vision.datasets:ImageFolder",
+    "nove.data.MNIST": "nove.pickled.data:MNIST",
+    "nove.data.labelled.LabelledImages": "nove.vision.datasets.tensor_readers:TensorReader",
+    "nove.data.transforms._RandomFlip": "nove.vision.transforms:RandomHorizontalFlip",
+    "nove.data.transforms._Transform": "nove.vision.transforms:CenterCrop",
     "nove.nn.averaging._widen_inputs": "nove.pickled:upcast_inputs",
     "nove.autograd.ops.views.unfold": "nove:Tensor.unfold",
     "nove.models.repository.Repository": "nove.pickled:Repository",

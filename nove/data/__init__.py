@@ -1,7 +1,7 @@
 """Datasets, and a loader that resumes exactly."""
 
-from nove.data import transforms
-from nove.data.cifar import CIFAR10, CIFAR100
+from typing import TYPE_CHECKING
+
 from nove.data.collate import default_collate
 from nove.data.datasets import (
     ConcatDataset,
@@ -11,9 +11,7 @@ from nove.data.datasets import (
     TensorDataset,
     random_split,
 )
-from nove.data.folder import ImageFolder
 from nove.data.loader import DataLoader
-from nove.data.mnist import MNIST, FashionMNIST
 from nove.data.samplers import (
     BatchSampler,
     RandomSampler,
@@ -23,6 +21,11 @@ from nove.data.samplers import (
     WeightedRandomSampler,
 )
 from nove.data.worker_process import get_worker_info
+
+if TYPE_CHECKING:  # compat/paths.py finds these on first use
+    from nove.data import transforms
+    from nove.vision.datasets.folder import ImageFolder
+    from nove.vision.datasets.tensor_readers import CIFAR10, CIFAR100, MNIST, FashionMNIST
 
 __all__ = [
     "CIFAR10", "CIFAR100", "MNIST", "BatchSampler", "ConcatDataset", "DataLoader", "Dataset",

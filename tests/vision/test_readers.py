@@ -164,14 +164,14 @@ def md5(content):
 
 
 def test_idx_files_are_downloaded_once_with_progress(tmp_path, served, monkeypatch, capsys):
-    for name, values in [(IMAGES, DIGITS), (LABELS, [7, 0, 9])]:
-        served[f"{name}.gz"] = gzip.compress(idx(values))
+    for name in FashionMNIST._md5:
+        served[f"{name}.gz"] = gzip.compress(idx(DIGITS if "images" in name else [7, 0, 9]))
         monkeypatch.setitem(FashionMNIST._md5, name, md5(served[f"{name}.gz"]))
     assert FashionMNIST(tmp_path, download=True).targets.tolist() == [7, 0, 9]
     assert {path.name for path in (tmp_path / "FashionMNIST/raw").iterdir()} == set(served)
     assert f"{IMAGES}.gz: 100%" in capsys.readouterr().err
     served.clear()
-    assert len(FashionMNIST(tmp_path, download=True)) == 3
+    assert len(FashionMNIST(tmp_path, download=True)) == len(FashionMNIST(tmp_path, False)) == 3
 
 
 def test_a_failed_download_leaves_nothing_and_can_be_tried_again(tmp_path, served, monkeypatch):

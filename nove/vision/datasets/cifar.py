@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from nove.backend.dtypes import Array
-from nove.data.download import download_file
-from nove.data.labelled import LabelledImages
 from nove.errors import CorruptFileError
+from nove.vision.datasets.download import download_file
+from nove.vision.datasets.labelled import LabelledImages
 
 _PLANES = (3, 32, 32)
 _PIXEL_BYTES = 3 * 32 * 32
@@ -39,10 +39,9 @@ def _unpacked(archive: Path, folder: str, names: list[str]) -> dict[Path, bytes]
 
 
 class CIFAR10(LabelledImages):
-    """Krizhevsky's small colour photos. `data` is uint8, of shape (N, 32, 32, 3).
+    """Krizhevsky's small colour photos. `data` is a uint8 array of shape (N, 32, 32, 3).
 
     `root` holds `cifar-10-binary.tar.gz`, the folder that it unpacks to, or that folder's files.
-    `transform` is given a Pillow image; with none, a sample's image is its row of `data`.
     """
 
     _url = "https://www.cs.toronto.edu/~kriz/"

@@ -1,18 +1,19 @@
-"""MNIST and Fashion-MNIST, from IDX files."""
+"""MNIST, Fashion-MNIST and KMNIST, from IDX files."""
 
 import gzip
 import math
 import struct
 import zlib
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 import numpy as np
 
 from nove.backend.dtypes import Array
-from nove.data.download import download_file
-from nove.data.labelled import LabelledImages, first_file
 from nove.errors import CorruptFileError
+from nove.ops.creation import as_tensor
+from nove.vision.datasets.download import download_file
+from nove.vision.datasets.labelled import LabelledImages, first_file
 
 _UNSIGNED_BYTES = b"\0\0\x08"
 _MAX_BYTES = 1 << 30
@@ -40,10 +41,9 @@ def _read_idx(path: Path, ndim: int) -> Array:
 
 
 class MNIST(LabelledImages):
-    """LeCun, Cortes and Burges's handwritten digits. `data` is uint8, of shape (N, 28, 28).
+    """LeCun, Cortes and Burges's handwritten digits. `data` is a uint8 tensor, (N, 28, 28).
 
-    The IDX files, gzipped or not, are in `root` or in `root/MNIST/raw`, where `download` puts
-    them. `transform` is given a Pillow image; with none, a sample's image is its row of `data`.
+    The IDX files, gzipped or not, are in `root` or in `root/MNIST/raw`, where `download` puts them.
     """
 
     _folder = "MNIST"
@@ -58,11 +58,19 @@ class MNIST(LabelledImages):
         "0 - zero", "1 - one", "2 - two", "3 - three", "4 - four",
         "5 - five", "6 - six", "7 - seven", "8 - eight", "9 - nine",
     )  # fmt: skip
+    _hold_images = _hold_labels = staticmethod(as_tensor)
+    train_data = test_data = property(lambda self: self.data)
+    train_labels = test_labels = property(lambda self: self.targets)
 
     def _read(self, download: bool) -> tuple[Array, Array]:
         split = "train" if self.train else "t10k"
-        image_file = self._find(f"{split}-images-idx3-ubyte", download)
-        label_file = self._find(f"{split}-labels-idx1-ubyte", download)
+        names = f"{split}-images-idx3-ubyte", f"{split}-labels-idx1-ubyte"
+        if download and not all(map(self._find, names)):
+            # Both splits, because scripts pass download=True for the first one only.
+            for name, md5 in self._md5.items():
+                if not self._find(name):
+                    download_file(f"{self._url}{name}.gz", self._raw / f"{name}.gz", md5)
+        image_file, label_file = (self._find(name) or self._refuse(name) for name in names)
         images, labels = _read_idx(image_file, 3), _read_idx(label_file, 1)
         if len(images) != len(labels):
             raise CorruptFileError(
@@ -71,16 +79,17 @@ class MNIST(LabelledImages):
         self.classes = list(self._classes)
         return images, labels
 
-    def _find(self, name: str, download: bool) -> Path:
-        raw = self.root / self._folder / "raw"
+    @property
+    def _raw(self) -> Path:
+        return self.root / self._folder / "raw"
+
+    def _find(self, name: str) -> Path | None:
         spellings = name, f"{name}.gz", name.replace("-idx", ".idx")  # as some unzippers name it
-        found = first_file(folder / file for folder in (raw, self.root) for file in spellings)
-        if found:
-            return found
-        if download:
-            return download_file(f"{self._url}{name}.gz", raw / f"{name}.gz", self._md5[name])
+        return first_file(folder / file for folder in (self._raw, self.root) for file in spellings)
+
+    def _refuse(self, name: str) -> NoReturn:
         raise FileNotFoundError(
-            f"Neither {name} nor {name}.gz is in {self.root} or {raw}. "
+            f"Neither {name} nor {name}.gz is in {self.root} or {self._raw}. "
             "Pass download=True to fetch it."
         )
 
@@ -100,3 +109,17 @@ class FashionMNIST(MNIST):
         "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
         "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
     )  # fmt: skip
+
+
+class KMNIST(MNIST):
+    """Clanuwat and others' cursive Japanese characters, in `root` or `root/KMNIST/raw`."""
+
+    _folder = "KMNIST"
+    _url = "http://codh.rois.ac.jp/kmnist/dataset/kmnist/"
+    _md5: ClassVar[dict[str, str]] = {
+        "train-images-idx3-ubyte": "bdb82020997e1d708af4cf47b453dcf7",
+        "train-labels-idx1-ubyte": "e144d726b3acfaa3e44228e80efcd344",
+        "t10k-images-idx3-ubyte": "5c965bf0a639b31b8f53240b1b52f4d7",
+        "t10k-labels-idx1-ubyte": "7320c461ea6c1c855c0b718fb2a4b134",
+    }
+    _classes = "o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"

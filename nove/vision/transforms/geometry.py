@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.tensor import Tensor, dtype_of
-from nove.backend.extras import require
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.protocols import from_numpy
+from nove.vision.images import pillow
 
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -29,11 +29,6 @@ class InterpolationMode(Enum):
 
 
 NEAREST_MODES = InterpolationMode.NEAREST, InterpolationMode.NEAREST_EXACT
-
-
-def pillow() -> Any:
-    """Pillow's `Image` module."""
-    return require("PIL.Image", "vision")
 
 
 def interpolation_mode(choice: InterpolationMode | int | str) -> InterpolationMode:

@@ -15,10 +15,10 @@ import numpy as np
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import flag, is_real, whole_number
 from nove.backend.random import current_stream
-from nove.data import geometry
-from nove.data.geometry import InterpolationMode
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.protocols import from_numpy
+from nove.vision.transforms import geometry
+from nove.vision.transforms.geometry import InterpolationMode
 
 __all__ = [
     "CenterCrop", "Compose", "InterpolationMode", "Lambda", "Normalize", "RandomCrop",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -24,31 +24,42 @@ _TURNS = {
 _ORIENTED_BY = "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
 
 
+def pillow() -> Any:
+    """Pillow's `Image` module."""
+    return require("PIL.Image", "vision")
+
+
+def decode(file: BinaryIO, name: object) -> Image:
+    """The image in an open file, as it is stored."""
+    unknown = pillow().UnidentifiedImageError
+    try:
+        image = pillow().open(file)
+        image.load()
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types
+        known = not isinstance(error, unknown)
+        cause = str(error).rstrip(".") if known else "it is in no format that Pillow knows"
+        raise CorruptFileError(
+            f"{name} cannot be read as an image: {cause}. Replace or remove it."
+        ) from error
+    return image
+
+
 def load_image(path: str | os.PathLike[str]) -> Image:
     """An image file as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
-    pillow = require("PIL.Image", "vision")
     with open(path, "rb") as file:
-        try:
-            image = pillow.open(file)
-            image.load()
-        except MemoryError:
-            raise
-        except Exception as error:  # Pillow's decoders raise many types
-            known = not isinstance(error, pillow.UnidentifiedImageError)
-            cause = str(error).rstrip(".") if known else "it is in no format that Pillow knows"
-            raise CorruptFileError(
-                f"{path} cannot be read as an image: {cause}. Replace or remove it."
-            ) from error
+        image = decode(file, path)
         turn = _turn(image)
     if image.mode == "F" or image.mode.startswith("I"):
-        image = pillow.fromarray(_eight_bits(image, path))
+        image = pillow().fromarray(_eight_bits(image, path))
     if image.has_transparency_data:
-        white = pillow.new("RGBA", image.size, "white")
-        image = pillow.alpha_composite(white, image.convert("RGBA"))
+        white = pillow().new("RGBA", image.size, "white")
+        image = pillow().alpha_composite(white, image.convert("RGBA"))
     image = image.convert("RGB")
     if turn is None:
         return image
-    image = image.transpose(pillow.Transpose[turn])
+    image = image.transpose(pillow().Transpose[turn])
     for key in _ORIENTED_BY:  # or a transform that reads them would turn it again
         image.info.pop(key, None)
     return image

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
+
+import numpy as np
 
 from nove.backend.dtypes import INT64, Array
-from nove.backend.extras import require
-from nove.data.datasets import Dataset
-from nove.ops.protocols import from_numpy
-
-Transform: TypeAlias = Callable[[Any], Any]
+from nove.vision.datasets.base import Transform, VisionDataset, transform_pair
+from nove.vision.images import pillow
 
 
 def first_file(candidates: Iterable[Path]) -> Path | None:
@@ -20,10 +19,13 @@ def first_file(candidates: Iterable[Path]) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-class LabelledImages(Dataset[tuple[Any, Any]]):
-    """Small images held in memory as uint8 `data`, with int64 `targets`."""
+class LabelledImages(VisionDataset):
+    """Small images held in memory as uint8 `data`, with `targets`. A sample's is Pillow's."""
 
     classes: list[str]
+    # torchvision keeps one set in tensors, and another in an array and a list.
+    _hold_images: Any = staticmethod(np.asarray)
+    _hold_labels: Any = staticmethod(np.ndarray.tolist)
 
     def __init__(
         self,
@@ -33,13 +35,11 @@ class LabelledImages(Dataset[tuple[Any, Any]]):
         target_transform: Transform | None = None,
         download: bool = False,
     ) -> None:
-        self.root = Path(root).expanduser()
+        super().__init__(Path(root).expanduser(), None, transform, target_transform)
         self.train = train
-        self.transform = transform
-        self.target_transform = target_transform
         images, labels = self._read(download)
-        self.data = from_numpy(images.copy())
-        self.targets = from_numpy(labels.astype(INT64))
+        self.data = self._hold_images(images.copy())
+        self.targets = self._hold_labels(labels.astype(INT64))
 
     def _read(self, download: bool) -> tuple[Array, Array]:
         """Return the images and the labels, and set `classes`."""
@@ -51,12 +51,8 @@ class LabelledImages(Dataset[tuple[Any, Any]]):
         return {name: label for label, name in enumerate(self.classes)}
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
-        image, target = self.data[index], int(self.targets[index])
-        if self.transform is None:
-            image = image.clone()
-        else:
-            image = self.transform(require("PIL.Image", "vision").fromarray(image.numpy()))
-        return image, target if self.target_transform is None else self.target_transform(target)
+        image, target = pillow().fromarray(np.asarray(self.data[index])), int(self.targets[index])
+        return transform_pair(self.transform, self.target_transform, image, target)
 
     def __len__(self) -> int:
         return len(self.data)
