@@ -21,6 +21,7 @@ NAMESPACES = [
     "nove.train", "nove.models", "nove.text", "nove.distributed",
     "nove.distributed.optim", "nove.nn.parallel", "nove.utils.data", "nove.utils.checkpoint",
     "nove.vision", "nove.vision.datasets", "nove.vision.datasets.folder", "nove.vision.transforms",
+    "nove.special",
 ]  # fmt: skip
 MADE_BY_NOVE = {"Model", "Request", "Session", "State", "Stream"}
 """Classes whose constructors are internal."""

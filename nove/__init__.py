@@ -49,6 +49,7 @@ from nove.ops.reduction import *
 from nove.ops.selection import *
 from nove.ops.softmax import *
 from nove.ops.sort import *
+from nove.ops.special import *
 from nove.ops.split import *
 from nove.ops.unary import *
 from nove.ops.views import *
@@ -63,6 +64,7 @@ _PACKAGES = (
     "models",
     "nn",
     "optim",
+    "special",
     "store",
     "text",
     "train",
@@ -86,6 +88,7 @@ if _typing.TYPE_CHECKING:
     from nove import models as models
     from nove import nn as nn
     from nove import optim as optim
+    from nove import special as special
     from nove import store as store
     from nove import text as text
     from nove import train as train

@@ -72,3 +72,55 @@ def normal_pdf(x: Array) -> Array:
 def logistic(x: Array) -> Array:
     """1 / (1 + exp(-x))."""
     return 1 / (1 + namespace(x).exp(-x))
+
+
+def erfcx(x: Array) -> Array:
+    """`exp(x ** 2) * erfc(x)`, for float64. From `FAR` on, it is Laplace's continued fraction."""
+    xp, size = namespace(x), abs(x)
+    fraction = size
+    for k in range(14, 0, -1):
+        fraction = size + (k / 2) / fraction
+    near = _evaluate(tail, (16 / 3) / (2 + size) - 5 / 3, 18)
+    y = xp.where(size < FAR, near, 1 / (math.sqrt(math.pi) * fraction))
+    return xp.where(x < 0, 2 * xp.exp(x * x) - y, y)
+
+
+def erfc(x: Array) -> Array:
+    """`1 - erf(x)`, for float64."""
+    xp = namespace(x)
+    y = erfcx(abs(x)) * xp.exp(-x * x)
+    return xp.where(abs(x) < 0.5, 1 - erf(x), xp.where(x < 0, 2 - y, y))
+
+
+def log_ndtr(x: Array) -> Array:
+    """The logarithm of the standard normal distribution function, for float64."""
+    xp, t = namespace(x), abs(x) * math.sqrt(0.5)
+    half = erfcx(t) / 2
+    return xp.where(x < 0, xp.log(half) - t * t, xp.log1p(-half * xp.exp(-t * t)))
+
+
+def ndtri(p: Array) -> Array:
+    """The standard normal quantile, for float64, by Newton's method on `log_ndtr`."""
+    xp = namespace(p)
+    lower = xp.minimum(p, 1 - p)
+    goal = xp.log(lower)
+    start = xp.sqrt(-2 * goal)
+    x = xp.log(math.sqrt(2 * math.pi) * start) / start - start
+    for _ in range(4):
+        half = erfcx(-x * math.sqrt(0.5)) / 2
+        x = x - (xp.log(half) - x * x / 2 - goal) * half * math.sqrt(2 * math.pi)
+    # Near 0 the logarithms cancel, so a last step there is on `erf`.
+    x = xp.where(x > -1, x - (erf(x * math.sqrt(0.5)) / 2 - (lower - 0.5)) / normal_pdf(x), x)
+    return xp.where(xp.isinf(goal), math.inf, abs(x)) * xp.sign(p - 0.5)
+
+
+def bessel_i(x: Array, order: int, scaled: bool) -> Array:
+    """The modified Bessel function of the first kind, for float64; over `exp(|x|)` if `scaled`."""
+    xp, size = namespace(x), abs(x)
+    near = far = 1
+    for k in range(40, 0, -1):  # the power series, and the asymptotic one
+        near = 1 + near * (size * size) / (4 * k * (k + order))
+        far = 1 + far * (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k)) / size
+    near = near * (size / 2) ** order / math.factorial(order) * xp.exp(-size)
+    y = xp.where(size < 20, near, far / xp.sqrt(2 * math.pi * size)) * xp.sign(x) ** (order % 2)
+    return y if scaled else y * xp.exp(size)

@@ -15,6 +15,7 @@ from nove.ops.reduction import ReductionMethods
 from nove.ops.selection import SelectionMethods
 from nove.ops.softmax import SoftmaxMethods
 from nove.ops.sort import SortMethods
+from nove.ops.special import SpecialMethods
 from nove.ops.split import SplitMethods
 from nove.ops.unary_methods import UnaryMethods
 from nove.ops.views import ViewMethods
@@ -36,6 +37,7 @@ class AllMethods(
     SelectionMethods,
     SoftmaxMethods,
     SortMethods,
+    SpecialMethods,
     SplitMethods,
     UnaryMethods,
     ViewMethods,

@@ -16,6 +16,7 @@ from nove.backend.dtypes import (
     FLOAT32,
     Array,
     NumpyDType,
+    compute_type,
     from_numpy_dtype,
     is_floating,
     result_type,
@@ -71,6 +72,14 @@ def operands(*values: Any) -> Sequence[Any]:
         where = next(tensor.device for tensor in tensors if tensor.device != CPU)
         return [x.to(where) if isinstance(x, Tensor) and not x.ndim else x for x in items]
     return items
+
+
+def tensor_operands(*values: Any) -> list[Tensor]:
+    """`operands`, with each number as a 0-d tensor, for a formula that applies a function to it."""
+    items = operands(*values)
+    dtype = compute_type(common_type(*items))
+    where = next(item.device for item in items if isinstance(item, Tensor))
+    return [x if isinstance(x, Tensor) else constant(np.asarray(x), dtype, where) for x in items]
 
 
 def common_type(*items: Operand) -> NumpyDType:

@@ -233,6 +233,11 @@ def upcast(x: Tensor) -> Tensor:
     return x.float() if dtype_of(x) in dtypes.LOW_PRECISION else x
 
 
+def as_floating(x: Tensor) -> Tensor:
+    """`x` in the default dtype if it holds booleans or integers, else itself."""
+    return x.to(dtypes.get_default_dtype()) if dtype_of(x).kind in "biu" else x
+
+
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a float."""
     return dtypes.is_floating(dtype_of(input))

@@ -87,6 +87,7 @@ class Derivative(Pointwise):
         self.gradient = {}
 
     @cache  # noqa: B019 - primitives live for ever
+    @np.errstate(all="ignore")
     def _derive(self) -> None:
         names, sample, rules = self.parameters, np.full(1, 0.5), {}
         options, parameters = len(names) - self.operands, (f"g{len(names)}", *names)

@@ -9,6 +9,7 @@ from nove.autograd.autocast import Cast as _Cast
 from nove.backend.dtypes import BOOLEAN as _BOOLEAN
 from nove.backend.dtypes import INTEGRAL as _INTEGRAL
 from nove.kernels import activation as _kernels
+from nove.kernels import inverses as _inverses
 from nove.ops.pointwise import unary as _unary
 from nove.ops.pointwise import zero_gradient as _zero
 
@@ -94,6 +95,33 @@ erf = _unary(
     "erf", "The error function.", lambda m, x: m.erf(x),
     lambda m, g, x: g * (2 / _math.sqrt(_math.pi)) * m.exp(-x * x),
 )  # fmt: skip
+asinh = _unary(
+    "asinh", "The inverse hyperbolic sine.", _inverses.asinh, lambda m, g, x: g / m.sqrt(x * x + 1)
+)
+acosh = _unary(
+    "acosh", "The inverse hyperbolic cosine.", _inverses.acosh,
+    lambda m, g, x: g / m.sqrt(x * x - 1),
+)  # fmt: skip
+erfinv = _unary(
+    "erfinv", "The inverse of `erf`.", _inverses.erfinv,
+    lambda m, g, y: g * (_math.sqrt(_math.pi) / 2) * m.exp(y * y), autocast=_GPU32,
+)  # fmt: skip
+exp2 = _unary(
+    "exp2", "2 to the power of `input`.", lambda m, x: 2**x, lambda m, g, y: g * y * _math.log(2)
+)  # fmt: skip
+frac = _unary("frac", "`input - trunc(input)`.", lambda m, x: x - m.trunc(x), lambda g: g)
+deg2rad = _unary(
+    "deg2rad", "Degrees as radians.", lambda m, x: x * _math.radians(1), lambda g: g.deg2rad()
+)
+rad2deg = _unary(
+    "rad2deg", "Radians as degrees.", lambda m, x: x * _math.degrees(1), lambda g: g.rad2deg()
+)
+sinc = _unary(
+    "sinc",
+    "`sin(pi * input) / (pi * input)`, and 1 at 0.",
+    lambda m, x: m.where(x == 0, 1, m.sin(_math.pi * x) / (_math.pi * x)),
+    lambda m, g, x, y: g * m.where(x == 0, -(_math.pi**2) / 3 * x, (m.cos(_math.pi * x) - y) / x),
+)
 
 # These formulas are in the kernel table, because the GPU has hand-written kernels for them.
 relu = _unary("relu", "`max(input, 0)`.", _kernels.relu, _kernels.relu_backward, floating=False)

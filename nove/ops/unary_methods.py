@@ -10,8 +10,12 @@ class UnaryMethods:
     abs_: Method
     acos: Method
     acos_: Method
+    acosh: Method
+    acosh_: Method
     asin: Method
     asin_: Method
+    asinh: Method
+    asinh_: Method
     atan: Method
     atan_: Method
     atanh: Method
@@ -22,14 +26,22 @@ class UnaryMethods:
     cos_: Method
     cosh: Method
     cosh_: Method
+    deg2rad: Method
+    deg2rad_: Method
     erf: Method
     erf_: Method
+    erfinv: Method
+    erfinv_: Method
     exp: Method
     exp_: Method
+    exp2: Method
+    exp2_: Method
     expm1: Method
     expm1_: Method
     floor: Method
     floor_: Method
+    frac: Method
+    frac_: Method
     log: Method
     log_: Method
     log10: Method
@@ -38,6 +50,8 @@ class UnaryMethods:
     log1p_: Method
     log2: Method
     log2_: Method
+    rad2deg: Method
+    rad2deg_: Method
     reciprocal: Method
     reciprocal_: Method
     relu: Method
@@ -50,6 +64,8 @@ class UnaryMethods:
     sign_: Method
     sin: Method
     sin_: Method
+    sinc: Method
+    sinc_: Method
     sinh: Method
     sinh_: Method
     sqrt: Method

@@ -7,8 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nove.autograd.primitive import Gradient, Primitive, Spec
-from nove.autograd.tensor import Tensor, array_of, methods, shape_of
+from nove.autograd.tensor import Size, Tensor, array_of, methods, shape_of
 from nove.autograd.views import View, as_view_copy, base_of
 from nove.backend.devices import backend_of
 from nove.backend.dtypes import Array
@@ -16,12 +18,12 @@ from nove.errors import ArgumentError, ShapeError
 from nove.kernels.elementwise import contiguous
 from nove.kernels.windows import channels_last
 from nove.ops.arguments import Dims, axes_of, axis_of, integers
-from nove.ops.creation import arange
+from nove.ops.creation import arange, checked_shape
 from nove.ops.op import op
 
 __all__ = [
-    "atleast_2d", "broadcast_to", "diagonal", "flatten", "movedim", "permute", "reshape", "squeeze",
-    "t", "transpose", "unflatten", "unsqueeze",
+    "atleast_2d", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "diagonal", "flatten",
+    "movedim", "permute", "reshape", "squeeze", "t", "transpose", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 Sizes = int | Sequence[int]
@@ -224,6 +226,22 @@ def expand_as(input: Tensor, other: Tensor) -> Tensor:
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     """`expand` to `size`."""
     return expand(input, size)
+
+
+def broadcast_shapes(*shapes: Sizes) -> Size:
+    """The shape that tensors of these shapes broadcast to."""
+    given = [checked_shape([shape]) for shape in shapes]
+    try:
+        return Size(np.broadcast_shapes(*given))
+    except ValueError:
+        raise ShapeError(f"Shapes {' and '.join(map(str, given))} do not broadcast.") from None
+
+
+@op
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Each tensor expanded to the shape that they broadcast to."""
+    shape = broadcast_shapes(*map(shape_of, tensors))
+    return tuple(x if shape_of(x) == shape else expand(x, shape) for x in tensors)
 
 
 def _scattered(g: Tensor, shape: tuple[int, ...], view: View, *options: int) -> Tensor:

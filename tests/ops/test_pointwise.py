@@ -50,11 +50,13 @@ def test_another_back_end_can_evaluate_each_formula(name):
     flags = {"approximate": True, "digits": 1}
     whole = name.startswith("bitwise") or name.endswith("_int")
     arrays = {
-        each: rng.integers(1, 9, 7) if whole else rng.uniform(0.1, 0.9, 7)
+        each: rng.integers(1, 9, 7) if whole else rng.uniform(0.1, 0.9, 7) + ("acosh" in name)
         for each in primitive.parameters
     }
     source = primitive.formula(Source("m"), *(flags.get(each, Source(each)) for each in arrays))
-    found = eval(source.text, {"m": math_for(np.ones(1)), **arrays})
+    found = eval(
+        source.text, {"m": math_for(np.ones(1)), "inf": math.inf, "nan": math.nan, **arrays}
+    )
     expected = primitive.kernel(*(flags.get(each, array) for each, array in arrays.items()))
     np.testing.assert_array_equal(found, expected)
 

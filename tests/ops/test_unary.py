@@ -24,6 +24,8 @@ TestUnary = suite(
         case(f"a.{name}(), b.{name}()", SPECIAL, ints((4,), 3, -3), order=0)
         for name in f"{ANYWHERE} {POSITIVE} {INSIDE_ONE}".split()
     ),
+    case("a.asinh(), (a * a + 1.5).acosh(), a.exp2(), a.frac(), a.deg2rad(), a.rad2deg()", (4,)),
+    case("a.sinc()", given([0.0, 0.3, -2.0]), order=1),
     case("a.abs(), a.sign()", given([0.0, -2.0]), order=0),
     case("a.exp(), a.sign()", mask((4,)), order=0),
     case("a.round()", given([0.5, 1.5, 2.5, -0.5]), order=0),
