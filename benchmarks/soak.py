@@ -35,8 +35,9 @@ import nove.nn.functional as F
 from nove import nn, optim
 from nove.cli.main import main as command
 from nove.data import DataLoader, Dataset
+from nove.store.files import layout
 from nove.train import Accuracy
-from nove.train.checkpoint import layout, writer
+from nove.train.checkpoint import writer
 
 STYLES = "foreground", "background", "trainer"
 STAGES = "pruning", "commit", "write", "step"

@@ -12,16 +12,14 @@ from nove.backend.dtypes import Array, is_floating
 from nove.cli import targets
 from nove.cli.output import OK, Add, one_line, size_text
 from nove.errors import ArgumentError, StoreError
-from nove.store.files import reader, shards, writer
+from nove.store.files import reader, writer
 from nove.store.files.format import DTYPES, Notes
 from nove.store.files.nested import nesting
 from nove.store.load.match import Misfit, fit
 from nove.store.load.rename import below
-from nove.store.load.sources import store_file
 from nove.store.patterns import join
 
 _FLOATS = {dtype.name: dtype for dtype in DTYPES.values() if is_floating(dtype)}
-_OTHER_FORMATS = ".bin", ".ckpt", ".gguf", ".h5", ".npz", ".onnx", ".pt", ".pth"
 
 
 def add_commands(add: Add) -> None:
@@ -45,8 +43,6 @@ def add_commands(add: Add) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Write a checked copy with another dtype, other shards or another prefix."""
-    if options.destination.suffix in _OTHER_FORMATS:
-        raise ArgumentError(f"convert writes only .safetensors files, not {options.destination}.")
     saved = targets.open_weights(options.source)
     strip, add = options.strip_prefix.removesuffix("."), options.add_prefix.removesuffix(".")
     if saved.notes.omitted and (strip or add or options.dtype):
@@ -58,9 +54,7 @@ def run(options: argparse.Namespace) -> int:
         tops = ", ".join(list(dict.fromkeys(key.split(".")[0] for key in saved.tensors))[:10])
         raise ArgumentError(f"No key is under {strip!r}; those of {saved.label} begin with {tops}.")
     notes = _renamed_notes(saved) if strip or add else saved.notes
-    path = store_file(options.destination, notes.root or "model")
-    if not options.force and (path.exists() or shards.index_path(path).exists()):
-        raise ArgumentError(f"{path} exists; pass --force to replace it.")
+    path = targets.destination(options.destination, notes.root, options.force)
     reader.verify(saved.tensors[key] for key in keys.values())
 
     arrays, tied, first = {}, {}, dict[str, str]()

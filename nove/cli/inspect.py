@@ -9,11 +9,11 @@ from typing import Any
 
 from nove.cli import targets
 from nove.cli.output import OK, Add, add_json_flag, one_line, print_json, print_table, size_text
-from nove.store.files import reader
+from nove.store.files import layout, reader
 from nove.store.files.format import DTYPES
 from nove.store.load.rename import below
+from nove.store.load.sources import read_live
 from nove.store.outline import Leaf, render
-from nove.train.checkpoint import layout
 
 
 def add_commands(add: Add) -> None:
@@ -25,7 +25,7 @@ def add_commands(add: Add) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Show the tree of a file, a shard set or a run, from headers alone."""
-    checkpoints, files = targets.read_live(
+    checkpoints, files = read_live(
         options.path,
         lambda found: (found, list(map(reader.open_path, _shown(options.path, found)))),
     )
@@ -99,7 +99,7 @@ def _file_data(saved: reader.Saved) -> dict[str, Any]:
         "root": saved.notes.root,
         "bytes": _bytes(saved),
         "files": len(saved.entries),
-        "checksums": all(saved.entries),
+        "checksums": saved.checked,
         "metadata": saved.metadata,
         "omitted": list(saved.notes.omitted),
         "tensors": tensors,
@@ -107,7 +107,7 @@ def _file_data(saved: reader.Saved) -> dict[str, Any]:
 
 
 def _file_text(saved: reader.Saved) -> str:
-    facts = [size_text(_bytes(saved)), "checksums" if all(saved.entries) else "no checksums"]
+    facts = [size_text(_bytes(saved)), "checksums" if saved.checked else "no checksums"]
     if len(saved.entries) > 1:
         facts.append(f"{len(saved.entries)} shards")
     if saved.notes.omitted:

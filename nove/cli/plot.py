@@ -14,9 +14,9 @@ import numpy as np
 from nove.backend.extras import require
 from nove.cli.output import OK, Add, one_line
 from nove.errors import ArgumentError
+from nove.store.files import layout
 from nove.store.files.atomic import write_bytes
 from nove.store.load.sources import as_path
-from nove.train.checkpoint import layout
 from nove.train.trainer.log import LOG, PLACE, Row, read_log
 
 Curves: TypeAlias = dict[str, dict[str, dict[int, float]]]

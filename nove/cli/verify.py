@@ -10,8 +10,9 @@ from typing import NamedTuple
 from nove.cli import targets
 from nove.cli.output import FOUND, OK, Add, add_json_flag, one_line, print_json
 from nove.errors import CorruptFileError
-from nove.store.files import reader
-from nove.train.checkpoint import layout, restore
+from nove.store.files import layout, reader
+from nove.store.load.sources import read_live
+from nove.train.checkpoint import restore
 
 
 class _Verdict(NamedTuple):
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     """Check every tensor against its checksum. Exits with 1 if anything is damaged."""
     verdicts: list[_Verdict] = []
     for path in options.paths:
-        verdicts += targets.read_live(path, partial(_check, path))
+        verdicts += read_live(path, partial(_check, path))
     if options.json:
         print_json([verdict._asdict() for verdict in verdicts])
     else:
@@ -66,7 +67,7 @@ def _check_file(path: Path) -> _Verdict:
         if not path.exists():
             raise
         return _Verdict(str(path), "damaged", f"{path} lacks its shard {error.filename}.")
-    if not all(saved.entries):
+    if not saved.checked:
         return _Verdict(str(path), "unchecked", "well-formed, but its writer gave no checksums")
     return _Verdict(str(path), "ok", f"{len(saved.tensors)} tensors")
 

@@ -92,7 +92,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.text.tokenizers.world": "WorldTokenizer",
     },
     "nove.pickled.train": {
-        "nove.train.checkpoint.layout": "Checkpoint Listing Manifest",
+        "nove.store.files.layout": "Checkpoint Listing Manifest",
         "nove.train.checkpoint.state": "CheckpointState",
         "nove.train.trainer.callback_runner": "CallbackRunner",
         "nove.train.trainer.components": "Components Structure",

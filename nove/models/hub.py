@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
 from nove.store.files import reader, shards
-from nove.store.files.diagnosis import pickle_advice
 from nove.store.files.format import MAX_NESTING
 from nove.store.load.sources import PathLike, as_path
 
@@ -71,8 +70,7 @@ class Repository(NamedTuple):
     def _why_no_weights(self) -> str:
         absent = f"{self.hub_name or self.folder} has neither {WEIGHTS} nor {_INDEX}."
         if (self.folder / _PICKLE).exists():
-            advice = pickle_advice(str(self.folder / _PICKLE))
-            return f"{absent} {_PICKLE} is a pickle. {advice}\nName the result {WEIGHTS}."
+            return f"{absent} {_PICKLE} is a pickle."
         return f"{absent} Weights in .bin or .pth files are pickles, which nove never opens."
 
 

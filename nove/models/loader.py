@@ -118,7 +118,7 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
 
     source = open_source(weights, "model")
     prefix = source.root or ""
-    offered = {own_name(name): key for name, key in below(prefix, source.keys).items()}
+    offered = {own_name(name): key for name, key in below(prefix, source).items()}
     own = model.store.state_dict()
     skip = matching(model._LEFT_OVER, (name for name in offered if name not in own))
     skip += matching(model._OPTIONAL, (name for name in own if name not in offered))
@@ -128,7 +128,7 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
     # A square weight fits either way, so those that are not square tell the layout for all.
     stored = [name for name in transposed if offered[name] not in source.omitted]
     if not any(
-        source.read(offered[name]).shape == own[name].shape[::-1] != own[name].shape
+        source.info(offered[name]).shape == own[name].shape[::-1] != own[name].shape
         for name in stored
     ):
         transposed = []

@@ -28,7 +28,7 @@ from nove.nn.overrides import (
 )
 from nove.ops.conversion import KEEP, Layout, parse_target
 from nove.store.load.report import IncompatibleKeys
-from nove.store.load.sources import Source
+from nove.store.load.source import MappingSource
 from nove.store.load.stages import LoadRequest, run, run_hooks
 from nove.store.moves import Conversion, Move
 from nove.store.paramstore import ParamStore, bind_attributes, register_child
@@ -374,7 +374,9 @@ class Module:
             )
         if assign:
             raise ArgumentError("assign=True is not supported; use to() for another dtype.")
-        request = LoadRequest(self.store, Source("The state_dict", state_dict), strict=strict)
+        request = LoadRequest(
+            self.store, MappingSource("The state_dict", state_dict), strict=strict
+        )
         if custom_loaders(self):
             with rollback(self):
                 keys = load_by_module(self, state_dict, strict)

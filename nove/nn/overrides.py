@@ -20,7 +20,7 @@ from nove.store.load.advice import mismatch_error
 from nove.store.load.match import Match, Misfit, same_values, tie_groups
 from nove.store.load.mirror import mirror
 from nove.store.load.report import IncompatibleKeys
-from nove.store.load.sources import Source
+from nove.store.load.source import MappingSource, Source, read_array
 from nove.store.load.stages import LoadRequest, commit, mark_loaded, prepare
 from nove.store.paramstore import ParamStore
 from nove.store.tree import all_tensors, own_tensors, registries, transient_names, walk
@@ -67,7 +67,7 @@ def load_own_tensors(
     """What `Module._load_from_state_dict` does."""
     own = saved_tensors(module, prefix)
     if found := {key: tensor for key, tensor in own.items() if key in state}:
-        source = Source("The state_dict", {key: state[key] for key in found})
+        source = MappingSource("The state_dict", {key: state[key] for key in found})
         commit([prepare(LoadRequest(mirror(found), source))])
     if strict:
         children = tuple(f"{prefix}{name}." for name in module._modules)
@@ -78,7 +78,7 @@ def load_own_tensors(
 
 def load_by_module(model: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
     """Call each module's `_load_from_state_dict`, parents first. It undoes nothing."""
-    source, metadata = Source("The state_dict", state), getattr(state, "_metadata", {})
+    source, metadata = MappingSource("The state_dict", state), getattr(state, "_metadata", {})
     missing: list[str] = []
     unexpected: list[str] = []
     errors: list[str] = []
@@ -110,9 +110,9 @@ def load_by_module(model: Module, state: Mapping[str, Any], strict: bool) -> Inc
 
 
 def _split_ties(group: list[str], source: Source) -> Iterator[Misfit]:
-    names = [name for name in group if name in source.keys] if len(group) > 1 else []
+    names = [name for name in group if name in source] if len(group) > 1 else []
     for name in names[1:]:
-        first, other = source.read(names[0]), source.read(name)
+        first, other = read_array(source, names[0]), read_array(source, name)
         if first.dtype == other.dtype and not same_values(first, other):
             yield Misfit(name, "tied", f"to {names[0]} in the store, but has other values")
 

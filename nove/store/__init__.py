@@ -1,7 +1,12 @@
 """Named state: the `ParamStore`, its files, and the one path by which anything is loaded."""
 
 from nove.store.files.nested import load, save
+from nove.store.load.average import average
 from nove.store.load.report import LoadReport
+from nove.store.load.source import Source, TensorInfo
+from nove.store.load.sources import open_source
 from nove.store.paramstore import ParamStore
 
-__all__ = ["LoadReport", "ParamStore", "load", "save"]
+__all__ = [
+    "LoadReport", "ParamStore", "Source", "TensorInfo", "average", "load", "open_source", "save",
+]  # fmt: skip

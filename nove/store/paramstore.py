@@ -20,8 +20,8 @@ from nove.store.flags import set_frozen
 from nove.store.load.match import tie_groups
 from nove.store.load.rename import Renaming, prefix_for_load, prefix_for_transfer
 from nove.store.load.report import LoadReport
+from nove.store.load.source import FileSource
 from nove.store.load.sources import (
-    FileSource,
     PathLike,
     SourceLike,
     open_saved,
@@ -29,7 +29,6 @@ from nove.store.load.sources import (
     store_file,
 )
 from nove.store.load.stages import LoadRequest, run
-from nove.store.moves import Conversion
 from nove.store.outline import render_store
 from nove.store.patterns import Patterns, as_list, check_name, hint, select
 from nove.store.tree import all_tensors, kind_of, registries, walk
@@ -254,18 +253,19 @@ class ParamStore:
         source: SourceLike,
         prefix: str | None = None,
         rename: Renaming | None = None,
-        convert: Mapping[Any, Conversion] | None = None,
+        convert: Mapping[Any, Callable[..., Any]] | None = None,
         skip: Patterns = (),
         strict: bool = True,
         hook: LoadHook | None = None,
     ) -> LoadReport:
-        """Load from a file, a shard index, a folder, a list of files, a store or a mapping.
+        """Load from a file of any format, a folder, a run, a store, a mapping or any `Source`.
 
         Like `load` it is all-or-nothing, and it reads only the tensors it needs.
 
         prefix: read only the keys under it, and drop it; by default a store file's root.
         rename: {regex: replacement} for `re.sub`, in order, or a function from name to name.
-        convert: {pattern: function from tensor to tensor}, on the new names.
+        convert: {pattern: function from tensor to tensor}, on the new names. A key such as
+            "*.qkv -> *.q, *.k, *.v" splits tensors, and "*.q, *.k, *.v -> *.qkv" joins them.
         skip: patterns on the new names, left out on both sides.
         strict: if False, missing and unexpected names are reported and not raised. A wrong
             shape, two keys renamed to one, and loading nothing always raise.

@@ -22,7 +22,8 @@ from nove.store.files import reader, writer
 from nove.store.files.format import CODES, DTYPES
 from nove.store.files.store_file import contents_of
 from nove.store.load import stages
-from nove.store.load.sources import FileSource, PathLike, store_file
+from nove.store.load.source import FileSource
+from nove.store.load.sources import PathLike, store_file
 from nove.text.half_precision import compute_in_float32
 from nove.text.state import State, as_state, header_of, read_state
 from nove.text.tokenizers.tokenization import KINDS, Tokenization

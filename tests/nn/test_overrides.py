@@ -8,7 +8,7 @@ import pytest
 
 import nove
 from nove import nn, optim
-from nove.train.checkpoint.layout import read_manifest
+from nove.store.files.layout import read_manifest
 from tests.train.runs import bits
 
 

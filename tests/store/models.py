@@ -1,5 +1,7 @@
 """Small stores for the tests, and a way to tell whether one has changed."""
 
+import io
+
 import numpy as np
 
 import nove
@@ -49,3 +51,14 @@ def bits(tensors):
         tensors = tensors.state_dict()
     arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
     return {name: (a.dtype, a.shape, np.asarray(a).tobytes()) for name, a in arrays.items()}
+
+
+class Counting(io.BytesIO):
+    """A binary file that counts the bytes read from it."""
+
+    count = 0
+
+    def read(self, size=-1):
+        data = super().read(size)
+        self.count += len(data)
+        return data

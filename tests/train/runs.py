@@ -8,7 +8,7 @@ import nove
 import nove.nn.functional as F
 from nove import nn, optim
 from nove.data import DataLoader, Dataset
-from nove.train.checkpoint.layout import list_checkpoints
+from nove.store.files.layout import list_checkpoints
 
 
 class Noisy(Dataset):

@@ -36,7 +36,8 @@ from nove.store.files.format import Notes
 from nove.store.files.reader import Saved
 from nove.store.load.match import tie_groups
 from nove.store.load.mirror import mirror
-from nove.store.load.sources import FileSource, PathLike, as_path, open_saved
+from nove.store.load.source import FileSource
+from nove.store.load.sources import PathLike, as_path, open_saved
 from nove.store.load.stages import LoadRequest, commit, prepare, run_hooks
 from nove.store.moves import Conversion
 from nove.store.patterns import Patterns, hint, join

@@ -55,7 +55,12 @@ def shard_name(path: Path, save: str, number: int, count: int) -> str:
 
 def is_shard(name: str) -> bool:
     """Whether a file is named as one of a set."""
-    return re.search(_NUMBERED + "$", name) is not None
+    return re.search(r"-\d{5,}-of-\d{5,}\.\w+$", name) is not None
+
+
+def is_index(start: bytes) -> bool:
+    """Whether a file's first bytes are JSON text. A safetensors file too may begin with a brace."""
+    return start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") and b"\0" not in start
 
 
 def existing_shards(path: Path) -> list[Path]:

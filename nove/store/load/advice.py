@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from nove.errors import MismatchError
 from nove.store.load.match import Match, Misfit
-from nove.store.load.sources import Source
+from nove.store.load.source import Source
 from nove.store.outline import printable
 from nove.store.patterns import join, nearest
 
@@ -31,7 +31,7 @@ def mismatch_error(
         [("unexpected", name, "") for name in match.unexpected],
     ]
     width = max((len(name) for _, name, _ in kinds[0][:_MOST_LINES]), default=0)
-    sizes = f"{source.kind}: {counts[0]} tensors, store: {counts[1]}"
+    sizes = f"{source._kind}: {counts[0]} tensors, store: {counts[1]}"
     lines = [f"{source.label} does not fit this store ({sizes})."]
     for rows in kinds:
         for kind, name, detail in rows[:_MOST_LINES]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 from nove.errors import ArgumentError, MismatchError
-from nove.store.load.sources import Source
+from nove.store.load.source import Source
 from nove.store.patterns import hint, join
 
 Renaming: TypeAlias = Mapping[str, str] | Callable[[str], str]
@@ -17,10 +17,10 @@ def prefix_for_load(source: Source, store_name: str, names: Collection[str]) -> 
     """The recorded root; for another writer, the store's name if only dropping it fits."""
     if source.root is not None:
         return source.root
-    dropped = below(store_name, source.keys)
-    if len(dropped) < len(source.keys):
+    dropped = below(store_name, source)
+    if len(dropped) < len(source):
         return ""
-    fits_better = sum(name in names for name in dropped) > sum(key in names for key in source.keys)
+    fits_better = sum(name in names for name in dropped) > sum(key in names for key in source)
     return store_name if fits_better else ""
 
 
@@ -32,16 +32,16 @@ def prefix_for_transfer(source: Source, prefix: str | None) -> str:
         raise ArgumentError(f"prefix must be a dotted name, not {prefix!r}.")
     prefix = prefix.removesuffix(".")
     meanings = [prefix, join(source.root or "", prefix)]
-    if source.name is not None:
-        meanings.append(f"{prefix}.".removeprefix(f"{source.name}.").removesuffix("."))
+    if source._store_name is not None:
+        meanings.append(f"{prefix}.".removeprefix(f"{source._store_name}.").removesuffix("."))
     for meaning in meanings:
-        if not meaning or below(meaning, source.keys):
+        if not meaning or below(meaning, source):
             return meaning
-    tops = ", ".join(map(repr, list(dict.fromkeys(k.split(".")[0] for k in source.keys))[:10]))
+    tops = ", ".join(map(repr, list(dict.fromkeys(k.split(".")[0] for k in source))[:10]))
     raise MismatchError(
         f"{source.label} has no key under the prefix {prefix!r}; its keys begin with {tops}."
-        f"{hint(prefix, source.keys)} Nothing was loaded.",
-        unexpected=source.keys,
+        f"{hint(prefix, source)} Nothing was loaded.",
+        unexpected=source,
     )
 
 
@@ -53,7 +53,7 @@ def below(prefix: str, keys: Collection[str]) -> dict[str, str]:
 
 def rename_keys(source: Source, prefix: str, rename: Renaming | None) -> dict[str, str]:
     """The source's key for each new name."""
-    keys = below(prefix, source.keys)
+    keys = below(prefix, source)
     if rename is None:
         return keys
     function = _substitutions(rename) if isinstance(rename, Mapping) else rename

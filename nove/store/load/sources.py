@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import re
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
-
-import numpy as np
+from typing import IO, Any, Protocol, TypeAlias, TypeVar, cast
 
 from nove.autograd.tensor import Tensor, array_of
-from nove.backend.dtypes import BY_NUMPY, Array
-from nove.errors import ArgumentError, DTypeError, StoreError
-from nove.store.files import reader, shards
-from nove.store.files.diagnosis import pickle_advice
-from nove.store.files.format import INDEX_SUFFIX, SUFFIX
+from nove.errors import ArgumentError, CorruptFileError, StoreError
+from nove.store.files import layout, reader, shards
+from nove.store.files.format import INDEX_SUFFIX, MAX_NESTING, SUFFIX
+from nove.store.files.input_file import InputFile
+from nove.store.load.source import FileSource, MappingSource, Source
+from nove.store.patterns import join
 from nove.store.tree import Store, all_tensors
+
+T = TypeVar("T")
 
 
 class _StoreOwner(Protocol):
@@ -26,60 +29,16 @@ class _StoreOwner(Protocol):
 
 
 PathLike: TypeAlias = str | os.PathLike[str]
-SourceLike: TypeAlias = PathLike | Iterable[PathLike] | Store | _StoreOwner | Mapping[str, Any]
+SourceLike: TypeAlias = (
+    PathLike | Iterable[PathLike] | IO[bytes] | Store | _StoreOwner | Mapping[str, Any]
+)
+
+OTHER_SUFFIXES = ".bin", ".ckpt", ".gguf", ".npz", ".pt", ".pth"
+"""Those of other formats. They pick a folder's files of weights, and say nothing of the bytes."""
 
 _URL = re.compile(r"([A-Za-z][\w+.:-]+:)/(/?)")  # a Path has kept only one of the two slashes
-
-
-class Source:
-    """Tensors by key that belong to the caller, and so may change or be the store's own."""
-
-    kind = "source"
-    live = True
-    root: str | None = None
-    """What all the keys begin with, if a store saved them."""
-    omitted: Mapping[str, str] = {}
-    """The checksums of keys that have no values here."""
-
-    def __init__(self, label: str, values: Mapping[str, Any], name: str | None = None) -> None:
-        self.label, self._values = label, values
-        self.name = name  # of the store that the keys are below
-        self.keys = list(values)
-        for key in self.keys:
-            if not isinstance(key, str):
-                raise DTypeError(f"The keys to load from must be strings, not {key!r}.")
-
-    def read(self, key: str) -> Array:
-        """The values under `key`, not to be written to."""
-        value = self._values[key]
-        if isinstance(value, Tensor):
-            return array_of(value)
-        array = np.asarray(value) if hasattr(value, "__array__") else None
-        if array is None or array.dtype not in BY_NUMPY:
-            what = type(value).__name__ if array is None else f"an array of {array.dtype}"
-            raise DTypeError(f"{key!r} in {self.label} cannot be loaded: it is {what}.")
-        return array
-
-    def verify(self, keys: Iterable[str]) -> None:
-        """Raise if the values under any of `keys` are damaged."""
-
-
-class FileSource(Source):
-    """Tensors in open files."""
-
-    kind = "file"
-    live = False
-
-    def __init__(self, saved: reader.Saved) -> None:
-        super().__init__(saved.label, saved.tensors)
-        self.root, self.omitted = saved.notes.root, saved.notes.omitted
-        self.keys += self.omitted
-
-    def read(self, key: str) -> Array:
-        return self._values[key].array()
-
-    def verify(self, keys: Iterable[str]) -> None:
-        reader.verify(self._values[key] for key in keys)
+_NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.\w+")
+"""What transformers' Trainer leaves beside a model."""
 
 
 def as_path(path: PathLike) -> Path:
@@ -102,49 +61,114 @@ def store_file(path: PathLike, name: str) -> Path:
     return path if path.suffix == SUFFIX and not path.is_dir() else path / (name + SUFFIX)
 
 
+def weight_files(folder: Path) -> list[str]:
+    """The names of a folder's files of weights, a shard set's once and without ".index.json"."""
+    listed = sorted(file for file in os.listdir(folder) if not file.startswith("."))
+    stems = dict.fromkeys(file.removesuffix(INDEX_SUFFIX) for file in listed)
+    others = [file for file in stems if file.endswith(OTHER_SUFFIXES)]
+    others = [file for file in others if not _NO_WEIGHTS.fullmatch(file)]
+    return [file for file in stems if file.endswith(SUFFIX)] + others
+
+
 def open_saved(path: PathLike, name: str, any_name: bool = False) -> reader.Saved:
-    """Open a file, an index, or in a folder the file of the store called `name`.
+    """Open a file, an index, or in a folder or a run the file of the store called `name`.
 
     With `any_name` a folder's `model` file, or else its only one, will do.
     """
     path = as_path(path)
     if not path.is_dir():
         return reader.open_path(path)
-    listed = sorted(file for file in os.listdir(path) if not file.startswith("."))
-    stems = dict.fromkeys(file.removesuffix(INDEX_SUFFIX) for file in listed)
-    whole = [file for file in stems if file.endswith(SUFFIX) and not shards.is_shard(file)]
-    wanted = [name + SUFFIX]
+    found = weight_files(path)
+    whole = [file for file in found if not shards.is_shard(file)]
+    stems = [name, "model"] if any_name else [name]
+    wanted = [stem + SUFFIX for stem in stems]
+    if any_name and len(own := [file for file in whole if file.endswith(SUFFIX)]) == 1:
+        wanted += own
+    if not any(file in found for file in wanted) and layout.list_checkpoints(path):
+        return open_last(path, name)
+    wanted += [stem + suffix for stem in stems for suffix in OTHER_SUFFIXES]
+    if "model" in stems:
+        wanted.append("pytorch_model.bin")
     if any_name:
-        wanted += ["model" + SUFFIX, *(whole if len(whole) == 1 else [])]
+        wanted += whole if len(whole) == 1 else _only_store(path)
     for file in wanted:
-        if file in stems:
+        if file in found:
             return reader.open_path(path / file)
-    found = [file for file in listed if SUFFIX in file]
+    listed = ", ".join(found[:10])
     if any_name and found:
-        raise StoreError(f"{path} holds {', '.join(found[:10])}: name one file, or list several.")
-    raise FileNotFoundError(errno.ENOENT, _absence(path, listed, found), str(path / wanted[0]))
+        raise StoreError(f"{path} holds {listed}: name one file, or list several.")
+    absence = f"The folder has {listed}, which load takes by path, but no file"
+    raise FileNotFoundError(
+        errno.ENOENT, absence if found else os.strerror(errno.ENOENT), str(path / wanted[0])
+    )
 
 
-def _absence(folder: Path, listed: list[str], found: list[str]) -> str:
-    if found:
-        return f"The folder has {', '.join(found[:10])}, which load takes by path, but no file"
-    if any(file.startswith("step-") for file in listed):
-        return "This is a run: restore it with a Checkpointer, or name a step- folder. No such file"
-    for file in listed:
-        if file.endswith((".pt", ".pth")) or file == "pytorch_model.bin":
-            return f"{file} is a PyTorch pickle. {pickle_advice(str(folder / file))}\nNo such file"
-    return os.strerror(errno.ENOENT)
+def _only_store(folder: Path) -> list[str]:
+    """The file of a checkpoint's model, if it has just one."""
+    if not (folder / layout.MANIFEST).exists() or layout.step_of(folder.resolve().name) is None:
+        return []
+    kinds = layout.read_manifest(folder).kinds
+    stores = [key for key, kind in kinds.items() if layout.BASE_KINDS.get(kind, kind) == "store"]
+    return [layout.file_name(key) for key in stores] if len(stores) == 1 else []
 
 
-def open_source(source: SourceLike, name: str) -> Source:
-    """Open anything that `transfer` takes, for a store called `name`."""
+def checkpoints_in(path: Path) -> list[layout.Checkpoint]:
+    """The checkpoints of a run, or the one that `path` is; none for anything else."""
+    if not as_path(path).is_dir():
+        return []
+    step = layout.step_of(path.resolve().name)
+    return layout.list_checkpoints(path) if step is None else [layout.read_checkpoint(path, step)]
+
+
+def read_live(path: Path, read: Callable[[list[layout.Checkpoint]], T]) -> T:
+    """`read` of `checkpoints_in(path)`, begun again if a live run's writer came between."""
+    while True:
+        checkpoints = checkpoints_in(path)
+        try:
+            return read(list(checkpoints))
+        except (FileNotFoundError, StoreError):
+            if not any(map(layout.has_moved, checkpoints)):
+                raise
+
+
+def open_last(path: Path, name: str) -> reader.Saved:
+    """`open_saved` with any name, but in a run always from the last checkpoint."""
+
+    def read(checkpoints: list[layout.Checkpoint]) -> reader.Saved:
+        if len(checkpoints) > 1:
+            while checkpoints and checkpoints[-1].manifest is None:  # it may be of any age
+                damage = checkpoints.pop().damage
+                warnings.warn(f"Passing over a checkpoint: {damage}", stacklevel=1)
+            if not checkpoints:
+                raise CorruptFileError(
+                    f"No checkpoint in {path} has a readable manifest; name one."
+                )
+        return open_saved(checkpoints[-1].path if checkpoints else path, name, any_name=True)
+
+    return read_live(path, read)
+
+
+def open_source(source: SourceLike, name: str = "model") -> Source:
+    """A `Source` for a file, a shard index, a folder, a run, a list of files, a store or a mapping.
+
+    Only headers are read. A file may be given as a seekable binary file object, which must stay
+    open. In a folder the file is that of the store called `name`, else `model`, else the only one.
+
+        source = nove.store.open_source("last.ckpt")
+        shapes = {name: source.info(name).shape for name in source}
+    """
+    if isinstance(source, Source):
+        return source
     if isinstance(store := getattr(source, "store", source), Store):  # a Module stands for its own
-        return Source(f"Store {store.name!r}", all_tensors(store), store.name)
+        return _in_memory(f"Store {store.name!r}", all_tensors(store), store.name)
     if isinstance(source, Mapping):
-        return Source(f"The {type(source).__name__}", source)
+        return _in_memory(f"The {type(source).__name__}", dict(_flatten(source)))
     if isinstance(source, (str, os.PathLike)):
         return FileSource(open_saved(source, name, any_name=True))
-    if not isinstance(source, Iterable) or isinstance(source, (bytes, Tensor)):
+    if hasattr(source, "seek") and not isinstance(source, io.TextIOBase):
+        label = str(getattr(source, "name", "The stream"))
+        return FileSource(reader.open_file(InputFile(cast(IO[bytes], source), label)))
+    if not isinstance(source, Iterable) or isinstance(source, (bytes, Tensor, io.IOBase)):
         raise ArgumentError(
             "transfer reads a file, a shard index, a folder, a list of files, a store or a "
             f"mapping, not {type(source).__name__}."
@@ -152,3 +176,30 @@ def open_source(source: SourceLike, name: str) -> Source:
     parts = [open_saved(path, name, any_name=True) for path in source]
     label = ", ".join(part.label for part in parts) or "An empty list"
     return FileSource(reader.merge(label, parts))
+
+
+def _in_memory(label: str, values: Mapping[str, Any], store: str | None = None) -> Source:
+    source, first = MappingSource(label, values, store), dict[int, str]()
+    arrays = {name: id(array_of(v) if isinstance(v, Tensor) else v) for name, v in values.items()}
+    source.tied = {n: first[a] for n, a in arrays.items() if first.setdefault(a, n) != n}
+    return source
+
+
+def _flatten(mapping: Mapping[Any, Any], path: str = "", depth: int = 0) -> Iterator[Any]:
+    """The items, with a mapping among them as the tensors in it, under dotted names."""
+    if depth >= MAX_NESTING:
+        raise ArgumentError(f"A mapping to load from may have {MAX_NESTING} levels of nesting.")
+    names = set()
+    for key, value in mapping.items():
+        name = join(path, str(key)) if depth else key
+        if isinstance(value, Mapping):
+            items = _flatten(value, str(name), depth + 1)
+        else:
+            items = iter([(name, value)] if not depth or hasattr(value, "__array__") else [])
+        for name, leaf in items:
+            if name in names:
+                raise ArgumentError(
+                    f"The nesting of the mapping gives two tensors the name {name!r}."
+                )
+            names.add(name)
+            yield name, leaf

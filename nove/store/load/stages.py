@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
@@ -22,10 +22,11 @@ from nove.errors import ArgumentError, DTypeError
 from nove.store.files.format import checksum
 from nove.store.load.advice import mismatch_error
 from nove.store.load.match import Match, Misfit, fit, match_names, same_values
+from nove.store.load.regroup import is_rule, regroup
 from nove.store.load.rename import Renaming, rename_keys
 from nove.store.load.report import LoadReport
-from nove.store.load.sources import Source
-from nove.store.moves import Conversion, Move
+from nove.store.load.source import Source, read_array
+from nove.store.moves import Move
 from nove.store.patterns import Patterns, as_list, join, matches, select
 from nove.store.tree import Store, all_tensors, walk
 
@@ -37,7 +38,7 @@ class LoadRequest(NamedTuple):
     source: Source
     prefix: str = ""
     rename: Renaming | None = None
-    convert: Mapping[Patterns, Conversion] | None = None
+    convert: Mapping[Patterns, Callable[..., Any]] | None = None
     skip: Patterns = ()
     strict: bool = True
     device: devices.DeviceLike = None
@@ -74,18 +75,17 @@ def run(request: LoadRequest) -> LoadReport:
 
 def prepare(request: LoadRequest) -> Plan:
     """Rename, match, verify and stage. A file is read with the lock released."""
-    source = request.source
     if request.hook is not None and not callable(request.hook):
         raise ArgumentError(f"hook must be a function of (path, store), not {request.hook!r}.")
     device = None if request.device is None else devices.as_device(request.device)
-    keys = rename_keys(source, request.prefix, request.rename)
-    with exclusive() if source.live else nullcontext():
+    source, keys = _renamed(request)
+    with exclusive() if source._live else nullcontext():
         with exclusive():  # halfway through a move, tied tensors would look untied
             tensors = all_tensors(request.store)
             match = match_names(keys, tensors, request.skip)
         wanted = [keys[name] for group in match.filled for name in group if name in keys]
         source.verify(key for key in wanted if key not in source.omitted)
-        values = _Values(request, keys, tensors)
+        values = _Values(request, source, keys, tensors)
         for group in match.filled:
             values.add(group)
     _refuse_mismatch(request, match, values.misfits, (len(keys), len(tensors)))
@@ -95,17 +95,26 @@ def prepare(request: LoadRequest) -> Plan:
     return Plan(request, writes, move, report)
 
 
+def _renamed(request: LoadRequest) -> tuple[Source, dict[str, str]]:
+    """The source with what `convert` splits and joins, and its key for each new name."""
+    rules = {} if request.convert is None else request.convert
+    if not isinstance(rules, Mapping) or not all(map(callable, rules.values())):
+        raise ArgumentError("convert must be {pattern: function from tensor to tensor}.")
+    source, keys = request.source, rename_keys(request.source, request.prefix, request.rename)
+    for rule in filter(is_rule, rules):
+        source, keys = regroup(source, keys, str(rule), rules[rule])
+    return source, keys
+
+
 class _Values:
     """Reads, converts and casts the values for each tensor, and notes those that do not fit."""
 
     def __init__(
-        self, request: LoadRequest, keys: dict[str, str], tensors: dict[str, Tensor]
+        self, request: LoadRequest, source: Source, keys: dict[str, str], tensors: dict[str, Tensor]
     ) -> None:
-        self._source, self._keys, self._tensors = request.source, keys, tensors
-        if not isinstance(request.convert, Mapping | None):
-            raise ArgumentError("convert must be {pattern: function from tensor to tensor}.")
+        self._source, self._keys, self._tensors = source, keys, tensors
         rules = (request.convert or {}).items()
-        self._conversions = [(select(pattern, keys), function) for pattern, function in rules]
+        self._conversions = [(select(key, keys), f) for key, f in rules if not is_rule(key)]
         self.writes: list[Write] = []
         self.misfits: list[Misfit] = []
         self.loaded: list[str] = []
@@ -122,12 +131,12 @@ class _Values:
                 self._check_held(name, target)
                 continue
             offered = self._read(name)
-            value = fit(name, offered, target, source.kind)
+            value = fit(name, offered, target, source._kind)
             if isinstance(value, Misfit):
                 self.misfits.append(value)
             else:
                 was_cast |= value is not offered
-                values[name] = value.copy() if source.live and value is offered else value
+                values[name] = value.copy() if source._live and value is offered else value
         if values:
             value = self._agreed(values)
             self.writes.append(Write([self._tensors[name] for name in group], target, value))
@@ -135,7 +144,7 @@ class _Values:
             self.cast += group if was_cast else ()
 
     def _read(self, name: str) -> Array:
-        value = self._source.read(self._keys[name])
+        value = read_array(self._source, self._keys[name])
         for names, function in self._conversions:
             if name in names:
                 with no_grad():
@@ -159,7 +168,9 @@ class _Values:
         (first, value), *others = values.items()
         for name, other in others:
             if not same_values(value, other):
-                detail = f"to {first} in the store, but has other values in the {self._source.kind}"
+                detail = (
+                    f"to {first} in the store, but has other values in the {self._source._kind}"
+                )
                 self.misfits.append(Misfit(name, "tied", detail))
         return value
 

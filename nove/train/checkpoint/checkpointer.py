@@ -21,14 +21,15 @@ from nove.data.loader import DataLoader, begin_run
 from nove.data.seeds import read_streams
 from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
+from nove.store.files import layout
 from nove.store.files.atomic import clear_leftovers, make_folder
+from nove.store.files.layout import Checkpoint, Manifest
 from nove.store.files.lockfile import LockFile
 from nove.store.files.writer import Contents, Scratch
 from nove.store.load.sources import PathLike, as_path
 from nove.store.load.stages import run_hooks
-from nove.train.checkpoint import layout, writer
+from nove.train.checkpoint import writer
 from nove.train.checkpoint.background import BackgroundSave
-from nove.train.checkpoint.layout import Checkpoint, Manifest
 from nove.train.checkpoint.rank_state import gather_part
 from nove.train.checkpoint.restore import Staged, commit, stage_first
 from nove.train.checkpoint.state import CheckpointState

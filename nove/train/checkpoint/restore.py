@@ -20,15 +20,14 @@ from nove.nn.overrides import backup
 from nove.optim import optimizer as optimizers
 from nove.optim.optimizer import Optimizer, refill
 from nove.optim.plain import plain
-from nove.store.files import reader
+from nove.store.files import layout, reader
+from nove.store.files.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
 from nove.store.files.nested import unpack
 from nove.store.flags import Flags, write_flags
 from nove.store.load import stages
-from nove.store.load.sources import FileSource
+from nove.store.load.source import FileSource
 from nove.store.tree import all_tensors
-from nove.train.checkpoint import layout
 from nove.train.checkpoint.extra_state import changes_state_dict, has_loader, load_state, read_state
-from nove.train.checkpoint.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
 from nove.train.checkpoint.optimizer_names import TensorNames, by_number, with_frozen
 from nove.train.checkpoint.rank_state import merge_parts
 from nove.train.checkpoint.state import CheckpointState

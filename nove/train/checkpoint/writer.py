@@ -12,10 +12,10 @@ from pathlib import Path
 
 from nove.backend.signals import uninterrupted
 from nove.distributed.ranks import Ranks
+from nove.store.files import layout
 from nove.store.files.atomic import Staging, hidden_path, staging, sync
+from nove.store.files.layout import MANIFEST, PRUNED, REPLACED, Checkpoint, Manifest, file_name
 from nove.store.files.writer import Contents, stage_file
-from nove.train.checkpoint import layout
-from nove.train.checkpoint.layout import MANIFEST, PRUNED, REPLACED, Checkpoint, Manifest, file_name
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nove.errors import CorruptFileError
 from nove.store.files.atomic import write_bytes
 from nove.store.files.format import digest
-from nove.train.checkpoint.layout import read_json
+from nove.store.files.layout import read_json
 
 FITS = "fits.json"
 _VERSION = 1

@@ -13,10 +13,9 @@ from typing import Any, Literal, NamedTuple
 from nove.data.seeds import read_streams, write_streams
 from nove.distributed.ranks import Ranks
 from nove.errors import CorruptFileError, MismatchError, StoreError
-from nove.store.files import reader
+from nove.store.files import layout, reader
 from nove.store.files.nested import unpack
 from nove.store.flags import read_flags, write_flags
-from nove.train.checkpoint import layout
 from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.checkpoint.restore import open_file
 from nove.train.trainer.callback_runner import CallbackRunner

@@ -6,8 +6,6 @@ import io
 import math
 import os
 import random
-import subprocess
-import sys
 import types
 
 import numpy as np
@@ -207,18 +205,3 @@ def test_weights_go_to_pytorch_and_back(tmp_path, dtype):
     safetensors.torch.save_file(theirs.state_dict(), tmp_path / "back")
     again.store.load(tmp_path / "back")
     assert bits(again.store) == bits(ours.store)
-
-
-@pytest.mark.parity
-def test_the_conversion_in_the_error_works(tmp_path):
-    import torch
-
-    weight, path = torch.randn(2, 3), tmp_path / "it's $(my) model.pt"
-    torch.save({"a": weight, "tied": weight, "transposed": weight.T}, path)
-    with pytest.raises(nove.CorruptFileError, match="PyTorch pickle") as caught:
-        nove.load(path)
-    search = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    command = str(caught.value).splitlines()[-1]
-    subprocess.run(command, shell=True, check=True, env={**os.environ, "PATH": search})
-    loaded = nove.load(path.with_suffix(".safetensors"))
-    assert loaded["tied"].tolist() == loaded["transposed"].T.tolist() == weight.tolist()

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import nove
 from nove.cli.verify import _check_checkpoint
-from nove.train.checkpoint.layout import list_checkpoints
+from nove.store.files.layout import list_checkpoints
 
 
 class Tracer:

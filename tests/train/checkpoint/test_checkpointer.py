@@ -13,7 +13,8 @@ import safetensors
 import nove
 from nove import Checkpointer, nn
 from nove.errors import ArgumentError, DTypeError
-from nove.train.checkpoint import layout, writer
+from nove.store.files import layout
+from nove.train.checkpoint import writer
 from tests.train.runs import bits, flip, steps_in
 
 ROOT = Path(__file__).parents[3]

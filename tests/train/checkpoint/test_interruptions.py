@@ -14,7 +14,8 @@ import safetensors
 
 from nove import Checkpointer, nn
 from nove.cli.main import main
-from nove.train.checkpoint import layout, writer
+from nove.store.files import layout
+from nove.train.checkpoint import writer
 from tests.train.runs import steps_in
 
 LINES = os.environ.get("NOVE_SWEEP_LINES", "12")

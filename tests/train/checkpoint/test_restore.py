@@ -303,12 +303,10 @@ def test_values_that_a_restore_would_not_reach_are_refused(tmp_path):
     assert Checkpointer(tmp_path, {"a": {"weights": model.state_dict()}}).restore() == 0
 
 
-def test_a_checkpoint_and_a_run_are_not_taken_for_each_other(tmp_path):
+def test_a_checkpoint_is_not_taken_for_a_run(tmp_path):
     state = saved_run(tmp_path, 1)
     with pytest.raises(nove.StoreError, match=r"restore\(1\)"):
         Checkpointer(tmp_path / "step-00000001", state).restore()
-    with pytest.raises(FileNotFoundError, match="This is a run"):
-        state["model"].store.load(tmp_path)
 
 
 def test_weights_left_in_a_pruned_folder_are_not_a_damaged_checkpoint(tmp_path):

@@ -1,0 +1,69 @@
+"""An open file of any format: what its header says, and how to read each of its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from nove.backend.devices import device
+from nove.backend.dtypes import Array, NumpyDType
+from nove.errors import CorruptFileError, StoreError
+from nove.store.files.format import DTYPES, Entry, Notes
+
+
+@dataclass(eq=False, slots=True)
+class Stored:
+    """One tensor in a file. Its bytes are not touched until something reads `array()`."""
+
+    file: str
+    key: str
+    code: str
+    """Its dtype as safetensors spells it, such as "F32", or else as its own format does."""
+    shape: tuple[int, ...]
+    nbytes: int
+    """What it takes in the file."""
+
+    @property
+    def dtype(self) -> NumpyDType:
+        """That of `array()`."""
+        if self.code not in DTYPES:
+            raise StoreError(f"{self.file}: nove has no dtype for {self.key!r}, a {self.code}.")
+        return DTYPES[self.code]
+
+    def array(self) -> Array:
+        """The values, not to be written to: perhaps an unaligned view of the file."""
+        try:
+            return self._read(self.dtype)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise CorruptFileError(f"{self.file} has an impossible {self.key!r}: {error}") from None
+
+    def _read(self, dtype: NumpyDType) -> Array:
+        raise NotImplementedError
+
+    def is_sound(self) -> bool:
+        """Whether the bytes agree with their checksum, if they have one."""
+        return True
+
+
+class Saved(NamedTuple):
+    """An open file or set of files."""
+
+    label: str
+    tensors: dict[str, Stored]
+    """By key, in the order of saving. Tied names share a value, whose `key` is the first."""
+    notes: Notes = Notes()
+    metadata: Mapping[str, str] = {}
+    """The safetensors metadata, but for nove's entry."""
+    entries: tuple[Entry | None, ...] = (None,)
+    """One for each file; None for another writer's."""
+    checked: bool = False
+    """Whether every tensor has a checksum."""
+    format: str = "safetensors"
+    values: Mapping[str, Any] = {}
+    """What another format holds beside its tensors, by dotted name."""
+    build: Callable[[Callable[[str], device]], Any] | None = None
+    """Makes what `nove.load` gives for a format with a nesting of its own.
+
+    Its argument gives the device for the tensors that were saved from a location, like "cuda:0".
+    """
