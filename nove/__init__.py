@@ -115,4 +115,5 @@ else:
     ]
     __all__ += ["autograd", "errors", *_PACKAGES, *_HOMES]
 
+_importer.extend(_sys.modules[__name__])
 _importer.publish(_sys.modules[__name__])

@@ -1,6 +1,6 @@
 """The names that nove shows, the paths that it answers to, and those that it puts in a pickle."""
 
-import importlib
+import importlib.util
 import inspect
 import io
 import pickle
@@ -8,13 +8,14 @@ import subprocess
 import sys
 import typing
 import zipfile
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 import nove
 from docs import make_api
-from nove.compat.paths import ALIASES, PICKLED, PUBLIC
+from nove.compat.paths import ALIASES, FILES, PICKLED, PUBLIC, SPELLINGS
 from tests.golden import record_release as record
 from tests.released import find
 
@@ -134,3 +135,29 @@ def test_store_load_is_the_function_though_a_package_has_its_name():
     code = "import nove.store.load.stages, nove; print(nove.store.load is nove.load)"
     assert run(code) == ["True"]
     assert inspect.isfunction(find("nove.store:load"))
+
+
+def test_pytorchs_files_and_single_names_lead_somewhere():
+    for namespace, paths in FILES.items():
+        module = importlib.import_module(namespace)
+        name = next(name for name in module.__all__ if inspect.isclass(getattr(module, name)))
+        for path in paths.split():
+            assert getattr(attrgetter(path)(nove), name) is getattr(module, name)
+    for target, names in SPELLINGS.items():
+        assert all(attrgetter(name)(nove) is find(target) for name in names.split())
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("nove.sparse", AttributeError),
+        ("nove.nn.functional.absent", AttributeError),
+        ("nove.utils.data.absent", AttributeError),
+        ("import nove.nn.absent", ModuleNotFoundError),
+        ("from nove.nn.functional import absent", ImportError),
+    ],
+)
+def test_a_missing_name_points_to_the_page(code, error):
+    with pytest.raises(error, match=r"(sparse.*dense|absent).*Coming from PyTorch"):
+        exec(code, {"nove": nove})
+    assert importlib.util.find_spec("nove.absent") is None

@@ -15,11 +15,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from nove import __version__
-from nove.cli import average, convert, diff, doctor, generate, inspect, plot, verify
+from nove.cli import average, convert, diff, doctor, generate, inspect, launch, plot, verify
 from nove.cli.output import ERROR, Run, complain
 from nove.errors import NoveError
 
-_MODULES = inspect, verify, diff, convert, average, plot, generate, doctor
+_MODULES = launch, inspect, verify, diff, convert, average, plot, generate, doctor
 
 
 class _Parser(argparse.ArgumentParser):

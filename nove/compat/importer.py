@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any, ForwardRef
 
-from nove.compat.paths import ALIASES, MOVED, PICKLED, PUBLIC, RENAMED
+from nove.compat import advice
+from nove.compat.paths import ALIASES, FILES, MOVED, PICKLED, PUBLIC, RENAMED, SPELLINGS
 
 _SOURCES = {
     path: {name: source for source, names in sources.items() for name in names.split()}
@@ -27,12 +29,25 @@ for _path, _names in _SOURCES.items():
     for _name, _source in _names.items():
         _EXPORTS[_source].append((_path, _name))
 
-_PUBLIC = set(PUBLIC.split())
-_LASTING = {*_PUBLIC, *_SOURCES}
-_MOVED = {f"nove.{old}": places for places, olds in MOVED.items() for old in olds.split()}
-_OLD = {*_MOVED, *(name.rpartition(".")[0] for name in RENAMED)}
-_HOOKED = {*_LASTING, *_EXPORTS, *_OLD}
-_PARENTS = {path.rpartition(".")[0] for path in _HOOKED}
+_PLACES = {
+    f"nove.{path}": places
+    for places, paths in [*MOVED.items(), *FILES.items()]
+    for path in paths.split()
+}
+"""For a module, where to look for the names that it lacks."""
+_SPELLED = {f"nove.{name}": thing for thing, names in SPELLINGS.items() for name in names.split()}
+_TARGETS = RENAMED | _SPELLED
+_LASTING = {*PUBLIC.split(), *_SOURCES}
+_OFFERED = {
+    *_LASTING,
+    *(f"nove.{path}" for paths in FILES.values() for path in paths.split()),
+    *(name.rpartition(".")[0] for name in _SPELLED),
+}
+"""The modules that a script may ask for, also as attributes of their parents."""
+_KNOWN = {*_OFFERED, *_PLACES, *(name.rpartition(".")[0] for name in RENAMED)}
+_HOOKED = {*_KNOWN, *(source for source in _EXPORTS if source.startswith("nove."))}
+_PACKAGES = {*_OFFERED, *(path.rpartition(".")[0] for path in _HOOKED)}
+"""`from module import name` tries a missing name as a file only if the module is a package."""
 
 
 def _find(target: str) -> Any:
@@ -41,19 +56,28 @@ def _find(target: str) -> Any:
     return reduce(getattr, filter(None, attributes.split(".")), import_module(path))
 
 
-def _missing_name(path: str, name: str) -> Any:
-    """The `__getattr__` of the module at `path`."""
+def _missing_name(path: str, own: Callable[[str], Any] | None, name: str) -> Any:
+    """The `__getattr__` of the module at `path`, which may have had one of its `own`."""
     if source := _SOURCES.get(path, {}).get(name):
         return _find(f"{source}:{name}")
-    if f"{path}.{name}" in ALIASES:
-        return import_module(f"{path}.{name}")
-    if target := RENAMED.get(f"{path}.{name}"):
+    if target := _TARGETS.get(f"{path}.{name}"):
         return _find(target)
+    if f"{path}.{name}" in _OFFERED:
+        return import_module(f"{path}.{name}")
+    if own is not None:
+        with suppress(AttributeError):
+            return own(name)
     if not name.startswith("__"):
-        for place in _MOVED.get(path, "").replace("*", path.rpartition(".")[2]).split():
+        for place in _PLACES.get(path, "").replace("*", path.rpartition(".")[2]).split():
             if hasattr(holder := _find(place), name):
                 return getattr(holder, name)
-    raise AttributeError(f"module {path!r} has no attribute {name!r}")
+    raise advice.no_attribute(path, name)
+
+
+def extend(module: ModuleType) -> None:
+    """Give a module the names that the tables add to it, and advice on those that it lacks."""
+    names = vars(module)
+    names["__getattr__"] = partial(_missing_name, module.__name__, names.get("__getattr__"))
 
 
 def _listing(module: ModuleType) -> list[str]:
@@ -104,8 +128,7 @@ class _Importer:
         hook: Any = self  # `importlib.abc.Loader` is slow to import
         spec = None if path in _SOURCES else PathFinder.find_spec(path, folders)
         if spec is None or spec.origin is None:  # the latter is a folder without `__init__.py`
-            known = path in _SOURCES or path in _OLD
-            return ModuleSpec(path, hook, is_package=path in _PARENTS) if known else None
+            return ModuleSpec(path, hook, is_package=path in _PACKAGES) if path in _KNOWN else None
         spec.loader, spec.loader_state = hook, spec.loader
         return spec
 
@@ -117,13 +140,13 @@ class _Importer:
         if spec is not None and spec.loader_state is not None:
             loader = module.__loader__ = spec.loader = spec.loader_state
             loader.exec_module(module)
-        if path in _PARENTS:
-            names.setdefault("__path__", [])  # it may have been a package once
+        if path in _PACKAGES:
+            names.setdefault("__path__", [])
         if path in _SOURCES:
             children = [each.rpartition(".") for each in ALIASES]
             names["__all__"] = [*_SOURCES[path], *(c for p, _, c in children if p == path)]
-        if path in _SOURCES or path in _OLD:
-            names["__getattr__"] = partial(_missing_name, path)
+        if path in _KNOWN:
+            extend(module)
         if path in _LASTING:
             publish(module)
         for alias, name in _EXPORTS.get(path, ()):
@@ -131,4 +154,47 @@ class _Importer:
                 import_module(alias)  # or cloudpickle would copy the class
 
 
+class _Synonym:
+    """Loads a module that already exists under another name."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = self._module  # an import gives what it finds there
+
+
+def same_as(path: str, module: ModuleType) -> ModuleSpec:
+    """A spec by which importing `path` gives `module` itself."""
+    loader: Any = _Synonym(module)
+    return ModuleSpec(path, loader, is_package=True)
+
+
+def is_probe() -> bool:
+    """Whether the calling finder serves `importlib.util.find_spec`, which expects no error."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_name != "_find_spec":
+        frame = frame.f_back
+    return frame.f_back is not None and frame.f_back.f_code.co_name == "find_spec"
+
+
+class _LastResort:
+    """Finds a module that is only an attribute of its parent, or says what to use instead."""
+
+    def find_spec(self, path: str, *_: object) -> ModuleSpec | None:
+        parent, _dot, name = path.rpartition(".")
+        if parent not in _OFFERED:
+            return None
+        if isinstance(found := getattr(import_module(parent), name, None), ModuleType):
+            return same_as(path, found)
+        if is_probe():
+            return None
+        # Were the error's `name` set, `from module import name` would drop the message.
+        raise ModuleNotFoundError(f"No module or name {path!r}. {advice.instead_of(path)}")
+
+
 sys.meta_path.insert(0, _Importer())
+sys.meta_path.append(_LastResort())

@@ -34,6 +34,31 @@ ALIASES: dict[str, dict[str, str]] = {
 After a change, `python docs/make_api.py` writes the stubs that type checkers read.
 """
 
+FILES: dict[str, str] = {
+    "nove.nn": """
+        nn.modules nn.modules.activation nn.modules.batchnorm nn.modules.container nn.modules.conv
+        nn.modules.dropout nn.modules.flatten nn.modules.instancenorm nn.modules.linear
+        nn.modules.loss nn.modules.module nn.modules.normalization nn.modules.padding
+        nn.modules.pixelshuffle nn.modules.pooling nn.modules.rnn nn.modules.sparse
+        nn.modules.transformer nn.modules.upsampling""",
+    "nove.nn.parallel": "nn.parallel.distributed",
+    "nove.optim": """
+        optim.adadelta optim.adagrad optim.adam optim.adamax optim.adamw optim.lbfgs optim.nadam
+        optim.optimizer optim.radam optim.rmsprop optim.sgd""",
+    "nove.amp": "amp.autocast_mode amp.grad_scaler",
+    "nove.utils.data": "utils.data.dataloader utils.data.dataset utils.data.sampler",
+}
+"""For a namespace, the files of it that PyTorch's users import from. Each gives all its names."""
+
+SPELLINGS: dict[str, str] = {
+    "nove.autograd.hooks:RemovableHandle": "utils.hooks.RemovableHandle",
+    "nove.nn.modules.batch_norm:_BatchNorm": "nn.modules.batchnorm._BatchNorm",
+    "nove.nn.modules.batch_norm:_ChannelNorm": "nn.modules.batchnorm._NormBase",
+    "nove.nn.modules.batch_norm:_InstanceNorm": "nn.modules.instancenorm._InstanceNorm",
+    "nove.nn.modules.conv:_ConvBase": "nn.modules.conv._ConvNd",
+}
+"""For a thing, PyTorch's rarer names for it. These stay out of `__all__` and the reference."""
+
 PICKLED: dict[str, dict[str, str]] = {
     "nove.pickled": {
         "nove.autograd.debug": "OpTime",
