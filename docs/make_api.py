@@ -22,6 +22,7 @@ NAMESPACES = [
     "nove.distributed.optim", "nove.nn.parallel", "nove.utils.data", "nove.utils.checkpoint",
     "nove.vision", "nove.vision.datasets", "nove.vision.datasets.folder", "nove.vision.transforms",
     "nove.special",
+    "nove.linalg",
 ]  # fmt: skip
 MADE_BY_NOVE = {"Model", "Request", "Session", "State", "Stream"}
 """Classes whose constructors are internal."""

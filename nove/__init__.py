@@ -37,6 +37,7 @@ from nove.errors import MismatchError as MismatchError
 from nove.errors import StoreError as StoreError
 from nove.ops.arithmetic import *
 from nove.ops.comparison import *
+from nove.ops.complex_numbers import *
 from nove.ops.conversion import *
 from nove.ops.creation import *
 from nove.ops.einsum import *
@@ -61,6 +62,7 @@ _PACKAGES = (
     "cuda",
     "data",
     "distributed",
+    "linalg",
     "models",
     "nn",
     "optim",
@@ -85,6 +87,7 @@ if _typing.TYPE_CHECKING:
     from nove import cuda as cuda
     from nove import data as data
     from nove import distributed as distributed
+    from nove import linalg as linalg
     from nove import models as models
     from nove import nn as nn
     from nove import optim as optim

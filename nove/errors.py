@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 __all__ = [
     "ArgumentError", "AutogradError", "CorruptFileError", "DTypeError", "DeviceError",
-    "DistributedError", "MismatchError", "NoModelError", "NonFiniteError", "NoveError",
-    "OutOfMemoryError", "QueueFullError", "ShapeError", "StoreError",
+    "DistributedError", "LinAlgError", "MismatchError", "NoModelError", "NonFiniteError",
+    "NoveError", "OutOfMemoryError", "QueueFullError", "ShapeError", "StoreError",
 ]  # fmt: skip
 
 
@@ -35,6 +35,10 @@ class OutOfMemoryError(DeviceError, MemoryError):
 
 class AutogradError(NoveError):
     """A gradient cannot be computed, or would be wrong."""
+
+
+class LinAlgError(NoveError):
+    """A matrix is singular, is not positive-definite, or cannot be decomposed."""
 
 
 class NonFiniteError(NoveError, FloatingPointError):

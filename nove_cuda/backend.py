@@ -125,6 +125,10 @@ class CudaBackend(Accelerator):
             self.use(self._device.index)
             self._runtime.deviceSynchronize()
 
+    def lapack(self, routine: str, *arguments: Any) -> Any:
+        with import_module("cupyx").errstate(linalg="raise"):  # or a failure gives garbage
+            return super().lapack(routine, *arguments)
+
     def address(self, array: Array) -> int:
         return array.data.ptr
 

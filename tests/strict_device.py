@@ -25,6 +25,10 @@ WAITING = {"item", "tolist", "tobytes", "__bool__", "__int__", "__float__"}
 WAITING |= {"nonzero", "flatnonzero", "argwhere", "unique", "bincount"}  # the values set the shape
 ATOMIC = {"int32", "uint32", "uint64", "float16", "float32", "float64"}
 FLAGS = "c_contiguous", "f_contiguous", "owndata"
+NEVER_FAILING = {"det", "slogdet", "qr"}
+
+checked = []
+"""Not empty while the failures of `linalg` are checked, as under `cupyx.errstate`."""
 
 waits = []
 """The name of each call so far that needed a device's values on the host."""
@@ -76,6 +80,11 @@ def check_call(path, args, kwargs):
         or (hasattr(real, "nin") and "E" not in "".join(real.types))
     ):
         raise TypeError(f"{name} has no loop for bfloat16")
+    imaginary = any(isinstance(x, (np.ndarray, complex)) and np.iscomplexobj(x) for x in args)
+    if imaginary and hasattr(real, "nin") and "F" not in "".join(real.types):
+        raise TypeError(f"{name} has no loop for complex numbers")
+    if path == "linalg.solve" and args[0].shape[:-1] != args[1].shape[:-1]:
+        raise ValueError("CuPy's solve does not broadcast")
     if name == "at" and args[0].dtype.name not in ATOMIC:
         raise TypeError(f"add.at does not support {args[0].dtype}")
     if hasattr(real, "nin") and any(isinstance(x, (list, tuple)) for x in args):
@@ -173,6 +182,19 @@ for special in OTHERS + [prefix + name for name in BINARY for prefix in ("", "r"
     setattr(StrictArray, method, strict(getattr(np.ndarray, method), f"ndarray.{method}"))
 
 
+class Submodule:
+    """NumPy's `fft` or `linalg`, as far as CuPy has it."""
+
+    def __init__(self, name, kind):
+        self._name, self._kind = name, kind
+
+    def __getattr__(self, name):
+        in_cupy(path := f"{self._name}.{name}")
+        if self._name == "linalg" and name not in NEVER_FAILING and not checked:
+            raise TypeError(f"cupy.{path} gives garbage if it fails; call it through `lapack`")
+        return strict(getattr(getattr(np, self._name), name), path, self._kind)
+
+
 class Namespace:
     """NumPy's functions that CuPy has too, for arrays of the class `ndarray`."""
 
@@ -180,6 +202,7 @@ class Namespace:
 
     def __init__(self):
         self.random = types.SimpleNamespace(default_rng=self._default_rng)
+        self.fft, self.linalg = Submodule("fft", self.ndarray), Submodule("linalg", self.ndarray)
         self.add = strict(np.add, "add", self.ndarray)
         self.add.at = strict(indexing(np.add.at), "add.at", self.ndarray)
 
@@ -226,6 +249,14 @@ class StrictBackend(Accelerator):
 
     def wait(self):
         waits.append("synchronize")
+
+    def lapack(self, routine, *arguments):
+        waits.append(routine)
+        checked.append(routine)
+        try:
+            return super().lapack(routine, *arguments)
+        finally:
+            checked.pop()
 
     def address(self, array):
         return super().address(array._values)

@@ -13,7 +13,7 @@ from nove.autograd.graph import Partial
 from nove.autograd.modes import GradMode, mode
 from nove.autograd.node import Leaf, Node
 from nove.autograd.observers import Observer, observe_backward, unobserved
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, methods, wrap
 from nove.autograd.views import accumulate
 from nove.backend.devices import namespace
@@ -61,6 +61,7 @@ _sum_to = Primitive(
     lambda x, shape: Spec(shape, x.dtype),
     {"x": lambda g, x_shape: g.expand(x_shape)},
 )
+allow_complex(_fill_like, _sum_to)
 
 
 def _schedule(roots: Iterable[Node], oldest: int) -> list[Node]:
@@ -89,6 +90,8 @@ def _fit(grad: Tensor, shape: tuple[int, ...], dtype: NumpyDType) -> Tensor:
     """Undo the forward op's broadcasting and promotion."""
     if grad._array.shape != shape:
         grad = _sum_to(grad, shape)
+    if grad._array.dtype.kind == "c" != dtype.kind:
+        grad = grad.real
     return grad if grad._array.dtype == dtype else grad.to(BY_NUMPY[dtype])
 
 

@@ -10,6 +10,7 @@ from nove.autograd.modes import GradMode
 from nove.autograd.observers import observe_forward
 from nove.autograd.tensor import Storage, Tensor
 from nove.autograd.views import check_writable, rewrite_history
+from nove.backend.dtypes import is_inexact
 from nove.errors import AutogradError
 
 
@@ -128,7 +129,7 @@ def _record(
     record(name, list(edges.values()), backward, histories, saved, kind)
     results, slots = list(outputs), {}
     for slot, (place, output, history) in enumerate(zip(places, tensors, histories, strict=True)):
-        if not output.dtype.is_floating_point or _position(output, ctx._constant) is not None:
+        if not is_inexact(output._array.dtype) or _position(output, ctx._constant) is not None:
             results[place] = output.detach()
             continue
         results[place], dirty = history, _position(output, ctx._dirty) is not None

@@ -10,8 +10,9 @@ import numpy as np
 from nove.autograd.engine import grad
 from nove.autograd.modes import GradMode
 from nove.autograd.tensor import Tensor, wrap
+from nove.autograd.views import as_floats
 from nove.backend.devices import to_host
-from nove.backend.dtypes import Array, float64
+from nove.backend.dtypes import Array, float64, is_inexact
 from nove.errors import ArgumentError, AutogradError
 
 
@@ -20,15 +21,18 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _floats(outputs: Any) -> list[Tensor]:
-    return [y for y in _listed(outputs) if isinstance(y, Tensor) and y.dtype.is_floating_point]
+    """The outputs that can have gradients. A complex number counts as two floats."""
+    tensors = [y for y in _listed(outputs) if isinstance(y, Tensor)]
+    return [as_floats(y) for y in tensors if is_inexact(y._array.dtype)]
 
 
 def _flat(tensor: Tensor) -> Array:
-    return to_host(tensor._array).astype(np.float64).reshape(-1)
+    return to_host(as_floats(tensor.detach())._array).astype(np.float64).reshape(-1)
 
 
 def _numerical(evaluate: Callable[[], list[Tensor]], x: Tensor, rows: int, eps: float) -> Array:
     """The Jacobian by central differences. `x` is nudged in place, so closures see it too."""
+    x = as_floats(x.detach())
     jacobian = np.empty((rows, x.numel()))
     for column, index in enumerate(np.ndindex(*x.shape)):
         original = x._array[index].copy()
@@ -44,7 +48,7 @@ def _numerical(evaluate: Callable[[], list[Tensor]], x: Tensor, rows: int, eps: 
 
 
 def _analytical(outputs: list[Tensor], inputs: list[Tensor], rows: int) -> list[Array]:
-    jacobians = [np.zeros((rows, x.numel())) for x in inputs]
+    jacobians = [np.zeros((rows, as_floats(x).numel())) for x in inputs]
     elements = ((y, index) for y in outputs for index in np.ndindex(*y.shape))
     for row, (y, index) in enumerate(elements):
         if y.requires_grad:
@@ -68,13 +72,15 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match finite differences.
 
-    It checks each input that requires a gradient, and those must be float64. A difference raises
-    `AutogradError`, or gives False without `raise_exception`.
+    It checks each input that requires a gradient, and those must be float64 or complex128. A
+    difference raises `AutogradError`, or gives False without `raise_exception`.
     """
     arguments = _listed(inputs)
     chosen = {i: x for i, x in enumerate(arguments) if isinstance(x, Tensor) and x.requires_grad}
-    if not chosen or any(x.dtype is not float64 for x in chosen.values()):
-        raise ArgumentError("gradcheck needs inputs that require gradients, all in float64.")
+    if not chosen or any(x.dtype.to_real() is not float64 for x in chosen.values()):
+        raise ArgumentError(
+            "gradcheck needs inputs that require gradients, all in float64 or complex128."
+        )
     outputs = _floats(func(*arguments))
     if not outputs:
         raise ArgumentError("gradcheck needs a function that returns a floating-point tensor.")

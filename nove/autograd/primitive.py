@@ -18,6 +18,7 @@ from nove.autograd.node import Edge
 from nove.autograd.observers import observe_forward
 from nove.autograd.tensor import Tensor, array_of, begin_write, wrap
 from nove.backend.dtypes import NumpyDType
+from nove.errors import DTypeError
 
 PRIMITIVES: dict[str, Primitive] = {}
 """The closed set, by name."""
@@ -65,6 +66,21 @@ def intercept(
     return observe_forward(name, function, *args, **kwargs)
 
 
+def allow_complex(*primitives: Primitive, holomorphic: bool = False) -> None:
+    """Declare that these primitives' kernels and gradients are right for complex tensors.
+
+    A complex gradient is `dL/d(real) + i dL/d(imag)`, as in PyTorch. So where a `holomorphic`
+    primitive's gradient multiplies by the derivative, it is made to multiply by the conjugate.
+    """
+    for primitive in primitives:
+        primitive.takes_complex, primitive.holomorphic = True, holomorphic
+
+
+def _conjugated(backward: Backward, grads: Any, *others: Any) -> list[Tensor | None]:
+    found = backward([grad.conj() for grad in grads], *others)
+    return [None if grad is None else grad.conj() for grad in found]
+
+
 class Primitive:
     """One of the closed set of computations that all ops are composed of.
 
@@ -88,7 +104,11 @@ class Primitive:
     `writes` names the arguments that the kernel changes in place. `draws` says that it takes
     numbers from a random stream. With `copy_on_write`, a saved tensor may be changed before the
     backward pass: it is copied then.
+
+    It refuses complex tensors until `allow_complex` is called on it.
     """
+
+    takes_complex = holomorphic = False
 
     def __init__(
         self,
@@ -122,9 +142,19 @@ class Primitive:
     def __call__(self, *args: Any) -> Any:
         if mode.observers or (self.autocast is not None and mode.autocast):
             return intercept(self.name, self.autocast, Primitive.__call__, self, *args)
-        arrays = [arg._array if isinstance(arg, Tensor) else arg for arg in args]
-        if list in map(type, args):
-            arrays = [[*map(array_of, arg)] if type(arg) is list else arg for arg in arrays]
+        arrays, is_complex = [], False
+        for arg in args:
+            if isinstance(arg, Tensor):
+                if (arg := arg._array).dtype.kind == "c":
+                    is_complex = True
+            elif type(arg) is list and (arg := [*map(array_of, arg)]):
+                is_complex |= arg[0].dtype.kind == "c"
+            arrays.append(arg)
+        if is_complex and not self.takes_complex:
+            raise DTypeError(
+                f"{self.name} does not take complex tensors. "
+                "Apply it to abs(), real, imag or view_as_real() of them."
+            )
         for position in self.writes:
             if (arg := args[position]) is not None:
                 begin_write(arg if type(arg) is list else (arg,))
@@ -140,6 +170,8 @@ class Primitive:
             mode.tracer(self, args, results)
         if mode.grad and self.gradient is not None:
             self.record(args, results)
+            if is_complex and self.holomorphic and (node := results[0]._node):
+                node.function = partial(_conjugated, node.function)
         return returned
 
     def record(self, args: Sequence[Any], results: list[Any]) -> None:

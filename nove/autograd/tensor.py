@@ -142,9 +142,9 @@ class Tensor(AllMethods):
                 raise AutogradError("Only a leaf can stop requiring a gradient; use detach().")
         elif not requires_grad:
             self._node = None
-        elif not dtypes.is_floating(self._array.dtype):
+        elif not dtypes.is_inexact(self._array.dtype):
             raise DTypeError(
-                f"Only floating-point tensors can require gradients, not {self.dtype}."
+                f"Only floating-point and complex tensors can require gradients, not {self.dtype}."
             )
         else:
             if not hasattr(self, "_leaf"):
@@ -196,7 +196,7 @@ class Tensor(AllMethods):
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        if self.requires_grad and not value.dtype.is_floating_point:
+        if self.requires_grad and not dtypes.is_inexact(value._array.dtype):
             raise DTypeError(f"A tensor that requires a gradient cannot hold {value.dtype}.")
         if value._array is not self._array:
             value._storage.shared = True

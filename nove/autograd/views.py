@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from nove.autograd.graph import edge_to, record, tracks
 from nove.autograd.modes import mode
 from nove.autograd.node import Leaf
-from nove.autograd.primitive import Primitive, Spec, no_results
+from nove.autograd.primitive import Primitive, Spec, allow_complex, no_results
 from nove.autograd.tensor import Tensor, array_to_write, wrap
 from nove.backend.devices import backend_of, namespace
-from nove.backend.dtypes import CATEGORY, Array
+from nove.backend.dtypes import CATEGORY, Array, NumpyDType, complex_type, real_type
 from nove.errors import AutogradError, DTypeError, NoveError, ShapeError
 from nove.kernels.elementwise import add_into, assign
 
@@ -35,25 +35,33 @@ def overlaps_itself(array: Array) -> bool:
 
 
 class Placement(NamedTuple):
-    """Where a view lies in its base. Strides and the offset count elements."""
+    """Where a view lies in its base. Strides and the offset count elements of their own dtype.
+
+    The dtypes differ where complex numbers are viewed as pairs of floats, or the reverse.
+    """
 
     base_shape: tuple[int, ...]
     base_strides: tuple[int, ...]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+    base_dtype: NumpyDType
+    dtype: NumpyDType
 
-    def memory(self) -> int:
-        """How many elements the base spans."""
+    def zeros(self, like: Array) -> tuple[Array, Array]:
+        """A base of zeros on the device of `like`, and its memory in the view's dtype."""
         spans = zip(self.base_shape, self.base_strides, strict=True)
-        return 1 + sum(max(size - 1, 0) * stride for size, stride in spans)
+        size = 1 + sum(max(size - 1, 0) * stride for size, stride in spans)
+        flat = namespace(like).zeros(size + size % 2, self.base_dtype)
+        return _strided(flat, self.base_shape, self.base_strides), flat.view(self.dtype)
 
-    def over(self, flat: Array) -> list[Array]:
-        """The base and the view, over the memory of `flat`."""
-        return [
-            backend_of(flat).as_strided(flat[at:], shape, tuple(s * flat.itemsize for s in strides))
-            for shape, strides, at in ((*self[:2], 0), self[2:])
-        ]
+    def view(self, flat: Array) -> Array:
+        """The view, over the memory of `flat`."""
+        return _strided(flat[self.offset :], self.shape, self.strides)
+
+
+def _strided(flat: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    return backend_of(flat).as_strided(flat, shape, tuple(s * flat.itemsize for s in strides))
 
 
 def _placement(base: Tensor, view: Tensor) -> Placement:
@@ -64,12 +72,15 @@ def _placement(base: Tensor, view: Tensor) -> Placement:
             "elements share memory. Clone it first."
         )
     address = backend_of(whole).address
-    offset = (address(part) - address(whole)) // whole.itemsize if part.size else 0
-    return Placement(whole.shape, base.stride(), part.shape, view.stride(), offset)
+    offset = (address(part) - address(whole)) // part.itemsize if part.size else 0
+    return Placement(
+        whole.shape, base.stride(), part.shape, view.stride(), offset, whole.dtype, part.dtype
+    )
 
 
 def _cut(whole: Array, place: Placement) -> tuple[Array, Array]:
-    base, view = place.over(namespace(whole).zeros(place.memory(), whole.dtype))
+    base, flat = place.zeros(whole)
+    view = place.view(flat)
     base[...] = whole
     part = view.copy()
     view[...] = 0
@@ -78,10 +89,9 @@ def _cut(whole: Array, place: Placement) -> tuple[Array, Array]:
 
 def _placed(part: Array, place: Placement) -> Array:
     backend = backend_of(part)
-    flat = backend.xp.zeros(place.memory(), part.dtype)
-    base, view = place.over(flat)
-    if overlaps_itself(view):
-        backend.scatter_add(flat, place.over(backend.xp.arange(len(flat)))[1], part)
+    base, flat = place.zeros(part)
+    if overlaps_itself(view := place.view(flat)):
+        backend.scatter_add(flat, place.view(backend.xp.arange(len(flat))), part)
     else:
         view[...] = part
     return base
@@ -92,14 +102,14 @@ def _placed(part: Array, place: Placement) -> Array:
 _cut_view: Primitive = Primitive(
     "cut_view",
     _cut,
-    lambda whole, place: [whole, Spec(place.shape, whole.dtype)],
+    lambda whole, place: [whole, Spec(place.shape, place.dtype)],
     lambda rest, part, place: [_cut_view(rest, place)[0] + _place_view(part, place)],
     differentiable=2,
 )
 _place_view: Primitive = Primitive(
     "place_view",
     _placed,
-    lambda part, place: Spec(place.base_shape, part.dtype),
+    lambda part, place: Spec(place.base_shape, place.base_dtype),
     {"part": lambda g, place: _cut_view(g, place)[1]},
 )
 
@@ -129,6 +139,8 @@ class Origin:
 class View(Primitive):
     """A primitive whose results share the memory of its first argument."""
 
+    takes_complex = True
+
     def __call__(self, *args: Any) -> Any:
         results, source = Primitive.__call__(self, *args), args[0]
         storage, origin = source._storage, source._origin
@@ -140,6 +152,38 @@ class View(Primitive):
         for result in results if type(results) is list else (results,):
             result._storage, result._origin = storage, Origin(base, tracked)
         return results
+
+
+def _paired(x: Array) -> Array:
+    return x.view(complex_type(x.dtype))[..., 0]
+
+
+complex_view: View = View(
+    "view_as_complex",
+    _paired,
+    lambda x: Spec(x.shape[:-1], complex_type(x.dtype)),
+    {"x": lambda g: _real_view(g)},
+)
+"""Floats whose last dimension is two neighbours in memory, as complex numbers."""
+
+_real_view: View = View(
+    "view_as_real",
+    lambda z: z[..., None].view(real_type(z.dtype)),
+    lambda z: Spec((*z.shape, 2), real_type(z.dtype)),
+    {"z": lambda g: complex_view(g if holds_pairs(g) else g.new_empty(g.shape).copy_(g))},
+)
+
+
+def holds_pairs(x: Tensor) -> bool:
+    """Whether floats lie in memory as complex numbers do, with the parts in the last dimension."""
+    array, size = x._array, x._array.itemsize
+    starts = backend_of(array).address(array), *array.strides[:-1]
+    return array.strides[-1] == size and not any(start % (2 * size) for start in starts)
+
+
+def as_floats(x: Tensor) -> Tensor:
+    """A view of a complex tensor with its parts in a new last dimension. Any other is itself."""
+    return _real_view(x) if x._array.dtype.kind == "c" else x
 
 
 def base_of(tensor: Tensor) -> Tensor:
@@ -217,6 +261,8 @@ overwrite = Primitive("overwrite", assign, no_results, writes=("target",))
 
 accumulate = Primitive("add_into", add_into, no_results, writes=("target",))
 """Add a tensor of the same shape and dtype, in separate memory, in the same way."""
+
+allow_complex(_cut_view, _place_view, overwrite, accumulate)
 
 
 def apply_in_place(

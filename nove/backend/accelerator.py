@@ -61,6 +61,9 @@ class Accelerator(Backend):
     def scatter_add(self, target: Array, key: Any, values: Array) -> None:
         if is_floating(target.dtype):
             return super().scatter_add(target, key, values)
+        if target.dtype.kind == "c":
+            super().scatter_add(target.real, key, values.real)
+            return super().scatter_add(target.imag, key, values.imag)
         # Atomic addition lacks most integer types, and wraps alike in all of them.
         total = target.astype(INT64).view(np.uint64)
         super().scatter_add(total, key, values.astype(INT64).view(np.uint64))

@@ -95,7 +95,7 @@ class Backend:
         if array.flags.c_contiguous and array.size and min(strides, default=0) >= 0:
             return np.ndarray(shape, array.dtype, array, 0, strides)
         # NumPy's as_strided cannot describe bfloat16, so it is given integers of the same size.
-        raw = array.view(f"u{array.itemsize}")
+        raw = array.view(f"u{array.itemsize}") if array.itemsize <= 2 else array
         return np.lib.stride_tricks.as_strided(raw, shape, strides).view(array.dtype)
 
     def scatter_add(self, target: Array, key: Any, values: Array) -> None:
@@ -109,6 +109,10 @@ class Backend:
         """Raise if an integer of a non-empty array is out of range. An accelerator raises later."""
         # For a small array, these take a fraction of the time of min and max.
         allowed.check(indices.item(indices.argmin()), indices.item(indices.argmax()))
+
+    def lapack(self, routine: str, *arguments: Any) -> Any:
+        """`xp.linalg.<routine>(*arguments)`, which raises NumPy's `LinAlgError` if it fails."""
+        return getattr(self.xp.linalg, routine)(*arguments)
 
     def synchronize(self) -> None:
         """Wait until the device has done all that it was given."""

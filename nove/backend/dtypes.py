@@ -14,7 +14,7 @@ Array: TypeAlias = Any
 
 NumpyDType: TypeAlias = "np.dtype[Any]"
 
-BOOLEAN, INTEGRAL, FLOATING = range(3)
+BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 """Categories, in the order in which they win a promotion."""
 
 BY_NUMPY: dict[NumpyDType, dtype] = {}
@@ -28,8 +28,17 @@ class dtype:
         self.numpy_dtype: NumpyDType = np.dtype(scalar_type)
         self.itemsize = self.numpy_dtype.itemsize
         self.is_floating_point = category == FLOATING
+        self.is_complex = category == COMPLEX
         BY_NUMPY[self.numpy_dtype] = self
         CATEGORY[self.numpy_dtype] = category
+
+    def to_real(self) -> dtype:
+        """The dtype of a complex number's parts. Any other dtype gives itself."""
+        return BY_NUMPY[real_type(self.numpy_dtype)]
+
+    def to_complex(self) -> dtype:
+        """The smallest complex dtype that holds this one."""
+        return BY_NUMPY[complex_type(self.numpy_dtype)]
 
     def __repr__(self) -> str:
         return f"nove.{self.numpy_dtype.name}"
@@ -53,6 +62,8 @@ float16 = dtype(np.float16, FLOATING)
 bfloat16 = dtype(ml_dtypes.bfloat16, FLOATING)
 float32 = dtype(np.float32, FLOATING)
 float64 = dtype(np.float64, FLOATING)
+complex64 = dtype(np.complex64, COMPLEX)
+complex128 = dtype(np.complex128, COMPLEX)
 
 BOOL, INT64, FLOAT32, FLOAT64 = (
     bool_.numpy_dtype,
@@ -60,10 +71,11 @@ BOOL, INT64, FLOAT32, FLOAT64 = (
     float32.numpy_dtype,
     float64.numpy_dtype,
 )
+COMPLEX64, COMPLEX128 = complex64.numpy_dtype, complex128.numpy_dtype
 LOW_PRECISION = frozenset(d.numpy_dtype for d in (float8_e4m3fn, float8_e5m2, float16, bfloat16))
 """Floats that are stored as they are and computed in float32."""
 
-DEFAULTS = (BOOL, INT64, FLOAT32)
+DEFAULTS = (BOOL, INT64, FLOAT32, COMPLEX64)
 """The dtype that a Python scalar of each category stands for."""
 
 
@@ -72,7 +84,7 @@ def from_numpy_dtype(numpy_dtype: NumpyDType) -> dtype:
     if numpy_dtype not in BY_NUMPY:
         raise DTypeError(
             f"A tensor cannot hold NumPy's {numpy_dtype}; "
-            "it takes booleans, integers and floats in native byte order."
+            "it takes booleans, integers, floats and complex numbers in native byte order."
         )
     return BY_NUMPY[numpy_dtype]
 
@@ -83,8 +95,8 @@ def to_numpy_dtype(requested: object, default: NumpyDType = FLOAT32) -> NumpyDTy
         return requested.numpy_dtype
     if requested is None:
         return default
-    if requested is bool or requested is int or requested is float:
-        return {bool: BOOL, int: INT64, float: FLOAT64}[requested]
+    if requested is bool or requested is int or requested is float or requested is complex:
+        return {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}[requested]
     raise DTypeError(f"dtype must be a nove dtype such as nove.float32, not {requested!r}.")
 
 
@@ -98,15 +110,39 @@ def is_floating(numpy_dtype: NumpyDType) -> bool:
     return CATEGORY[numpy_dtype] == FLOATING
 
 
-def scalar_category(value: bool | int | float) -> int:
+def is_inexact(numpy_dtype: NumpyDType) -> bool:
+    """Whether this is a float or a complex number, and so can have a gradient."""
+    return CATEGORY[numpy_dtype] >= FLOATING
+
+
+def real_type(numpy_dtype: NumpyDType) -> NumpyDType:
+    """The dtype of a complex number's parts. Any other dtype gives itself."""
+    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(numpy_dtype, numpy_dtype)
+
+
+def complex_type(numpy_dtype: NumpyDType) -> NumpyDType:
+    """The complex dtype of this one's precision."""
+    return COMPLEX128 if numpy_dtype in (FLOAT64, COMPLEX128) else COMPLEX64
+
+
+def widest_type(numpy_dtype: NumpyDType) -> NumpyDType:
+    """Double precision for a float or a complex number. Any other dtype gives itself."""
+    return {FLOATING: FLOAT64, COMPLEX: COMPLEX128}.get(CATEGORY[numpy_dtype], numpy_dtype)
+
+
+def scalar_category(value: complex) -> int:
     """The category of a Python scalar."""
-    return BOOLEAN if isinstance(value, bool) else INTEGRAL if isinstance(value, int) else FLOATING
+    if isinstance(value, int):
+        return BOOLEAN if isinstance(value, bool) else INTEGRAL
+    return COMPLEX if isinstance(value, complex) else FLOATING
 
 
 def promote(a: NumpyDType, b: NumpyDType) -> NumpyDType:
     """The smallest dtype that both fit, where any float outranks any integer."""
     if a == b:
         return a
+    if COMPLEX in (CATEGORY[a], CATEGORY[b]):
+        return np.promote_types(complex_type(a), complex_type(b))
     if CATEGORY[a] != CATEGORY[b]:
         return a if CATEGORY[a] > CATEGORY[b] else b
     if a in LOW_PRECISION and b in LOW_PRECISION:
@@ -119,21 +155,23 @@ def promote(a: NumpyDType, b: NumpyDType) -> NumpyDType:
     return common
 
 
-def result_type(*operands: Array | bool | int | float) -> NumpyDType:
+def result_type(*operands: Array | complex) -> NumpyDType:
     """The dtype of an elementwise op on arrays and Python scalars.
 
     Arrays with dimensions decide. A 0-d array, and after it a scalar, matters only if it is of a
-    higher category.
+    higher category. A complex one leaves the precision of floats as it is.
     """
     ranks: list[NumpyDType | None] = [None, None, None]
     for operand in operands:
-        if isinstance(operand, (int, float)):
+        if isinstance(operand, (int, float, complex)):
             rank, kind = 2, DEFAULTS[scalar_category(operand)]
         else:
             rank, kind = (0 if operand.ndim else 1), operand.dtype
         seen = ranks[rank]
         ranks[rank] = kind if seen is None else promote(seen, kind)
-    return max((kind for kind in ranks if kind is not None), key=CATEGORY.__getitem__)
+    kinds = [kind for kind in ranks if kind is not None]
+    highest = max(kinds, key=CATEGORY.__getitem__)
+    return complex_type(next(filter(is_inexact, kinds))) if highest.kind == "c" else highest
 
 
 def compute_type(numpy_dtype: NumpyDType) -> NumpyDType:
@@ -150,6 +188,7 @@ class finfo:
     """The limits of a floating-point dtype."""
 
     def __init__(self, type: dtype = float32) -> None:
+        type = type.to_real()
         if not type.is_floating_point:
             raise DTypeError(f"finfo needs a floating-point dtype, not {type}; use iinfo.")
         info = ml_dtypes.finfo(type.numpy_dtype)  # type: ignore[no-untyped-call]

@@ -5,7 +5,7 @@ PUBLIC = """
     nove.nn.utils nove.nn.utils.rnn nove.optim nove.optim.lr_scheduler nove.cuda nove.data
     nove.train nove.models nove.text nove.distributed nove.distributed.optim
     nove.vision nove.vision.datasets nove.vision.datasets.folder nove.vision.transforms
-    nove.special
+    nove.special nove.linalg
 """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
 

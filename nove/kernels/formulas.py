@@ -22,6 +22,7 @@ from nove.backend.dtypes import (
     NumpyDType,
     compute_type,
     is_floating,
+    is_inexact,
     result_type,
 )
 from nove.backend.table import QUIET, WORTH_A_TASK, Kernel, exact_kernel, expects
@@ -88,7 +89,7 @@ class Elementwise:
     def promoted(self, values: tuple[Any, ...]) -> NumpyDType:
         """The dtype of the operands."""
         dtype = result_type(*values[: self.operands])
-        return FLOAT32 if self.floating and not is_floating(dtype) else dtype
+        return FLOAT32 if self.floating and not is_inexact(dtype) else dtype
 
     def run(self, *values: Any) -> Array:
         """The result."""

@@ -1,6 +1,6 @@
 """Sums, products and extremes over any axes."""
 
-from nove.backend.dtypes import FLOAT64, Array, compute_type, is_floating, upcast_array
+from nove.backend.dtypes import Array, compute_type, upcast_array, widest_type
 from nove.backend.table import WORTH_A_TASK, exact_kernel, expects
 from nove.kernels.formulas import Formula, math_for
 
@@ -28,8 +28,10 @@ def fold(
     for axis in axes:
         count *= x.shape[axis]
     if combine == "add" or combine == "multiply":
-        long = count > LONG_SUM and combine == "add" and is_floating(dtype)
-        total = getattr(x, _METHODS[combine])(axes, FLOAT64 if long else dtype, None, keepdim)
+        long = count > LONG_SUM and combine == "add"
+        total = getattr(x, _METHODS[combine])(
+            axes, widest_type(dtype) if long else dtype, None, keepdim
+        )
     else:
         total = getattr(upcast_array(x), _METHODS[combine])(axis=axes, keepdims=keepdim)
     total = total if finish is None else finish(math_for(x), total, count)

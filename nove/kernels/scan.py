@@ -1,7 +1,7 @@
 """Running sums."""
 
 from nove.backend.devices import namespace
-from nove.backend.dtypes import FLOAT64, Array, is_floating
+from nove.backend.dtypes import Array, widest_type
 from nove.backend.table import expects, kernel
 
 
@@ -9,7 +9,7 @@ from nove.backend.table import expects, kernel
 @kernel
 def cumsum(x: Array, axis: int, backwards: bool) -> Array:
     """Along `axis`, from its start or `backwards` from its end. Floats are added in float64."""
-    xp, wide = namespace(x), FLOAT64 if is_floating(x.dtype) else x.dtype
+    xp, wide = namespace(x), widest_type(x.dtype)
     if backwards:
         return xp.flip(xp.flip(x, axis).cumsum(axis=axis, dtype=wide), axis).astype(x.dtype)
     return x.cumsum(axis=axis, dtype=wide).astype(x.dtype, copy=False)

@@ -3,6 +3,7 @@
 from nove.autograd.engine import EngineMethods
 from nove.ops.arithmetic import ArithmeticMethods
 from nove.ops.comparison import ComparisonMethods
+from nove.ops.complex_numbers import ComplexMethods
 from nove.ops.conversion import ConversionMethods
 from nove.ops.creation import CreationMethods
 from nove.ops.gather import GatherMethods
@@ -24,6 +25,7 @@ from nove.ops.views import ViewMethods
 class AllMethods(
     ArithmeticMethods,
     ComparisonMethods,
+    ComplexMethods,
     ConversionMethods,
     CreationMethods,
     EngineMethods,

@@ -19,26 +19,27 @@ from nove.backend.dtypes import (
     compute_type,
     from_numpy_dtype,
     is_floating,
+    is_inexact,
     result_type,
 )
 from nove.errors import AutogradError, DTypeError, ShapeError
 from nove.ops.protocols import constant
 
 Scalar: TypeAlias = bool | int | float
-Operand: TypeAlias = Tensor | Scalar
+Operand: TypeAlias = Tensor | Scalar | complex
 Dims: TypeAlias = int | Sequence[int] | None
 _PLAIN = frozenset([float, int])
 
 
-def as_operand(value: object) -> Operand:
+def as_operand(value: object) -> Any:
     """A tensor or a plain Python number. A NumPy scalar counts as a Python one."""
     if isinstance(value, Tensor) or type(value) in (float, int, bool):
-        return value  # type: ignore[return-value]
+        return value
     if isinstance(value, np.ndarray):
         from_numpy_dtype(value.dtype)
         return constant(value, value.dtype, CPU)
     number = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(number, (int, float)):
+    if not isinstance(number, (int, float, complex)):
         raise DTypeError(f"Expected a Tensor or a number, not {type(number).__name__}.")
     return number if isinstance(number, bool) else number + 0
 
@@ -66,9 +67,13 @@ def operands(*values: Any) -> Sequence[Any]:
             return values
     items: list[Any] = [as_operand(value) for value in values]
     tensors = [item for item in items if isinstance(item, Tensor)]
-    if not tensors:
-        items[0] = constant(np.asarray(items[0]), result_type(*items), CPU)
-    elif len({type(array_of(tensor)) for tensor in tensors}) > 1:
+    if not tensors or complex in map(type, items):  # formulas take only real numbers
+        dtype = common_type(*items)
+        for at, item in enumerate(items):
+            if type(item) is complex or not tensors:
+                tensors.append(constant(np.asarray(item), dtype, CPU))
+                items[at] = tensors[-1]
+    if len({type(array_of(tensor)) for tensor in tensors}) > 1:
         where = next(tensor.device for tensor in tensors if tensor.device != CPU)
         return [x.to(where) if isinstance(x, Tensor) and not x.ndim else x for x in items]
     return items
@@ -91,7 +96,14 @@ def check_floating(name: str, tensor: Tensor, *others: Tensor | None) -> None:
     """Refuse tensors that are not floats, or not all of one dtype."""
     first = dtype_of(tensor) if not others else check_same_dtype(name, tensor, *others)
     if first is not FLOAT32 and not is_floating(first):
-        raise DTypeError(f"{name} needs floating-point tensors, not {first}; use float().")
+        advice = "abs(), real or view_as_real()" if first.kind == "c" else "float()"
+        raise DTypeError(f"{name} needs floating-point tensors, not {first}; use {advice}.")
+
+
+def check_inexact(name: str, tensor: Tensor) -> None:
+    """Refuse a tensor of integers or booleans."""
+    if (dtype := dtype_of(tensor)) is not FLOAT32 and not is_inexact(dtype):
+        check_floating(name, tensor)
 
 
 def check_same_dtype(name: str, *tensors: Tensor | None) -> NumpyDType:

@@ -7,8 +7,9 @@ from math import inf
 from typing import Any
 
 from nove.autograd.autocast import Cast
+from nove.autograd.primitive import allow_complex
 from nove.autograd.tensor import Tensor, dtype_of, methods
-from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, compute_type, is_floating
+from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, compute_type, is_floating, is_inexact
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels import elementwise
 from nove.ops import unary
@@ -51,9 +52,11 @@ def neg(input: Tensor) -> Tensor:
     return _neg(input)
 
 
-def _scaled_sum(name: str, a: Operand, b: Operand, alpha: Scalar) -> Tensor:
+def _scaled_sum(name: str, a: Operand, b: Operand, alpha: complex) -> Tensor:
+    if isinstance(alpha, complex):
+        return add(a, mul(b, alpha))
     floats = isinstance(a, Tensor) and dtype_of(a) is FLOAT32
-    if isinstance(alpha, float) and not (floats or is_floating(common_type(a, b))):
+    if isinstance(alpha, float) and not (floats or is_inexact(common_type(a, b))):
         raise DTypeError(f"{name}: alpha must be an integer for integer tensors, not {alpha}.")
     return _add_scaled(a, b, alpha)
 
@@ -101,7 +104,7 @@ _fmod = Pointwise(
 
 
 def _divide(name: str, primitive: Pointwise, a: Operand, b: Operand) -> Tensor:
-    if not is_floating(common_type(a, b)) and not (b.all() if isinstance(b, Tensor) else b):
+    if not is_inexact(common_type(a, b)) and not (b.all() if isinstance(b, Tensor) else b):
         raise ZeroDivisionError(f"{name}: integer division by zero.")
     return primitive(a, b)
 
@@ -143,7 +146,7 @@ _round = Pointwise(
 @op
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to the nearest, and halves to even."""
-    if is_floating(dtype_of(input)):
+    if is_inexact(dtype_of(input)):
         return _round(input, int(decimals))
     if decimals:
         raise DTypeError(f"round takes decimals only for floats, not for {input.dtype}.")
@@ -161,7 +164,7 @@ def _base_gradient(m: Any, g: Any, base: Any, exponent: Any) -> Any:
 
 def _exponent_gradient(g: Tensor, base: Operand, exponent: Tensor, y: Tensor) -> Tensor:
     base = base.to(y.dtype) if isinstance(base, Tensor) else y.new_tensor(base)
-    return g * y * where((base == 0) & (exponent >= 0), 1, base).log()
+    return g * y * where((base == 0) & (exponent.real >= 0), 1, base).log()
 
 
 def _power(m: Any, base: Any, exponent: Any) -> Any:
@@ -230,6 +233,8 @@ _lerp = Pointwise(
     },
     floating=True,
 )
+allow_complex(_neg, _add, _sub, _add_scaled)
+allow_complex(_mul, _div, _pow, _lerp, holomorphic=True)
 
 
 @op

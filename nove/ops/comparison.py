@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nove.autograd.primitive import allow_complex
 from nove.autograd.tensor import Tensor, methods, shape_of
 from nove.backend.arguments import real_number
-from nove.backend.dtypes import BY_NUMPY, FLOAT64, compute_type, is_floating
+from nove.backend.dtypes import BY_NUMPY, FLOAT64, compute_type, is_inexact
 from nove.errors import DTypeError
 from nove.ops.arguments import Operand, check_same_dtype, common_type, operands
 from nove.ops.op import Method, in_place, op
@@ -35,6 +36,7 @@ _and = Pointwise("bitwise_and", lambda m, a, b: a & b)
 _or = Pointwise("bitwise_or", lambda m, a, b: a | b)
 _xor = Pointwise("bitwise_xor", lambda m, a, b: a ^ b)
 _not = Pointwise("bitwise_not", lambda m, x: ~x)
+allow_complex(_eq, _ne, _isnan, _isinf, _isfinite)
 
 
 @op
@@ -106,7 +108,7 @@ def isclose(
 ) -> Tensor:
     """Where `|input - other| <= atol + rtol * |other|`."""
     dtype = check_same_dtype("isclose", input, other)
-    computed_in = BY_NUMPY[compute_type(dtype) if is_floating(dtype) else FLOAT64]
+    computed_in = BY_NUMPY[compute_type(dtype) if is_inexact(dtype) else FLOAT64]
     a, b = input.detach().to(computed_in), other.detach().to(computed_in)
     bound = real_number("atol", atol, 0) + real_number("rtol", rtol, 0) * b.abs()
     close = (a == b) | (((a - b).abs() <= bound) & b.isfinite())
@@ -122,7 +124,7 @@ def allclose(
 
 def _bitwise(primitive: Pointwise, *values: Operand) -> Tensor:
     items = operands(*values)
-    if is_floating(dtype := common_type(*items)):
+    if is_inexact(dtype := common_type(*items)):
         raise DTypeError(f"{primitive.name} needs booleans or integers, not {dtype}.")
     return primitive(*items)
 
@@ -173,7 +175,7 @@ def logical_not(input: Tensor) -> Tensor:
 
 def _equality(compare: Callable[[Tensor, Any], Tensor]) -> Callable[[Any, object], Any]:
     """An operator that leaves `tensor == None` and the like to Python."""
-    kinds = Tensor, int, float, np.ndarray, np.generic
+    kinds = Tensor, int, float, complex, np.ndarray, np.generic
     return lambda self, other: compare(self, other) if isinstance(other, kinds) else NotImplemented
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import builtins
 import enum
+import sys
+import warnings
 from typing import Any, overload
 
 import numpy as np
 
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import (
     Size,
     Tensor,
@@ -22,7 +24,7 @@ from nove.backend import devices, dtypes
 from nove.backend.devices import DeviceLike, as_device, backend_of, move
 from nove.backend.dtypes import Array, NumpyDType
 from nove.backend.table import cast
-from nove.errors import ArgumentError
+from nove.errors import ArgumentError, DTypeError
 from nove.kernels import elementwise, windows
 from nove.ops.arguments import axis_of
 from nove.ops.op import Method, op
@@ -82,6 +84,7 @@ _move: Primitive = Primitive(
     lambda x, source, target: move(x, target),
     gradient={"x": lambda g, source, target: _move(g, target, source)},
 )
+allow_complex(_copy, _cast_to, _move)
 
 
 @op
@@ -122,6 +125,21 @@ def parse_target(
     )
 
 
+_CASTING = "nove.autograd.", "nove.ops.conversion", "nove.ops.indexing", "nove.ops.op"
+
+
+def _without_imaginary_part(z: Tensor, dtype: dtypes.dtype) -> Tensor:
+    """A user's cast gets PyTorch's warning. One that an op makes would give a wrong result."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_CASTING):
+        frame, level = frame.f_back, level + 1
+    problem = f"A cast from {z.dtype} to {dtype} discards the imaginary part"
+    if frame.f_globals.get("__name__", "").startswith("nove."):
+        raise DTypeError(f"{problem}, so this op cannot take it. Pass abs() or real of it.")
+    warnings.warn(f"{problem}. If that is meant, take `real` first.", stacklevel=level)
+    return z.real
+
+
 @op
 def to(
     input: Tensor,
@@ -143,7 +161,9 @@ def to(
     where, kind = parse_target(args, device, dtype)
     result, own = input, dtype_of(input)
     if kind is not None and (wanted := dtypes.to_numpy_dtype(kind)) != own:
-        result = _cast_to(result if kind.is_floating_point else result.detach(), wanted)
+        if own.kind == "c" and wanted.kind not in "cb":
+            result = _without_imaginary_part(input, kind)
+        result = _cast_to(result if dtypes.is_inexact(wanted) else result.detach(), wanted)
     if where is not None and where != (home := input.device):
         result = _move(result, home, where)
     result = clone(input) if copy and result is input else result
@@ -277,6 +297,8 @@ class ConversionMethods:
     bfloat16: Method = _cast(dtypes.bfloat16)
     float: Method = _cast(dtypes.float32)
     double: Method = _cast(dtypes.float64)
+    cfloat: Method = _cast(dtypes.complex64)
+    cdouble: Method = _cast(dtypes.complex128)
 
     @property
     def is_cuda(self: Any) -> builtins.bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -101,11 +102,11 @@ def _plain(data: Any, kinds: set[NumpyDType], depth: int = 0) -> Any:
         if depth == _MAX_DEPTH:
             raise ShapeError(f"A tensor has at most {_MAX_DEPTH} dimensions.")
         types = set(map(type, data))
-        if not types <= {bool, int, float}:
+        if not types <= {bool, int, float, complex}:
             return [_plain(item, kinds, depth + 1) for item in data]
         kinds.update(DEFAULTS[scalar_category(kind())] for kind in types)
         return data
-    if isinstance(data, (int, float)) and not isinstance(data, np.generic):
+    if isinstance(data, (int, float, complex)) and not isinstance(data, np.generic):
         kinds.add(DEFAULTS[scalar_category(data)])
         return data
     array = host_values(data) if isinstance(data, Tensor) else np.asarray(data)
@@ -126,6 +127,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     plain = _plain(data, kinds)
     default = functools.reduce(dtypes.promote, kinds) if kinds else FLOAT32
     dtype = dtypes.to_numpy_dtype(options.get("dtype"), default)
+    if default.kind == "c" != dtype.kind:
+        raise DTypeError(f"tensor: {dtype} cannot hold complex numbers.")
     try:
         with np.errstate(all="ignore"):
             values = plain if isinstance(plain, np.ndarray) else np.array(plain, dtype)
@@ -165,13 +168,15 @@ def _number(value: Operand) -> Scalar:
     return operand.item() if isinstance(operand, Tensor) else operand
 
 
-def _fitted(value: Scalar, dtype: NumpyDType) -> Any:
+def _fitted(value: Any, dtype: NumpyDType) -> Any:
     """`value` in `dtype`, which must be able to hold it."""
+    if isinstance(value, complex) and not value.imag:
+        value = value.real
     try:
         fitted = dtype.type(float(value) if dtypes.is_floating(dtype) else value)
-    except (OverflowError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         fitted = None
-    if fitted is None or (math.isfinite(value) and not math.isfinite(fitted)):
+    if fitted is None or (cmath.isfinite(value) and not cmath.isfinite(fitted)):
         raise DTypeError(f"{dtype} cannot hold the value {value}.")
     return fitted
 
@@ -232,7 +237,11 @@ def arange(
 def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     ends = _number(start), _number(end)
-    if not dtypes.is_floating(dtypes.to_numpy_dtype(options.get("dtype"))):
+    if complex in map(type, ends):
+        options["dtype"] = kind = options.get("dtype") or dtypes.complex64
+        if dtypes.to_numpy_dtype(kind).kind != "c":
+            raise DTypeError(f"linspace: {kind} cannot hold the complex numbers {ends}.")
+    elif not dtypes.is_inexact(dtypes.to_numpy_dtype(options.get("dtype"))):
         ends = int(ends[0]), int(ends[1])  # as in PyTorch
     return build(_linspace, checked_shape([steps]), ends, **options)
 

@@ -119,8 +119,8 @@ def _plan(equation: str, *forms: tuple[Shape, Shape]) -> _Plan:
 def _promoted(a: Tensor, b: Tensor, contraction: Contraction) -> list[Tensor]:
     """As in PyTorch, a sum of products takes one dtype, but for the int64 that a sum has left."""
     is_summed = not set(contraction[0].order) <= set(contraction[2].order)
-    are_whole = int64 in (a.dtype, b.dtype) and not (a.is_floating_point() or b.is_floating_point())
     common = BY_NUMPY[promote(dtype_of(a), dtype_of(b))]
+    are_whole = int64 in (a.dtype, b.dtype) and common is int64
     return [x if is_summed and not are_whole else x.to(common) for x in (a, b)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nove.autograd.graph import Partial
 from nove.autograd.modes import mode
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
 from nove.autograd.views import check_writable, rewrite_history
 from nove.backend.devices import IndexRange
@@ -92,6 +92,7 @@ _placed: Primitive = Primitive(
     },
     writes=("target",),
 )
+allow_complex(gathered, _scattered, _added, _placed)
 
 
 def _write(name: str, target: Tensor, index: Tensor, values: Tensor, axis: int, add: bool) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from nove.autograd.graph import Partial
 from nove.autograd.modes import mode
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
 from nove.autograd.views import View, accumulate, apply_in_place, check_writable, rewrite_history
 from nove.backend.dtypes import BOOL, INT64, Array, NumpyDType, int64
@@ -173,6 +173,8 @@ _put: Primitive = Primitive(
     writes=("target",),
 )
 """Its result is the target's memory with the target's new history."""
+
+allow_complex(_embed, _take, _spread, _put)
 
 
 @op

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend.devices import namespace
 from nove.backend.dtypes import BY_NUMPY, INT64, Array, promote
@@ -93,6 +93,8 @@ _repeat = Primitive(
     {"x": _summed_copies},
 )
 """`x` with axes of length 1 put in, which are stretched to `copies` and then merged."""
+
+allow_complex(_cat, _stack, _flip, _roll, _repeat)
 
 
 @op

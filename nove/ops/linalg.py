@@ -12,8 +12,8 @@ import numpy as np
 from nove.autograd.autocast import Cast
 from nove.autograd.graph import tracks
 from nove.autograd.modes import mode
-from nove.autograd.primitive import Primitive, Spec
-from nove.autograd.tensor import Tensor, array_of, methods, shape_of
+from nove.autograd.primitive import Primitive, Spec, allow_complex
+from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of
 from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, upcast_array
 from nove.backend.table import as_dtype
 from nove.errors import DTypeError, ShapeError
@@ -52,6 +52,7 @@ def _multiplied(a: Array, b: Array, contraction: Contraction) -> Array:
 _product = Primitive(
     "matmul", _multiplied, contraction_spec, CONTRACTION_GRADIENTS, autocast=Cast.HALF
 )
+allow_complex(_product, contract, holomorphic=True)
 
 
 @lru_cache(maxsize=1024)
@@ -198,7 +199,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     A float32 input may meet a weight and a bias in half precision. The result is float32.
     """
-    check_floating("linear", input)
+    if dtype_of(input) is not FLOAT32:
+        if input.is_complex():
+            return matmul(input, weight.t()) + (0 if bias is None else bias)
+        check_floating("linear", input)
     shape, filters = shape_of(input), shape_of(weight)
     if not shape or len(filters) not in (1, 2) or shape[-1] != filters[-1]:
         raise ShapeError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, shape_of
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import padding as kernels
@@ -32,6 +32,7 @@ _unpad: Primitive = Primitive(
     lambda grad, shape, sides, mode: Spec(shape, grad.dtype),
     {"grad": lambda g, sides, mode: _pad(g, sides, mode, 0)},
 )
+allow_complex(_pad, _unpad)
 
 
 def _extended(x: Tensor, sides: Sides, mode: str, value: float | None) -> Tensor:

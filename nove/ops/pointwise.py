@@ -11,10 +11,17 @@ import numpy as np
 
 from nove.autograd.autocast import Cast
 from nove.autograd.graph import tracks
-from nove.autograd.primitive import Gradient, Primitive, Spec, no_results, parameters_of
+from nove.autograd.primitive import (
+    Gradient,
+    Primitive,
+    Spec,
+    allow_complex,
+    no_results,
+    parameters_of,
+)
 from nove.autograd.tensor import Tensor, array_of, dtype_of
 from nove.autograd.views import check_writable
-from nove.backend.dtypes import BOOL, CATEGORY, is_floating
+from nove.backend.dtypes import BOOL, CATEGORY, COMPLEX, is_floating
 from nove.backend.table import Kernel
 from nove.errors import DTypeError
 from nove.kernels.derivative import depends_on, derivative
@@ -79,6 +86,8 @@ class Pointwise(Primitive):
 
 class Derivative(Pointwise):
     """A gradient's formula. Its own gradients are derived from it when they are first needed."""
+
+    takes_complex = holomorphic = True  # it meets complex numbers only if its primitive does
 
     def __init__(
         self, name: str, formula: Formula, options: int = 0, parameters: tuple[str, ...] = ()
@@ -164,19 +173,26 @@ def unary(
     floating: bool = True,
     keeps: int = -1,
     autocast: Cast | None = None,
+    holomorphic: bool = False,
+    of_complex: Unary | None = None,
 ) -> Unary:
     """Declare a function of a tensor `x`: its primitive, its op, its method and its in-place form.
 
-    It gives a copy for a dtype whose category is at most `keeps`.
+    It gives a copy for a dtype whose category is at most `keeps`. It refuses complex tensors,
+    unless its formulas are `holomorphic` or `of_complex` computes it for them.
     """
     primitive = Pointwise(name, formula, {"x": gradient}, floating=floating, autocast=autocast)
+    if holomorphic:
+        allow_complex(primitive, holomorphic=True)
 
     def function(input: Tensor) -> Tensor:
         if type(input) in NUMBERS:
             raise DTypeError(
                 f"Expected a Tensor, not {type(input).__name__}; for a number, use `math`."
             )
-        return input.clone() if CATEGORY[dtype_of(input)] <= keeps else primitive(input)
+        if (category := CATEGORY[dtype_of(input)]) == COMPLEX and of_complex:
+            return of_complex(input)
+        return input.clone() if category <= keeps else primitive(input)
 
     function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     function.__module__ = "nove"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.modes import mode
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import (
     Storage,
     Tensor,
@@ -27,7 +27,7 @@ from nove.backend.dtypes import (
     Array,
     NumpyDType,
     from_numpy_dtype,
-    is_floating,
+    is_inexact,
     upcast_array,
 )
 from nove.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError
@@ -45,6 +45,8 @@ constant = Primitive("constant", _constant, lambda values, dtype, where: Spec(va
 
 read = Primitive("read", lambda x: to_host(x))
 """The way out: the values on the host. What follows may depend on them."""
+
+allow_complex(read)
 
 
 def host_values(tensor: Tensor) -> Array:
@@ -113,15 +115,26 @@ def _float_formatter(values: Array) -> Any:
     return lambda value: pattern.format(value).rjust(width)
 
 
+def _complex_formatter(values: Array) -> Any:
+    real, imag = _float_formatter(values.real), _float_formatter(np.abs(values.imag))
+    return lambda z: (
+        f"{real(z.real)}{'-' if np.signbit(z.imag) else '+'}{imag(abs(z.imag)).strip()}j"
+    )
+
+
+_FORMATTERS = {"f": _float_formatter, "c": _complex_formatter}
+
+
 def _text(self: Tensor) -> str:
     values = upcast_array(host_values(self))
-    formatter: Any = {"float_kind": _float_formatter(values)} if values.dtype.kind == "f" else None
+    make = _FORMATTERS.get(values.dtype.kind)
+    formatter: Any = make and {"all": make(values)}
     parts = [np.array2string(values, 80, separator=", ", prefix="tensor(", formatter=formatter)]
     if values.size == 0 and values.ndim > 1:
         parts.append(f"size={values.shape}")
     if self.device != CPU:
         parts.append(f"device='{self.device}'")
-    if dtype_of(self) not in DEFAULTS or (not values.size and not is_floating(values.dtype)):
+    if dtype_of(self) not in DEFAULTS or (not values.size and not is_inexact(values.dtype)):
         parts.append(f"dtype={self.dtype}")
     if self.requires_grad:
         parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
@@ -162,8 +175,11 @@ class ProtocolMethods:
     def __float__(self: Any) -> float:
         return float(item(self))
 
+    def __complex__(self: Any) -> complex:
+        return complex(item(self))
+
     def __index__(self: Any) -> int:
-        if is_floating(dtype_of(self)) or self.numel() != 1:
+        if is_inexact(dtype_of(self)) or self.numel() != 1:
             raise DTypeError("Only an integer tensor of one element can be used as an integer.")
         return int(item(self))
 

@@ -22,10 +22,11 @@ from nove.backend.dtypes import (
     finfo,
     iinfo,
     is_floating,
+    real_type,
 )
 from nove.backend.random import Stream, current_stream
 from nove.errors import ArgumentError, DTypeError, ShapeError
-from nove.ops.arguments import Operand, check_floating
+from nove.ops.arguments import Operand, check_floating, check_inexact
 from nove.ops.conversion import KEEP, Layout
 from nove.ops.creation import Options, build, checked_shape, like, tensor
 from nove.ops.op import op
@@ -137,10 +138,21 @@ def _spread(values: Array, scale: float, shift: float) -> Array:
 def _below_one(
     source: Any, shape: tuple[int, ...], scale: float, shift: float, dtype: NumpyDType
 ) -> Array:
+    if dtype.kind == "c":
+        return _below_one(source, (*shape, 2), scale, shift, real_type(dtype)).view(dtype)[..., 0]
     values = source.random(shape, dtype=_drawn_type(dtype))
     if dtype in LOW_PRECISION:  # rounding to the nearest could give 1, so round down instead
         values = values - values % (finfo(BY_NUMPY[dtype]).eps / 2)
     return _spread(values, scale, shift)
+
+
+def _gaussian(
+    source: Any, shape: tuple[int, ...], scale: float, shift: float, dtype: NumpyDType
+) -> Array:
+    if dtype.kind == "c":  # each part has half of the variance
+        parts = _gaussian(source, (*shape, 2), scale * math.sqrt(0.5), shift, real_type(dtype))
+        return parts.view(dtype)[..., 0]
+    return _spread(source.standard_normal(shape, dtype=_drawn_type(dtype)), scale, shift)
 
 
 def _integers(source: Any, shape: tuple[int, ...], low: int, high: int, dtype: NumpyDType) -> Array:
@@ -151,12 +163,7 @@ def _integers(source: Any, shape: tuple[int, ...], low: int, high: int, dtype: N
 
 
 _uniform = _sampler("uniform", _below_one)
-_normal = _sampler(
-    "normal",
-    lambda source, shape, scale, shift, dtype: _spread(
-        source.standard_normal(shape, dtype=_drawn_type(dtype)), scale, shift
-    ),
-)
+_normal = _sampler("normal", _gaussian)
 _randint = _sampler("randint", _integers)
 _randperm = _sampler("randperm", lambda source, shape, dtype: source.random(shape).argsort())
 
@@ -302,7 +309,7 @@ def multinomial(
 def _refill(
     x: Tensor, draw: Primitive, scale: float, shift: float, generator: Generator | None
 ) -> Tensor:
-    check_floating("A random fill", x)
+    check_inexact("A random fill", x)
     dtype = compute_type(dtype_of(x))
     return x.copy_(draw(shape_of(x), generator, float(scale), float(shift), dtype, x.device))
 

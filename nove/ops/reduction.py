@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.autocast import Cast
-from nove.autograd.primitive import Gradient, Primitive, Spec
+from nove.autograd.primitive import Gradient, Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
-from nove.autograd.views import View
+from nove.autograd.views import View, as_floats
 from nove.backend import dtypes
 from nove.backend.devices import backend_of
-from nove.backend.dtypes import FLOAT64, Array, is_floating, upcast_array
+from nove.backend.dtypes import Array, is_floating, is_inexact, upcast_array, widest_type
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import scan
 from nove.kernels.formulas import Elementwise, Formula
 from nove.kernels.reduction import fold
-from nove.ops.arguments import Dims, axes_of, axis_of, check_floating, integers
+from nove.ops.arguments import Dims, axes_of, axis_of, check_inexact, integers
 from nove.ops.conversion import upcast
 from nove.ops.join import cat
 from nove.ops.op import op, op_in
@@ -43,7 +43,7 @@ def _accumulating(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     """`x` in the dtype of its sum or product: as asked, or int64 for integers."""
     if dtype is not None:
         return x.to(dtype)
-    return x if is_floating(dtype_of(x)) else x.long()
+    return x if is_inexact(dtype_of(x)) else x.long()
 
 
 def as_asked(result: Tensor, dtype: dtypes.dtype | None) -> Tensor:
@@ -140,7 +140,7 @@ def mean(
 ) -> Tensor:
     """The mean over `dim`, or over everything."""
     x = input if dtype is None else input.to(dtype)
-    check_floating("mean", x)
+    check_inexact("mean", x)
     return _mean(x, axes_of(dim, x.ndim), keepdim)
 
 
@@ -214,14 +214,15 @@ def _cumprod_gradient(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
 
 @np.errstate(all="ignore")
 def _running_product(x: Array, axis: int) -> Array:
-    dtype = FLOAT64 if is_floating(x.dtype) else x.dtype
-    value = upcast_array(x).cumprod(axis=axis, dtype=dtype)
+    value = upcast_array(x).cumprod(axis=axis, dtype=widest_type(x.dtype))
     return value.astype(x.dtype, copy=False).reshape(x.shape)
 
 
 _cumprod = Primitive(
     "cumprod", _running_product, gradient={"x": _cumprod_gradient}, autocast=Cast.FLOAT32_ON_GPU
 )
+allow_complex(_sum, _mean, _cumsum)
+allow_complex(_prod, _cumprod, holomorphic=True)
 
 
 @op
@@ -294,10 +295,20 @@ _spread = Primitive(
 )
 
 
+def _squared_gaps(
+    x: Tensor, centre: Any, axes: tuple[int, ...], keepdim: bool, *rest: Any
+) -> Tensor:
+    """`_spread`, where a complex number counts with both its parts."""
+    if not x.is_complex():
+        return _spread(x, centre, axes, keepdim, *rest)
+    total = _spread(as_floats(x - centre), 0, (*axes, x.ndim), keepdim, *rest)
+    return total.squeeze(-1) if keepdim else total
+
+
 def _variance(
     name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> Tensor:
-    check_floating(name, x)
+    check_inexact(name, x)
     if isinstance(dim, bool):  # var(x, False) means unbiased=False
         dim, unbiased = None, dim
     if correction is None:
@@ -307,7 +318,9 @@ def _variance(
     values, axes = upcast(x), axes_of(dim, x.ndim)
     divisor = float(max(_count(shape_of(x), axes) - correction, 0))
     centre = _mean(values, axes, True)
-    return _spread(values, centre, axes, keepdim, divisor, name == "std").to(x.dtype)
+    return _squared_gaps(values, centre, axes, keepdim, divisor, name == "std").to(
+        x.dtype.to_real()
+    )
 
 
 # The p-th root, with a gradient of 0 and not infinity at 0.
@@ -360,17 +373,17 @@ def norm(
     if isinstance(p, str):
         raise ArgumentError(f'norm: p must be a number or "fro", not {p!r}.')
     given = input if dtype is None else input.to(dtype)
-    check_floating("norm", given)
+    check_inexact("norm", given)
     x = upcast(given)
     if math.isinf(p):
         result = x.abs().amax(dim, keepdim) if p > 0 else x.abs().amin(dim, keepdim)
     elif p == 0:
         result = sum(x.abs().sign(), dim, keepdim)
     elif p == 2:
-        result = _spread(x, 0, axes_of(dim, x.ndim), keepdim, 1, True)
+        result = _squared_gaps(x, 0, axes_of(dim, x.ndim), keepdim, 1, True)
     else:
         result = _root(sum(_root(x.abs(), 1 / p), dim, keepdim), p)
-    return result.to(given.dtype)
+    return result.to(given.dtype.to_real())
 
 
 _finite = Elementwise(lambda m, x: m.where(m.isinf(x), 0, x), 1)

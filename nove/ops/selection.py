@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from typing import Any, overload
 
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend.devices import namespace
-from nove.backend.dtypes import BOOL, BY_NUMPY, finfo, is_floating
+from nove.backend.dtypes import BOOL, BY_NUMPY, finfo, is_inexact
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.arguments import Operand, as_operand, common_type, operands
 from nove.ops.op import Method, in_place, op
@@ -163,7 +163,7 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN, and infinities by default with the dtype's largest values."""
-    if not is_floating(dtype_of(input)):
+    if not is_inexact(dtype_of(input)):
         return input.clone()
     limits = finfo(input.dtype)
     high = limits.max if posinf is None else posinf
@@ -176,6 +176,7 @@ _triangle = Primitive(
     lambda x, diagonal: namespace(x).tri(*x.shape[-2:], diagonal, BOOL),
     lambda x, diagonal: Spec(x.shape[-2:], BOOL),
 )
+allow_complex(_where, _triangle)
 
 
 def _lower(name: str, x: Tensor, diagonal: int) -> Tensor:

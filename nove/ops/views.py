@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.primitive import Gradient, Primitive, Spec
+from nove.autograd.primitive import Gradient, Primitive, Spec, allow_complex
 from nove.autograd.tensor import Size, Tensor, array_of, methods, shape_of
 from nove.autograd.views import View, as_view_copy, base_of
 from nove.backend.devices import backend_of
@@ -44,6 +44,7 @@ _permute: View = View(
     lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
     {"x": lambda g, axes: _permute(g, tuple(sorted(range(len(axes)), key=axes.__getitem__)))},
 )
+allow_complex(reshaped_copy)
 
 
 def _reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:

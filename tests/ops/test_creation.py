@@ -65,7 +65,7 @@ def test_data_that_contains_itself_is_refused():
     [
         (lambda: nove.tensor([[1, 2], [3]]), "not a block"),
         (lambda: nove.tensor(["a"]), "not numeric"),
-        (lambda: nove.tensor([1j]), "cannot hold"),
+        (lambda: nove.tensor([1j], dtype=nove.float32), "cannot hold"),
         (lambda: nove.tensor([300], dtype=nove.uint8), "out of bounds"),
         (lambda: nove.tensor([1], requires_grad=True), "Only floating-point"),
         (lambda: nove.zeros(-1), "negative size"),
