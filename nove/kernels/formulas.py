@@ -32,7 +32,8 @@ from nove.kernels.program import NUMBERS, program_for
 
 Formula: TypeAlias = Callable[..., Any]
 
-_OWN = {name: getattr(special, name) for name in ("erf", "logistic", "normal_cdf", "normal_pdf")}
+_OWN = {name: getattr(special, name) for name in ("logistic", "normal_cdf", "normal_pdf")}
+_OWN["erf"] = lambda x: special.erf(x[...])  # a kernel takes no NumPy scalar
 _NUMPY = (
     "abs", "arccos", "arcsin", "arctan", "arctan2", "arctanh", "ceil", "cos", "cosh", "exp",
     "expm1", "floor", "fmod", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10",

@@ -44,18 +44,18 @@ def polygamma(x: Array, n: int) -> Array:
     xp, sign, factorial = namespace(x), (-1) ** (n + 1), float(math.factorial(n))
     low = xp.where(x < 0, 1 - x, x)
     z = low + (_SHIFT + n)
-    steps = sum((1 / (low + k)) ** (n + 1) for k in range(_SHIFT + n)) + 0.5 / z ** (n + 1)
+    steps = sum(math.prod([1 / (low + k)] * (n + 1)) for k in range(_SHIFT + n))
+    rest = (factorial / 2 + _series(z, n + 1)) / z ** (n + 1)
     leading = factorial / n / z**n if n else -xp.log(z)
-    rest = xp.where(xp.isinf(z), 0, _series(z, n + 1)) / z ** (n + 1)
-    y = sign * (factorial * steps + leading + rest)
+    y = sign * (factorial * steps + leading + (rest if n > 1 else xp.where(xp.isinf(z), 0, rest)))
+    # As in PyTorch, the first derivative is huge and not infinite at a negative integer.
+    turns = x if n == 1 else x - xp.rint(x)
     # Each derivative of the cotangent is a polynomial in it.
-    polynomial, cotangent = np.poly1d([1.0, 0]), 1 / xp.tan(math.pi * (x - xp.rint(x)))
+    polynomial, cotangent, reflection = np.poly1d([1.0, 0]), 1 / xp.tan(math.pi * turns), 0
     for _ in range(n):
         polynomial = polynomial.deriv() * np.poly1d([-1.0, 0, -1])
-    reflection = 0
     for coefficient in polynomial.coefficients.tolist():
         reflection = reflection * cotangent + coefficient
-    reflected = -sign * y - math.pi ** (n + 1) * reflection
-    at_pole = sign * math.inf if n else math.nan
-    y = xp.where(x < 0, xp.where(x == xp.rint(x), at_pole, reflected), y)
-    return xp.where(x == 0, at_pole if n else -1 / x, y)
+    y = xp.where(x < 0, -sign * y - math.pi ** (n + 1) * reflection, y)
+    at_pole = sign * math.inf if n else xp.where(x == 0, -1 / x, math.nan)
+    return xp.where((x <= 0) & ((turns == 0) | (xp.isinf(x) & (n > 1))), at_pole, y)

@@ -92,15 +92,8 @@ def erfc(x: Array) -> Array:
     return xp.where(abs(x) < 0.5, 1 - erf(x), xp.where(x < 0, 2 - y, y))
 
 
-def log_ndtr(x: Array) -> Array:
-    """The logarithm of the standard normal distribution function, for float64."""
-    xp, t = namespace(x), abs(x) * math.sqrt(0.5)
-    half = erfcx(t) / 2
-    return xp.where(x < 0, xp.log(half) - t * t, xp.log1p(-half * xp.exp(-t * t)))
-
-
 def ndtri(p: Array) -> Array:
-    """The standard normal quantile, for float64, by Newton's method on `log_ndtr`."""
+    """The standard normal quantile, for float64, by Newton's method on the logarithm of `p`."""
     xp = namespace(p)
     lower = xp.minimum(p, 1 - p)
     goal = xp.log(lower)
@@ -115,12 +108,18 @@ def ndtri(p: Array) -> Array:
 
 
 def bessel_i(x: Array, order: int, scaled: bool) -> Array:
-    """The modified Bessel function of the first kind, for float64; over `exp(|x|)` if `scaled`."""
+    """The modified Bessel function of order 0 or 1, for float64; over `exp(|x|)` if `scaled`."""
     xp, size = namespace(x), abs(x)
-    near = far = 1
-    for k in range(40, 0, -1):  # the power series, and the asymptotic one
-        near = 1 + near * (size * size) / (4 * k * (k + order))
-        far = 1 + far * (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k)) / size
-    near = near * (size / 2) ** order / math.factorial(order) * xp.exp(-size)
-    y = xp.where(size < 20, near, far / xp.sqrt(2 * math.pi * size)) * xp.sign(x) ** (order % 2)
+    near, far, square, reciprocal = xp.ones_like(x), xp.ones_like(x), x * x, 1 / size
+    for k in range(34, 0, -1):  # the power series, and the asymptotic one
+        _horner_step(near, square, 1 / (4 * k * (k + order)))
+        _horner_step(far, reciprocal, ((2 * k - 1) ** 2 - 4 * order) / (8 * k))
+    near *= (size / 2) ** order * xp.exp(-size)
+    y = xp.where(size < 19, near, far / xp.sqrt(2 * math.pi * size)) * xp.sign(x) ** order
     return y if scaled else y * xp.exp(size)
+
+
+def _horner_step(total: Array, x: Array, ratio: float) -> None:
+    total *= x
+    total *= ratio
+    total += 1

@@ -16,7 +16,6 @@ from nove.backend.dtypes import (
     FLOAT32,
     Array,
     NumpyDType,
-    compute_type,
     from_numpy_dtype,
     is_floating,
     is_inexact,
@@ -79,10 +78,10 @@ def operands(*values: Any) -> Sequence[Any]:
     return items
 
 
-def tensor_operands(*values: Any) -> list[Tensor]:
+def tensor_operands(*values: Any, floating: bool = False) -> list[Tensor]:
     """`operands`, with each number as a 0-d tensor, for a formula that applies a function to it."""
     items = operands(*values)
-    dtype = compute_type(common_type(*items))
+    dtype = common_type(*items, 0.0) if floating else common_type(*items)
     where = next(item.device for item in items if isinstance(item, Tensor))
     return [x if isinstance(x, Tensor) else constant(np.asarray(x), dtype, where) for x in items]
 

@@ -39,10 +39,14 @@ def in_float64(function: Callable[..., Array], gradient: Gradient) -> Callable[.
     return lambda x, *options: primitive(as_floating(x), *options)
 
 
-def _bessel_gradient(g: Tensor, x: Tensor, order: int, scaled: bool) -> Tensor:
-    x = x.double()  # the terms nearly cancel if they are scaled
-    slope = (bessel_i(x, abs(order - 1), scaled) + bessel_i(x, order + 1, scaled)) / 2
-    return g * (slope - x.sign() * bessel_i(x, order, scaled) if scaled else slope)
+def _bessel_gradient(g: Tensor, x: Tensor, y: Tensor, order: int, scaled: bool) -> Tensor:
+    x, y = upcast(x), upcast(y)
+    slope = bessel_i(x, 1 - order, scaled)
+    slope = slope - x.sign() * y if scaled else slope
+    if order:
+        ordinary = x.abs() > 1e-20
+        slope = (slope - y / x.where(ordinary, 1)).where(ordinary, 0.5)
+    return g * slope
 
 
 _polygamma: Method = in_float64(gamma.polygamma, lambda g, x, n: g * _polygamma(x, n + 1))
@@ -151,7 +155,7 @@ def times_log(name: str, log: str, pole: int) -> Callable[[Operand, Operand], Te
         "b": lambda m, g, a, b: g * a / (b - pole),
     }
     primitive = Pointwise(name, formula, gradient, floating=True)
-    return lambda a, b: primitive(*tensor_operands(a, b))
+    return lambda a, b: primitive(*tensor_operands(a, b, floating=True))
 
 
 _xlogy = times_log("xlogy", "log", 0)

@@ -10,7 +10,7 @@ from nove.autograd.autocast import Cast as _Cast
 from nove.backend.dtypes import BOOLEAN as _BOOLEAN
 from nove.backend.dtypes import INTEGRAL as _INTEGRAL
 from nove.kernels import activation as _kernels
-from nove.kernels import inverses as _inverses
+from nove.kernels import transcendental as _formulas
 from nove.ops.complex_numbers import magnitude as _magnitude
 from nove.ops.pointwise import unary as _unary
 from nove.ops.pointwise import zero_gradient as _zero
@@ -100,14 +100,14 @@ erf = _unary(
     lambda m, g, x: g * (2 / _math.sqrt(_math.pi)) * m.exp(-x * x),
 )  # fmt: skip
 asinh = _holomorphic(
-    "asinh", "The inverse hyperbolic sine.", _inverses.asinh, lambda m, g, x: g / m.sqrt(x * x + 1)
+    "asinh", "The inverse hyperbolic sine.", _formulas.asinh, lambda m, g, x: g / m.sqrt(x * x + 1)
 )
 acosh = _holomorphic(
-    "acosh", "The inverse hyperbolic cosine.", _inverses.acosh,
+    "acosh", "The inverse hyperbolic cosine.", _formulas.acosh,
     lambda m, g, x: g / m.sqrt(x * x - 1),
 )  # fmt: skip
 erfinv = _unary(
-    "erfinv", "The inverse of `erf`.", _inverses.erfinv,
+    "erfinv", "The inverse of `erf`.", _formulas.erfinv,
     lambda m, g, y: g * (_math.sqrt(_math.pi) / 2) * m.exp(y * y), autocast=_GPU32,
 )  # fmt: skip
 exp2 = _holomorphic(
@@ -123,8 +123,8 @@ rad2deg = _unary(
 sinc = _unary(
     "sinc",
     "`sin(pi * input) / (pi * input)`, and 1 at 0.",
-    lambda m, x: m.where(x == 0, 1, m.sin(_math.pi * x) / (_math.pi * x)),
-    lambda m, g, x, y: g * m.where(x == 0, -(_math.pi**2) / 3 * x, (m.cos(_math.pi * x) - y) / x),
+    _formulas.sinc,
+    _formulas.sinc_backward,
 )
 
 # These formulas are in the kernel table, because the GPU has hand-written kernels for them.

@@ -1,4 +1,4 @@
-"""Formulas for the inverse functions that a formula's `m` lacks."""
+"""Formulas for the transcendental functions that a formula's `m` lacks."""
 
 import math
 from typing import Any
@@ -30,3 +30,15 @@ def erfinv(m: Any, x: Any) -> Any:
         step = excess * (math.sqrt(math.pi) / 2) * m.exp(y * y)
         y = y - step / (1 + y * step)
     return m.sign(x) * m.where(size == 1, math.inf, y)
+
+
+def sinc(m: Any, x: Any) -> Any:
+    """`sin(pi * x) / (pi * x)`."""
+    return m.where(x == 0, 1, m.sin(math.pi * x) / (math.pi * x))
+
+
+def sinc_backward(m: Any, g: Any, x: Any, y: Any) -> Any:
+    """Near 0, where the terms of the derivative cancel, it is a series."""
+    square = (math.pi * x) ** 2
+    series = -(math.pi**2) / 3 * x * (1 - square / 10 * (1 - square / 28))
+    return g * m.where(square < 1e-3, series, (m.cos(math.pi * x) - y) / x)
