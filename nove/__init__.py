@@ -107,6 +107,10 @@ else:
     def __getattr__(name):
         if name in _PACKAGES:
             return _importlib.import_module(f"nove.{name}")
+        if name.startswith("_foreach_"):
+            family = _importlib.import_module("nove.ops.foreach")
+            if function := family.foreach(name.removeprefix("_foreach_")):
+                return function
         if name in _HOMES:
             return getattr(_importlib.import_module(f"nove.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'nove' has no attribute {name!r}")

@@ -17,7 +17,9 @@ ALIASES: dict[str, dict[str, str]] = {
     },
     "nove.nn.parallel": {"nove.distributed": "DistributedDataParallel"},
     "nove.optim.swa_utils": {
-        "nove.nn.modules.averaged_model": "AveragedModel get_ema_multi_avg_fn"
+        "nove.nn.modules.averaged_model": """AveragedModel get_ema_avg_fn get_ema_multi_avg_fn
+            get_swa_avg_fn get_swa_multi_avg_fn update_bn""",
+        "nove.optim.cycles": "SWALR",
     },
     "nove.utils": {},
     "nove.utils.checkpoint": {"nove.autograd.checkpoint": "checkpoint"},
@@ -74,7 +76,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.nn.forward_hooks": "ForwardHook ForwardHooks",
         "nove.nn.lora.adapters": "Down LowRankUpdate Up",
         "nove.nn.module": "restore _Submodules",
-        "nove.nn.modules.averaged_model": "_move_towards upcast_inputs",
+        "nove.nn.modules.averaged_model": "_add_to_means _move_towards _moved upcast_inputs",
         "nove.nn.modules.quantized": "Quantization",
         "nove.ops.conversion": "Layout",
         "nove.ops.creation": "_LegacyType",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from math import inf
 from typing import Any
 
@@ -262,6 +263,18 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 
     return _accumulate(input, lambda first: first * value / tensor2, tensor1, tensor2)
 
 
+def _factor_first(method: Method, keyword: str, count: int) -> Method:
+    """A method that also takes its factor before its `count` tensors, as older optimizers do."""
+
+    @wraps(method)
+    def call(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if len(args) == count + 1:
+            return method(self, *args[1:], **{keyword: args[0]}, **kwargs)
+        return method(self, *args, **kwargs)
+
+    return call
+
+
 @methods
 class ArithmeticMethods:
     """Arithmetic as methods and operators."""
@@ -287,8 +300,8 @@ class ArithmeticMethods:
     __rmod__: Method = reflected(remainder)
     __rpow__: Method = reflected(pow)
     neg_: Method = in_place(neg)
-    add_: Method = updating(add, _add, _add_scaled)
-    sub_: Method = updating(sub, _sub, _add_scaled, -1)
+    __iadd__: Method = updating(add, _add, _add_scaled)
+    __isub__: Method = updating(sub, _sub, _add_scaled, -1)
     mul_: Method = updating(mul, _mul)
     div_: Method = updating(div, _div)
     floor_divide_: Method = in_place(floor_divide)
@@ -297,10 +310,10 @@ class ArithmeticMethods:
     square_: Method = in_place(square)
     round_: Method = in_place(round)
     lerp_: Method = in_place(lerp)
-    addcmul_: Method = in_place(addcmul)
-    addcdiv_: Method = in_place(addcdiv)
-    __iadd__: Method = add_
-    __isub__: Method = sub_
+    addcmul_: Method = _factor_first(in_place(addcmul), "value", 2)
+    addcdiv_: Method = _factor_first(in_place(addcdiv), "value", 2)
+    add_: Method = _factor_first(__iadd__, "alpha", 1)
+    sub_: Method = _factor_first(__isub__, "alpha", 1)
     __imul__: Method = mul_
     __itruediv__: Method = div_
     __ifloordiv__: Method = floor_divide_

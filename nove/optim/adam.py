@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from nove.backend.arguments import is_real, scalar
-from nove.errors import ArgumentError
 from nove.ops import optim as updates
 from nove.optim.batched import BatchedOptimizer, ParamBatch
 from nove.optim.optimizer import Group, Params
@@ -45,12 +43,6 @@ class Adam(BatchedOptimizer):
             "decoupled_weight_decay": decoupled_weight_decay,
         }
         super().__init__(params, defaults)
-
-    def _check_group(self, group: Group) -> None:
-        super()._check_group(group)
-        betas = group["betas"]
-        if len(betas) != 2 or not all(is_real(scalar(beta), 0) and beta < 1 for beta in betas):
-            raise ArgumentError(f"betas must be two numbers in [0, 1), not {betas}.")
 
     def _buffers(self, group: Group) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq") + (("max_exp_avg_sq",) if group["amsgrad"] else ())

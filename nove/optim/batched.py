@@ -10,7 +10,7 @@ from typing import Any
 from nove.autograd.modes import enable_grad
 from nove.autograd.observers import observe_forward
 from nove.autograd.tensor import Tensor, array_of, dtype_of, form_of, shape_of
-from nove.backend.arguments import flag, real_number, scalar
+from nove.backend.arguments import flag, is_real, real_number, scalar
 from nove.backend.dtypes import BY_NUMPY, compute_type
 from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
@@ -22,8 +22,12 @@ _NON_NEGATIVE = "eps", "initial_accumulator_value", "lr", "lr_decay", "momentum"
 _RANGES = {
     **dict.fromkeys(_NON_NEGATIVE, (0, inf)),
     **dict.fromkeys(("alpha", "rho"), (0, 1)),
+    **dict.fromkeys(("lambd", "momentum_decay", "t0"), (0, inf)),
+    "beta2_decay": (-inf, 0),
+    "d": (1, inf),
     "dampening": (-inf, inf),
 }
+_PAIRS = "betas", "etas", "step_sizes"
 _FLAGS = "amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"
 
 
@@ -43,7 +47,8 @@ class ParamBatch:
 
     def options(self, *names: str) -> list[float]:
         """Some of the group's options as Python floats, which never upcast an array."""
-        return [float(self.group[name]) for name in names]
+        pairs = (self.group[name] if name in _PAIRS else [self.group[name]] for name in names)
+        return [float(value) for values in pairs for value in values]
 
 
 class BatchedOptimizer(Optimizer, guard=False):
@@ -53,10 +58,16 @@ class BatchedOptimizer(Optimizer, guard=False):
     """
 
     _counts_steps = True
+    _tuples: tuple[str, ...] = ()
+    """Options that are one number in other optimizers."""
 
     def _buffers(self, group: Group) -> tuple[str, ...]:
         """The names of the tensors that are kept for each parameter of `group`."""
         raise NotImplementedError
+
+    def _statistics(self, param: Tensor, group: Group) -> State:
+        """The first values of the tensors kept for `param` that need not have its shape."""
+        return {}
 
     def _update(self, batch: ParamBatch) -> None:
         """Change the batch's parameters and buffers in place."""
@@ -65,8 +76,12 @@ class BatchedOptimizer(Optimizer, guard=False):
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
         for option, (least, most) in _RANGES.items():
-            if option in self.defaults and group[option] is not False:  # which stands for 0
+            applies = option in self.defaults and option not in self._tuples
+            if applies and group[option] is not False:  # which stands for 0
                 real_number(option, scalar(group[option]), least, most)
+        betas = group["betas"] if "betas" in self.defaults else (0, 0)
+        if len(betas) != 2 or not all(is_real(scalar(beta), 0) and beta < 1 for beta in betas):
+            raise ArgumentError(f"betas must be two numbers in [0, 1), not {betas}.")
         for option in _FLAGS:
             if option in self.defaults:
                 flag(option, scalar(group[option]))
@@ -88,7 +103,7 @@ class BatchedOptimizer(Optimizer, guard=False):
             warnings.warn(
                 f"{type(self).__name__}.step can change nothing, as all its parameters are frozen. "
                 "Make the optimizer after freezing layers or attaching an adapter.",
-                stacklevel=2,
+                stacklevel=3,
             )
         with updating(params):
             observe_forward(f"{type(self).__name__}.step", self._step)
@@ -111,10 +126,11 @@ class BatchedOptimizer(Optimizer, guard=False):
             form = form_of(param)
             if form_of(grad)[:2] != form[:2]:
                 grad = _fitted("gradient", grad, param)
-            state = self.state[param] if names else {}
+            state = self.state[param] if names or counts else {}
             fresh = state.get(names[0]) is None if names else False
             if counts and "step" not in state:
                 state["step"] = tensor(0.0)
+                state.update(self._statistics(param, group))
             key = form[0], form[2], counts and array_of(state["step"]).item(), fresh
             if key != last_key:  # most parameters are like the one before, and hashing is slow
                 batch, last_key = batches.setdefault(key, ParamBatch(group, names, fresh)), key
@@ -134,14 +150,15 @@ class BatchedOptimizer(Optimizer, guard=False):
         state = super()._restored(saved, param, group, label)
         if all(value is None for value in state.values()):
             return state
-        for name in self._buffers(group):
+        buffers = {name: _zeros(param) for name in self._buffers(group)}
+        for name, fresh in (buffers | self._statistics(param, group)).items():
             buffer = state.get(name)
             if not isinstance(buffer, Tensor):
                 raise misfit(self, f"{label} has no tensor {name}")
-            if buffer.shape != param.shape:
+            if buffer.shape != fresh.shape:
                 shapes = f"{shape_of(buffer)}, the parameter {shape_of(param)}"
                 raise misfit(self, f"{name} of {label} has shape {shapes}")
-            state[name] = _zeros(param).copy_(buffer)
+            state[name] = fresh.copy_(buffer)
         if self._counts_steps:
             if "step" not in state:
                 raise misfit(self, f"{label} has no step count")

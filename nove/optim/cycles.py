@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import cos, floor, pi
 from typing import Any
 
+from nove.backend.arguments import whole_number
 from nove.errors import ArgumentError
 from nove.optim.optimizer import Optimizer
 from nove.optim.schedule import LRScheduler
@@ -78,7 +79,138 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self._set_rates(self.get_lr())
 
 
-class OneCycleLR(LRScheduler):
+class _WithMomentum(LRScheduler):
+    """A schedule that may also set the momentum, or Adam's first beta."""
+
+    def _cycle(self, cycle_momentum: bool) -> None:
+        self.cycle_momentum = cycle_momentum
+        if cycle_momentum:
+            if not {"momentum", "betas"} & self.optimizer.defaults.keys():
+                raise ArgumentError("This optimizer has no momentum; pass cycle_momentum=False.")
+            self.use_beta1 = "betas" in self.optimizer.defaults
+
+    def _momenta(self) -> list[float]:
+        """Each group's momentum at `last_epoch`."""
+        raise NotImplementedError
+
+    def _driven(self) -> tuple[str, ...]:
+        if not self.cycle_momentum:
+            return ("lr",)
+        return "lr", "betas" if self.use_beta1 else "momentum"
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        super()._set_rates(rates)
+        if not self.cycle_momentum:
+            return
+        for group, momentum in zip(self.optimizer.param_groups, self._momenta(), strict=True):
+            if self.use_beta1:
+                group["betas"] = (momentum, *group["betas"][1:])
+            else:
+                group["momentum"] = momentum
+
+
+class CyclicLR(_WithMomentum):
+    """Goes from `base_lr` to `max_lr` and back along straight lines, again and again.
+
+    `mode="triangular2"` halves the height each cycle, and "exp_range" scales it by `gamma**step`.
+    Or `scale_fn` scales it, given the cycle's number from 1, or with `scale_mode="iterations"` the
+    step's. `cycle_momentum` moves the momentum, or Adam's first beta, the opposite way.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: float | Sequence[float],
+        max_lr: float | Sequence[float],
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.8,
+        max_momentum: float | Sequence[float] = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
+            raise ArgumentError(
+                f'mode is "triangular", "triangular2" or "exp_range", not {mode!r}.'
+            )
+        down = step_size_up if step_size_down is None else step_size_down
+        if not (step_size_up > 0 and down >= 0):
+            raise ArgumentError(
+                f"step_size_up must be positive and step_size_down at least 0, not {step_size_up} "
+                f"and {down}."
+            )
+        self.total_size = float(step_size_up + down)
+        self.step_ratio = step_size_up / self.total_size
+        self.mode, self.gamma, self.scale_mode = mode, gamma, scale_mode
+        self._scale_fn_custom = scale_fn
+        self._cycle(cycle_momentum)
+        levels = {"lr": self._per_group("base_lr", base_lr)}
+        self.max_lrs = self._per_group("max_lr", max_lr)
+        if cycle_momentum:
+            self.max_momentums = self._per_group("max_momentum", max_momentum)
+            self.base_momentums = self._per_group("base_momentum", base_momentum)
+            levels |= {"max_momentum": self.max_momentums, "base_momentum": self.base_momentums}
+        if last_epoch == -1:
+            for index, group in enumerate(optimizer.param_groups):
+                group.update({name: values[index] for name, values in levels.items()})
+        super().__init__(optimizer, last_epoch)
+        self.base_lrs = levels["lr"]
+
+    def _between(self, starts: Sequence[float], peaks: Sequence[float]) -> list[float]:
+        step, rising = self.last_epoch, self.step_ratio
+        cycles, done = divmod(step / self.total_size, 1)
+        height = done / rising if done <= rising else (1 - done) / (1 - rising)
+        if self._scale_fn_custom is not None:
+            height *= self._scale_fn_custom(int(cycles) + 1 if self.scale_mode == "cycle" else step)
+        elif self.mode != "triangular":
+            height *= 0.5**cycles if self.mode == "triangular2" else self.gamma**step
+        return [start + (peak - start) * height for start, peak in zip(starts, peaks, strict=True)]
+
+    def get_lr(self) -> list[float]:
+        return self._between(self.base_lrs, self.max_lrs)
+
+    def _momenta(self) -> list[float]:
+        return self._between(self.max_momentums, self.base_momentums)
+
+
+class SWALR(LRScheduler):
+    """Takes the rate to `swa_lr` in `anneal_epochs` steps, along a "cos" or a "linear" path."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        swa_lr: float | Sequence[float],
+        anneal_epochs: int = 10,
+        anneal_strategy: str = "cos",
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        if anneal_strategy not in ("cos", "linear"):
+            raise ArgumentError(f'anneal_strategy is "cos" or "linear", not {anneal_strategy!r}.')
+        self.anneal_epochs = whole_number("anneal_epochs", anneal_epochs, 0)
+        self._anneal_strategy = anneal_strategy
+        rates = self._per_group("swa_lr", swa_lr)
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["swa_lr"] = rate
+        super().__init__(optimizer, last_epoch)
+
+    def _left(self, step: int) -> float:
+        """How much of the way to `swa_lr` remains at a step."""
+        done = min(max(step, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
+        return _cosine(1, 0, done) if self._anneal_strategy == "cos" else 1 - done
+
+    def get_lr(self) -> list[float]:
+        before, now = self._left(self._step_count - 2), self._left(self._step_count - 1)
+        kept, groups = now and now / before, self.optimizer.param_groups
+        return [group["swa_lr"] + (float(group["lr"]) - group["swa_lr"]) * kept for group in groups]
+
+
+class OneCycleLR(_WithMomentum):
     """Goes from `start = max_lr / div_factor` to `max_lr`, then to `start / final_div_factor`.
 
     Step it after each batch, `total_steps` or `epochs * steps_per_epoch` times; `pct_start` of them
@@ -113,27 +245,20 @@ class OneCycleLR(LRScheduler):
             raise ArgumentError(f"pct_start must be between 0 and 1, not {pct_start}.")
         if anneal_strategy not in ("cos", "linear"):
             raise ArgumentError(f'anneal_strategy is "cos" or "linear", not {anneal_strategy!r}.')
-        if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
-            raise ArgumentError("This optimizer has no momentum; pass cycle_momentum=False.")
-        self._anneal_func_type, self.cycle_momentum = anneal_strategy, cycle_momentum
+        self._anneal_func_type = anneal_strategy
+        self._cycle(cycle_momentum)
         rising = pct_start * self.total_steps
         self._schedule_phases = _phases(rising, self.total_steps, three_phase)
         levels = {"max_lr": self._per_group("max_lr", max_lr)}
         levels["initial_lr"] = [peak / div_factor for peak in levels["max_lr"]]
         levels["min_lr"] = [start / final_div_factor for start in levels["initial_lr"]]
         if cycle_momentum:
-            self.use_beta1 = "betas" in optimizer.defaults
             levels["max_momentum"] = self._per_group("max_momentum", max_momentum)
             levels["base_momentum"] = self._per_group("base_momentum", base_momentum)
         if last_epoch == -1:
             for index, group in enumerate(optimizer.param_groups):
                 group.update({name: values[index] for name, values in levels.items()})
         super().__init__(optimizer, last_epoch)
-
-    def _driven(self) -> tuple[str, ...]:
-        if not self.cycle_momentum:
-            return ("lr",)
-        return "lr", "betas" if self.use_beta1 else "momentum"
 
     def _annealed(self, option: str) -> list[float]:
         """Each group's "lr" or "momentum" at `last_epoch`."""
@@ -155,16 +280,8 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> list[float]:
         return self._annealed("lr")
 
-    def _set_rates(self, rates: Sequence[float]) -> None:
-        super()._set_rates(rates)
-        if not self.cycle_momentum:
-            return
-        pairs = zip(self.optimizer.param_groups, self._annealed("momentum"), strict=True)
-        for group, momentum in pairs:
-            if self.use_beta1:
-                group["betas"] = (momentum, *group["betas"][1:])
-            else:
-                group["momentum"] = momentum
+    def _momenta(self) -> list[float]:
+        return self._annealed("momentum")
 
 
 def _phases(rising: float, total: int, three: bool) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Schedules that multiply the rate by a factor, and one that runs others in turn.
+"""Schedules that multiply the rate by a factor, and those that run others.
 
 A step scales the optimizer's current rate, so two schedules of one optimizer multiply.
 """
@@ -31,6 +31,16 @@ class LambdaLR(LRScheduler):
     def get_lr(self) -> list[float]:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
         return [base * factor(self.last_epoch) for base, factor in pairs]
+
+
+class MultiplicativeLR(LambdaLR):
+    """Multiplies the rate by `lr_lambda(step)` at every step."""
+
+    def get_lr(self) -> list[float]:
+        if self._step_count == 1:
+            return self._rates()
+        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
+        return [rate * factor(self.last_epoch) for rate, factor in pairs]
 
 
 class _Scaling(LRScheduler):
@@ -137,6 +147,96 @@ class LinearLR(_Scaling):
         return self.start_factor + (self.end_factor - self.start_factor) * done
 
 
+class ConstantLR(_Scaling):
+    """Scales the rate by `factor` for the first `total_iters` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        factor: float = 1 / 3,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        if not 0 <= factor <= 1:
+            raise ArgumentError(f"factor must be in [0, 1], not {factor}.")
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        ends_at_zero = self.last_epoch == self.total_iters and not self.factor
+        return self._get_closed_form_lr() if ends_at_zero else super().get_lr()
+
+    def _change(self) -> float:
+        if self.last_epoch == 0:
+            return self.factor
+        return 1 / self.factor if self.last_epoch == self.total_iters else 1
+
+    def _factor(self) -> float:
+        return self.factor if self.last_epoch < self.total_iters else 1
+
+
+class PolynomialLR(_Scaling):
+    """Scales the rate by `(1 - step / total_iters) ** power`, until it is 0."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _change(self) -> float:
+        left = self.total_iters - self.last_epoch
+        return 1 if self._step_count == 1 or left < 0 else (left / (left + 1)) ** self.power
+
+    def _factor(self) -> float:
+        return (1 - min(self.last_epoch, self.total_iters) / (self.total_iters or 1)) ** self.power
+
+
+def _check_members(owner: str, schedulers: Sequence[LRScheduler], optimizer: Optimizer) -> None:
+    for schedule in schedulers:
+        if isinstance(schedule, ReduceLROnPlateau):
+            raise ArgumentError(f"{owner} has no metric to give to ReduceLROnPlateau.")
+        if getattr(schedule, "optimizer", None) is not optimizer:
+            raise ArgumentError(f"{owner} needs schedules of its own optimizer.")
+
+
+def _begin_again(schedule: LRScheduler) -> None:
+    """Take a schedule's first step once more, from the optimizer's current rates."""
+    if not isinstance(schedule, SequentialLR | ChainedScheduler):
+        schedule.last_epoch -= 1
+    schedule._begin()
+
+
+class ChainedScheduler(LRScheduler):
+    """Steps all of `schedulers` at each step, in order, so that their factors multiply."""
+
+    def __init__(
+        self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
+    ) -> None:
+        if not schedulers:
+            raise ArgumentError("ChainedScheduler needs at least one schedule.")
+        self._attach(optimizer or schedulers[0].optimizer)
+        _check_members("ChainedScheduler", schedulers, self.optimizer)
+        self._schedulers = list(schedulers)
+
+    def _begin(self) -> None:
+        for schedule in self._schedulers:
+            _begin_again(schedule)
+        self._last_lr = self._rates()
+
+    def step(self, epoch: int | None = None) -> None:
+        if epoch:
+            raise ArgumentError("ChainedScheduler cannot jump to a step; call step() each time.")
+        for number, schedule in enumerate(self._schedulers):
+            if epoch is None:
+                schedule.step()
+            elif number == 0:  # its turn has come in a SequentialLR
+                schedule.step(0)
+            else:
+                _begin_again(schedule)
+        self._last_lr = self._rates()
+
+
 class SequentialLR(LRScheduler):
     """Runs `schedulers` in turn. At each of `milestones` the next begins, from its own step 0."""
 
@@ -153,11 +253,7 @@ class SequentialLR(LRScheduler):
                 f"{len(schedulers)} schedules need one milestone fewer, in rising order, "
                 f"not {list(milestones)}."
             )
-        for schedule in schedulers:
-            if isinstance(schedule, ReduceLROnPlateau):
-                raise ArgumentError("SequentialLR has no metric to give to ReduceLROnPlateau.")
-            if getattr(schedule, "optimizer", None) is not optimizer:
-                raise ArgumentError("SequentialLR needs schedules of its own optimizer.")
+        _check_members("SequentialLR", schedulers, optimizer)
         if last_epoch != -1:
             raise ArgumentError("SequentialLR resumes by load_state_dict, not by last_epoch.")
         self._schedulers, self._milestones = list(schedulers), list(milestones)
@@ -168,9 +264,7 @@ class SequentialLR(LRScheduler):
         self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
         self.last_epoch = 0
         first = self._schedulers[bisect_right(self._milestones, 0)]
-        if not isinstance(first, SequentialLR):
-            first.last_epoch -= 1
-        first._begin()
+        _begin_again(first)
         self._last_lr = first.get_last_lr()
 
     def step(self, epoch: int | None = None) -> None:

@@ -10,10 +10,14 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import Any, TypeAlias
 
+from nove.autograd.hooks import RemovableHandle
 from nove.autograd.tensor import Tensor, array_to_write, stamp_of
 from nove.backend.lock import updating
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError, MismatchError
+from nove.optim.hooks import NO_HOOKS, Hook, OptimizerHooks, edited, hooked_step
+from nove.optim.hooks import register_optimizer_step_post_hook as register_optimizer_step_post_hook
+from nove.optim.hooks import register_optimizer_step_pre_hook as register_optimizer_step_pre_hook
 from nove.optim.order import WRAPPED, is_optimizer_state, match_names, reordered
 from nove.optim.plain import copied, plain
 from nove.store.patterns import join
@@ -21,6 +25,10 @@ from nove.store.patterns import join
 Group: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+ParamsT: TypeAlias = Params  # PyTorch's name
+
+required: Any = object()
+"""The default of an option that each group must be given."""
 
 _LATER_OPTIONS = frozenset(
     ["capturable", "decoupled_weight_decay", "differentiable", "foreach", "fused", "maximize"]
@@ -35,11 +43,14 @@ class Optimizer:
     differ for that group. A snapshot or a save in another thread never sees half of a `step`.
     """
 
+    _optimizer_hooks = NO_HOOKS
+
     def __init_subclass__(cls, guard: bool = True, **options: Any) -> None:
         super().__init_subclass__(**options)
         owner = next(base for base in cls.__mro__ if "step" in vars(base))
-        if guard and (owner is cls or not issubclass(owner, Optimizer)):
-            cls.step = _guarded(inspect.getattr_static(cls, "step"))  # type: ignore[method-assign]
+        if owner is cls or not issubclass(owner, Optimizer):
+            step = inspect.getattr_static(cls, "step")
+            cls.step = hooked_step(_guarded(step) if guard else step)  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -63,7 +74,8 @@ class Optimizer:
         if params and all(isinstance(item, tuple) for item in params):
             group["param_names"], group["params"] = map(list, zip(*params, strict=True))
         for key, value in self.defaults.items():
-            group.setdefault(key, value)
+            if group.setdefault(key, value) is required:
+                raise ArgumentError(f"{type(self).__name__} needs {key}, for all or in each group.")
         self._check_group(group)
         param_group.update(group)
         self.param_groups.append(param_group)
@@ -98,6 +110,8 @@ class Optimizer:
         The tensors are the optimizer's own, so later steps change them. Optimizers that this one
         keeps in its attributes, as SAM and Lookahead do, are under "wrapped_optimizers".
         """
+        for hook in self._optimizer_hooks.before_save:
+            hook(self)
         numbers: dict[Tensor, int] = {}
         for number, param in enumerate(parameters_of(self)):
             numbers.setdefault(param, number)
@@ -115,13 +129,15 @@ class Optimizer:
                 params = [[numbers.get(p) for p in group["params"]] for group in inner.param_groups]
                 entry = {"params": params, "state_dict": inner.state_dict()}
                 saved.setdefault(WRAPPED, {})[name] = entry
-            return saved
+        return edited(self._optimizer_hooks.after_save, self, saved)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in the result of `state_dict`. If it does not fit, raise and change nothing.
 
         State is matched by name if both optimizers were given names, and otherwise by position.
         """
+        if hooks := self._optimizer_hooks.before_load:
+            state_dict = edited(hooks, self, dict(state_dict))
         check_fit(self, state_dict)
         state_dict = match_names(state_dict, self.param_groups)
         groups, owners = [], {}
@@ -154,6 +170,39 @@ class Optimizer:
             except BaseException:
                 undo()
                 raise
+        for hook in self._optimizer_hooks.after_load:
+            hook(self)
+
+    def _own_hooks(self) -> OptimizerHooks:
+        return vars(self).setdefault("_optimizer_hooks", OptimizerHooks())
+
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before `step`. It may return `(args, kwargs)`."""
+        return self._own_hooks().before_step.add(hook)
+
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after `step`."""
+        return self._own_hooks().after_step.add(hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` before `state_dict`."""
+        return self._own_hooks().before_save.add(hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` on the result, which it may change or replace."""
+        return self._own_hooks().after_save.add(hook, prepend)
+
+    def register_load_state_dict_pre_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` before a load. It may change or replace the state."""
+        return self._own_hooks().before_load.add(hook, prepend)
+
+    def register_load_state_dict_post_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` after a load."""
+        return self._own_hooks().after_load.add(hook, prepend)
 
     def _inner_states(
         self, state_dict: Mapping[str, Any], ids: Mapping[Any, int]
@@ -191,7 +240,7 @@ class Optimizer:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {key: value for key, value in vars(self).items() if key != "_optimizer_hooks"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

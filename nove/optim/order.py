@@ -14,6 +14,9 @@ from nove.errors import MismatchError
 WRAPPED = "wrapped_optimizers"
 """The key of a state_dict under which each inner optimizer has its `params` and `state_dict`."""
 
+_FLAT = "prev_flat_grad"
+"""The key by which L-BFGS's state is known, in nove, in PyTorch and in versions derived from it."""
+
 Groups: TypeAlias = Sequence[Sequence[Hashable]]
 
 
@@ -29,6 +32,12 @@ def reordered(saved: Mapping[str, Any], theirs: Groups, ours: Groups) -> dict[st
     """
     if list(map(list, theirs)) == list(map(list, ours)):
         return dict(saved)
+    if any(isinstance(each, Mapping) and _FLAT in each for each in saved["state"].values()):
+        raise MismatchError(
+            "The optimizer lists its parameters in another order than when it was saved, and its "
+            "state has all of them in one vector. Nothing was loaded. List the parameters in the "
+            "order that they had."
+        )
     result, sizes = dict(saved), list(map(len, theirs))
     result["param_groups"] = []
     for group, old, new in zip(saved["param_groups"], theirs, ours, strict=True):

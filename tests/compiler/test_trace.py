@@ -132,6 +132,12 @@ def test_an_rwkv_step_is_closed_and_replays(variant):
         lambda params: optim.RMSprop(params, momentum=0.5, centered=True),
         optim.Adadelta,
         optim.Muon,
+        optim.Adafactor,
+        optim.Adamax,
+        optim.ASGD,
+        optim.NAdam,
+        optim.RAdam,
+        optim.Rprop,
     ],
 )
 def test_every_optimizers_update_is_in_the_trace(make_optimizer):

@@ -19,6 +19,15 @@ SCHEDULES = [
     "LinearLR(o, 1.0, 0.0, 40)",
     "LambdaLR(o, lambda step: min((step + 1) / 10, 0.99**step))",
     "LambdaLR(o, [Counting(), lambda step: 1 / (1 + step)])",
+    "MultiplicativeLR(o, lambda step: 0.9 + 0.1 * (step % 2))",
+    "ConstantLR(o, 0.25, 12)",
+    "PolynomialLR(o, 60, 2.0)",
+    "CyclicLR(o, 0.01, [0.1, 0.2], 7, 4, 'triangular2')",
+    "CyclicLR(o, 0.01, 0.1, 6, mode='exp_range', gamma=0.98, cycle_momentum=False)",
+    "CyclicLR(o, 0.01, 0.1, 5, scale_fn=lambda cycle: 1 / cycle)",
+    "SWALR(o, [0.05, 0.03], 12)",
+    "SWALR(o, 0.05, 7, 'linear')",
+    "ChainedScheduler([ConstantLR(o, 0.5, 8), ExponentialLR(o, 0.9)])",
     "CosineAnnealingLR(o, 23, 1e-3)",
     "CosineAnnealingWarmRestarts(o, 9)",
     "CosineAnnealingWarmRestarts(o, 4, 2, 1e-3)",
@@ -54,7 +63,8 @@ def make_optimizer(lib=nove, name="Adam"):
 
 
 def attach(making, optimizer, lib=nove):
-    return eval(making, {**vars(lib.optim.lr_scheduler), **globals(), "o": optimizer})
+    schedules = {**vars(lib.optim.lr_scheduler), "SWALR": lib.optim.swa_utils.SWALR}
+    return eval(making, {**schedules, **globals(), "o": optimizer})
 
 
 def run(schedule, steps, *others):
@@ -111,7 +121,7 @@ def rates_after_jumps(lib, making):
     return [("float64", "float64", np.array(rates))]
 
 
-JUMPING = [making for making in SCHEDULES if not making.startswith(("Red", "Seq"))]
+JUMPING = [making for making in SCHEDULES if not making.startswith(("Red", "Seq", "Cha"))]
 test_jumps = fingerprint_test(rates_after_jumps, JUMPING, lambda making: (making, "jumps"))
 
 
@@ -206,6 +216,11 @@ def test_a_state_that_does_not_fit_changes_nothing():
         ("StepLR(o, 2, last_epoch=5)", "initial_lr"),
         ("LambdaLR(o, [abs])", "1 values for 2"),
         ("LinearLR(o, 0)", "start_factor"),
+        ("ConstantLR(o, 2)", "factor"),
+        ("CyclicLR(o, 0.1, 1, mode='saw')", "mode"),
+        ("CyclicLR(o, 0.1, 1, 0)", "step_size_up"),
+        ("SWALR(o, 0.1, -1)", "anneal_epochs"),
+        ("ChainedScheduler([ReduceLROnPlateau(o)])", "metric"),
         ("OneCycleLR(o, 1.0)", "total_steps"),
         ("OneCycleLR(o, 1.0, 5).step(6)", "5 steps"),
         ("ReduceLROnPlateau(o, 'lowest')", "mode"),
@@ -233,3 +248,17 @@ def test_resumes_from_a_file(making, tmp_path):
     assert repr(second.optimizer.state_dict()["state"]) == repr(
         first.optimizer.state_dict()["state"]
     )
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_chain_takes_its_turn_in_a_sequence(place):
+    chain = "ChainedScheduler([ConstantLR(o, 0.5, 2), LinearLR(o, 0.25, 1, 3)])"
+    members = [chain, "StepLR(o, 9)"][:: 1 - 2 * place]
+    sequence = attach(f"SequentialLR(o, [{', '.join(members)}], [5])", make_optimizer())
+    alone = run(attach(chain, make_optimizer()), range(5))
+    np.testing.assert_allclose(run(sequence, range(10))[5 * place :][:5], alone)
+
+
+def test_a_constant_factor_of_zero_ends():
+    schedule = attach("ConstantLR(o, 0, 2)", make_optimizer())
+    assert [rates[0][0] for rates in run(schedule, range(4))] == [0, 0, 0.1, 0.1]

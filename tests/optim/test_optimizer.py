@@ -218,3 +218,32 @@ def test_a_step_between_forward_and_backward_names_the_op(name, device):
     getattr(optim, name)([param], lr=0.1).step()
     with pytest.raises(AutogradError, match="gradient of sin"):
         loss.backward()
+
+
+class OldAdam(optim.Optimizer):
+    """In the spelling of the many optimizers that were derived from PyTorch 1.0's."""
+
+    def __init__(self, params):
+        super().__init__(params, dict(lr=1e-3))
+
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            grad, state = p.grad.data.float(), self.state[p]
+            if len(state) == 0:
+                state.update(step=0, mean=nove.zeros_like(p.data), square=nove.zeros_like(p.data))
+            state["step"] += 1
+            state["mean"].mul_(0.9).add_(0.1, grad)
+            state["square"].mul_(0.999).addcmul_(0.001, grad, grad)
+            spread = (state["square"] / (1 - 0.999 ** state["step"])).sqrt().add_(1e-8)
+            p.data.sub_(1e-5, p.data).addcdiv_(
+                -1e-3 / (1 - 0.9 ** state["step"]), state["mean"], spread
+            )
+
+
+def test_a_users_optimizer_may_give_each_factor_before_its_tensors():
+    ours, theirs = parameters(3), parameters(3)
+    for (param,), optimizer in (ours, OldAdam(ours)), (theirs, optim.AdamW(theirs)):
+        for step in range(5):
+            param.grad = nove.tensor([1.0, -2, step])
+            optimizer.step()
+    np.testing.assert_allclose(ours[0].tolist(), theirs[0].tolist(), 1e-6)

@@ -9,7 +9,7 @@ import pytest
 
 import nove
 from nove import optim
-from nove.errors import ArgumentError, AutogradError, ShapeError
+from nove.errors import ArgumentError, AutogradError, MismatchError, ShapeError
 from tests.fingerprints import fingerprint_test
 
 SETTINGS = [
@@ -30,6 +30,12 @@ SETTINGS = [
     ("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1, "alpha": 0.9}),
     ("Muon", {}),
     ("Muon", {"nesterov": False, "adjust_lr_fn": "match_rms_adamw", "ns_steps": 3}),
+    ("Adafactor", {"eps": (1e-3, 0.5), "d": 1.5, "weight_decay": 0.1, "maximize": True}),
+    ("Adamax", {"betas": (0.8, 0.9), "weight_decay": 0.1}),
+    ("ASGD", {"lambd": 0.1, "t0": 3, "weight_decay": 0.1}),
+    ("NAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True, "momentum_decay": 0.1}),
+    ("RAdam", {"weight_decay": 0.1, "betas": (0.8, 0.9)}),
+    ("Rprop", {"step_sizes": (1e-3, 0.03)}),
 ]
 each_setting = pytest.mark.parametrize(("name", "options"), SETTINGS, ids=str)
 
@@ -194,6 +200,9 @@ def test_a_resized_parameter_stops_the_whole_step():
         ("AdamW", {"betas": (0.9, 1)}, "betas"),
         ("Adadelta", {"rho": 2}, "rho"),
         ("Muon", {"adjust_lr_fn": "rms"}, "adjust_lr_fn"),
+        ("Adafactor", {"eps": 1e-3}, "eps"),
+        ("Adafactor", {"d": 0.5}, "d must"),
+        ("Rprop", {"etas": (1.2, 0.5)}, "etas"),
     ],
 )
 def test_bad_options_are_refused(name, options, cause):
@@ -233,3 +242,43 @@ def test_a_tensor_is_a_rate_and_false_is_zero():
 def test_muon_refuses_vectors():
     with pytest.raises(ShapeError, match="only matrices"):
         optim.Muon([nove.ones(3, requires_grad=True)])
+
+
+def test_adafactors_state_follows_a_converted_parameter_and_refuses_a_resized_one():
+    optimizer, twin = make(nove, "Adafactor", {}), make(nove, "Adafactor", {})
+    run(optimizer, [1])
+    for param in params_of(optimizer):
+        param.data = param.data.to("strict", nove.float64)
+    np.testing.assert_allclose(run(optimizer, [2]), run(twin, [1, 2]), 1e-5)
+    params_of(optimizer)[0].data = nove.ones(9, 3)
+    with pytest.raises(ShapeError, match="row_var"):
+        run(optimizer, [4])
+
+
+@pytest.mark.parametrize(("name", "key"), [("NAdam", "mu_product"), ("Adafactor", "row_var")])
+def test_a_state_that_lacks_a_statistic_is_refused(name, key):
+    optimizer = make(nove, name, {})
+    run(optimizer, [1])
+    saved = optimizer.state_dict()
+    del saved["state"][0][key]
+    with pytest.raises(MismatchError, match=key):
+        optimizer.load_state_dict(saved)
+
+
+@pytest.mark.parametrize("name", dict(SETTINGS))
+def test_resumes_to_the_bit_from_a_checkpoint(name, tmp_path):
+    def start():
+        optimizer = make(nove, name, dict(SETTINGS)[name])
+        store = nove.ParamStore()
+        for number, param in enumerate(params_of(optimizer)):
+            store.set_buffer(f"p{number}", param)
+        return optimizer, nove.Checkpointer(tmp_path, {"model": store, "optimizer": optimizer})
+
+    first, checkpointer = start()
+    run(first, range(7))
+    with checkpointer:
+        checkpointer.save(7)
+    second, checkpointer = start()
+    with checkpointer:
+        checkpointer.restore()
+    np.testing.assert_array_equal(run(second, range(7, 12)), run(first, range(7, 12)))

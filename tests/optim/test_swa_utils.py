@@ -123,3 +123,33 @@ def test_an_average_of_half_precision_weights_takes_the_models_inputs():
     for layer in averaged, averaged.module, nested:
         assert nove.allclose(layer(x, state)[0].float(), expected.float(), atol=0.03)
     assert averaged.bfloat16()(x, state)[0].equal(expected)
+
+
+@pytest.mark.parametrize(
+    ("option", "maker", "arguments", "expected"),
+    [
+        ("avg_fn", "get_swa_avg_fn", (), 3),
+        ("multi_avg_fn", "get_swa_multi_avg_fn", (), 3),
+        ("avg_fn", "get_ema_avg_fn", (0.5,), 3.75),
+    ],
+)
+def test_the_ready_made_averages_survive_a_pickle(option, maker, arguments, expected):
+    model = nn.Linear(1, 1)
+    function = getattr(nove.optim.swa_utils, maker)(*arguments)
+    average = pickle.loads(pickle.dumps(AveragedModel(model, **{option: function})))
+    for value in 1, 2, 6:
+        nn.init.constant_(model.weight, value)
+        average.update_parameters(model)
+    assert average.module.weight.item() == expected
+
+
+def test_update_bn_averages_the_batches_and_puts_the_settings_back():
+    model = nn.Sequential(nn.BatchNorm1d(2), nn.BatchNorm1d(2), nn.Dropout()).eval()
+    model[1].running_mean += 5
+    model[1].store.freeze()
+    model[2].train()
+    batches = nove.randn(3, 4, 2)
+    nove.optim.swa_utils.update_bn([(x, "label") for x in batches], model)
+    assert nove.allclose(model[0].running_mean, batches.mean((0, 1)), atol=1e-6)
+    assert model[1].running_mean.tolist() == [5, 5]
+    assert (model[0].momentum, [m.training for m in model]) == (0.1, [False, False, True])

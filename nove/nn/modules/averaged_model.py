@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from nove.backend.dtypes import bfloat16, dtype, float16, float32
 from nove.backend.lock import updating
 from nove.errors import ArgumentError, MismatchError
 from nove.nn.module import Module
+from nove.nn.modules.batch_norm import _BatchNorm
 from nove.nn.modules.options import number, switch
 from nove.ops.creation import tensor
 
@@ -39,6 +41,52 @@ def _move_towards(
 def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
     """A `multi_avg_fn` that keeps `decay` of the average at each update."""
     return partial(_move_towards, 1 - number("decay", decay, 0, 1))
+
+
+def _add_to_means(averages: Sequence[Tensor], values: Sequence[Tensor], count: Any) -> None:
+    _move_towards(1 / (int(count) + 1), averages, values)
+
+
+def get_swa_multi_avg_fn() -> MultiAverage:
+    """A `multi_avg_fn` that gives the plain mean, as an `AveragedModel` does by default."""
+    return _add_to_means
+
+
+def _moved(update: MultiAverage, average: Tensor, value: Tensor, count: Tensor) -> Tensor:
+    update([result := average.detach().clone()], [value], count)
+    return result
+
+
+def get_ema_avg_fn(decay: float = 0.999) -> Average:
+    """An `avg_fn` that keeps `decay` of the average at each update."""
+    return partial(_moved, get_ema_multi_avg_fn(decay))
+
+
+def get_swa_avg_fn() -> Average:
+    """An `avg_fn` that gives the plain mean."""
+    return partial(_moved, _add_to_means)
+
+
+@no_grad
+def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike = None) -> None:
+    """Set the batch norms' statistics to their means over `loader`, as averaged weights need.
+
+    A batch is the input, or a list or tuple that begins with it. Frozen norms are left as they are.
+    """
+    norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and not m.store.frozen]
+    if not norms:
+        return
+    with ExitStack() as afterwards:
+        for module in model.modules():
+            afterwards.callback(setattr, module, "training", module.training)
+        for norm in norms:
+            afterwards.callback(setattr, norm, "momentum", norm.momentum)
+            norm.momentum = None
+            norm.reset_running_stats()
+        model.train()
+        for batch in loader:
+            input = batch[0] if isinstance(batch, list | tuple) else batch
+            model(input if device is None else input.to(device))
 
 
 def _cast(value: Any, sources: Sequence[dtype], target: dtype) -> Any:
@@ -125,7 +173,7 @@ class AveragedModel(Module):
         if self.multi_avg_fn is not None:
             self.multi_avg_fn(averages, values, self.n_averaged)
         elif self.avg_fn is None:
-            _move_towards(1 / (self.n_averaged.item() + 1), averages, values)
+            _add_to_means(averages, values, self.n_averaged)
         else:
             for average, value in zip(averages, values, strict=True):
                 average.copy_(self.avg_fn(average, value, self.n_averaged.to(average.device)))
