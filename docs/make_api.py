@@ -20,6 +20,7 @@ NAMESPACES = [
     "nove.optim.lr_scheduler", "nove.optim.swa_utils", "nove.amp", "nove.cuda", "nove.data",
     "nove.train", "nove.models", "nove.text", "nove.distributed",
     "nove.distributed.optim", "nove.nn.parallel", "nove.utils.data", "nove.utils.checkpoint",
+    "nove.utils.tensorboard", "nove.accelerator", "nove.cuda.amp", "nove.testing",
     "nove.vision", "nove.vision.datasets", "nove.vision.datasets.folder", "nove.vision.transforms",
     "nove.special",
     "nove.linalg",

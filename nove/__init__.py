@@ -14,6 +14,8 @@ from nove.compat import importer as _importer
 from nove import autograd as autograd
 from nove import errors as errors
 from nove.autograd.autocast import autocast as autocast
+from nove.autograd.autocast import get_autocast_dtype as get_autocast_dtype
+from nove.autograd.autocast import is_autocast_enabled as is_autocast_enabled
 from nove.autograd.debug import profile as profile
 from nove.autograd.modes import enable_grad as enable_grad
 from nove.autograd.modes import inference_mode as inference_mode
@@ -22,6 +24,10 @@ from nove.autograd.modes import no_grad as no_grad
 from nove.autograd.modes import set_grad_enabled as set_grad_enabled
 from nove.autograd.tensor import Size as Size
 from nove.autograd.tensor import Tensor as Tensor
+from nove.backend.determinism import (
+    are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
+)
+from nove.backend.determinism import use_deterministic_algorithms as use_deterministic_algorithms
 from nove.backend.devices import device as device
 from nove.backend.dtype_names import *
 from nove.backend.matmul_precision import (
@@ -83,16 +89,22 @@ _HOMES = {
 """The packages above the tensor, and the names from them, load on first use."""
 
 if _typing.TYPE_CHECKING:
+    from nove import accelerator as accelerator
     from nove import amp as amp
+    from nove import backends as backends
     from nove import cuda as cuda
     from nove import data as data
     from nove import distributed as distributed
+    from nove import jit as jit
     from nove import linalg as linalg
     from nove import models as models
+    from nove import multiprocessing as multiprocessing
     from nove import nn as nn
     from nove import optim as optim
+    from nove import profiler as profiler
     from nove import special as special
     from nove import store as store
+    from nove import testing as testing
     from nove import text as text
     from nove import train as train
     from nove import utils as utils
@@ -124,3 +136,4 @@ else:
 
 _importer.extend(_sys.modules[__name__])
 _importer.publish(_sys.modules[__name__])
+_importer.teach_loaded_neighbours()

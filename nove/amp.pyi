@@ -1,3 +1,5 @@
 # Written by `python docs/make_api.py`.
 from nove import autocast as autocast
+from nove.compat.amp import custom_bwd as custom_bwd
+from nove.compat.amp import custom_fwd as custom_fwd
 from nove.optim.scaler import GradScaler as GradScaler

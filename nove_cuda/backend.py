@@ -15,6 +15,8 @@ from nove.errors import DeviceError, OutOfMemoryError
 
 STAGING_BYTES = 32 << 20
 """The most pinned memory that one transfer to the host holds."""
+_BLOCK_BYTES = 512
+"""The pool rounds each size up to a multiple of this."""
 
 
 def discover() -> CudaBackend:
@@ -48,6 +50,9 @@ class CudaBackend(Accelerator):
             ) from None
         self._device: device | None = None
         self._pool_allocate = cupy.cuda.get_allocator()
+        self._pool = cupy.get_default_memory_pool()
+        self._peak = self._peak_reserved = 0
+        self._bound = 0  # at least the bytes in use, so that the pool is seldom asked
 
     def tuned_package(self) -> str:
         return "nove_cuda"
@@ -83,18 +88,36 @@ class CudaBackend(Accelerator):
         if self._device.index and self._runtime.getDevice() != self._device.index:
             raise DeviceError(f"Call nove.cuda.set_device({self._device.index}) in this thread.")
         try:
-            return self._pool_allocate(size)
+            memory = self._pool_allocate(size)
         except self.xp.cuda.memory.OutOfMemoryError as error:
             raise OutOfMemoryError(
                 f"{self._device}: {error} Use a smaller batch, bfloat16 autocast or activation "
                 "checkpointing, and keep no tensor that has a graph from one step to the next."
             ) from None
+        self._bound += size + _BLOCK_BYTES
+        if self._bound > self._peak:
+            self._bound = self._pool.used_bytes()
+            self._peak = max(self._peak, self._bound)
+        return memory
+
+    def memory(self) -> dict[str, int]:
+        """The bytes that arrays use and that the pool holds, now and at most."""
+        used, held = self._pool.used_bytes(), self._pool.total_bytes()
+        self._peak_reserved = max(self._peak_reserved, held)
+        peaks = {"peak allocated": self._peak, "peak reserved": self._peak_reserved}
+        return {"allocated": used, "reserved": held, **peaks}
+
+    def reset_peaks(self) -> None:
+        """Count the most from now on."""
+        self._peak = self._bound = self._pool.used_bytes()
+        self._peak_reserved = 0
 
     def empty_cache(self) -> None:
         """Give the pool's unused blocks back to the driver."""
         if self._device is not None:
             self.use(self._device.index)
-            self.xp.get_default_memory_pool().free_all_blocks()
+            self.memory()  # notes the peak
+            self._pool.free_all_blocks()
 
     def device_of(self, array: Array) -> device:
         assert self._device is not None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import FLOAT32, Array, NumpyDType, bfloat16, float16
-from nove.backend.matmul_precision import allows_tf32
+from nove.backend.matmul_precision import cudnn_allows_tf32
 from nove_cuda.launch import Unsupported
 from nove_cuda.layout import empty, restored
 
@@ -116,7 +116,7 @@ def run(
     """The outputs for `inputs`, each an array and the memory order in which cuDNN is to get it."""
     first = inputs[0][0]
     slots = tuple(Slot(x.shape, order, x.dtype) for x, order in inputs)
-    tensor_cores = first.dtype != FLOAT32 or allows_tf32()
+    tensor_cores = first.dtype != FLOAT32 or cudnn_allows_tf32()
     with _lock:
         library = _library()
         plan = library and _plan(library, define, settings, slots, tuple(outputs), tensor_cores)

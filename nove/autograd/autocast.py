@@ -34,6 +34,20 @@ def casting(settings: Mapping[str, dtypes.dtype]) -> Iterator[None]:
         mode.autocast = outer
 
 
+def _usual_dtype(kind: str) -> dtypes.dtype:
+    return dtypes.bfloat16 if kind == "cpu" else dtypes.float16
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Whether this thread is inside `autocast` for a type of device."""
+    return device_type in mode.autocast
+
+
+def get_autocast_dtype(device_type: str = "cuda") -> dtypes.dtype:
+    """The dtype that `autocast` computes products in on a type of device, or would by default."""
+    return mode.autocast.get(device_type) or _usual_dtype(device_type)
+
+
 class autocast(ContextDecorator):
     """Run products and convolutions in `dtype` and losses in float32, in a block or a function.
 
@@ -49,7 +63,7 @@ class autocast(ContextDecorator):
         cache_enabled: bool | None = None,
     ) -> None:
         self._kind = device(device_type).type
-        dtype = dtype or (dtypes.bfloat16 if self._kind == "cpu" else dtypes.float16)
+        dtype = dtype or _usual_dtype(self._kind)
         if enabled and dtype not in (dtypes.bfloat16, dtypes.float16, dtypes.float32):
             raise ArgumentError(f"autocast takes bfloat16, float16 or float32, not {dtype}.")
         self._setting = {self._kind: dtype} if enabled else {}

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nove.backend.determinism import are_deterministic_algorithms_enabled
 from nove.backend.devices import Backend, IndexRange
 from nove.backend.dtypes import INT64, Array, is_floating
+from nove.backend.trees import map_leaves
 
 
 class Accelerator(Backend):
@@ -58,7 +60,17 @@ class Accelerator(Backend):
                 )
                 raise
 
+    def _scatter_add_in_order(self, *arguments: Any) -> Array:
+        on_host = map_leaves(
+            lambda x: self.to_host(x) if type(x) is self.array_type else x, arguments
+        )
+        Backend().scatter_add(*on_host)
+        return self.xp.asarray(on_host[0])
+
     def scatter_add(self, target: Array, key: Any, values: Array) -> None:
+        if are_deterministic_algorithms_enabled():
+            target[...] = self._scatter_add_in_order(target, key, values)
+            return None
         if is_floating(target.dtype):
             return super().scatter_add(target, key, values)
         if target.dtype.kind == "c":

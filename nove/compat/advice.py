@@ -9,7 +9,7 @@ _INSTEAD = {
     "Pad the tensors and keep a mask.": "nested masked",
     "Use nove.nn.quantize.": "ao quantization quantize_per_tensor qint8 quint8 nn.quantized",
     "Use nove.compile to run faster, and nove.onnx.export to deploy.": "export package",
-    "Write an op of your own as a nove.autograd.Function.": "library utils.cpp_extension _C",
+    "Write an op of your own as a nove.autograd.Function.": "library utils.cpp_extension",
     "Use DistributedDataParallel, with ZeroRedundancyOptimizer to save memory.": """
         distributed.fsdp distributed.tensor distributed.device_mesh distributed.pipelining
         distributed.rpc distributed.new_group""",
@@ -17,7 +17,8 @@ _INSTEAD = {
         distributed.run distributed.launch distributed.elastic""",
     "Use nove.Checkpointer.": "distributed.checkpoint",
     "It runs downloaded code. Use nove.models.load or nove.vision.models.": "hub.load hub.list",
-    "Print the profile's key_averages().table().": "profiler.tensorboard_trace_handler",
+    "Print the profile's key_averages().table().": """
+        profiler.schedule profiler.tensorboard_trace_handler""",
     "Use nove.compile, which replays a step.": "cuda.CUDAGraph cuda.graph",
     "nove computes on one stream, so leave it out.": "cuda.Stream cuda.stream Tensor.record_stream",
 }

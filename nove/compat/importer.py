@@ -12,11 +12,12 @@ from contextlib import suppress
 from functools import partial, reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from types import FunctionType, ModuleType
 from typing import Any, ForwardRef
 
 from nove.compat import advice
-from nove.compat.paths import ALIASES, FILES, MOVED, PICKLED, PUBLIC, RENAMED, SPELLINGS
+from nove.compat.paths import ALIASES, FILES, MOVED, NEIGHBOURS, PICKLED, PUBLIC, RENAMED, SPELLINGS
 
 _SOURCES = {
     path: {name: source for source, names in sources.items() for name in names.split()}
@@ -45,8 +46,9 @@ _OFFERED = {
 }
 """The modules that a script may ask for, also as attributes of their parents."""
 _KNOWN = {*_OFFERED, *_PLACES, *(name.rpartition(".")[0] for name in RENAMED)}
-_HOOKED = {*_KNOWN, *(source for source in _EXPORTS if source.startswith("nove."))}
-_PACKAGES = {*_OFFERED, *(path.rpartition(".")[0] for path in _HOOKED)}
+_OURS = {*_KNOWN, *(source for source in _EXPORTS if source.startswith("nove."))}
+_HOOKED = {*_OURS, *NEIGHBOURS}
+_PACKAGES = {*_OFFERED, *(path.rpartition(".")[0] for path in _OURS)}
 """`from module import name` tries a missing name as a file only if the module is a package."""
 
 
@@ -123,6 +125,10 @@ class _Importer:
     def find_spec(
         self, path: str, folders: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if path == "einops.layers.nove" or (
+            path == "einops.layers.torch" and not find_spec("torch")
+        ):
+            return same_as(path, import_module("nove.nn.modules.einops_layers"))
         if path not in _HOOKED:
             return None
         hook: Any = self  # `importlib.abc.Loader` is slow to import
@@ -152,6 +158,14 @@ class _Importer:
         for alias, name in _EXPORTS.get(path, ()):
             if _publish(names.get(name), alias, name):
                 import_module(alias)  # or cloudpickle would copy the class
+        if path in NEIGHBOURS:
+            _find(NEIGHBOURS[path])(module)
+
+
+def teach_loaded_neighbours() -> None:
+    """Catch up with the libraries that were imported before nove."""
+    for path in NEIGHBOURS.keys() & sys.modules.keys():
+        _find(NEIGHBOURS[path])(sys.modules[path])
 
 
 class _Synonym:

@@ -10,7 +10,28 @@ PUBLIC = """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
 
 ALIASES: dict[str, dict[str, str]] = {
-    "nove.amp": {"nove": "autocast", "nove.optim.scaler": "GradScaler"},
+    "nove.accelerator": {
+        "nove.compat.switches": "current_accelerator",
+        "nove.cuda": """device_count empty_cache is_available max_memory_allocated memory_allocated
+            memory_reserved reset_peak_memory_stats synchronize""",
+    },
+    "nove.amp": {
+        "nove": "autocast",
+        "nove.compat.amp": "custom_bwd custom_fwd",
+        "nove.optim.scaler": "GradScaler",
+    },
+    "nove.backends": {"nove.compat.backends": "cuda cudnn mkl mkldnn mps openmp"},
+    "nove.cuda.amp": {"nove.compat.amp": "GradScaler autocast custom_bwd custom_fwd"},
+    "nove.jit": {
+        "nove.compat.jit": "ScriptModule annotate load save script trace",
+        "typing": "Final",
+    },
+    "nove.multiprocessing": {
+        "multiprocessing": "Pool Process Queue get_context set_start_method",
+        "nove.compat.processes": "ProcessContext spawn",
+    },
+    "nove.profiler": {"nove.compat.profiler": "ProfilerActivity profile"},
+    "nove.testing": {"nove.compat.testing": "assert_close"},
     "nove.data.transforms": {
         "nove.vision.transforms": """CenterCrop Compose InterpolationMode Lambda Normalize
             RandomCrop RandomHorizontalFlip RandomResizedCrop RandomVerticalFlip Resize ToTensor"""
@@ -30,6 +51,7 @@ ALIASES: dict[str, dict[str, str]] = {
         "nove.distributed": "DistributedSampler",
     },
     "nove.utils.data.distributed": {"nove.distributed": "DistributedSampler"},
+    "nove.utils.tensorboard": {"nove.train.tensorboard": "SummaryWriter"},
 }
 """PyTorch's other import paths, with where their names come from.
 
@@ -47,12 +69,54 @@ FILES: dict[str, str] = {
     "nove.optim": """
         optim.adadelta optim.adagrad optim.adam optim.adamax optim.adamw optim.lbfgs optim.nadam
         optim.optimizer optim.radam optim.rmsprop optim.sgd""",
+    "multiprocessing": "multiprocessing",
+    "nove.cuda.amp": "cuda.amp.autocast_mode cuda.amp.grad_scaler",
+    "nove.utils.tensorboard": "utils.tensorboard.writer",
     "nove.amp": "amp.autocast_mode amp.grad_scaler",
     "nove.utils.data": "utils.data.dataloader utils.data.dataset utils.data.sampler",
 }
 """For a namespace, the files of it that PyTorch's users import from. Each gives all its names."""
 
 SPELLINGS: dict[str, str] = {
+    "nove.compat.switches:hint": """
+        _dynamo.graph_break _dynamo.mark_dynamic _dynamo.reset _C._log_api_usage_once
+        backends.mha.set_fastpath_enabled clear_autocast_cache compiler.cudagraph_mark_step_begin
+        compiler.reset cuda.ipc_collect cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
+        mps.empty_cache mps.manual_seed multiprocessing.set_sharing_strategy
+        serialization.add_safe_globals set_num_interop_threads xpu.empty_cache xpu.manual_seed
+        xpu.manual_seed_all""",
+    "nove.compat.switches:block": """
+        autograd.profiler.emit_nvtx autograd.profiler.record_function cuda.nvtx.range
+        jit.optimized_execution profiler.record_function serialization.safe_globals""",
+    "nove.compat.switches:never": """
+        _C._get_tracing_state _dynamo.is_compiling compiler.is_compiling
+        compiler.is_dynamo_compiling compiler.is_exporting cuda.is_current_stream_capturing
+        jit.is_scripting jit.is_tracing mps.is_available overrides.has_torch_function
+        set_flush_denormal xpu.is_available""",
+    "nove.compat.switches:unchanged": """
+        _dynamo.allow_in_graph _dynamo.disable compiler.allow_in_graph compiler.disable fx.wrap
+        jit._overload jit._overload_method jit.export jit.ignore jit.interface jit.script_if_tracing
+        jit.script_method jit.unused""",
+    "nove.compat.switches:no_devices": "mps.device_count xpu.device_count",
+    "nove.compat.switches:nothing": "distributed.group.WORLD version.cuda version.hip version.xpu",
+    "nove.compat.switches:check": "_assert",
+    "nove.compat.switches:dynamo_config": "_dynamo.config",
+    "nove.compat.switches:inductor_config": "_inductor.config",
+    "nove.compat.switches:fork_rng": "random.fork_rng",
+    "nove.compat.switches:Device": "types.Device",
+    "nove.compat.switches:Number": "types.Number",
+    "nove.compat.processes:spawn": "multiprocessing.start_processes",
+    "nove.compat.profiler:profile": "autograd.profiler.profile",
+    "nove.cuda:current_device": "accelerator.current_device_index",
+    "nove.cuda:set_device": "accelerator.set_device_index",
+    "nove:__version__": "version.__version__",
+    "nove:get_autocast_dtype": "get_autocast_gpu_dtype",
+    "nove:get_rng_state": "random.get_rng_state",
+    "nove:initial_seed": "random.initial_seed",
+    "nove:manual_seed": "random.manual_seed",
+    "nove:seed": "random.seed",
+    "nove:set_rng_state": "random.set_rng_state",
+    "typing": "jit.annotations",
     "nove.autograd.hooks:RemovableHandle": "utils.hooks.RemovableHandle",
     "nove.nn.modules.batch_norm:_BatchNorm": "nn.modules.batchnorm._BatchNorm",
     "nove.nn.modules.batch_norm:_ChannelNorm": "nn.modules.batchnorm._NormBase",
@@ -60,6 +124,13 @@ SPELLINGS: dict[str, str] = {
     "nove.nn.modules.conv:_ConvBase": "nn.modules.conv._ConvNd",
 }
 """For a thing, PyTorch's rarer names for it. These stay out of `__all__` and the reference."""
+
+NEIGHBOURS: dict[str, str] = {
+    "einops._backends": "nove.compat.neighbours:teach_einops",
+    "tensorboardX.summary": "nove.compat.neighbours:teach_tensorboardx",
+    "tensorboardX.x2num": "nove.compat.neighbours:teach_tensorboardx",
+}
+"""Other libraries' modules, and what to call with each once both it and nove are imported."""
 
 PICKLED: dict[str, dict[str, str]] = {
     "nove.pickled": {
@@ -101,6 +172,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.models.families.phi": "Phi",
         "nove.models.transformer": "Attention Block Body FeedForward",
     },
+    "nove.pickled.einops": {"nove.nn.modules.einops_layers": "EinMix Rearrange Reduce"},
     "nove.pickled.resnet": {
         "nove.models.families.resnet": "BasicBlock Bottleneck GlobalPool ResNet"
     },

@@ -4,11 +4,14 @@ from nove.distributed import optim
 from nove.distributed.collectives import (
     ReduceOp,
     all_gather,
+    all_gather_into_tensor,
     all_gather_object,
     all_reduce,
     barrier,
     broadcast,
     broadcast_object_list,
+    reduce,
+    reduce_scatter_tensor,
 )
 from nove.distributed.optim import ZeroRedundancyOptimizer
 from nove.distributed.parallel import DistributedDataParallel
@@ -24,8 +27,25 @@ from nove.distributed.world import (
 )
 
 __all__ = [
-    "DistributedDataParallel", "DistributedSampler", "ReduceOp", "ZeroRedundancyOptimizer",
-    "all_gather", "all_gather_object", "all_reduce", "barrier", "broadcast",
-    "broadcast_object_list", "destroy_process_group", "get_node_local_rank", "get_rank",
-    "get_world_size", "init_process_group", "is_available", "is_initialized", "optim",
+    "DistributedDataParallel",
+    "DistributedSampler",
+    "ReduceOp",
+    "ZeroRedundancyOptimizer",
+    "all_gather",
+    "all_gather_into_tensor",
+    "all_gather_object",
+    "all_reduce",
+    "barrier",
+    "broadcast",
+    "broadcast_object_list",
+    "destroy_process_group",
+    "get_node_local_rank",
+    "get_rank",
+    "get_world_size",
+    "init_process_group",
+    "is_available",
+    "is_initialized",
+    "optim",
+    "reduce",
+    "reduce_scatter_tensor",
 ]  # fmt: skip

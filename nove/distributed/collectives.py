@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import io
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from nove.backend.arguments import is_whole
 from nove.backend.dtypes import Array, upcast_array
 from nove.backend.lock import updating
 from nove.distributed.flat import describe, flat_copy, from_bytes
-from nove.distributed.world import current, get_world_size
+from nove.distributed.world import current, get_rank, get_world_size
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.store.files.nested import load, save
 
@@ -132,6 +133,57 @@ def all_gather(
     for output, row in zip(tensor_list, rows, strict=True):
         _write(output, from_bytes(row, array_of(tensor)))
     return Work() if async_op else None
+
+
+def _check_parts(caller: str, whole: Tensor, part: Tensor, group: None) -> int:
+    """The number of ranks, if `whole` is that many of `part`, joined or stacked."""
+    size, shape = get_world_size(group), _checked(caller, part).shape
+    joined = (size * math.prod(shape[:1]), *shape[1:])
+    if _checked(caller, whole).shape not in (joined, (size, *shape)) or whole.dtype != part.dtype:
+        raise ShapeError(f"{caller}: {describe(whole)} is not {size} times {describe(part)}.")
+    return size
+
+
+@no_grad
+def all_gather_into_tensor(
+    output_tensor: Tensor, input_tensor: Tensor, group: None = None, async_op: bool = False
+) -> Work | None:
+    """Fill `output_tensor` with the ranks' inputs, joined or stacked along its first dimension."""
+    size = _check_parts("all_gather_into_tensor", output_tensor, input_tensor, group)
+    rows = input_tensor.new_empty(size, *input_tensor.shape)
+    all_gather(rows.unbind(), input_tensor)
+    _write(output_tensor, array_of(rows))
+    return Work() if async_op else None
+
+
+@no_grad
+def reduce_scatter_tensor(
+    output: Tensor,
+    input: Tensor,
+    op: ReduceOp = ReduceOp.SUM,
+    group: None = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Give rank r part r of what `all_reduce` would make of `input`, which stays as it is."""
+    size = _check_parts("reduce_scatter_tensor", input, output, group)
+    all_reduce(total := input.clone(), op)
+    _write(output, array_of(total.reshape(size, *output.shape)[get_rank()]))
+    return Work() if async_op else None
+
+
+@no_grad
+def reduce(
+    tensor: Tensor,
+    dst: int,
+    op: ReduceOp = ReduceOp.SUM,
+    group: None = None,
+    async_op: bool = False,
+) -> Work | None:
+    """`all_reduce` that changes `tensor` only on rank `dst`."""
+    receives = checked_rank("dst", dst, get_world_size(group)) == get_rank()
+    return all_reduce(
+        tensor if receives else _checked("reduce", tensor).clone(), op, None, async_op
+    )
 
 
 def _gather(what: str, value: object, group: None) -> list[Any]:

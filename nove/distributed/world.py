@@ -143,12 +143,15 @@ def init_process_group(
     timeout: timedelta | None = None,
     world_size: int = -1,
     rank: int = -1,
+    *,
+    device_id: object = None,
 ) -> None:
     """Join the ranks that `mpiexec` or `srun` started. Without a launcher, be the only rank.
 
     GPU tensors go through NCCL, or with the backend "mpi" or "gloo" through main memory. A rank
     waits for the others for `timeout`, 30 minutes by default. `world_size` and `rank`, if given,
-    must be the launcher's. From here on an uncaught exception ends all ranks.
+    must be the launcher's. From here on an uncaught exception ends all ranks. `device_id` is a
+    hint: `nove.cuda.set_device` chooses the GPU.
     """
     global _initialized, _world
     if _initialized:

@@ -7,6 +7,7 @@ import copy
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nove.autograd.hooks import RemovableHandle
@@ -146,6 +147,8 @@ class Module:
             register_child(self.store, name, module.store, module)
             if self._names_children and not is_named(module.store):
                 module.store.name = name
+        elif type(module).__module__ == "einops.layers.torch":
+            self._adopt(name, import_module("einops.layers.nove").like(module))
         else:
             raise DTypeError(
                 f"Submodule {name!r} must be an nn.Module or None, not {type(module).__name__}."

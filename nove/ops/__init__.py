@@ -14,6 +14,7 @@ from nove.ops.protocols import ProtocolMethods
 from nove.ops.random import RandomMethods
 from nove.ops.reduction import ReductionMethods
 from nove.ops.selection import SelectionMethods
+from nove.ops.shared_memory import SharedMemoryMethods
 from nove.ops.softmax import SoftmaxMethods
 from nove.ops.sort import SortMethods
 from nove.ops.special import SpecialMethods
@@ -37,6 +38,7 @@ class AllMethods(
     RandomMethods,
     ReductionMethods,
     SelectionMethods,
+    SharedMemoryMethods,
     SoftmaxMethods,
     SortMethods,
     SpecialMethods,

@@ -304,3 +304,16 @@ class ConversionMethods:
     def is_cuda(self: Any) -> builtins.bool:
         """Whether the memory is on an NVIDIA GPU."""
         return self.device.type == "cuda"
+
+    @property
+    def is_cpu(self: Any) -> builtins.bool:
+        """Whether it is in main memory."""
+        return self.device.type == "cpu"
+
+    def get_device(self: Any) -> builtins.int:
+        """The index of the GPU that holds it, or -1."""
+        return -1 if self.device.index is None else self.device.index
+
+    is_sparse = is_nested = is_quantized = is_xpu = is_mps = property(
+        lambda self: False, doc="False: nove has no such tensors."
+    )

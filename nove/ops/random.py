@@ -35,7 +35,8 @@ from nove.ops.sort import searchsorted
 
 __all__ = [
     "Generator", "bernoulli", "get_rng_state", "initial_seed", "manual_seed", "multinomial",
-    "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "set_rng_state",
+    "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "seed",
+    "set_rng_state",
 ]  # fmt: skip
 
 _UNSEEDED = 0x6E6F7665
@@ -86,6 +87,11 @@ def _default_generator() -> Generator:
 def manual_seed(seed: int) -> Generator:
     """Seed nove's draws on every device. NumPy's and Python's own streams are left alone."""
     return _default_generator().manual_seed(seed)
+
+
+def seed() -> int:
+    """Seed nove's draws with a number from the operating system, and return it."""
+    return _default_generator().seed()
 
 
 def initial_seed() -> int:

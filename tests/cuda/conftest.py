@@ -13,6 +13,7 @@ from tests.devices import HAS_GPU
 @pytest.fixture(autouse=True)
 def _restore_precision(monkeypatch):
     monkeypatch.setattr(matmul_precision, "_precision", "highest")
+    monkeypatch.setattr(matmul_precision, "_cudnn_tf32", None)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ installed CuPy, as the strict device's are.
 import ctypes
 import functools
 import threading
+import weakref
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -102,6 +103,7 @@ class Cupy(Namespace):
     def __init__(self, count=2, room=1 << 30):
         super().__init__()
         self.pinned, self._count, self._room = [], count, room
+        self._used = self._held = 0
         self._thread, self._allocate = threading.local(), self._pool_allocate
         runtime = part(
             "cuda.runtime",
@@ -110,6 +112,7 @@ class Cupy(Namespace):
             getDeviceProperties=lambda index: {
                 "name": b"Double %d" % index, "totalGlobalMem": room, "major": 9, "minor": 0
             },
+            memGetInfo=lambda: (room - self._held, room),
             getDevice=lambda: getattr(self._thread, "device", 0),
             setDevice=functools.partial(setattr, self._thread, "device"),
             deviceSynchronize=lambda: strict_device.waits.append("synchronize"),
@@ -135,16 +138,27 @@ class Cupy(Namespace):
 
     def get_default_memory_pool(self):
         in_cupy("get_default_memory_pool")
-        return part("cuda.MemoryPool", free_all_blocks=lambda: None)
+        return part(
+            "cuda.MemoryPool",
+            free_all_blocks=lambda: setattr(self, "_held", self._used),
+            used_bytes=lambda: self._used,
+            total_bytes=lambda: self._held,
+        )
 
     def empty(self, shape, dtype=float):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         self._allocate(size)
-        return DoubleArray(np.ndarray(shape, dtype, np.full(size, 0xFF, np.uint8)))
+        weakref.finalize(memory := np.full(size, 0xFF, np.uint8), self._count_bytes, -size)
+        return DoubleArray(np.ndarray(shape, dtype, memory))
+
+    def _count_bytes(self, change):
+        self._used += change
+        self._held = max(self._held, self._used)
 
     def _pool_allocate(self, size):
         if size > self._room:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+        self._count_bytes(size)
 
     def _device_count(self):
         if not self._count:

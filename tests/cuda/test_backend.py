@@ -137,3 +137,49 @@ def test_cudnn_needs_more_than_its_frontend(monkeypatch, installed):
     steps = [(call[0], *call[1]) for call in modules.mock_calls[1:]]
     loads = [("load_nvidia_dynamic_lib", name) for name in ("cudart", "nvrtc")]
     assert steps == ([*loads, ("create_handle",)] if installed else [])
+
+
+def test_the_backends_switches_set_the_precision(double, monkeypatch):
+    a, b = (nove.full((8, 8), 1 + 2**-12, device="cuda"), nove.eye(8, device="cuda"))
+    nove.backends.cuda.matmul.allow_tf32 = True
+    assert (a @ b).max() == 1 and nove.backends.cudnn.allow_tf32
+    asked = []
+    monkeypatch.setattr(graphs, "_library", lambda: "cuDNN")
+    monkeypatch.setattr(graphs, "_plan", lambda *arguments: asked.append(arguments[-1]))
+    for allowed in False, True:
+        nove.backends.cudnn.allow_tf32 = allowed
+        nn.functional.conv2d(a[None, None], b[None, None])
+        assert asked[-1] is allowed
+    nove.backends.cuda.matmul.fp32_precision = "ieee"
+    assert (a @ b).max() > 1 and nove.get_float32_matmul_precision() == "highest"
+
+
+def test_memory_is_counted(double):
+    cuda = nove.cuda
+    kept = nove.empty(1024, device="cuda")
+    nove.empty(2048, device="cuda")
+    assert (cuda.memory_allocated(), cuda.max_memory_allocated()) == (4096, 3 * 4096)
+    cuda.empty_cache()
+    assert (cuda.memory_reserved(), cuda.max_memory_reserved()) == (4096, 3 * 4096)
+    assert cuda.mem_get_info() == ((1 << 30) - 4096, 1 << 30)
+    cuda.reset_peak_memory_stats()
+    nove.empty(512, device="cuda")
+    assert cuda.max_memory_allocated() == cuda.max_memory_reserved() == 4096 + 2048
+    assert kept.get_device() == 0 and not kept.is_cpu
+
+
+def test_what_scripts_ask_of_a_gpu(double):
+    cuda = nove.cuda
+    assert nove.accelerator.current_accelerator() == nove.device("cuda")
+    assert cuda.get_device_capability() == (9, 0) and cuda.is_bf16_supported()
+    assert cuda.get_device_properties(1).major == 9 and cuda.amp.GradScaler().is_enabled()
+    with cuda.device(1):
+        states, first = cuda.get_rng_state_all(), nove.rand(2, device="cuda")
+    cuda.set_rng_state_all(states)
+    assert first.get_device() == 1 and nove.equal(nove.rand(2, device="cuda"), first)
+    start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+    start.record()
+    with pytest.raises(DeviceError, match="Record both"):
+        start.elapsed_time(end)
+    end.record()
+    assert start.elapsed_time(end) > 0

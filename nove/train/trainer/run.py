@@ -20,6 +20,7 @@ from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.checkpoint.restore import open_file
 from nove.train.trainer.callback_runner import CallbackRunner
 from nove.train.trainer.components import Components, Structure
+from nove.train.trainer.events import LogEvents
 from nove.train.trainer.fits import FinishedFit, read_fits, write_fits
 from nove.train.trainer.log import LOG, Log, Row, numbers_in
 from nove.train.trainer.progress import Progress, data_loaders
@@ -33,7 +34,6 @@ from nove.train.trainer.settings import (
     read_settings,
     saved_parameters,
 )
-from nove.train.trainer.tensorboard import EventFile
 
 Loaders = Mapping[str, Iterable[Any]]
 
@@ -93,7 +93,7 @@ class Run:
         ranked_by = best or "loss"
         self._checkpoints = Checkpointer(folder, self._state, keep=keep, best=ranked_by, mode=mode)
         self._log: Log | None = None  # only on the main rank
-        self._events: EventFile | None = None
+        self._events: LogEvents | None = None
         self._finished: list[FinishedFit] = []  # by this process
         self._recorded: list[FinishedFit] | None = None  # by the folder
         self._after_last_fit: tuple[Structure, Settings] | None = None  # by the last call
@@ -157,8 +157,6 @@ class Run:
                 yield over
             self._up_to_date = not over
         finally:
-            if self._events is not None:
-                self._events.close()
             self._log = self._events = self._chosen = None
             self._after_last_fit = self._components.structure(), self._settings()
 
@@ -325,7 +323,7 @@ class Run:
         if progress.event_rows is None:
             progress.event_rows = progress.log_rows
         if self._tensorboard:
-            self._events = EventFile(self.folder, progress.event_rows, progress.step)
+            self._events = LogEvents(self.folder, progress.event_rows, progress.step)
         for line in edits:
             print(f"Edited since the checkpoint: {line}", file=sys.stderr)
             self.record("edit", {"step": progress.step, "epoch": progress.epoch, "change": line})

@@ -44,6 +44,13 @@ def collectives():
             assert [row[2, 1].item() for row in rows] == list(range(1, SIZE + 1))
             dist.broadcast(rows[RANK], SIZE - 1)
             assert rows[RANK].tolist() == [[SIZE] * 2] * 3
+            for whole in x.new_zeros(3 * SIZE, 2), x.new_zeros(SIZE, 3, 2):
+                dist.all_gather_into_tensor(whole, x)
+                assert whole.reshape(SIZE, 6)[:, 5].tolist() == list(range(1, SIZE + 1))
+                dist.reduce_scatter_tensor(part := nove.zeros_like(x), whole)
+                assert nove.equal(part, x * SIZE) and whole.max() == SIZE
+            dist.reduce(part, 1, dist.ReduceOp.MIN)
+            assert part[0, 0] == SIZE * (1 if RANK == 1 else RANK + 1)
             dist.all_reduce(x)
             assert x.tolist() == [[SIZE * (SIZE + 1) // 2] * 2] * 3
     mean, anyone = nove.tensor(float(RANK)), nove.tensor([RANK == 1, False])

@@ -1,0 +1,8 @@
+# Written by `python docs/make_api.py`.
+from nove.compat.jit import ScriptModule as ScriptModule
+from nove.compat.jit import annotate as annotate
+from nove.compat.jit import load as load
+from nove.compat.jit import save as save
+from nove.compat.jit import script as script
+from nove.compat.jit import trace as trace
+from typing import Final as Final

@@ -1,0 +1,2 @@
+# Written by `python docs/make_api.py`.
+from nove.train.tensorboard import SummaryWriter as SummaryWriter
