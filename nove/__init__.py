@@ -29,6 +29,8 @@ from nove.backend.determinism import (
 )
 from nove.backend.determinism import use_deterministic_algorithms as use_deterministic_algorithms
 from nove.backend.devices import device as device
+from nove.backend.devices import get_default_device as get_default_device
+from nove.backend.devices import set_default_device as set_default_device
 from nove.backend.dtype_names import *
 from nove.backend.matmul_precision import (
     get_float32_matmul_precision as get_float32_matmul_precision,
@@ -50,6 +52,7 @@ from nove.ops.einsum import *
 from nove.ops.gather import *
 from nove.ops.join import *
 from nove.ops.linalg import *
+from nove.ops.printing import *
 from nove.ops.protocols import *
 from nove.ops.random import *
 from nove.ops.reduction import *

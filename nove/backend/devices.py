@@ -37,9 +37,40 @@ class device:
     def __hash__(self) -> int:
         return hash((self.type, self.index))
 
+    def __enter__(self) -> device:
+        """In a `with` block, it is this thread's default device."""
+        _default.blocks = (*_default.blocks, as_device(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _default.blocks = _default.blocks[:-1]
+
 
 DeviceLike: TypeAlias = device | str | None
 CPU = device("cpu")
+
+
+class _Default(threading.local):
+    setting: device | None = None
+    blocks: tuple[device, ...] = ()
+
+
+_default = _Default()
+
+
+def chosen_device() -> device | None:
+    """The default device, if this thread has chosen one."""
+    return _default.blocks[-1] if _default.blocks else _default.setting
+
+
+def get_default_device() -> device:
+    """Where this thread's new tensors go if no device is given."""
+    return chosen_device() or CPU
+
+
+def set_default_device(device: DeviceLike) -> None:
+    """Choose where this thread's new tensors go if no device is given. None is the CPU."""
+    _default.setting = None if device is None else as_device(device)
 
 
 class IndexRange(NamedTuple):

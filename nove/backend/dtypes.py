@@ -75,7 +75,7 @@ COMPLEX64, COMPLEX128 = complex64.numpy_dtype, complex128.numpy_dtype
 LOW_PRECISION = frozenset(d.numpy_dtype for d in (float8_e4m3fn, float8_e5m2, float16, bfloat16))
 """Floats that are stored as they are and computed in float32."""
 
-DEFAULTS = (BOOL, INT64, FLOAT32, COMPLEX64)
+DEFAULTS = [BOOL, INT64, FLOAT32, COMPLEX64]
 """The dtype that a Python scalar of each category stands for."""
 
 
@@ -89,20 +89,27 @@ def from_numpy_dtype(numpy_dtype: NumpyDType) -> dtype:
     return BY_NUMPY[numpy_dtype]
 
 
-def to_numpy_dtype(requested: object, default: NumpyDType = FLOAT32) -> NumpyDType:
+def to_numpy_dtype(requested: object, default: NumpyDType | None = None) -> NumpyDType:
     """The NumPy dtype for a user's `dtype=` argument."""
     if isinstance(requested, dtype):
         return requested.numpy_dtype
     if requested is None:
-        return default
+        return DEFAULTS[FLOATING] if default is None else default
     if requested is bool or requested is int or requested is float or requested is complex:
         return {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}[requested]
     raise DTypeError(f"dtype must be a nove dtype such as nove.float32, not {requested!r}.")
 
 
 def get_default_dtype() -> dtype:
-    """The dtype of new floating-point tensors: float32."""
-    return float32
+    """The dtype of new floating-point tensors: float32, until `set_default_dtype` is called."""
+    return BY_NUMPY[DEFAULTS[FLOATING]]
+
+
+def set_default_dtype(d: dtype) -> None:
+    """Choose the dtype of new floating-point tensors and of Python's floats, in every thread."""
+    if d not in (float16, bfloat16, float32, float64):
+        raise DTypeError(f"The default dtype is float32, float64, float16 or bfloat16, not {d!r}.")
+    DEFAULTS[FLOATING], DEFAULTS[COMPLEX] = d.numpy_dtype, complex_type(d.numpy_dtype)
 
 
 def is_floating(numpy_dtype: NumpyDType) -> bool:

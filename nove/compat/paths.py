@@ -51,6 +51,7 @@ ALIASES: dict[str, dict[str, str]] = {
         "nove.distributed": "DistributedSampler",
     },
     "nove.utils.data.distributed": {"nove.distributed": "DistributedSampler"},
+    "nove.utils.dlpack": {"nove": "from_dlpack", "nove.ops.protocols": "to_dlpack"},
     "nove.utils.tensorboard": {"nove.train.tensorboard": "SummaryWriter"},
 }
 """PyTorch's other import paths, with where their names come from.
@@ -110,6 +111,7 @@ SPELLINGS: dict[str, str] = {
     "nove.cuda:current_device": "accelerator.current_device_index",
     "nove.cuda:set_device": "accelerator.set_device_index",
     "nove:__version__": "version.__version__",
+    "nove.compat.switches:set_default_tensor_type": "set_default_tensor_type",
     "nove:get_autocast_dtype": "get_autocast_gpu_dtype",
     "nove:get_rng_state": "random.get_rng_state",
     "nove:initial_seed": "random.initial_seed",

@@ -63,6 +63,13 @@ def fork_rng(devices: object = None, enabled: bool = True, **hints: Any) -> Iter
             set_rng_state(state)
 
 
+def set_default_tensor_type(t: Any) -> None:
+    """Set the default dtype and device from a type such as `DoubleTensor`, or from its name."""
+    sample = nove.zeros(0, device="cpu").type(t)
+    nove.set_default_dtype(sample.dtype)
+    nove.set_default_device(None if sample.is_cpu else sample.device)
+
+
 def _settings(name: str, **defaults: object) -> ModuleType:
     vars(module := ModuleType(f"nove.{name}")).update(defaults)
     return module

@@ -16,6 +16,7 @@ from nove.backend.matmul_precision import (
 )
 from nove.errors import DeviceError, OutOfMemoryError
 from nove.ops import random as _random
+from nove.ops.creation import cuda_type
 
 if TYPE_CHECKING:
     from nove.cuda import amp as amp
@@ -236,3 +237,8 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+BoolTensor, ByteTensor, IntTensor, LongTensor, HalfTensor, FloatTensor, DoubleTensor = (
+    cuda_type(f"{name}Tensor")
+    for name in ("Bool", "Byte", "Int", "Long", "Half", "Float", "Double")
+)

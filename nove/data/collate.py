@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.tensor import Tensor, shape_of
+from nove.backend.dlpack import is_foreign
 from nove.backend.dtypes import float64
 from nove.backend.trees import like, map_leaves
 from nove.errors import ArgumentError, DTypeError, ShapeError
@@ -26,7 +27,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     first = batch[0]
     if isinstance(first, (str, bytes)):
         return batch
-    if isinstance(first, (Tensor, np.ndarray)):
+    if isinstance(first, (Tensor, np.ndarray)) or is_foreign(first):
         return _stacked(batch)
     if isinstance(first, (int, float, np.number, np.bool_)):
         return tensor(list(batch), dtype=float64 if isinstance(first, float) else None)
@@ -51,6 +52,8 @@ def default_convert(data: Any) -> Any:
 def _converted(leaf: Any) -> Any:
     if isinstance(leaf, (np.ndarray, np.generic)):
         return leaf if leaf.dtype.kind in "OSU" else as_tensor(leaf)
+    if is_foreign(leaf):
+        return as_tensor(leaf)
     if isinstance(leaf, Sequence) and not isinstance(leaf, (str, bytes)):
         return default_convert(list(leaf))
     return leaf

@@ -17,7 +17,9 @@ import numpy as np
 from nove.backend.devices import namespace
 from nove.backend.dtypes import (
     BOOL,
+    DEFAULTS,
     FLOAT32,
+    FLOATING,
     Array,
     NumpyDType,
     compute_type,
@@ -90,7 +92,7 @@ class Elementwise:
     def promoted(self, values: tuple[Any, ...]) -> NumpyDType:
         """The dtype of the operands."""
         dtype = result_type(*values[: self.operands])
-        return FLOAT32 if self.floating and not is_inexact(dtype) else dtype
+        return DEFAULTS[FLOATING] if self.floating and not is_inexact(dtype) else dtype
 
     def run(self, *values: Any) -> Array:
         """The result."""

@@ -10,6 +10,7 @@ from nove.ops.gather import GatherMethods
 from nove.ops.indexing import IndexingMethods
 from nove.ops.join import JoinMethods
 from nove.ops.linalg import LinalgMethods
+from nove.ops.printing import PrintingMethods
 from nove.ops.protocols import ProtocolMethods
 from nove.ops.random import RandomMethods
 from nove.ops.reduction import ReductionMethods
@@ -34,6 +35,7 @@ class AllMethods(
     IndexingMethods,
     JoinMethods,
     LinalgMethods,
+    PrintingMethods,
     ProtocolMethods,
     RandomMethods,
     ReductionMethods,

@@ -22,7 +22,7 @@ from nove.backend.dtypes import (
     result_type,
 )
 from nove.errors import AutogradError, DTypeError, ShapeError
-from nove.ops.protocols import constant
+from nove.ops.protocols import constant, from_foreign
 
 Scalar: TypeAlias = bool | int | float
 Operand: TypeAlias = Tensor | Scalar | complex
@@ -38,6 +38,8 @@ def as_operand(value: object) -> Any:
         from_numpy_dtype(value.dtype)
         return constant(value, value.dtype, CPU)
     number = value.item() if isinstance(value, np.generic) else value
+    if isinstance(foreign := from_foreign(number), Tensor):
+        return foreign
     if not isinstance(number, (int, float, complex)):
         raise DTypeError(f"Expected a Tensor or a number, not {type(number).__name__}.")
     return number if isinstance(number, bool) else number + 0

@@ -185,8 +185,9 @@ def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         names = {kind: name for name, kind in LEGACY_NAMES.items()}
         return f"nove.{names.get(self.dtype, dtype_of(self).name)}"
     if isinstance(dtype, str):
-        dtype = LEGACY_NAMES.get(dtype.rpartition(".")[2], dtype)
-    return to(self, dtype=getattr(dtype, "dtype", dtype))
+        kind = LEGACY_NAMES.get(dtype.rpartition(".")[2], dtype)
+        return to(self, "cuda" if ".cuda." in dtype else None, dtype=kind)
+    return to(self, getattr(dtype, "device", None), dtype=getattr(dtype, "dtype", dtype))
 
 
 def type_as(self: Tensor, other: Tensor) -> Tensor:

@@ -13,10 +13,9 @@ import numpy as np
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Size, Tensor, adopt, methods
 from nove.backend import dtypes
-from nove.backend.devices import DeviceLike, as_device, create
+from nove.backend.devices import DeviceLike, as_device, chosen_device, create
 from nove.backend.dtypes import (
     DEFAULTS,
-    FLOAT32,
     INT64,
     Array,
     NumpyDType,
@@ -25,7 +24,7 @@ from nove.backend.dtypes import (
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.arguments import Operand, Scalar, as_operand, integers
 from nove.ops.conversion import KEEP, LEGACY_NAMES, ROW_MAJOR, Layout
-from nove.ops.protocols import constant, from_numpy, host_values
+from nove.ops.protocols import constant, from_foreign, from_numpy, host_values
 
 __all__ = [
     "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "arange",
@@ -71,14 +70,15 @@ def build(
     primitive: Primitive,
     /,
     *arguments: Any,
-    default: NumpyDType = FLOAT32,
+    default: NumpyDType | None = None,
     dtype: dtypes.dtype | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
     """A leaf from `primitive(*arguments, dtype, device)`, as `Options` ask."""
-    result = primitive(*arguments, dtypes.to_numpy_dtype(dtype, default), as_device(device))
+    where = as_device(device or chosen_device())
+    result = primitive(*arguments, dtypes.to_numpy_dtype(dtype, default), where)
     return result.requires_grad_() if requires_grad else result
 
 
@@ -109,6 +109,7 @@ def _plain(data: Any, kinds: set[NumpyDType], depth: int = 0) -> Any:
     if isinstance(data, (int, float, complex)) and not isinstance(data, np.generic):
         kinds.add(DEFAULTS[scalar_category(data)])
         return data
+    data = from_foreign(data)
     array = host_values(data) if isinstance(data, Tensor) else np.asarray(data)
     if array.dtype.kind in "OUS":
         raise DTypeError(f"A tensor holds numbers, and this {type(data).__name__} is not numeric.")
@@ -117,17 +118,17 @@ def _plain(data: Any, kinds: set[NumpyDType], depth: int = 0) -> Any:
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
-    """A copy of a number, nested lists, an array or a tensor. Python floats become float32."""
-    if isinstance(data, Tensor):
-        moved = data.detach().to(options.get("device"), options.get("dtype"))
+    """A copy of a number, nested lists, an array or a tensor. Floats take the default dtype."""
+    if isinstance(data := from_foreign(data), Tensor):
+        moved = data.detach().to(options.get("device") or chosen_device(), options.get("dtype"))
         return moved.clone(memory_format=ROW_MAJOR).requires_grad_(
             options.get("requires_grad", False)
         )
     kinds: set[NumpyDType] = set()
     plain = _plain(data, kinds)
-    default = functools.reduce(dtypes.promote, kinds) if kinds else FLOAT32
+    default = functools.reduce(dtypes.promote, kinds) if kinds else None
     dtype = dtypes.to_numpy_dtype(options.get("dtype"), default)
-    if default.kind == "c" != dtype.kind:
+    if default is not None and default.kind == "c" != dtype.kind:
         raise DTypeError(f"tensor: {dtype} cannot hold complex numbers.")
     try:
         with np.errstate(all="ignore"):
@@ -143,8 +144,8 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: DeviceLike =
     """`data` as a tensor, sharing its memory and history if it can."""
     if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
         data = from_numpy(data)
-    if isinstance(data, Tensor):
-        return data.to(device, dtype)
+    if isinstance(data := from_foreign(data), Tensor):
+        return data.to(device or chosen_device(), dtype)
     return tensor(data, dtype=dtype, device=device)
 
 
@@ -231,7 +232,7 @@ def arange(
         raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {gap}.")
     whole = all(isinstance(number, int) for number in (first, last, gap))
     count = -((first - last) // gap) if whole else math.ceil((last - first) / gap)
-    return build(_arange, (count,), first, gap, default=INT64 if whole else FLOAT32, **options)
+    return build(_arange, (count,), first, gap, default=INT64 if whole else None, **options)
 
 
 def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
@@ -256,14 +257,22 @@ def _construct(data: Sequence[Any], dtype: dtypes.dtype, device: DeviceLike) -> 
 class _LegacyType:
     """A constructor for one dtype, such as `LongTensor([1, 2])`. It works with `isinstance`."""
 
-    def __init__(self, name: str) -> None:
-        self.dtype = LEGACY_NAMES[name]
+    device: DeviceLike = None
+
+    def __init__(self, name: str, device: DeviceLike = None) -> None:
+        self.dtype, self.device = LEGACY_NAMES[name], device
 
     def __call__(self, *data: Any, device: DeviceLike = None) -> Tensor:
-        return _construct(data, self.dtype, device)
+        return _construct(data, self.dtype, device or self.device)
 
     def __instancecheck__(self, value: object) -> bool:
-        return isinstance(value, Tensor) and value.dtype is self.dtype
+        fits = isinstance(value, Tensor) and self.device in (None, value.device.type)
+        return fits and value.dtype is self.dtype  # type: ignore[attr-defined]
+
+
+def cuda_type(name: str) -> _LegacyType:
+    """`cuda.FloatTensor` and the like."""
+    return _LegacyType(name, "cuda")
 
 
 BoolTensor = _LegacyType("BoolTensor")
@@ -279,7 +288,7 @@ class CreationMethods:
     """New tensors with this one's dtype and device."""
 
     def __init__(self: Any, *data: Any, device: DeviceLike = None) -> None:
-        adopt(self, _construct(data, dtypes.float32, device), shared=False)
+        adopt(self, _construct(data, dtypes.get_default_dtype(), device), shared=False)
 
     def new_tensor(self: Any, data: Any, **options: Unpack[Options]) -> Tensor:
         """`tensor` with this tensor's dtype and device."""

@@ -26,6 +26,7 @@ from nove.ops.arguments import Operand, as_operand, check_indices
 from nove.ops.creation import tensor, zeros
 from nove.ops.gather import beside, by_tensor
 from nove.ops.op import op
+from nove.ops.protocols import from_foreign
 from nove.ops.selection import masked_fill
 
 Key: TypeAlias = tuple[Any, ...]
@@ -46,8 +47,8 @@ def _item(item: Any, x: Tensor) -> Any:
         return item
     if isinstance(item, (list, tuple, range, np.ndarray, bool, np.bool_)):
         empty = isinstance(item, (list, tuple, range)) and not item
-        item = zeros(0, dtype=int64) if empty else tensor(item)
-    if not isinstance(item, Tensor):
+        item = zeros(0, dtype=int64, device="cpu") if empty else tensor(item, device="cpu")
+    if not isinstance(item := from_foreign(item), Tensor):
         try:
             return operator.index(item)
         except TypeError:

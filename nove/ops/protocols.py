@@ -21,9 +21,9 @@ from nove.autograd.tensor import (
     shape_of,
     wrap,
 )
+from nove.backend import dlpack
 from nove.backend.devices import CPU, as_device, device, move, to_host
 from nove.backend.dtypes import (
-    DEFAULTS,
     Array,
     NumpyDType,
     from_numpy_dtype,
@@ -65,8 +65,23 @@ def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the main memory of any array with a `__dlpack__` method."""
-    return from_numpy(np.from_dlpack(ext_tensor))
+    """A tensor that shares the memory of any array with a `__dlpack__` method, or of a capsule."""
+    array = dlpack.shared(ext_tensor)
+    return from_numpy(array) if isinstance(array, np.ndarray) else wrap(array, Storage())
+
+
+def to_dlpack(tensor: Tensor) -> Any:
+    """A capsule on the tensor's memory, for a library that cannot take the tensor itself."""
+    return tensor.detach().__dlpack__()
+
+
+def from_foreign(value: Any) -> Any:
+    """Another library's array as a tensor, on its memory if it can be. Anything else stays."""
+    if isinstance(value, Tensor) or not dlpack.is_foreign(value):
+        return value
+    array = dlpack.as_array(value)
+    from_numpy_dtype(array.dtype)
+    return wrap(array.copy() if min(array.strides, default=0) < 0 else array, Storage())
 
 
 def _lent(tensor: Tensor) -> Array:
@@ -101,46 +116,6 @@ def tolist(self: Tensor) -> Any:
     return upcast_array(host_values(self)).tolist()
 
 
-def _float_formatter(values: Array) -> Any:
-    """One notation for all the values: whole, fixed or scientific, as their range needs."""
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)]).astype(np.float64)
-    if sizes.size and (sizes.max() >= 1e8 or sizes.min() < 1e-4):
-        pattern = "{:.4e}"
-    else:
-        pattern = "{:.4f}" if (sizes % 1).any() else "{:#.0f}"
-    ends = (values.min(), values.max()) if values.size else ()
-    finite = values[np.isfinite(values)]
-    ends = (*ends, finite.min(), finite.max()) if finite.size else ends
-    width = max((len(pattern.format(value)) for value in ends), default=0)
-    return lambda value: pattern.format(value).rjust(width)
-
-
-def _complex_formatter(values: Array) -> Any:
-    real, imag = _float_formatter(values.real), _float_formatter(np.abs(values.imag))
-    return lambda z: (
-        f"{real(z.real)}{'-' if np.signbit(z.imag) else '+'}{imag(abs(z.imag)).strip()}j"
-    )
-
-
-_FORMATTERS = {"f": _float_formatter, "c": _complex_formatter}
-
-
-def _text(self: Tensor) -> str:
-    values = upcast_array(host_values(self))
-    make = _FORMATTERS.get(values.dtype.kind)
-    formatter: Any = make and {"all": make(values)}
-    parts = [np.array2string(values, 80, separator=", ", prefix="tensor(", formatter=formatter)]
-    if values.size == 0 and values.ndim > 1:
-        parts.append(f"size={values.shape}")
-    if self.device != CPU:
-        parts.append(f"device='{self.device}'")
-    if dtype_of(self) not in DEFAULTS or (not values.size and not is_inexact(values.dtype)):
-        parts.append(f"dtype={self.dtype}")
-    if self.requires_grad:
-        parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
-    return f"tensor({', '.join(parts)})"
-
-
 def rebuild(kind: type[Tensor], array: Array, where: str, requires_grad: bool) -> Tensor:
     """Make a pickled or copied tensor again. Pickles refer to this name, so it must not move."""
     tensor = object.__new__(kind)
@@ -155,13 +130,12 @@ class ProtocolMethods:
     numpy = numpy
     item = item
     tolist = tolist
-    __repr__ = _text
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(numpy(self), dtype, copy=copy)
 
     def __dlpack__(self: Any, **options: Any) -> Any:
-        return _lent(self).__dlpack__(**options)
+        return dlpack.export(_lent(self), **options)
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:
         return array_of(self).__dlpack_device__()

@@ -64,7 +64,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The stream's position, as a uint8 tensor."""
-        return tensor(self._stream.get_state())
+        return tensor(self._stream.get_state(), device="cpu")
 
     def set_state(self, new_state: Tensor) -> Self:
         """Go back to a position from `get_state`."""

@@ -11,7 +11,7 @@ from nove.autograd.modes import enable_grad
 from nove.autograd.observers import observe_forward
 from nove.autograd.tensor import Tensor, array_of, dtype_of, form_of, shape_of
 from nove.backend.arguments import flag, is_real, real_number, scalar
-from nove.backend.dtypes import BY_NUMPY, compute_type
+from nove.backend.dtypes import BY_NUMPY, compute_type, float32
 from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.creation import tensor
@@ -49,6 +49,10 @@ class ParamBatch:
         """Some of the group's options as Python floats, which never upcast an array."""
         pairs = (self.group[name] if name in _PAIRS else [self.group[name]] for name in names)
         return [float(value) for values in pairs for value in values]
+
+
+def _counter(steps: Any) -> Tensor:
+    return tensor(float(steps), dtype=float32, device="cpu")
 
 
 class BatchedOptimizer(Optimizer, guard=False):
@@ -129,7 +133,7 @@ class BatchedOptimizer(Optimizer, guard=False):
             state = self.state[param] if names or counts else {}
             fresh = state.get(names[0]) is None if names else False
             if counts and "step" not in state:
-                state["step"] = tensor(0.0)
+                state["step"] = _counter(0)
                 state.update(self._statistics(param, group))
             key = form[0], form[2], counts and array_of(state["step"]).item(), fresh
             if key != last_key:  # most parameters are like the one before, and hashing is slow
@@ -162,7 +166,7 @@ class BatchedOptimizer(Optimizer, guard=False):
         if self._counts_steps:
             if "step" not in state:
                 raise misfit(self, f"{label} has no step count")
-            state["step"] = tensor(float(state["step"]))
+            state["step"] = _counter(state["step"])
         return state
 
 

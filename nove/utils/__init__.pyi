@@ -1,4 +1,5 @@
 # Written by `python docs/make_api.py`.
 from nove.utils import checkpoint as checkpoint
 from nove.utils import data as data
+from nove.utils import dlpack as dlpack
 from nove.utils import tensorboard as tensorboard

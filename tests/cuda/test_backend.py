@@ -177,6 +177,9 @@ def test_what_scripts_ask_of_a_gpu(double):
         states, first = cuda.get_rng_state_all(), nove.rand(2, device="cuda")
     cuda.set_rng_state_all(states)
     assert first.get_device() == 1 and nove.equal(nove.rand(2, device="cuda"), first)
+    for x in cuda.FloatTensor([1]), nove.ones(1).long().type(cuda.FloatTensor):
+        assert x.is_cuda and isinstance(x, cuda.FloatTensor)
+        assert not isinstance(x.cpu(), cuda.FloatTensor)
     start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
     start.record()
     with pytest.raises(DeviceError, match="Record both"):

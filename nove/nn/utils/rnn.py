@@ -105,7 +105,9 @@ def pad_packed_sequence(
         numbers, lengths = np.argsort(back)[numbers], lengths[back]
     padded = data.new_full((total_length or longest, len(lengths), *data.shape[1:]), padding_value)
     padded[tensor(steps, device=data.device), tensor(numbers, device=data.device)] = data
-    return padded.transpose(0, 1).contiguous() if batch_first else padded, tensor(lengths)
+    return padded.transpose(0, 1).contiguous() if batch_first else padded, tensor(
+        lengths, device="cpu"
+    )
 
 
 def pad_sequence(

@@ -22,6 +22,7 @@ from nove.backend import devices, dtypes
 from nove.backend.dtypes import Array
 from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
+from nove.ops.protocols import from_foreign
 from nove.store.files import reader, writer
 from nove.store.files.format import CODES, DTYPES, MAX_NESTING, Notes
 from nove.store.files.subtypes import rebuild, tag_of
@@ -104,6 +105,8 @@ class _Packer:
 
     def encode(self, value: Any, path: str, depth: int) -> Any:
         number = next(self._numbers)
+        if type(value) not in _BASE_TYPES:
+            value = from_foreign(value)
         if type(value) not in _BASE_TYPES:
             if (tag := tag_of(value)) is None:
                 raise _refusal(value, path)

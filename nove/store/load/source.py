@@ -6,10 +6,9 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend import dtypes
+from nove.backend.dlpack import as_array, is_foreign
 from nove.backend.dtypes import BY_NUMPY, Array
 from nove.errors import DTypeError, StoreError
 from nove.store.files import reader
@@ -97,7 +96,7 @@ def read_array(source: Source, name: str) -> Array:
     value = source.read(name)
     if isinstance(value, Tensor):
         return array_of(value)
-    array = np.asarray(value) if hasattr(value, "__array__") else None
+    array = as_array(value) if hasattr(value, "__array__") or is_foreign(value) else None
     if array is None or array.dtype not in BY_NUMPY:
         what = type(value).__name__ if array is None else f"an array of {array.dtype}"
         raise DTypeError(f"{name!r} in {source.label} cannot be loaded: it is {what}.")
