@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test portable slow parity fingerprints lint bench gpu
+.PHONY: train test portable slow parity fingerprints vision-fingerprints lint bench gpu
 
 train: $(VENV)/train.installed
 	$(BIN)/python examples/digits.py
@@ -28,6 +28,12 @@ parity: $(VENV)/parity.installed
 # Records PyTorch's results for the cases in the tests' tables, which `make test` compares with.
 fingerprints: $(VENV)/parity.installed
 	$(BIN)/python -m tests.make_fingerprints
+
+# The same for torchvision. It gets a folder of its own, because transformers fails to import
+# beside a torchvision whose compiled ops do not fit the installed PyTorch.
+vision-fingerprints: $(VENV)/parity.installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/torchvision torchvision==0.28.0
+	PYTHONPATH=$(VENV)/torchvision $(BIN)/python -m tests.vision.make_fingerprints
 
 lint: $(VENV)/test.installed
 	$(BIN)/ruff check .

@@ -22,6 +22,9 @@ NAMESPACES = [
     "nove.distributed.optim", "nove.nn.parallel", "nove.utils.data", "nove.utils.checkpoint",
     "nove.utils.tensorboard", "nove.accelerator", "nove.cuda.amp", "nove.testing",
     "nove.vision", "nove.vision.datasets", "nove.vision.datasets.folder", "nove.vision.transforms",
+    "nove.vision.transforms.functional", "nove.vision.transforms.v2",
+    "nove.vision.transforms.v2.functional", "nove.vision.tv_tensors", "nove.vision.utils",
+    "nove.vision.io", "nove.vision.ops", "nove.vision.models",
     "nove.special",
     "nove.linalg",
 ]  # fmt: skip

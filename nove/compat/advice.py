@@ -21,6 +21,8 @@ _INSTEAD = {
         profiler.schedule profiler.tensorboard_trace_handler""",
     "Use nove.compile, which replays a step.": "cuda.CUDAGraph cuda.graph",
     "nove computes on one stream, so leave it out.": "cuda.Stream cuda.stream Tensor.record_stream",
+    "The v2 transforms move images and masks, but not boxes, points or videos.": """
+        vision.tv_tensors.BoundingBoxes vision.tv_tensors.KeyPoints vision.tv_tensors.Video""",
 }
 
 

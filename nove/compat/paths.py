@@ -4,7 +4,9 @@ PUBLIC = """
     nove nove.autograd nove.errors nove.store nove.nn nove.nn.functional nove.nn.init nove.nn.lora
     nove.nn.utils nove.nn.utils.rnn nove.optim nove.optim.lr_scheduler nove.cuda nove.data
     nove.train nove.models nove.text nove.distributed nove.distributed.optim
-    nove.vision nove.vision.datasets nove.vision.datasets.folder nove.vision.transforms
+    nove.vision nove.vision.datasets nove.vision.datasets.folder nove.vision.io nove.vision.ops
+    nove.vision.transforms nove.vision.transforms.functional nove.vision.transforms.v2
+    nove.vision.transforms.v2.functional nove.vision.models nove.vision.tv_tensors nove.vision.utils
     nove.special nove.linalg
 """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
@@ -75,6 +77,7 @@ FILES: dict[str, str] = {
     "nove.utils.tensorboard": "utils.tensorboard.writer",
     "nove.amp": "amp.autocast_mode amp.grad_scaler",
     "nove.utils.data": "utils.data.dataloader utils.data.dataset utils.data.sampler",
+    "nove.vision.datasets": "vision.datasets.vision",
 }
 """For a namespace, the files of it that PyTorch's users import from. Each gives all its names."""
 
@@ -160,6 +163,8 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.store.paramstore": "_View blank",
         "nove.vision.datasets.base": "transform_pair",
         "nove.vision.images": "load_image",
+        "nove.vision.models.mobilenetv2": "InvertedResidual",
+        "nove.vision.models.weights": "ImageClassification",
     },
     "nove.pickled.bert": {
         "nove.models.families.bert": """Bert BertClassifier Block Dense Embeddings Encoder Output

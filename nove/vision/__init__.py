@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["datasets", "transforms"]
+__all__ = ["datasets", "io", "models", "ops", "transforms", "tv_tensors", "utils"]
 
 if TYPE_CHECKING:
-    from nove.vision import datasets, transforms
+    from nove.vision import datasets, io, models, ops, transforms, tv_tensors, utils
 else:
 
     def __getattr__(name):

@@ -1,15 +1,19 @@
-"""Reading an image file as a viewer shows it."""
+"""Pillow's images: their pixels, and reading a file as a viewer shows it."""
 
 from __future__ import annotations
 
 import os
+import sys
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from nove.autograd.tensor import Tensor
 from nove.backend.extras import require
-from nove.errors import CorruptFileError
+from nove.errors import CorruptFileError, ShapeError
+from nove.ops.creation import as_tensor
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -27,6 +31,29 @@ _ORIENTED_BY = "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
 def pillow() -> Any:
     """Pillow's `Image` module."""
     return require("PIL.Image", "vision")
+
+
+def is_pillow(value: Any) -> bool:
+    """Whether this is a Pillow image. Pillow need not be installed."""
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(value, module.Image)
+
+
+def planes_of(image: Any) -> Any:
+    """A Pillow image or an (H, W, C) array as a (C, H, W) array, of a dtype that tensors have."""
+    pixels = np.asarray(image)
+    if pixels.ndim not in (2, 3):
+        raise ShapeError(f"An image's array has shape (H, W) or (H, W, C), not {pixels.shape}.")
+    if pixels.dtype.kind == "u" and pixels.dtype != np.uint8:
+        pixels = pixels.astype(np.int64)
+    return np.atleast_3d(pixels).transpose(2, 0, 1)
+
+
+def by_plane(image: Tensor, operation: Callable[[Image], Image]) -> Tensor:
+    """A tensor of bytes or float32, after one of Pillow's operations on each (H, W) plane."""
+    planes = image.detach().reshape(-1, *image.shape[-2:]).cpu().numpy()
+    results = np.stack([np.asarray(operation(pillow().fromarray(plane))) for plane in planes])
+    return as_tensor(results.reshape(*image.shape[:-2], *results.shape[1:]), device=image.device)
 
 
 def decode(file: BinaryIO, name: object) -> Image:
@@ -50,13 +77,17 @@ def load_image(path: str | os.PathLike[str]) -> Image:
     """An image file as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
     with open(path, "rb") as file:
         image = decode(file, path)
-        turn = _turn(image)
+        turn = orientation(image)
     if image.mode == "F" or image.mode.startswith("I"):
         image = pillow().fromarray(_eight_bits(image, path))
     if image.has_transparency_data:
         white = pillow().new("RGBA", image.size, "white")
         image = pillow().alpha_composite(white, image.convert("RGBA"))
-    image = image.convert("RGB")
+    return upright(image.convert("RGB"), turn)
+
+
+def upright(image: Image, turn: str | None) -> Image:
+    """The image after the turn that `orientation` found."""
     if turn is None:
         return image
     image = image.transpose(pillow().Transpose[turn])
@@ -65,7 +96,7 @@ def load_image(path: str | os.PathLike[str]) -> Image:
     return image
 
 
-def _turn(image: Image) -> str | None:
+def orientation(image: Image) -> str | None:
     """What makes the image upright. `exif_transpose` fails on odd tags, as it rewrites them all."""
     try:
         return _TURNS.get(image.getexif().get(_ORIENTATION, 1))

@@ -185,3 +185,30 @@ def test_a_failed_download_leaves_nothing_and_can_be_tried_again(tmp_path, serve
     assert list(root.iterdir()) == []
     served["cifar-10-binary.tar.gz"] = archive
     assert len(CIFAR10(root, download=True)) == 10
+
+
+def test_visions_readers_give_what_torchvisions_do(tmp_path):
+    write(tmp_path / "KMNIST/raw", {IMAGES: idx(DIGITS), LABELS: idx([7, 0, 9])})
+    digits = nove.vision.datasets.KMNIST(tmp_path, target_transform=str)
+    assert digits.data.dtype == nove.uint8 and digits.train_labels.tolist() == [7, 0, 9]
+    assert (digits[2][0].tobytes(), digits[2][1]) == (DIGITS[2].tobytes(), "9")
+    record = bytes([1]) + PHOTOS[0].transpose(2, 0, 1).tobytes()
+    write(tmp_path, {"batches.meta.txt": b"cat dog", "test_batch.bin": record})
+    photos = nove.vision.datasets.CIFAR10(tmp_path, train=False)
+    assert type(photos.data) is np.ndarray and photos.targets == [1]
+    assert (photos[0][0].mode, photos[0][0].tobytes()) == ("RGB", PHOTOS[0].tobytes())
+
+
+def test_fake_data_depends_on_the_index_alone():
+    fake, later = (nove.vision.datasets.FakeData(5, (1, 2, 3), random_offset=n) for n in (0, 1))
+    assert list(fake)[1:] == list(later)[:4] and fake[0] != fake[1]
+    assert (fake[-1][0].mode, fake[-1][0].size) == ("L", (3, 2))
+
+
+def test_a_dataset_folder_holds_any_files(tmp_path):
+    write(tmp_path / "b", {"1.TXT": b"", "2.png": b""})
+    write(tmp_path / "a", {"3.txt": b""})
+    texts = nove.vision.datasets.DatasetFolder(tmp_path, lambda path: path[-5:], (".txt",))
+    assert list(texts) == [("3.txt", 0), ("1.TXT", 1)]
+    with pytest.raises(ValueError, match="extensions"):
+        nove.vision.datasets.DatasetFolder(tmp_path, open)

@@ -1,40 +1,20 @@
-"""ResNet, with timm's names and config."""
+"""ResNet, with timm's names and config. `nove.vision.models` has torchvision's, on these blocks."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from nove import nn
 from nove.autograd.tensor import Tensor
-from nove.errors import ShapeError
+from nove.errors import ArgumentError, ShapeError
 from nove.models.base import Model
 from nove.models.config import Config, ModelConfig, Options
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.random_init import skipping_random
 
-
-class Design(NamedTuple):
-    """What tells one ResNet from another."""
-
-    bottleneck: bool
-    layers: tuple[int, ...]
-    cardinality: int = 1
-    base_width: int = 64
-
-
-_DESIGNS = {
-    "resnet18": Design(False, (2, 2, 2, 2)),
-    "resnet34": Design(False, (3, 4, 6, 3)),
-    "resnet26": Design(True, (2, 2, 2, 2)),
-    "resnet50": Design(True, (3, 4, 6, 3)),
-    "resnet101": Design(True, (3, 4, 23, 3)),
-    "resnet152": Design(True, (3, 8, 36, 3)),
-    "resnext50_32x4d": Design(True, (3, 4, 6, 3), 32, 4),
-    "resnext101_32x8d": Design(True, (3, 4, 23, 3), 32, 8),
-    "wide_resnet50_2": Design(True, (3, 4, 6, 3), 1, 128),
-    "wide_resnet101_2": Design(True, (3, 4, 23, 3), 1, 128),
-}
 _STEM_WIDTH = 64
 _MODEL_ARGS = (
     *("channels", "layers", "in_chans", "num_classes", "global_pool", "zero_init_last"),
@@ -43,63 +23,160 @@ _MODEL_ARGS = (
 _OF_THE_HEAD = "label_names", "label_descriptions"
 
 
-def _conv(
-    config: ModelConfig, inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
+def conv3x3(
+    in_planes: int,
+    out_planes: int,
+    stride: int = 1,
+    groups: int = 1,
+    dilation: int = 1,
+    **placement: Any,
 ) -> nn.Conv2d:
-    with skipping_random():
-        layer = nn.Conv2d(
-            inputs, outputs, size, stride, size // 2, groups=groups, bias=False, **config.placement
-        )
-    init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
-    return layer
+    """A padded 3x3 convolution with no bias."""
+    return nn.Conv2d(
+        in_planes, out_planes, 3, stride, dilation, dilation, groups, False, **placement
+    )
 
 
-def _norm(config: ModelConfig, channels: int, last: bool = False) -> nn.BatchNorm2d:
-    layer = nn.BatchNorm2d(channels, **config.placement)
-    zeroed = last and config.section("model_args").flag("zero_init_last", True)
-    if zeroed and layer.weight is not None:
-        init.zeros_(layer.weight)  # a new block starts as the identity
-    return layer
+def conv1x1(in_planes: int, out_planes: int, stride: int = 1, **placement: Any) -> nn.Conv2d:
+    """A 1x1 convolution with no bias."""
+    return nn.Conv2d(in_planes, out_planes, 1, stride, bias=False, **placement)
 
 
-def _shortcut(config: ModelConfig, inputs: int, outputs: int, stride: int) -> nn.Module:
-    if inputs == outputs and stride == 1:
-        return nn.Identity()
-    return nn.Sequential(_conv(config, inputs, outputs, 1, stride), _norm(config, outputs))
+class _Block(nn.Module):
+    relu = nn.ReLU()  # for the blocks of `ResNet` below, which have no such child
+    downsample: nn.Module | None
+
+    def _joined(self, branch: Tensor, x: Tensor) -> Tensor:
+        return self.relu(branch + (x if self.downsample is None else self.downsample(x)))
 
 
-class BasicBlock(nn.Module):
-    """Two 3x3 convolutions, added to their input."""
+class BasicBlock(_Block):
+    """Two 3x3 convolutions, added to their input, or to `downsample` of it."""
 
-    def __init__(self, config: ModelConfig, design: Design, inputs: int, width: int, stride: int):
+    expansion = 1
+
+    def __init__(
+        self,
+        inplanes: int,
+        planes: int,
+        stride: int = 1,
+        downsample: nn.Module | None = None,
+        groups: int = 1,
+        base_width: int = 64,
+        dilation: int = 1,
+        norm_layer: Callable[[int], nn.Module] | None = None,
+        **placement: Any,
+    ) -> None:
         super().__init__()
-        self.out_channels = width
-        self.conv1, self.bn1 = _conv(config, inputs, width, 3, stride), _norm(config, width)
-        self.conv2, self.bn2 = _conv(config, width, width, 3), _norm(config, width, last=True)
-        self.downsample = _shortcut(config, inputs, width, stride)
+        if (groups, base_width, dilation) != (1, 64, 1):
+            raise ArgumentError("Only a Bottleneck takes groups, base_width or dilation.")
+        norm = norm_layer or nn.BatchNorm2d
+        self.conv1, self.bn1 = conv3x3(inplanes, planes, stride, **placement), norm(planes)
+        self.relu = nn.ReLU(inplace=True)
+        self.conv2, self.bn2 = conv3x3(planes, planes, **placement), norm(planes)
+        self.downsample, self.stride = downsample, stride
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = F.relu(self.bn1(self.conv1(x)))
-        return F.relu(self.bn2(self.conv2(branch)) + self.downsample(x))
+        branch = self.relu(self.bn1(self.conv1(x)))
+        return self._joined(self.bn2(self.conv2(branch)), x)
 
 
-class Bottleneck(nn.Module):
+class Bottleneck(_Block):
     """A 3x3 convolution between 1x1 ones that reduce and expand, added to their input."""
 
-    def __init__(self, config: ModelConfig, design: Design, inputs: int, width: int, stride: int):
+    expansion = 4
+
+    def __init__(
+        self,
+        inplanes: int,
+        planes: int,
+        stride: int = 1,
+        downsample: nn.Module | None = None,
+        groups: int = 1,
+        base_width: int = 64,
+        dilation: int = 1,
+        norm_layer: Callable[[int], nn.Module] | None = None,
+        **placement: Any,
+    ) -> None:
         super().__init__()
-        groups = design.cardinality
-        inner = max(width * design.base_width // 64, 1) * groups
-        self.out_channels = outputs = 4 * width
-        self.conv1, self.bn1 = _conv(config, inputs, inner, 1), _norm(config, inner)
-        self.conv2, self.bn2 = _conv(config, inner, inner, 3, stride, groups), _norm(config, inner)
-        self.conv3, self.bn3 = _conv(config, inner, outputs, 1), _norm(config, outputs, last=True)
-        self.downsample = _shortcut(config, inputs, outputs, stride)
+        norm, outputs = norm_layer or nn.BatchNorm2d, planes * self.expansion
+        inner = max(planes * base_width // 64, 1) * groups
+        self.conv1, self.bn1 = conv1x1(inplanes, inner, **placement), norm(inner)
+        self.conv2 = conv3x3(inner, inner, stride, groups, dilation, **placement)
+        self.bn2 = norm(inner)
+        self.conv3, self.bn3 = conv1x1(inner, outputs, **placement), norm(outputs)
+        self.relu = nn.ReLU(inplace=True)
+        self.downsample, self.stride = downsample, stride
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = F.relu(self.bn1(self.conv1(x)))
-        branch = F.relu(self.bn2(self.conv2(branch)))
-        return F.relu(self.bn3(self.conv3(branch)) + self.downsample(x))
+        branch = self.relu(self.bn1(self.conv1(x)))
+        branch = self.relu(self.bn2(self.conv2(branch)))
+        return self._joined(self.bn3(self.conv3(branch)), x)
+
+
+def make_stage(
+    block: Any,
+    inputs: int,
+    planes: int,
+    depth: int,
+    stride: int,
+    groups: int,
+    base_width: int,
+    norm: Callable[[int], nn.Module],
+    dilations: tuple[int, int] = (1, 1),
+    **placement: Any,
+) -> nn.Sequential:
+    """`depth` blocks. The first one strides, changes the width, and has the first dilation."""
+    outputs, shortcut = planes * block.expansion, None
+    if inputs != outputs or stride != 1:
+        shortcut = nn.Sequential(conv1x1(inputs, outputs, stride, **placement), norm(outputs))
+    first = block(
+        inputs, planes, stride, shortcut, groups, base_width, dilations[0], norm, **placement
+    )
+    options = dict(groups=groups, base_width=base_width, dilation=dilations[1], norm_layer=norm)
+    return nn.Sequential(
+        first, *(block(outputs, planes, **options, **placement) for _ in range(depth - 1))
+    )
+
+
+def initialise_convolutions(model: nn.Module) -> None:
+    """Draw each convolution's weight by He's rule, for its fan-out."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+
+
+def zero_residuals(model: nn.Module) -> None:
+    """Make each block start as the identity."""
+    for block in model.modules():
+        if isinstance(block, _Block):
+            last: Any = block.bn3 if isinstance(block, Bottleneck) else block.bn2
+            if last.weight is not None:
+                init.zeros_(last.weight)
+
+
+class Design(NamedTuple):
+    """What tells one ResNet from another."""
+
+    block: type[BasicBlock | Bottleneck]
+    layers: tuple[int, ...]
+    cardinality: int = 1
+    base_width: int = 64
+
+
+DESIGNS = {
+    "resnet18": Design(BasicBlock, (2, 2, 2, 2)),
+    "resnet34": Design(BasicBlock, (3, 4, 6, 3)),
+    "resnet26": Design(Bottleneck, (2, 2, 2, 2)),
+    "resnet50": Design(Bottleneck, (3, 4, 6, 3)),
+    "resnet101": Design(Bottleneck, (3, 4, 23, 3)),
+    "resnet152": Design(Bottleneck, (3, 8, 36, 3)),
+    "resnext50_32x4d": Design(Bottleneck, (3, 4, 6, 3), 32, 4),
+    "resnext101_32x8d": Design(Bottleneck, (3, 4, 23, 3), 32, 8),
+    "resnext101_64x4d": Design(Bottleneck, (3, 4, 23, 3), 64, 4),
+    "wide_resnet50_2": Design(Bottleneck, (3, 4, 6, 3), 1, 128),
+    "wide_resnet101_2": Design(Bottleneck, (3, 4, 23, 3), 1, 128),
+}
 
 
 class GlobalPool(nn.Module):
@@ -126,17 +203,22 @@ class ResNet(Model):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        design = _DESIGNS[config.choice("architecture", None, _DESIGNS)]
+        design = DESIGNS[config.choice("architecture", None, DESIGNS)]
         args = config.section("model_args")
         args.refuse_others(*_MODEL_ARGS)
         for options in config, args:
             options.choice("global_pool", "avg", ["avg", "fast", "fastavg"])
         args.refuse("drop_block_rate", "drop_path_rate")
-        self.conv1 = _conv(config, args.size("in_chans", 3), _STEM_WIDTH, 7, stride=2)
-        self.bn1 = _norm(config, _STEM_WIDTH)
-        self.act1 = nn.ReLU()
-        self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
-        self.num_features = self._add_stages(config, args, design)
+        colours, placement = args.size("in_chans", 3), config.placement
+        with skipping_random():
+            self.conv1 = nn.Conv2d(colours, _STEM_WIDTH, 7, 2, 3, bias=False, **placement)
+            self.bn1 = nn.BatchNorm2d(_STEM_WIDTH, **placement)
+            self.act1 = nn.ReLU()
+            self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
+            self.num_features = self._add_stages(config, args, design)
+        initialise_convolutions(self)
+        if args.flag("zero_init_last", True):
+            zero_residuals(self)
         self.global_pool = GlobalPool()
         vars(self)["dropout"] = nn.Dropout(args.fraction("drop_rate", 0))  # not a child in timm
         classes = args.size("num_classes", config.size("num_classes", 1000, least=0), least=0)
@@ -163,14 +245,16 @@ class ResNet(Model):
     def _add_stages(self, config: ModelConfig, args: Options, design: Design) -> int:
         depths = args.four_sizes("layers", design.layers, most=1000)
         widths = args.four_sizes("channels", (64, 128, 256, 512), most=2**16)
-        make, channels = Bottleneck if design.bottleneck else BasicBlock, _STEM_WIDTH
+        (block, _, groups, base_width), channels = design, _STEM_WIDTH
+        norm = partial(nn.BatchNorm2d, **config.placement)
         for number, (depth, width) in enumerate(zip(depths, widths, strict=True), 1):
-            stage = nn.Sequential()
-            for index in range(depth):
-                block = make(config, design, channels, width, 2 if number > 1 and not index else 1)
-                stage.append(block)
-                channels = block.out_channels
+            sizes = channels, width, depth, min(number, 2), groups, base_width
+            stage = make_stage(block, *sizes, norm, **config.placement)
+            for each in stage:  # as in older pickles, which `save` compares with new blocks
+                del each.relu, each.stride
+                each.downsample = each.downsample or nn.Identity()
             self.add_module(f"layer{number}", stage)
+            channels = width * block.expansion
         return channels
 
     def forward(self, images: Tensor) -> Tensor:
