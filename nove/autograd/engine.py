@@ -32,12 +32,33 @@ _AS_IT_IS = nullcontext(())
 
 
 def _laid_out_like(x: Array, values: Array | int) -> Array:
+    if not isinstance(values, int):
+        return elementwise.copy_like(x, values)
     result = namespace(x).empty_like(x)
-    if isinstance(values, int):
-        result.fill(values)
-    else:
-        elementwise.assign(result, values)
+    result.fill(values)
     return result
+
+
+@lru_cache(maxsize=1024)
+def _dense_order(shape: tuple[int, ...], strides: tuple[int, ...], step: int) -> list[int] | None:
+    """The axes from the innermost in memory outwards, if the elements lie `step` apart."""
+    axes = sorted((axis for axis, n in enumerate(shape) if n > 1), key=strides.__getitem__)
+    for axis in axes:
+        if strides[axis] != step:
+            return None
+        step *= shape[axis]
+    return axes
+
+
+def _order_of(x: Array) -> list[int] | None:
+    return _dense_order(x.shape, x.strides, x.itemsize)
+
+
+def _lie_alike(a: Array, b: Array) -> bool:
+    """Whether two arrays of one shape are dense, and in the same memory order."""
+    if a.flags.c_contiguous:
+        return bool(b.flags.c_contiguous)
+    return (order := _order_of(a)) is not None and order == _order_of(b)
 
 
 @lru_cache(maxsize=1024)
@@ -113,7 +134,7 @@ def _deposit(tensor: Tensor | None, grad: Tensor, private: bool) -> None:
         tensor._grad = grad.clone() if total is None else total + grad
     elif total is not None:
         accumulate(total, grad)
-    elif private and grad._array.flags.c_contiguous and array.flags.c_contiguous:
+    elif private and _lie_alike(grad._array, array):
         tensor._grad = wrap(grad._array)
     else:
         tensor._grad = _fill_like(tensor, grad)
@@ -270,14 +291,19 @@ def _seed(output: Tensor, seed: Tensor | None, caller: str) -> Tensor:
                 f"shape {output._array.shape}. Reduce it first, with sum() or mean()."
             )
         return _fill_like(output, 1)
-    if seed.shape != output.shape:
+    given, array = seed._array, output._array
+    if given.shape != array.shape:
         raise ShapeError(
-            f"{caller}: the gradient has shape {seed._array.shape}, "
-            f"but the tensor has shape {output._array.shape}."
+            f"{caller}: the gradient has shape {given.shape}, "
+            f"but the tensor has shape {array.shape}."
         )
     if seed.device != output.device:
         raise DeviceError(f"{caller}: the gradient is on {seed.device}, not on {output.device}.")
-    return seed if seed._array.dtype is output._array.dtype else seed.to(output.dtype)
+    if given.dtype is not array.dtype:
+        seed = seed.to(output.dtype)
+    # Each op behind would otherwise bring the seed into the order of what it saved.
+    reorders = given.flags.c_contiguous and not array.flags.c_contiguous and _order_of(array)
+    return _fill_like(output, seed) if reorders and not mode.grad else seed
 
 
 def _differentiate(

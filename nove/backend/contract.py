@@ -9,7 +9,7 @@ Each array has a pattern, such as `"M K"`, with a word for each axis:
 
 `"N?"` may also be None. `"N of *s"` is a list of N arrays; names in lower case hold only among the
 items at one position of the lists. `"int64 M"` gives the dtype that stand-ins take, which is
-otherwise one of `TUNED_FLOATS`.
+otherwise one of `TUNED_FLOATS`. `"any"` is an array of any shape, whose dtype the stand-in judges.
 """
 
 from __future__ import annotations
@@ -85,7 +85,9 @@ class Contract:
     ) -> None:
         self._name, self._parameters = function.__name__, list(signature(function).parameters)
         place = self._parameters.index
-        self._patterns = {place(name): _Pattern(text) for name, text in patterns.items()}
+        self._patterns = {
+            place(name): _Pattern(text) for name, text in patterns.items() if text != "any"
+        }
         self._where, self._indices = where, indices
         self._conditioned = list(signature(where).parameters) if where else []
         self._arrays = [at for at, pattern in self._patterns.items() if not pattern.count]

@@ -140,7 +140,7 @@ def expects(
     return declare
 
 
-@expects(x="*S", tuned_from=WORTH_A_TASK)
+@expects(x="any", tuned_from=WORTH_A_TASK)
 @partial(Kernel, upcasts=False, family="casts")
 def cast(x: Array, dtype: NumpyDType) -> Array:
     """A copy in another dtype. It is defined here because the table itself upcasts with it."""

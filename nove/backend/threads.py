@@ -19,7 +19,17 @@ def set_num_threads(count: int) -> None:
 
 def get_num_threads() -> int:
     """The number of threads for tuned CPU kernels: by default OMP_NUM_THREADS, or one a core."""
-    return _requested or _from_environment() or min(len(usable_cores()), _cpu_quota())
+    return _requested or _default()
+
+
+@cache
+def _default() -> int:
+    """Found once, since every launch asks, and results depend on it. A forked child looks again."""
+    return _from_environment() or min(len(usable_cores()), _cpu_quota())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_default.cache_clear)
 
 
 def were_chosen() -> bool:

@@ -18,7 +18,9 @@ def _orders(shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
 
 
 def empty_like(x: Array, shape: Shape) -> Array:
-    """An array of another shape, with its axes in the memory order of `x`."""
+    """An array of any shape, in the memory order of `x` if that has as many axes."""
+    if x.flags.c_contiguous or x.ndim != len(shape):
+        return empty(shape, x.dtype)
     order, back = _orders(x.shape, x.strides)
     return empty(tuple([shape[axis] for axis in order]), x.dtype).transpose(back)
 

@@ -376,7 +376,7 @@ def _batch_norm_backward(
     sums = column_sums(partials) if len(partials) > 1 else partials[0]
     through = sums if batch_statistics else None
     x_grad = images.input_grad(x.size // width, *inputs, None, row_major(weight), through)
-    return x_grad, sums[:width].copy(), sums[width:].copy()
+    return x_grad, sums[:width], sums[width:]
 
 
 def _decline_few_pixels(x: Array) -> None:
@@ -408,4 +408,4 @@ def _group_norm_backward(
     _merge_grads(1, partials, weight, by_group, members, *images.shape)
     x_grad = images.input_grad(x.size // mean.size, *inputs, weight, None, by_group)
     sums = column_sums(partials) if len(partials) > 1 else partials[0]
-    return x_grad, sums[:width].copy(), sums[width:].copy()
+    return x_grad, sums[:width], sums[width:]

@@ -7,6 +7,7 @@ from `column` on, followed by zeros. A new format of weights needs only a decode
 
 from collections.abc import Callable
 
+import numpy as np
 from llvmlite import ir
 
 from nove.backend.dtypes import FLOAT32, NumpyDType, bfloat16, float16
@@ -27,7 +28,10 @@ if HALF_CASTS:
 
 _SHORT = ir.IntType(16)
 SHORTS = ir.VectorType(_SHORT, LANES)
+INTEGERS = frozenset(map(np.dtype, ["uint8", "int8", "int16", "int32", "int64"]))
+"""What a generated kernel can also read, as floats."""
 STORED = {FLOAT32: F32, BFLOAT16: _SHORT, FLOAT16: _SHORT}
+STORED |= {dtype: ir.IntType(8 * dtype.itemsize) for dtype in INTEGERS}
 """The type that each is read and written as."""
 
 
@@ -36,8 +40,10 @@ def _shorts_at(builder: Builder, row: Value, column: Value) -> Value:
 
 
 def decoded(stored: Lanes, dtype: NumpyDType) -> Lanes:
-    """Emit the float32 values of one of `KINDS`. A bfloat16 is the upper half of a float32."""
-    if dtype == BFLOAT16:
+    """Emit the float32 values of one of `KINDS` or `INTEGERS`."""
+    if dtype in INTEGERS:
+        return stored.to("sitofp" if dtype.kind == "i" else "uitofp", F32)
+    if dtype == BFLOAT16:  # the upper half of a float32
         return (stored.to("zext", I32) << 16).floats()
     return stored if dtype == FLOAT32 else stored.to("bitcast", ir.HalfType()).to("fpext", F32)
 

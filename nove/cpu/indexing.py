@@ -12,7 +12,9 @@ import numpy as np
 from nove.backend.devices import IndexRange
 from nove.backend.dtypes import FLOAT32, INT64, Array
 from nove.backend.table import as_dtype
+from nove.backend.tape import recorder
 from nove.cpu.formats import KINDS
+from nove.cpu.jit.compiler import routine
 from nove.cpu.jit.language import I64, Builder, Floats, Ints, ceil_div, inline, primitive
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import AVX512, LANES
@@ -24,7 +26,8 @@ from nove.kernels.elementwise import assign
 from nove.kernels.indexing import Shape
 
 _FEW = 512  # elements, which never wait for a compiler
-_FEW_ZEROS = 1 << 17
+_FEW_BY_ROWS = 1 << 17  # elements in long rows or in zeros, which NumPy writes as quickly
+_LONG_ROW = 64
 _SPARSE = 8  # a strided array is not copied for a smaller share of its elements than one in this
 _SHORT = 2 if AVX512 else LANES  # shorter rows go by the element; only AVX-512 has cheap masks
 _BLOCK = 1024
@@ -36,20 +39,37 @@ def _as_ints(builder: Builder, memory: Floats) -> Ints:
     return builder.bitcast(memory, I64.as_pointer())
 
 
+@primitive
+def _is_below(builder: Builder, i: int, length: int) -> bool:
+    """`0 <= i < length`, in one comparison."""
+    return builder.icmp_unsigned("<", i, length)
+
+
+@routine
+def _wrapped(i: int, low: int, length: int, bad: Ints) -> int:
+    """An index outside `range(length)` as one inside, or -1. As a call, it keeps loops short."""
+    if low <= i < 0:
+        return i + length
+    bad[0] = 1
+    return -1
+
+
 @inline
 def _element(x: Floats, i: int, stride: int, low: int, length: int, bad: Ints) -> float:
-    if low <= i < length:
-        return x[(i + length if i < 0 else i) * stride]
-    bad[0] = 1
-    return nan
+    if _is_below(i, length):
+        return x[i * stride]
+    i = _wrapped(i, low, length, bad)
+    return x[i * stride] if i >= 0 else np.float32(nan)  # type: ignore[return-value]
 
 
 @inline
 def _add_element(x: Floats, i: int, stride: int, length: int, value: Floats, bad: Ints) -> None:
-    if -length <= i < length:
-        x[(i + length if i < 0 else i) * stride] += value[0]
-    else:
-        bad[0] = 1
+    if _is_below(i, length):
+        x[i * stride] += value[0]
+        return
+    i = _wrapped(i, -length, length, bad)
+    if i >= 0:
+        x[i * stride] += value[0]
 
 
 @task
@@ -156,14 +176,17 @@ def _least(allowed: IndexRange | None, length: int) -> int:
     return -length if allowed is None else allowed.low
 
 
-def _is_worth(array: Array, touched: int) -> bool:
-    return touched >= _FEW and (array.flags.c_contiguous or array.size <= _SPARSE * touched)
+def _is_worth(array: Array, touched: int, least: int = _FEW) -> bool:
+    if recorder.any_size:
+        return touched > 0
+    return touched >= least and (array.flags.c_contiguous or array.size <= _SPARSE * touched)
 
 
 @stand_in(portable.gather)
 def _gathered(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> Any:
     shape = portable.gathered_shape(x.shape, ids.shape, axis)
-    if not _is_worth(x, prod(shape)):
+    long_rows = ids.ndim == 1 and axis == 0 and prod(shape[1:]) >= _LONG_ROW
+    if not _is_worth(x, prod(shape), _FEW_BY_ROWS if long_rows else _FEW):
         return NotImplemented
     (ids, sizes), result, bad = _laid_out(ids, x.shape, axis), empty(shape), _flag()
     low = _least(allowed, x.shape[axis])
@@ -174,7 +197,7 @@ def _gathered(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> An
 @stand_in(portable.gather_backward)
 def _gather_backward(grad: Array, ids: Array, axis: int, length: int) -> Any:
     shape = portable.resized(grad.shape, axis, length)
-    if grad.size < _FEW and prod(shape) < _FEW_ZEROS:
+    if grad.size < _FEW and prod(shape) < _FEW_BY_ROWS and not recorder.any_size:
         return NotImplemented
     (ids, sizes), total, bad = _laid_out(ids, shape, axis), empty(shape), _flag()
     _scatter(parts_for(grad.size + total.size), row_major(grad), ids, total, bad, *sizes, True)

@@ -1,10 +1,18 @@
 """Bringing arrays into the memory order that a task needs."""
 
-from nove.backend.dtypes import Array
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.tape import recorder
 from nove.cpu.jit.language import MAX_DIMENSIONS, Floats, View, ceil_div, matrix
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.tasks import GRAIN, Part, parts_for, span, task
 from nove.cpu.matmul.gemm import copy_matrix
+
+Axis: TypeAlias = tuple[int, ...]
+"""A length, and then each array's stride."""
 
 _BAND = 64
 
@@ -24,23 +32,33 @@ def _copy(part: Part, source: View, target: Floats) -> None:
         )
 
 
-def _merged(x: Array) -> Array:
-    """A view with neighbouring axes joined wherever their strides allow it."""
-    shape: list[int] = []
-    outer_stride = None
-    for length, stride in zip(x.shape, x.strides, strict=True):
-        if length != 1:
-            shape.append(shape.pop() * length if outer_stride == length * stride else length)
-            outer_stride = stride
-    return x.reshape([1] * (MAX_DIMENSIONS - len(shape)) + shape)
+def merged(axes: Sequence[Axis]) -> list[Axis]:
+    """From axes that go inwards, the fewest that reach the same elements, going outwards."""
+    found: list[Axis] = []
+    for axis in reversed(axes):
+        if found and axis[1:] == tuple(found[-1][0] * stride for stride in found[-1][1:]):
+            found[-1] = (found[-1][0] * axis[0], *found[-1][1:])
+        elif axis[0] != 1:
+            found.append(axis)
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _view_shape(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    lengths = [axis[0] for axis in merged([*zip(shape, strides, strict=True)])]
+    return *[1] * (MAX_DIMENSIONS - len(lengths)), *reversed(lengths)
+
+
+def copy_in_tiles(target: Array, x: Array) -> None:
+    """Copy a float32 array into a row-major one of its shape."""
+    _copy(parts_for(x.size), x.reshape(_view_shape(x.shape, x.strides)), target)
 
 
 def copied(x: Array) -> Array:
     """A row-major copy of a float32 array."""
-    if x.size < GRAIN:
+    if x.size < GRAIN and not (recorder.any_size and x.size and x.dtype == FLOAT32):
         return x.copy()
-    result = empty(x.shape)
-    _copy(parts_for(x.size), _merged(x), result)
+    copy_in_tiles(result := empty(x.shape), x)
     return result
 
 

@@ -13,17 +13,16 @@ from nove.cpu.formats import BFLOAT16, FLOAT16, KINDS
 from nove.cpu.jit.compiler import routine
 from nove.cpu.jit.language import MAX_DIMENSIONS, Floats, Matrix, View, inline, matrix, nothing
 from nove.cpu.jit.memory import empty
-from nove.cpu.jit.target import BFLOAT16_PAIRS, LANES
+from nove.cpu.jit.target import BFLOAT16_PAIRS
 from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, stand_in, task
-from nove.cpu.jit.vector import fill, load, splat, store
-from nove.cpu.layout import row_major, unit_stride
+from nove.cpu.layout import row_major
 from nove.cpu.matmul.bfloat16 import pair_product
 from nove.cpu.matmul.gemm import GEMM_SCRATCH, corner, gemm, transposed, zero
 from nove.cpu.matmul.microkernel import PANEL, ROWS
 from nove.cpu.matmul.packed_weights import DEEPEST, FEW, few_rows, many_rows
 from nove.kernels import linalg as portable
+from nove.kernels.reduction import fold
 
-_RUN = 32  # rows that are summed by themselves first, which bounds the rounding error
 _TINY = 48  # multiplications, which take less time than a call of `gemm`
 _CALL = 128  # the work of starting one product of a stack
 _WORTH_STREAMING = 1 << 16  # float32 weights; fewer stay in the cache
@@ -150,26 +149,9 @@ def _products(part: Part, a: View, b: View, c: View) -> None:
             start, top, k = start + height, 0, k + 1
 
 
-@task
-def _column_sums(part: Part, x: View, sums: Floats) -> None:
-    rows, width = x.shape[0], x.shape[1]
-    top, bottom = span(part, rows, 1)
-    own = sums + part.number * width
-    fill(own, 0, width)
-    for first in range(top, bottom, _RUN):
-        for j in range(0, width, LANES):
-            total = splat(0)
-            for i in range(first, min(first + _RUN, bottom)):
-                total += load(x.data + (i * x.strides[0] + j), width - j)
-            store(own + j, load(own + j, width - j) + total, width - j)
-
-
 def column_sums(x: Array) -> Array:
     """The sum of the rows of a matrix."""
-    parts = parts_for(x.size // 2, len(x) // _RUN)
-    sums = empty((parts, x.shape[1]) if parts > 1 else x.shape[1:])
-    _column_sums(parts, unit_stride(x), sums)
-    return column_sums(sums) if parts > 1 else sums
+    return fold(x, (0,), False, "add", None)
 
 
 def _work(rows: int, width: int, depth: int) -> int:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nove.backend.dtypes import BOOL, FLOAT32, Array, NumpyDType
-from nove.cpu.formats import KINDS
+from nove.cpu.formats import INTEGERS, KINDS
 from nove.cpu.jit.codegen import (
     BROADCAST,
     CONTIGUOUS,
@@ -23,16 +24,18 @@ from nove.cpu.jit.codegen import (
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import GRAIN, parts_for
-from nove.cpu.layout import copied
+from nove.cpu.layout import Axis, copied, copy_in_tiles, merged
 from nove.kernels.program import Program, Steps, program_for
 
 Form: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], NumpyDType]
 """An array's shape, strides and dtype."""
 
-Axis: TypeAlias = tuple[int, ...]
-"""A length, and then each array's stride."""
+form_of: Callable[[Array], Form] = attrgetter("shape", "strides", "dtype")
 
-DTYPES = frozenset({*KINDS, BOOL})
+_WRITTEN = frozenset({*KINDS, BOOL})
+DTYPES = _WRITTEN | INTEGERS
+"""What generated loops read."""
+
 COPY = program_for(lambda m, x: x, [None])
 
 _CACHE_LINE = 64  # bytes
@@ -73,15 +76,11 @@ def dense_strides(shape: Sequence[int], itemsize: int) -> list[int]:
     return [itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def merged(axes: Sequence[Axis]) -> list[Axis]:
-    """From axes that go inwards, the fewest that reach the same elements, going outwards."""
-    found: list[Axis] = []
-    for axis in reversed(axes):
-        if found and axis[1:] == tuple(found[-1][0] * stride for stride in found[-1][1:]):
-            found[-1] = (found[-1][0] * axis[0], *found[-1][1:])
-        elif axis[0] != 1:
-            found.append(axis)
-    return found
+def is_dense(form: Form, order: Sequence[int]) -> bool:
+    """Whether an array is row-major once its axes are in this order."""
+    shape, strides, dtype = form
+    axes = merged([(shape[axis], strides[axis]) for axis in order])
+    return axes in ([], [(prod(shape), dtype.itemsize)])
 
 
 def access_along(axis: Axis, dtypes: Sequence[NumpyDType]) -> tuple[str, ...]:
@@ -119,7 +118,9 @@ def _plan(steps: Steps, dtype: NumpyDType, is_new: bool, like: Form, *forms: For
     """`like` is the target or, for a new result, the array whose memory order is preferred."""
     shape = np.broadcast_shapes(*(form[0] for form in forms), *([] if is_new else [like[0]]))
     dtypes = (dtype, *(form[2] for form in forms))
-    if not (DTYPES.issuperset(dtypes) and can_generate(steps) and prod(shape)):
+    if not (
+        dtype in _WRITTEN and DTYPES.issuperset(dtypes) and can_generate(steps) and prod(shape)
+    ):
         return None
     strides = [_stretched(form, shape) for form in forms]
     if is_new:
@@ -180,19 +181,45 @@ def launcher(
     return launch
 
 
+def writer(program: Program, target: Form, *forms: Form) -> Callable[..., None] | None:
+    """Like `launcher`, for a function that stores the results in its first argument.
+
+    That must be writable. Each operand is that very array, or lies apart from it.
+    """
+    plan = _plan(program.steps, target[2], False, target, *forms)
+    if plan is None:
+        return None
+    start, geometry, size, _, _, transposed = plan
+    constants = address_of_constants(program)
+
+    def write(target: Array, *arrays: Array) -> None:
+        if not transposed:
+            start(parts_for(size), geometry, constants, target, *arrays)
+            return
+        reordered = target, *_reordered(plan, arrays)
+        rewrite: Any = writer(program, *map(form_of, reordered))
+        rewrite(*reordered)
+
+    return write
+
+
 def computed(program: Program, dtype: NumpyDType, like: Array, arrays: Sequence[Array]) -> Any:
     """A program's results, preferably in the memory order of `like`; or `NotImplemented`."""
-    launch = launcher(program, dtype, *[(x.shape, x.strides, x.dtype) for x in (like, *arrays)])
+    launch = launcher(program, dtype, form_of(like), *map(form_of, arrays))
     return NotImplemented if launch is None else launch(*arrays)
 
 
-def compute_into(program: Program, target: Array, *arrays: Array) -> Any:
-    """`computed`, stored in `target`. Each operand is that very array, or lies apart from it."""
-    forms = [(x.shape, x.strides, x.dtype) for x in (target, *arrays)]
-    plan = _plan(program.steps, target.dtype, False, *forms)
-    if plan is None or not target.flags.writeable:
-        return NotImplemented
-    if plan.transposed:
-        return compute_into(program, target, *_reordered(plan, arrays))
-    plan.start(parts_for(plan.size), plan.geometry, address_of_constants(program), target, *arrays)
-    return None
+@lru_cache(maxsize=2048)
+def _copier(target: Form, source: Form) -> Callable[..., None] | None:
+    plan = _plan(COPY.steps, target[2], False, target, source)
+    if plan is not None and plan.transposed and target[2] == FLOAT32:
+        order = memory_order(*target[:2])
+        if is_dense(target, order):
+            return lambda y, x: copy_in_tiles(y.transpose(order), x.transpose(order))
+    return writer(COPY, target, source)
+
+
+def copy_into(target: Array, source: Array) -> Any:
+    """`target[...] = source` in separate memory, which must be writable; or `NotImplemented`."""
+    copy = _copier(form_of(target), form_of(source))
+    return NotImplemented if copy is None else copy(target, source)

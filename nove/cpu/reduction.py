@@ -4,7 +4,7 @@ A stage folds blocks along one axis, and leaves a smaller float32 array for the 
 is added as a tree, and its result does not depend on the number of threads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from nove.cpu.formats import KINDS
 from nove.cpu.jit.codegen import FOLDS, Loop, task_for
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.tasks import parts_for, stand_in
+from nove.cpu.layout import merged
 from nove.cpu.loops import (
     COPY,
     Address,
@@ -24,7 +25,6 @@ from nove.cpu.loops import (
     geometry_of,
     inverse,
     memory_order,
-    merged,
 )
 from nove.kernels import reduction as portable
 from nove.kernels.formulas import Formula
@@ -47,15 +47,16 @@ class _Stage(NamedTuple):
     dtype: NumpyDType
 
 
-def _joined(axes: list[tuple[int, int, bool]]) -> list[tuple[int, int, bool]]:
-    """Neighbours that are both folded or both kept as one axis, where their strides allow it."""
-    found: list[tuple[int, int, bool]] = []
-    for length, stride, folded in axes:
-        if found and found[-1][1:] == (length * stride, folded):
-            length *= found.pop()[0]
-        if length > 1:
-            found.append((length, stride, folded))
-    return found
+def _runs(
+    lengths: Sequence[int], strides: Sequence[int], folded: Sequence[bool]
+) -> list[tuple[int, int, bool]]:
+    """The axes `merged`, going inwards. A second stride, 0 if folded, keeps the two kinds apart."""
+    marks = [
+        0 if is_folded else step
+        for is_folded, step in zip(folded, dense_strides(lengths, 1), strict=True)
+    ]
+    axes = merged([*zip(lengths, strides, marks, strict=True)])
+    return [(length, stride, not mark) for length, stride, mark in reversed(axes)]
 
 
 @lru_cache(maxsize=1024)
@@ -64,7 +65,8 @@ def _plan(
 ) -> tuple[list[_Stage], tuple[int, ...] | None]:
     shape, strides, dtype = form
     order, source = memory_order(shape, strides), dtype
-    axes = _joined([(shape[axis], strides[axis], axis in chosen) for axis in order])
+    lengths, own = [shape[axis] for axis in order], [strides[axis] for axis in order]
+    axes = _runs(lengths, own, [axis in chosen for axis in order])
     order = [axis for axis in order if keepdim or axis not in chosen]
     count = prod(shape[axis] for axis in chosen)
     ending = COPY if finish is None else program_for(finish, [None, count])
@@ -91,7 +93,7 @@ def _plan(
         result = [1 if axis in chosen else shape[axis] for axis in order] if is_last else lengths
         geometry, constants = geometry_of(walked, 3, block, depth), address_of_constants(program)
         stages.append(_Stage(start, geometry, constants, size, tuple(result), dtypes[0]))
-        axes = _joined(list(zip(lengths, own, [axis[2] for axis in axes], strict=True)))
+        axes = _runs(lengths, own, [axis[2] for axis in axes])
         source = FLOAT32
     return stages, inverse(order)
 

@@ -41,6 +41,15 @@ def duplicate(x: Array) -> Array:
     return x.copy(order="K")
 
 
+@expects(like="*S", values="*S", tuned_from=WORTH_A_TASK)
+@exact_kernel
+def copy_like(like: Array, values: Array) -> Array:
+    """A copy of `values` with the dtype and memory order of `like`."""
+    result = namespace(like).empty_like(like)
+    assign(result, values)
+    return result
+
+
 @expects(x="*S", tuned_from=WORTH_A_TASK)
 @exact_kernel
 def contiguous(x: Array) -> Array:

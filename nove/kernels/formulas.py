@@ -130,7 +130,7 @@ def _are_alike(a: Any, b: Any) -> bool:
     return type(a) is type(b) and (a.shape, a.dtype) == (b.shape, b.dtype) and is_floating(a.dtype)
 
 
-@expects(like="*S")
+@expects(like="any")
 @exact_kernel
 def evaluate(like: Array, function: Elementwise, dtype: NumpyDType, *values: Any) -> Array:
     """`function` of values whose promoted dtype is `dtype`. `like` is the largest of them."""
@@ -150,7 +150,7 @@ def evaluate(like: Array, function: Elementwise, dtype: NumpyDType, *values: Any
 _evaluate = unwrap(evaluate.portable)
 
 
-@expects(target="*S", writes=["target"], tuned_from=WORTH_A_TASK)
+@expects(target="any", writes=["target"], tuned_from=WORTH_A_TASK)
 @exact_kernel
 def update(target: Array, function: Elementwise, *others: Any) -> None:
     """`target[...] = function(target, *others)`, for floats."""

@@ -251,9 +251,23 @@ def _accumulate(input: Tensor, term: Callable[[Tensor], Tensor], *factors: Tenso
     return result.to(BY_NUMPY[dtype]) if is_floating(dtype) else result
 
 
+_add_product = Pointwise(
+    "add_product",
+    lambda m, x, a, b, value: x + a * value * b,
+    {
+        "x": _same,
+        "a": lambda m, g, b, value: g * b * value,
+        "b": lambda m, g, a, value: g * (a * value),
+    },
+    options=1,
+)
+
+
 @op
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
+    if type(value) in (int, float) and dtype_of(input) is dtype_of(tensor1) is FLOAT32:
+        return _add_product(*operands(input, tensor1, tensor2), value)
     return _accumulate(input, lambda first: first * value * tensor2, tensor1, tensor2)
 
 

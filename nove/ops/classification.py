@@ -13,10 +13,8 @@ from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.devices import IndexRange, namespace
 from nove.backend.dtypes import INT64, Array, compute_type, is_floating, upcast_array
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels import indexing
 from nove.kernels import softmax as kernels
-from nove.kernels.elementwise import contiguous
-from nove.kernels.reduction import fold
+from nove.kernels.labels import label_loss, label_loss_backward, total_loss, total_loss_backward
 from nove.ops.arguments import check_floating, check_indices, check_integers, check_range
 from nove.ops.conversion import upcast
 from nove.ops.creation import arange
@@ -86,34 +84,17 @@ def _picked(rows: Tensor, labels: Tensor) -> Tensor:
     return rows.gather(1, labels.clamp_min(0)[:, None])[:, 0].masked_fill(labels < 0, 0)
 
 
-def _total(losses: Array, labels: Array, reduction: str) -> Array:
-    if reduction == "none":
-        return losses
-    total = losses.sum()
-    # The count stays on the device, so that the host need not wait.
-    return total if reduction == "sum" else total / namespace(labels).count_nonzero(labels >= 0)
-
-
-def _total_gradient(grad: Array, labels: Array, reduction: str) -> Array:
-    """That of each row's loss, or one for all of them."""
-    each = upcast_array(grad)
-    if reduction != "mean":
-        return each
-    count = namespace(labels).count_nonzero(labels >= 0)
-    return each / (count + (count == 0))
-
-
 @np.errstate(all="ignore")
 def _losses(logits: Array, labels: Array, reduction: str) -> tuple[Array, Array]:
     losses, log_sum = kernels.cross_entropy(upcast_array(logits), labels)
-    return _total(losses, labels, reduction).astype(logits.dtype, copy=False), log_sum
+    return total_loss(losses, labels, reduction).astype(logits.dtype, copy=False), log_sum
 
 
 @np.errstate(all="ignore")
 def _logit_gradient(
     grad: Array, logits: Array, labels: Array, reduction: str, log_sum: Array
 ) -> list[Array]:
-    each = _total_gradient(grad, labels, reduction)
+    each = total_loss_backward(grad, labels, reduction)
     if reduction != "none":
         each = namespace(labels).full(len(logits), each, log_sum.dtype)
     return [kernels.cross_entropy_backward(each, upcast_array(logits), labels, log_sum)]
@@ -147,31 +128,6 @@ def _label_losses(rows: Tensor, labels: Tensor, reduction: str) -> Tensor:
     return _cross_entropy(rows, labels, reduction)[0]
 
 
-@np.errstate(all="ignore")
-def _label_terms(logs: Array, labels: Array, reduction: str, smoothing: float) -> Array:
-    ids = labels.reshape(indexing.resized(logs.shape, 1, 1))
-    picked = indexing.gather(logs, ids, 1, None)
-    if smoothing:
-        sums = fold(logs, (1,), True, "add", None)
-        picked = (1 - smoothing) * picked + smoothing / logs.shape[1] * sums
-    losses = namespace(labels).where(labels < 0, 0, -picked.reshape(-1))
-    return _total(losses, labels, reduction).astype(logs.dtype, copy=False)
-
-
-@np.errstate(all="ignore")
-def _label_terms_gradient(
-    grad: Array, labels: Array, shape: tuple[int, ...], reduction: str, smoothing: float
-) -> Array:
-    xp, ids = namespace(labels), labels.reshape(indexing.resized(shape, 1, 1))
-    each = xp.where(labels < 0, 0, -_total_gradient(grad, labels, reduction))
-    each = each.astype(grad.dtype, copy=False).reshape(ids.shape)
-    if not smoothing:
-        return indexing.gather_backward(each, ids, 1, shape[1])
-    total = contiguous(xp.broadcast_to(each * (smoothing / shape[1]), shape))
-    indexing.scatter_add(total, ids, each * (1 - smoothing), 1, None)
-    return total
-
-
 def _nll_gradient(
     g: Tensor, logs_shape: tuple[int, ...], labels: Tensor, reduction: str, smoothing: float
 ) -> Tensor:
@@ -186,7 +142,7 @@ def _nll_again(g: Tensor, labels: Tensor, reduction: str, smoothing: float) -> T
 # The loss of float32 or float64 log-probabilities is linear, so each is the other's gradient.
 _nll = Primitive(
     "nll_loss",
-    _label_terms,
+    label_loss,
     lambda rows, labels, reduction, _: Spec(
         labels.shape if reduction == "none" else (), rows.dtype
     ),
@@ -194,7 +150,7 @@ _nll = Primitive(
 )
 _nll_backward = Primitive(
     "nll_loss_backward",
-    _label_terms_gradient,
+    label_loss_backward,
     lambda grad, labels, shape, *options: Spec(shape, grad.dtype),
     {"grad": _nll_again},
 )

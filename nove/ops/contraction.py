@@ -26,6 +26,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 _BATCH_AXES = 3  # the most that tuned products take
 _LONG_SIDE = 64  # from here, a product for each index of an outer axis beats a copy that merges it
+_SHORT_RUN = 16  # elements; a product that reads no more at each place waits for memory
 _multiply = Elementwise(lambda m, a, b: a * b, 2)
 
 
@@ -72,6 +73,12 @@ class _Operand:
         """Whether these axes are evenly spaced, so that a view can make them one."""
         return all(self.strides[i] == self.sizes[j] * self.strides[j] for i, j in pairwise(group))
 
+    def interleaves(self, batch: list[Label]) -> bool:
+        """Whether the matrices of a batch take turns in memory, a few elements at a time."""
+        last = max(map(self.order.index, batch))
+        run = prod(self.sizes[label] for label in self.order[last + 1 :])
+        return run == 1 or (run <= _SHORT_RUN and last >= len(batch))
+
     def grouping(self, groups: list[list[Label]]) -> _Grouping:
         """A group that this operand lacks is broadcast."""
         groups = [[label for label in group if label in self.labels] for group in groups]
@@ -102,7 +109,7 @@ def _plan(contraction: Contraction, *forms: Shape) -> _Plan:
     batch = [label for label in order if label in a.labels and label in b.labels]
     free = [label for label in order if label not in batch]
     is_matrix_by_matrix = any(x in a.labels for x in free) and any(x in b.labels for x in free)
-    if not inner or (batch and not is_matrix_by_matrix and (not free or larger.order[-1] in batch)):
+    if not inner or (batch and not is_matrix_by_matrix and (not free or larger.interleaves(batch))):
         groups = [[] if label is None else [label] for label in (*labels, *inner)]
         return _Plan(a.grouping(groups), b.grouping(groups), (*range(len(labels), len(groups)),))
 

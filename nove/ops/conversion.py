@@ -8,8 +8,6 @@ import sys
 import warnings
 from typing import Any, overload
 
-import numpy as np
-
 from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import (
     Size,
@@ -22,7 +20,7 @@ from nove.autograd.tensor import (
 )
 from nove.backend import devices, dtypes
 from nove.backend.devices import DeviceLike, as_device, backend_of, move
-from nove.backend.dtypes import Array, NumpyDType
+from nove.backend.dtypes import Array
 from nove.backend.table import cast
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels import elementwise, windows
@@ -68,17 +66,8 @@ def _copied(x: Array, layout: Layout) -> Array:
     return elementwise.contiguous(x) if row_major else elementwise.duplicate(x)
 
 
-@np.errstate(all="ignore")
-def _converted(x: Array, dtype: NumpyDType) -> Array:
-    return (
-        cast(x, dtype)
-        if dtype in dtypes.LOW_PRECISION or x.dtype in dtypes.LOW_PRECISION
-        else x.astype(dtype)
-    )
-
-
 _copy = Primitive("copy", _copied, gradient={"x": lambda g: g})
-_cast_to = Primitive("cast", _converted, lambda x, dtype: Spec(x.shape, dtype), {"x": lambda g: g})
+_cast_to = Primitive("cast", cast, lambda x, dtype: Spec(x.shape, dtype), {"x": lambda g: g})
 _move: Primitive = Primitive(
     "move",
     lambda x, source, target: move(x, target),

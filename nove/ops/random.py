@@ -13,6 +13,7 @@ from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend.devices import DeviceLike, as_device, backend_on, create
 from nove.backend.dtypes import (
     BY_NUMPY,
+    FLOAT32,
     FLOAT64,
     INT64,
     LOW_PRECISION,
@@ -26,6 +27,7 @@ from nove.backend.dtypes import (
 )
 from nove.backend.random import Stream, current_stream
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.kernels.random import fill_normal, move_to, position_of
 from nove.ops.arguments import Operand, check_floating, check_inexact
 from nove.ops.conversion import KEEP, Layout
 from nove.ops.creation import Options, build, checked_shape, like, tensor
@@ -40,6 +42,7 @@ __all__ = [
 ]  # fmt: skip
 
 _UNSEEDED = 0x6E6F7665
+_MANY = 1 << 15  # draws, which repay handing a stream's position to a kernel
 
 
 class Generator:
@@ -158,7 +161,7 @@ def _gaussian(
     if dtype.kind == "c":  # each part has half of the variance
         parts = _gaussian(source, (*shape, 2), scale * math.sqrt(0.5), shift, real_type(dtype))
         return parts.view(dtype)[..., 0]
-    return _spread(source.standard_normal(shape, dtype=_drawn_type(dtype)), scale, shift)
+    return _spread(_standard_normal(source, shape, _drawn_type(dtype)), scale, shift)
 
 
 def _integers(source: Any, shape: tuple[int, ...], low: int, high: int, dtype: NumpyDType) -> Array:
@@ -166,6 +169,16 @@ def _integers(source: Any, shape: tuple[int, ...], low: int, high: int, dtype: N
     if limits and not limits.min <= low < high <= limits.max + 1:
         raise DTypeError(f"randint: {dtype} cannot hold the range [{low}, {high}).")
     return source.integers(low, high, shape)
+
+
+def _standard_normal(source: Any, shape: tuple[int, ...], dtype: NumpyDType) -> Array:
+    if math.prod(shape) < _MANY or dtype != FLOAT32 or type(source) is not np.random.Generator:
+        return source.standard_normal(shape, dtype=dtype)
+    values = np.empty(shape, dtype)
+    with source.bit_generator.lock:
+        fill_normal(values, position := position_of(source))
+        move_to(source, position)
+    return values
 
 
 _uniform = _sampler("uniform", _below_one)

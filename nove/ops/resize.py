@@ -51,6 +51,8 @@ def _bins(source: int, size: int) -> Blend:
 
 def _averaged(x: Tensor, size: Ints) -> Tensor:
     source = shape_of(x)[2:]
+    if max(size) == min(size) == 1 and x.is_contiguous() and x.numel():
+        return x.mean([*range(2, x.ndim)], keepdim=True)  # whose gradient is not channels-last
     if window := tiling(source, size):
         return sum_pool(x, window, 1 / math.prod(window.size))
     return _resample(x, tuple(map(_bins, source, size)))

@@ -54,8 +54,9 @@ _unbind = View(
 @op
 def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces along `dim`, of the given sizes, or of one size with a smaller one last."""
-    axis, total, sizes = axis_of(dim, tensor.ndim), tensor.shape[dim], split_size_or_sections
-    if not isinstance(sizes, Sequence):
+    shape, sizes = shape_of(tensor), split_size_or_sections
+    axis, total = axis_of(dim, len(shape)), shape[dim]
+    if type(sizes) is int or not isinstance(sizes, Sequence):
         if sizes < 1 and total:
             raise ArgumentError(f"split: the size must be positive, not {sizes}.")
         sizes = [min(sizes, total - start) for start in range(0, total, sizes or 1)] or [0]

@@ -199,3 +199,15 @@ def test_slices_of_one_tensor_share_one_gradient_buffer():
     assert [step.primitive.name for step in trace.steps].count("embed") == 1
     wanted = 1 + 6 * nove.arange(6.0)[:, None] + 5 * (nove.arange(5) == 1)
     assert x.grad.equal(wanted) and seed.eq(1).all()
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)])
+def test_a_gradient_is_dense_in_its_leafs_memory_order_and_shares_no_memory(order):
+    x, y = (nove.randn(17, 33, 40).permute(order).requires_grad_() for _ in range(2))
+    seed = nove.randn(x.shape)
+    for result, wanted in (x * y, seed * y.detach()), (x + y, seed.clone()):
+        x.grad = y.grad = None
+        result.backward(seed)
+        assert x.grad.stride() == y.grad.stride() == x.stride()
+        y.grad.zero_()
+        assert x.grad.equal(wanted) and seed.any()

@@ -14,6 +14,7 @@ def default(monkeypatch, tmp_path):
     monkeypatch.setattr(threads, "usable_cores", lambda: set(range(8)))
     monkeypatch.setattr(threads, "_cpu_quota", lambda: quota(tmp_path))
     monkeypatch.setattr(threads, "_from_environment", threads._from_environment.__wrapped__)
+    monkeypatch.setattr(threads, "_default", threads._default.__wrapped__)
 
     def count(variable="", groups="", files=()):
         monkeypatch.setenv("OMP_NUM_THREADS", variable)

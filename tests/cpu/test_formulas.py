@@ -7,6 +7,7 @@ import nove
 import nove.nn.functional as F
 from nove.autograd.primitive import PRIMITIVES
 from nove.backend.dtypes import BOOL, FLOAT32, FLOAT64, bfloat16
+from nove.backend.table import cast
 from nove.kernels.formulas import Elementwise, evaluate
 from nove.kernels.reduction import fold
 from nove.ops.pointwise import Pointwise
@@ -15,7 +16,7 @@ from tests.cpu.test_conformance import in_float64
 
 pytest.importorskip("numba", reason="the tuned kernels need nove[fast]")
 
-from nove.cpu.formats import KINDS
+from nove.cpu.formats import INTEGERS, KINDS
 
 LEFT_TO_NUMPY = {"floor_div", "fmod", "remainder", "trunc_div_int"}
 FORMULAS = [
@@ -41,6 +42,30 @@ def test_each_formula_on_ordinary_and_special_values(name):
         wanted = evaluate.portable(values[0], primitive.function, FLOAT32, *values)
         assert found.dtype == wanted.dtype
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["bitwise_and", "bitwise_or", "bitwise_xor", "add", "mul", "ne"])
+def test_formulas_of_masks(name):
+    a, b = np.random.default_rng(0).random((2, 3001)) < 0.5
+    for other in b, True:
+        arguments = a, PRIMITIVES[name].function, BOOL, a, other
+        found = evaluate.stand_ins["cpu"](*arguments)
+        np.testing.assert_array_equal(found, evaluate.portable(*arguments), strict=True)
+
+
+@pytest.mark.parametrize("dtype", sorted(INTEGERS, key=str), ids=str)
+def test_integers_become_the_floats_that_numpy_gives(dtype):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, 3001, dtype, endpoint=True)
+    for kind in FLOAT32, bfloat16.numpy_dtype:
+        assert cast.stand_ins["cpu"](x, kind).tobytes() == x.astype(kind).tobytes()
+    quotient = evaluate.stand_ins["cpu"](x, PRIMITIVES["div"].function, FLOAT32, x[::-1], 255)
+    np.testing.assert_array_equal(quotient, x[::-1].astype(FLOAT32) / 255, strict=True)
+
+
+def test_integers_are_not_rounded_to_floats_among_themselves():
+    x = nove.arange(1 << 13) + (1 << 40)
+    assert (x == x + 1).sum() == 0 and ((x + 1) - x).sum() == len(x)
 
 
 def random_shape(rng):

@@ -72,3 +72,11 @@ def test_random_sizes_match_pytorch(mode):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(nove.ones(1, 2, 4, 4))
+
+
+@pytest.mark.parametrize("layout", [nove.contiguous_format, nove.channels_last])
+def test_the_gradient_of_a_global_mean_needs_no_change_of_layout(layout):
+    x = nove.randn(2, 3, 4, 5).contiguous(memory_format=layout).requires_grad_()
+    (grad,) = nove.autograd.grad(F.adaptive_avg_pool2d(x, 1).sum(), x)
+    assert (grad * x).is_contiguous(memory_format=layout)
+    assert grad.allclose(nove.full(x.shape, 1 / 20))

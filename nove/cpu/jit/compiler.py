@@ -4,10 +4,12 @@ Numba by itself would compile a callee again inside each caller, and would keep 
 code after the callee's source changed.
 """
 
+import gc
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,6 +39,18 @@ if hasattr(os, "register_at_fork"):
 @cache
 def _announce() -> None:
     print("nove: compiling CPU kernels; they are cached for later runs.", file=sys.stderr)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Numba makes so many objects that collecting garbage would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _captured(function: Callable[..., Any]) -> list[Any]:
@@ -91,7 +105,8 @@ class Code:
                 contents = entry.read()
                 if contents is None:
                     _announce()
-                    contents = self._compile()
+                    with _without_collections():
+                        contents = self._compile()
                     entry.write(contents)
                 self._link(*contents.split(b"\n", 1))
             return self._address

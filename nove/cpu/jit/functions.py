@@ -265,6 +265,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **{name: _of_numbers(function) for name, function in _ARITHMETIC.items()},
     "and": lambda a, b: a.mask() & b.mask(),
     "or": lambda a, b: a.mask() | b.mask(),
+    "xor": lambda a, b: a.mask().emit("xor", b.mask()),
     "invert": lambda x: x.mask().emit("not_"),
     "where": lambda mask, a, b: select(mask.mask(), a.number(), b.number()),
 }

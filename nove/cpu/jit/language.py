@@ -139,7 +139,11 @@ def emitter(function: Callable[..., Any]) -> Callable[..., Value]:
 
 def inline(function: F) -> F:
     """Decorator: a small Python function that is compiled into each of its callers."""
-    return numba.njit(forceinline=True, **OPTIONS)(function)
+    compiled = numba.njit(forceinline=True, **OPTIONS)(function)
+    # Numba would compile it anew for each constant that it is given.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda args, named: typed([*map(types.unliteral, args)], named)
+    return compiled
 
 
 def call(builder: Builder, name: str, result: Any, *args: Value) -> Value:

@@ -15,6 +15,7 @@ from bisect import bisect_left, insort
 from collections import OrderedDict, deque
 from contextlib import suppress
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +37,9 @@ class _Block:
 
     def __init__(self, size: int) -> None:
         padded = np.empty(size + _ALIGNMENT, np.uint8)
-        # Views of an array over a memoryview refer to that array, and not to `padded`.
-        self.size, self.memory = size, padded[-padded.ctypes.data % _ALIGNMENT :].data
+        # Views of an array over a foreign buffer refer to that array, and not to `padded`.
+        buffer: Any = ctypes.c_char * size
+        self.size, self.memory = size, buffer.from_buffer(padded, -padded.ctypes.data % _ALIGNMENT)
 
 
 def _trim_heap() -> None:
@@ -85,15 +87,28 @@ class Blocks:
                 return np.empty(shape, dtype)
             try:
                 self._busy = True
-                return self._lend(dtype, size).reshape(shape)
+                return self._lend(shape, dtype, size)
             except BaseException:  # Ctrl-C may leave the books half written
                 self._forget()
                 raise
             finally:
                 self._busy = False
 
-    def _lend(self, dtype: NumpyDType, size: int) -> Array:
+    def _lend(self, shape: tuple[int, ...], dtype: NumpyDType, size: int) -> Array:
+        # What has just come back is still in the cache, and still counts as in use.
+        block = self._lent.pop(id(self._returned.pop()))[1] if self._returned else None
+        if block is None or block.size != size:
+            block = self._best_fit(size, block)
+        array = np.ndarray(shape, dtype, block.memory)
+        # The callback is not Python code, in which an exception from a signal would be lost.
+        reference = weakref.ref(array, self._returned.append)
+        self._lent[id(reference)] = reference, block
+        return array
+
+    def _best_fit(self, size: int, latest: _Block | None) -> _Block:
         self._collect()
+        if latest is not None:
+            self._list(latest)
         at = bisect_left(self._sizes, size)
         if at < len(self._sizes) and self._sizes[at] < size * _LOOSEST_FIT:
             block = self._by_size[self._sizes[at]].pop()
@@ -102,22 +117,20 @@ class Blocks:
             block = self._grow(size)
         self._in_use += block.size
         self._peak = max(self._peak, self._in_use)
-        array = np.frombuffer(block.memory, dtype, size // dtype.itemsize)
-        # The callback is not Python code, in which an exception from a signal would be lost.
-        reference = weakref.ref(array, self._returned.append)
-        self._lent[id(reference)] = reference, block
-        return array
+        return block
 
     def _collect(self) -> None:
         """List the blocks whose arrays have died as idle."""
         while self._returned:
-            _, block = self._lent.pop(id(self._returned.popleft()))
-            self._in_use -= block.size
-            self._idle[block] = self._sweeps
-            if block.size not in self._by_size:
-                self._by_size[block.size] = deque()
-                insort(self._sizes, block.size)
-            self._by_size[block.size].append(block)
+            self._list(self._lent.pop(id(self._returned.popleft()))[1])
+
+    def _list(self, block: _Block) -> None:
+        self._in_use -= block.size
+        self._idle[block] = self._sweeps
+        if block.size not in self._by_size:
+            self._by_size[block.size] = deque()
+            insort(self._sizes, block.size)
+        self._by_size[block.size].append(block)
 
     def _unlist(self, block: _Block) -> None:
         del self._idle[block]

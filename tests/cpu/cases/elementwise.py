@@ -6,7 +6,7 @@ def pairs(draw):
         yield draw(*shape), draw(*shape)
 
 
-add = mul = pairs
+add = mul = copy_like = pairs
 
 
 def add_into(draw):
@@ -24,6 +24,8 @@ def concatenate(draw):
     yield [draw(33, 31, 35), draw(33, 31, 41)], 2
     yield [draw(33, 31, 35), draw(33, 37, 35), draw(33, 31, 35)], 1
     yield [draw(40_001), draw(33_000)], 0
+    yield [draw(90, 1, 23) for _ in range(9)], 1
+    yield [draw(9000, 1), draw(9000, 0), draw(9000, 2)], 1
 
 
 def assign(draw):

@@ -106,7 +106,7 @@ def test_idle_blocks_go_back_and_busy_ones_stay():
 def test_memory_goes_back_with_no_further_call():
     blocks = Blocks(spare=500, interval=0.001)
     for _ in range(2):  # the sweeping thread ends, and another is started
-        owner = weakref.ref(take(blocks, 1000).base.base.obj)
+        owner = weakref.ref(take(blocks, 1000).base)
         for _ in range(60_000):
             if not blocks._sweeping:
                 break
@@ -116,12 +116,14 @@ def test_memory_goes_back_with_no_further_call():
 
 @pytest.mark.parametrize("raises", [False, True])
 def test_a_signal_handler_at_any_line_never_causes_an_overlap(raises):
+    lending = "_lend", "_best_fit"
+
     def interrupt_at(line):
         blocks, lines = Blocks(), count()
         live, _ = [take(blocks, 100)], [take(blocks, size) for size in (100, 100, 900)].clear()
 
         def trace(frame, event, _):
-            if event == "line" and frame.f_code.co_name == "_lend" and next(lines) == line:
+            if event == "line" and frame.f_code.co_name in lending and next(lines) == line:
                 live.append(take(blocks, 100))
                 if raises:
                     raise KeyboardInterrupt
