@@ -119,7 +119,7 @@ def register(
     def build(
         pretrained: bool = False, progress: bool = True, *, weights: Any = None, **kwargs: Any
     ) -> Any:
-        if not isinstance(pretrained, int) or (pretrained and weights is not None):
+        if not isinstance(pretrained, int | None) or (pretrained and weights is not None):
             raise ArgumentError(f"Give {name} either weights=, by name, or pretrained=True.")
         state = _state(enum, enum.IMAGENET1K_V1 if pretrained else weights, kwargs)
         with nullcontext() if state is None else skipping_random():

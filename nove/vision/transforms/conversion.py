@@ -54,10 +54,11 @@ def to_tensor(pic: Any) -> Tensor:
     if not isinstance(pic, np.ndarray) and not is_pillow(pic):
         raise DTypeError(f"ToTensor needs a Pillow image or array, not {type(pic).__name__}.")
     planes = planes_of(pic)
-    if planes.dtype == np.uint8:
-        return from_numpy(np.divide(planes, 255, dtype=np.float32, order="C"))
-    is_binary = planes.dtype.kind == "b"
-    return from_numpy(planes.astype(np.float32 if is_binary else planes.dtype, order="C"))
+    if planes.dtype not in (np.uint8, np.bool_):
+        return from_numpy(np.array(planes, order="C"))
+    dtype, top = dtypes.get_default_dtype(), 255 if planes.dtype == np.uint8 else 1
+    wide = np.float64 if dtype == dtypes.float64 else np.float32
+    return from_numpy(np.divide(planes, top, dtype=wide, order="C")).to(dtype)
 
 
 def pil_to_tensor(pic: Any) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.tensor import Tensor
-from nove.backend.arguments import flag, whole_number
+from nove.backend.arguments import flag, scalar, whole_number
 from nove.backend.extras import require
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.creation import as_tensor
@@ -46,6 +46,7 @@ _ATTEMPTS = 10
 def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
     """A rectangle of an image, with zeros where it lies outside."""
     rows, columns = get_size(img)
+    top, left, height, width = map(scalar, (top, left, height, width))
     bottom, right = top + height, left + width
     if not isinstance(img, Tensor):
         return img.crop((left, top, right, bottom))
@@ -194,7 +195,7 @@ def resize(
         return img.resize((width, height), pillow_filter(mode))
     if mode in NEAREST_MODES:
         return _picked(img, _nearest(old[0], height, mode), _nearest(old[1], width, mode))
-    if not antialias or img.requires_grad or img.device.type != "cpu":
+    if not antialias or img.requires_grad or img.device.type != "cpu" or not img.numel():
         planes = as_float(img).reshape(-1, 1, *old)
         values = interpolate(planes, (height, width), mode=mode.value, antialias=bool(antialias))
     else:
