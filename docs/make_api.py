@@ -96,13 +96,14 @@ def reference() -> str:
 
 def unary_methods() -> str:
     """The text of nove/ops/unary_methods.py."""
-    names = importlib.import_module("nove.ops.pointwise").UNARY
+    unary = importlib.import_module("nove.ops.pointwise").UNARY
+    names = [*unary, *(f"{x}_" for x in unary), *importlib.import_module("nove.ops.spellings").MADE]
     lines = [
         '"""Written by `python docs/make_api.py`."""\n',
         "from nove.ops.op import Method\n\n",
         "class UnaryMethods:",
-        '    """For type checkers: the methods that `nove.ops.unary` gives `Tensor`."""\n',
-        *(f"    {name}{suffix}: Method" for name in sorted(names) for suffix in ("", "_")),
+        '    """For type checkers: the methods that `unary.py` and `spellings.py` make."""\n',
+        *(f"    {name}: Method" for name in sorted(names)),
     ]
     return "\n".join(lines) + "\n"
 

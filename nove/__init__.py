@@ -44,23 +44,34 @@ from nove.errors import CorruptFileError as CorruptFileError
 from nove.errors import MismatchError as MismatchError
 from nove.errors import StoreError as StoreError
 from nove.ops.arithmetic import *
+from nove.ops.arrangement import *
+from nove.ops.binary import *
+from nove.ops.calculus import *
 from nove.ops.comparison import *
 from nove.ops.complex_numbers import *
 from nove.ops.conversion import *
 from nove.ops.creation import *
 from nove.ops.einsum import *
 from nove.ops.gather import *
+from nove.ops.histogram import *
+from nove.ops.indexing import *
 from nove.ops.join import *
 from nove.ops.linalg import *
 from nove.ops.printing import *
+from nove.ops.products import *
 from nove.ops.protocols import *
 from nove.ops.random import *
 from nove.ops.reduction import *
+from nove.ops.scan import *
+from nove.ops.scatter import *
 from nove.ops.selection import *
 from nove.ops.softmax import *
 from nove.ops.sort import *
 from nove.ops.special import *
+from nove.ops.spellings import *
 from nove.ops.split import *
+from nove.ops.statistics import *
+from nove.ops.strides import *
 from nove.ops.unary import *
 from nove.ops.views import *
 
@@ -88,6 +99,11 @@ _HOMES = {
     "Trainer": "train",
     "load": "store",
     "save": "store",
+    **dict.fromkeys(
+        """conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cosine_similarity
+        group_norm layer_norm rms_norm""".split(),  # noqa: SIM905
+        "nn.functional",
+    ),
 }
 """The packages above the tensor, and the names from them, load on first use."""
 
@@ -112,6 +128,16 @@ if _typing.TYPE_CHECKING:
     from nove import train as train
     from nove import utils as utils
     from nove import vision as vision
+    from nove.nn.functional import conv1d as conv1d
+    from nove.nn.functional import conv2d as conv2d
+    from nove.nn.functional import conv3d as conv3d
+    from nove.nn.functional import conv_transpose1d as conv_transpose1d
+    from nove.nn.functional import conv_transpose2d as conv_transpose2d
+    from nove.nn.functional import conv_transpose3d as conv_transpose3d
+    from nove.nn.functional import cosine_similarity as cosine_similarity
+    from nove.nn.functional import group_norm as group_norm
+    from nove.nn.functional import layer_norm as layer_norm
+    from nove.nn.functional import rms_norm as rms_norm
     from nove.store import ParamStore as ParamStore
     from nove.store import load as load
     from nove.store import save as save

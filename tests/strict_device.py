@@ -203,8 +203,9 @@ class Namespace:
     def __init__(self):
         self.random = types.SimpleNamespace(default_rng=self._default_rng)
         self.fft, self.linalg = Submodule("fft", self.ndarray), Submodule("linalg", self.ndarray)
-        self.add = strict(np.add, "add", self.ndarray)
-        self.add.at = strict(indexing(np.add.at), "add.at", self.ndarray)
+        for name in "add", "maximum", "minimum":  # CuPy has atomic operations for these
+            setattr(self, name, function := strict(getattr(np, name), name, self.ndarray))
+            function.at = strict(indexing(getattr(np, name).at), f"{name}.at", self.ndarray)
 
     def __getattr__(self, name):
         in_cupy(name)

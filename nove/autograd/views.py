@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nove.autograd.graph import edge_to, record, tracks
-from nove.autograd.modes import mode
+from nove.autograd.modes import enable_grad, mode
 from nove.autograd.node import Leaf
 from nove.autograd.primitive import Primitive, Spec, allow_complex, no_results
 from nove.autograd.tensor import Tensor, array_to_write, wrap
@@ -189,6 +189,53 @@ def as_floats(x: Tensor) -> Tensor:
 def base_of(tensor: Tensor) -> Tensor:
     """The tensor that this one is a view of, or else itself."""
     return tensor if tensor._origin is None else tensor._origin.base
+
+
+def offset_in_base(view: Tensor) -> int:
+    """How many elements after its base's first a view's first is."""
+    part, address = view._array, backend_of(view._array).address
+    return (address(part) - address(base_of(view)._array)) // part.itemsize if part.size else 0
+
+
+def _viewed(x: Array, place: Placement) -> Array:
+    reach = sum(max(size - 1, 0) * step for size, step in zip(x.shape, x.strides, strict=True))
+    return place.view(_strided(x, (min(x.size, 1) + reach // x.itemsize,), (1,)))
+
+
+_view_of_memory = View(
+    "as_strided",
+    _viewed,
+    lambda x, place: Spec(place.shape, x.dtype),
+    {"x": lambda g, place: _place_view(g, place)},
+)
+
+
+def view_of_memory(x: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], at: int) -> Tensor:
+    """Any view within the memory from the first element of `x` to its last."""
+    if tracks(x):
+        _placement(x, x)  # which refuses elements that share memory
+    dtype = x._array.dtype
+    return _view_of_memory(
+        x, Placement(x._array.shape, x.stride(), shape, strides, at, dtype, dtype)
+    )
+
+
+def reshape_in_place(name: str, target: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
+    """Make `target` into `view(target)`, which has each of its elements once."""
+    node = target._history()
+    if mode.grad and type(node) is Leaf:
+        raise AutogradError(
+            f"{name} would change a leaf that requires a gradient. Do it under no_grad()."
+        )
+    with enable_grad():
+        result = view(target)
+    array_to_write(target)
+    target._array = result._array
+    if type(node) is not Leaf:
+        _inherit(target, result)
+    if target._grad is not None:
+        target._grad = view(target._grad).detach()
+    return target
 
 
 def as_view_copy(copy: Tensor, source: Tensor) -> Tensor:

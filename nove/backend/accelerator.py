@@ -81,5 +81,14 @@ class Accelerator(Backend):
         super().scatter_add(total, key, values.astype(INT64).view(np.uint64))
         target[...] = total.view(INT64).astype(target.dtype)
 
+    def combined_at(self, x: Array, places: Array, values: Array, combine: str) -> Array:
+        if combine == "multiply" or not is_floating(x.dtype):  # no atomic operation does these
+            x, places, values = map(self.to_host, (x, places, values))
+            return self.xp.asarray(Backend().combined_at(x, places, values, combine))
+        # An atomic maximum loses NaN.
+        missing = self.xp.where(self.xp.isnan(x), x, 0)
+        super().scatter_add(missing, places, self.xp.where(self.xp.isnan(values), values, 0))
+        return super().combined_at(x, places, values, combine) + missing
+
     def generator(self, stream: np.random.Generator) -> Any:
         return self.xp.random.default_rng(int(stream.integers(2**63)))

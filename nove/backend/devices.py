@@ -136,6 +136,11 @@ class Backend:
         if total is not target:
             target[...] = total
 
+    def combined_at(self, x: Array, places: Array, values: Array, combine: str) -> Array:
+        """A copy of a vector with `values` folded in at `places` by NumPy's function `combine`."""
+        getattr(self.xp, combine).at(result := x.copy(), places, values)
+        return result
+
     def check_indices(self, indices: Array, allowed: IndexRange) -> None:
         """Raise if an integer of a non-empty array is out of range. An accelerator raises later."""
         # For a small array, these take a fraction of the time of min and max.

@@ -21,7 +21,7 @@ from nove.backend.dtypes import (
     is_inexact,
     result_type,
 )
-from nove.errors import AutogradError, DTypeError, ShapeError
+from nove.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from nove.ops.protocols import constant, from_foreign
 
 Scalar: TypeAlias = bool | int | float
@@ -130,6 +130,15 @@ def check_range(indices: Array, allowed: IndexRange) -> None:
 
 
 _check_range = Primitive("check_range", check_range, no_results)
+
+
+def _refuse_unless(holds: Array, message: str) -> None:
+    if not holds.all():
+        raise ArgumentError(message)
+
+
+require = Primitive("require", _refuse_unless, no_results)
+"""`require(mask, message)` checks values without reading them, so a trace stays closed."""
 
 
 def check_integers(name: str, what: str, indices: Tensor) -> None:

@@ -182,10 +182,21 @@ _pow = Pointwise(
 )
 
 
+def _whole_power(m: Any, base: Any, exponent: Any) -> Any:
+    """A negative power of an integer is rounded towards zero."""
+    power = base ** m.where(exponent < 0, exponent & 1, exponent)
+    return m.where((exponent < 0) & (abs(base) != 1), 0, power)
+
+
+_pow_int = Pointwise("pow_int", _whole_power)
+
+
 @op
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
-    return _pow(*operands(input, exponent))
+    base, power = operands(input, exponent)
+    whole = isinstance(power, Tensor) and common_type(base, power).kind == "i"
+    return (_pow_int if whole else _pow)(base, power)
 
 
 def square(input: Tensor) -> Tensor:

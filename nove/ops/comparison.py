@@ -18,7 +18,7 @@ from nove.ops.pointwise import Pointwise
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "equal", "ge",
-    "greater", "gt", "isclose", "isfinite", "isinf", "isnan", "le", "less", "logical_and",
+    "gt", "isclose", "isfinite", "isinf", "isnan", "le", "logical_and",
     "logical_not", "logical_or", "logical_xor", "lt", "ne",
 ]  # fmt: skip
 
@@ -73,9 +73,6 @@ def gt(input: Tensor, other: Operand) -> Tensor:
 def ge(input: Tensor, other: Operand) -> Tensor:
     """`input >= other`."""
     return _ge(*operands(input, other))
-
-
-greater, less = gt, lt
 
 
 @op
@@ -187,9 +184,9 @@ class ComparisonMethods:
     ne = ne
     __eq__ = _equality(eq)
     __ne__ = _equality(ne)
-    lt = less = __lt__ = lt
+    lt = __lt__ = lt
     le = __le__ = le
-    gt = greater = __gt__ = gt
+    gt = __gt__ = gt
     ge = __ge__ = ge
     isnan = isnan
     isinf = isinf

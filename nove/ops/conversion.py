@@ -24,12 +24,12 @@ from nove.backend.dtypes import Array
 from nove.backend.table import cast
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels import elementwise, windows
-from nove.ops.arguments import axis_of
+from nove.ops.arguments import Operand, axis_of, common_type
 from nove.ops.op import Method, op
 
 __all__ = [
-    "channels_last", "clone", "contiguous_format", "is_floating_point", "is_tensor", "numel",
-    "preserve_format",
+    "channels_last", "channels_last_3d", "clone", "contiguous_format", "is_floating_point",
+    "is_tensor", "numel", "preserve_format", "promote_types", "result_type", "strided",
 ]  # fmt: skip
 
 
@@ -43,7 +43,16 @@ class Layout(enum.Enum):
 
 KEEP = preserve_format = Layout.preserve_format
 ROW_MAJOR = contiguous_format = Layout.contiguous_format
-channels_last = Layout.channels_last
+channels_last = channels_last_3d = Layout.channels_last
+
+
+class TensorLayout(enum.Enum):
+    """PyTorch's layouts, of which nove has the dense one."""
+
+    strided = enum.auto()
+
+
+strided = TensorLayout.strided
 
 LEGACY_NAMES = {
     "BoolTensor": dtypes.bool_,
@@ -106,7 +115,7 @@ def parse_target(
             device = arg
         elif isinstance(arg, (dtypes.dtype, type)):
             dtype = arg  # type: ignore[assignment]
-        elif arg is not None and not (isinstance(arg, bool) and arg is args[-1]):
+        elif arg is not None and not (isinstance(arg, bool) and arg is not args[0]):
             raise ArgumentError(f"to takes a device, a dtype or a tensor, not {arg!r}.")
     return (
         None if device is None else as_device(device),
@@ -148,6 +157,8 @@ def to(
     ):
         return input
     where, kind = parse_target(args, device, dtype)
+    if len(args) > 2 and isinstance(args[-2], bool):  # `non_blocking`, and then `copy`
+        copy = args[-1]
     result, own = input, dtype_of(input)
     if kind is not None and (wanted := dtypes.to_numpy_dtype(kind)) != own:
         if own.kind == "c" and wanted.kind not in "cb":
@@ -253,6 +264,16 @@ def is_floating_point(input: Tensor) -> bool:
     return dtypes.is_floating(dtype_of(input))
 
 
+def promote_types(type1: dtypes.dtype, type2: dtypes.dtype) -> dtypes.dtype:
+    """The dtype that tensors of these two are promoted to."""
+    return dtypes.BY_NUMPY[dtypes.promote(*map(dtypes.to_numpy_dtype, (type1, type2)))]
+
+
+def result_type(tensor: Operand, other: Operand) -> dtypes.dtype:
+    """The dtype that two operands of an elementwise op are promoted to."""
+    return dtypes.BY_NUMPY[common_type(tensor, other)]
+
+
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
     return isinstance(obj, Tensor)
@@ -280,6 +301,7 @@ class ConversionMethods:
     is_floating_point = is_floating_point
     bool: Method = _cast(dtypes.bool_)
     byte: Method = _cast(dtypes.uint8)
+    char: Method = _cast(dtypes.int8)
     short: Method = _cast(dtypes.int16)
     int: Method = _cast(dtypes.int32)
     long: Method = _cast(dtypes.int64)
@@ -289,6 +311,14 @@ class ConversionMethods:
     double: Method = _cast(dtypes.float64)
     cfloat: Method = _cast(dtypes.complex64)
     cdouble: Method = _cast(dtypes.complex128)
+
+    itemsize = property(element_size)
+    layout = property(lambda self: strided, doc="`strided`, since all tensors are dense.")
+
+    @property
+    def nbytes(self: Any) -> builtins.int:
+        """The bytes in all the elements."""
+        return numel(self) * element_size(self)
 
     @property
     def is_cuda(self: Any) -> builtins.bool:

@@ -23,13 +23,13 @@ from nove.backend.dtypes import (
 )
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.arguments import Operand, Scalar, as_operand, integers
-from nove.ops.conversion import KEEP, LEGACY_NAMES, ROW_MAJOR, Layout
+from nove.ops.conversion import KEEP, LEGACY_NAMES, ROW_MAJOR, Layout, TensorLayout
 from nove.ops.protocols import constant, from_foreign, from_numpy, host_values
 
 __all__ = [
     "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "arange",
-    "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like",
-    "tensor", "zeros", "zeros_like",
+    "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "linspace", "logspace", "ones",
+    "ones_like", "scalar_tensor", "tensor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _MAX_DEPTH = 64
@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     device: DeviceLike
     requires_grad: bool
     pin_memory: bool
+    layout: TensorLayout | None
 
 
 def _creator(name: str, make: Callable[..., Array]) -> Primitive:
@@ -75,6 +76,7 @@ def build(
     device: DeviceLike = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    layout: TensorLayout | None = None,
 ) -> Tensor:
     """A leaf from `primitive(*arguments, dtype, device)`, as `Options` ask."""
     where = as_device(device or chosen_device())
@@ -188,6 +190,11 @@ def full(size: Sequence[int], fill_value: Operand, **options: Unpack[Options]) -
     return build(_full, shape, value, default=DEFAULTS[scalar_category(value)], **options)
 
 
+def scalar_tensor(s: Operand, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, which by default is a float."""
+    return build(_full, (), _number(s), **options)
+
+
 def empty_like(
     input: Tensor, *, memory_format: Layout = KEEP, **options: Unpack[Options]
 ) -> Tensor:
@@ -247,6 +254,17 @@ def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options
     return build(_linspace, checked_shape([steps]), ends, **options)
 
 
+def logspace(
+    start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Unpack[Options]
+) -> Tensor:
+    """`base` to the powers that `linspace` gives."""
+    options["dtype"] = options.get("dtype") or dtypes.get_default_dtype()
+    if not dtypes.is_inexact(dtypes.to_numpy_dtype(options["dtype"])):
+        start, end = int(_number(start)), int(_number(end))  # as in PyTorch
+    exponents = linspace(start, end, steps, dtype=dtypes.float64, device=options.get("device"))
+    return tensor(base**exponents, **options)
+
+
 def _construct(data: Sequence[Any], dtype: dtypes.dtype, device: DeviceLike) -> Tensor:
     """What `Tensor(...)` and `LongTensor(...)` make: integers are sizes, anything else is data."""
     if len(data) == 1 and not isinstance(data[0], (int, np.integer, Size)):
@@ -289,6 +307,10 @@ class CreationMethods:
 
     def __init__(self: Any, *data: Any, device: DeviceLike = None) -> None:
         adopt(self, _construct(data, dtypes.get_default_dtype(), device), shared=False)
+
+    def new(self: Any, *data: Any, device: DeviceLike = None) -> Tensor:
+        """`Tensor(*data)` with this tensor's dtype and device."""
+        return _construct(data, self.dtype, device or self.device)
 
     def new_tensor(self: Any, data: Any, **options: Unpack[Options]) -> Tensor:
         """`tensor` with this tensor's dtype and device."""

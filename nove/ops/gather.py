@@ -30,7 +30,8 @@ from nove.ops.op import op
 from nove.ops.selection import check_mask
 
 __all__ = [
-    "gather", "index_add", "index_select", "masked_select", "nonzero", "scatter", "scatter_add",
+    "gather", "index_add", "index_select", "masked_scatter", "masked_select", "nonzero", "scatter",
+    "scatter_add",
 ]  # fmt: skip
 
 
@@ -165,23 +166,30 @@ def _corner(x: Tensor, shape: tuple[int, ...]) -> Tensor:
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`result[i, j] = input[index[i, j], j]` for `dim` 0, and likewise for the others."""
     ids = _at_least_1d(index)
+    if 0 in shape_of(ids):  # as in PyTorch, an empty index of any shape and dtype fits
+        return input.transpose(dim, dim)[None][:0].reshape(ids.shape)
     x, axis = _reached("gather", _at_least_1d(input), dim, ids)
     picked = _checked_gather("gather", x, ids, axis)
     return picked if ids is index else picked[0]
+
+
+def source_for(name: str, x: Tensor, index: Tensor, src: Tensor) -> Tensor:
+    """The corner of `src` that `index` has places for."""
+    check_same_dtype(name, x, src)
+    src, shape = _at_least_1d(src), shape_of(index) or (1,)
+    if src.ndim != len(shape) or any(map(int.__gt__, shape, shape_of(src))):
+        raise ShapeError(
+            f"{name}: the index has shape {shape}, which does not fit "
+            f"in the source's {shape_of(src)}."
+        )
+    return _corner(src, shape)
 
 
 def _scatter(name: str, x: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
     index = _at_least_1d(index)
     target, axis = _reached(name, _at_least_1d(x), dim, index)
     if isinstance(src, Tensor):
-        check_same_dtype(name, x, src)
-        src = _at_least_1d(src)
-        if src.ndim != index.ndim or any(map(int.__gt__, shape_of(index), shape_of(src))):
-            raise ShapeError(
-                f"{name}: the index has shape {shape_of(index)}, which does not fit "
-                f"in the source's {shape_of(src)}."
-            )
-        src = _corner(src, shape_of(index))
+        src = source_for(name, x, index, src)
     else:
         src = target.new_full((), as_operand(src))
     _write(name, target, index, src, axis, add)
@@ -190,13 +198,27 @@ def _scatter(name: str, x: Tensor, dim: int, index: Tensor, src: Operand, add: b
 
 @op
 def scatter_(
-    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Any = None
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Any = None,
+    reduce: str | None = None,
 ) -> Tensor:
-    """`input[index[i, j], j] = src[i, j]` for `dim` 0, and likewise for the others."""
+    """`input[index[i, j], j] = src[i, j]` for `dim` 0, and likewise for the others.
+
+    With `reduce`, it does not overwrite but will "add" or "multiply".
+    """
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise ArgumentError("scatter needs either src or value.")
-    return _scatter("scatter", input, dim, index, source, False)
+    if reduce is None:
+        return _scatter("scatter", input, dim, index, source, False)
+    if reduce not in ("add", "multiply"):
+        raise ArgumentError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}.')
+    values = source if isinstance(source, Tensor) else input.new_full(shape_of(index), source)
+    return input.scatter_reduce_(dim, index, values, "sum" if reduce == "add" else "prod")
 
 
 @op
@@ -207,10 +229,16 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Any = None
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Any = None,
+    reduce: str | None = None,
 ) -> Tensor:
     """`scatter_` on a copy."""
-    return scatter_(input.clone(), dim, index, src, value=value)
+    return scatter_(input.clone(), dim, index, src, value=value, reduce=reduce)
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -218,9 +246,11 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_add_(input.clone(), dim, index, src)
 
 
-def _vector(name: str, index: Tensor) -> Tensor:
+def index_vector(name: str, index: Tensor) -> Tensor:
+    """`index`, which is one index or a vector of them, as a vector."""
     if index.ndim > 1:
         raise ShapeError(f"{name} needs a vector of indices, not shape {shape_of(index)}.")
+    check_integers(name, "index", index)
     return _at_least_1d(index)
 
 
@@ -229,8 +259,17 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
     x = _at_least_1d(input)
     axis = axis_of(dim, x.ndim)
-    picked = _checked_gather("index_select", x, _vector("index_select", index), axis)
+    picked = _checked_gather("index_select", x, index_vector("index_select", index), axis)
     return picked if x is input else picked.reshape(())
+
+
+def slices_for(name: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """`source`, which must have a slice along `dim` for each of a vector of indices."""
+    check_same_dtype(name, x, source)
+    source, count = _at_least_1d(source), len(index_vector(name, index))
+    if shape_of(source) != (shape := kernels.resized(shape_of(x), axis_of(dim, x.ndim), count)):
+        raise ShapeError(f"{name} needs shape {shape}, not {shape_of(source)}.")
+    return source
 
 
 @op
@@ -238,12 +277,8 @@ def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
 ) -> Tensor:
     """Add `alpha` times each slice of `source` to the slice that `index` names."""
-    check_same_dtype("index_add", input, source)
-    target, source = _at_least_1d(input), _at_least_1d(source)
-    axis, index = axis_of(dim, target.ndim), _vector("index_add", index)
-    shape = kernels.resized(shape_of(target), axis, len(index))
-    if shape_of(source) != shape:
-        raise ShapeError(f"index_add needs shape {shape}, not {shape_of(source)}.")
+    target, source = _at_least_1d(input), slices_for("index_add", input, dim, index, source)
+    axis, index = axis_of(dim, target.ndim), _at_least_1d(index)
     values = source if alpha == 1 else (source * alpha).to(source.dtype)
     _write("index_add", target, index, values, axis, True)
     return input

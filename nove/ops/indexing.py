@@ -29,6 +29,8 @@ from nove.ops.op import op
 from nove.ops.protocols import from_foreign
 from nove.ops.selection import masked_fill
 
+__all__ = ["index_put"]
+
 Key: TypeAlias = tuple[Any, ...]
 _ALL = slice(None)
 _BOUNDS = {int, type(None)}

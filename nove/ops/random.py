@@ -37,8 +37,8 @@ from nove.ops.sort import searchsorted
 
 __all__ = [
     "Generator", "bernoulli", "get_rng_state", "initial_seed", "manual_seed", "multinomial",
-    "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "seed",
-    "set_rng_state",
+    "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm",
+    "seed", "set_rng_state",
 ]  # fmt: skip
 
 _UNSEEDED = 0x6E6F7665
@@ -251,6 +251,19 @@ def randint(
         raise ArgumentError(f"randint needs low < high and a size, not {low}, {high} and {size}.")
     shape = checked_shape([size])
     return build(_randint, shape, generator, int(low), int(high), default=INT64, **options)
+
+
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    memory_format: Layout = KEEP,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint` with another tensor's shape, dtype and device."""
+    return randint(low, high, input.shape, generator=generator, **like(input, options))
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:

@@ -94,7 +94,8 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _extreme(_argmin, input, _one(dim), keepdim)
 
 
-def _picked(x: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> ValuesIndices:
+def picked(x: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> ValuesIndices:
+    """The values at these indices along `dim`, with the indices."""
     values = gathered(x, indices, axis_of(dim, x.ndim), None) if x.ndim else x.clone()
     if keepdim:
         return ValuesIndices(values, indices)
@@ -112,7 +113,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
         return maximum(input, dim if other is None else other)
     if dim is None:
         return amax(input, (), keepdim)
-    return _picked(input, dim, argmax(input, dim, True), keepdim)
+    return picked(input, dim, argmax(input, dim, True), keepdim)
 
 
 @overload
@@ -126,7 +127,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
         return minimum(input, dim if other is None else other)
     if dim is None:
         return amin(input, (), keepdim)
-    return _picked(input, dim, argmin(input, dim, True), keepdim)
+    return picked(input, dim, argmin(input, dim, True), keepdim)
 
 
 def _order(x: Array, axis: int, descending: bool, count: int) -> Array:
@@ -162,7 +163,7 @@ def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> ValuesIndices:
     """The values sorted along `dim`, and their indices. The sort is always stable."""
-    return _picked(input, dim, argsort(input, dim, descending))
+    return picked(input, dim, argsort(input, dim, descending))
 
 
 @op
@@ -173,7 +174,7 @@ def topk(
     axis, available = _axis_and_length(input, dim)
     if not 0 <= k <= available:
         raise ArgumentError(f"topk: k must be from 0 to {available}, not {k}.")
-    return _picked(input, dim, _argsort(input, axis, largest, operator.index(k)))
+    return picked(input, dim, _argsort(input, axis, largest, operator.index(k)))
 
 
 def _places(rows: Array, values: Array, side: str) -> Array:
@@ -195,8 +196,16 @@ def searchsorted(
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
+    sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each value would go in a sorted sequence, or in its own row of a batch of them."""
+    """Where each value would go in a sorted sequence, or in its own row of a batch of them.
+
+    `sorter` gives the indices that sort a sequence which is not sorted.
+    """
+    if sorter is not None:
+        if sorter.shape != sorted_sequence.shape:
+            raise ShapeError(f"searchsorted needs a sorter of shape {shape_of(sorted_sequence)}.")
+        sorted_sequence = sorted_sequence.gather(-1, sorter)
     if side not in (None, "left", "right") or (right and side == "left"):
         raise ArgumentError(f'searchsorted: side must be "left" or "right", not {side!r}.')
     side = "right" if right else side or "left"

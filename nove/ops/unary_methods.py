@@ -4,60 +4,140 @@ from nove.ops.op import Method
 
 
 class UnaryMethods:
-    """For type checkers: the methods that `nove.ops.unary` gives `Tensor`."""
+    """For type checkers: the methods that `unary.py` and `spellings.py` make."""
 
     abs: Method
     abs_: Method
+    absolute: Method
+    absolute_: Method
     acos: Method
     acos_: Method
     acosh: Method
     acosh_: Method
+    addbmm_: Method
+    addmm_: Method
+    addmv_: Method
+    addr_: Method
+    arccos: Method
+    arccos_: Method
+    arccosh: Method
+    arccosh_: Method
+    arcsin: Method
+    arcsin_: Method
+    arcsinh: Method
+    arcsinh_: Method
+    arctan: Method
+    arctan2: Method
+    arctan2_: Method
+    arctan_: Method
+    arctanh: Method
+    arctanh_: Method
     asin: Method
     asin_: Method
     asinh: Method
     asinh_: Method
     atan: Method
+    atan2_: Method
     atan_: Method
     atanh: Method
     atanh_: Method
+    baddbmm_: Method
+    bitwise_and_: Method
+    bitwise_left_shift_: Method
+    bitwise_not_: Method
+    bitwise_or_: Method
+    bitwise_right_shift_: Method
+    bitwise_xor_: Method
     ceil: Method
     ceil_: Method
+    copysign_: Method
     cos: Method
     cos_: Method
     cosh: Method
     cosh_: Method
+    cumprod_: Method
+    cumsum_: Method
     deg2rad: Method
     deg2rad_: Method
+    digamma_: Method
+    divide: Method
+    divide_: Method
+    eq_: Method
     erf: Method
     erf_: Method
+    erfc_: Method
     erfinv: Method
     erfinv_: Method
     exp: Method
-    exp_: Method
     exp2: Method
     exp2_: Method
+    exp_: Method
     expm1: Method
     expm1_: Method
+    fix: Method
+    fix_: Method
     floor: Method
     floor_: Method
+    fmod_: Method
     frac: Method
     frac_: Method
+    gcd_: Method
+    ge_: Method
+    ger: Method
+    greater: Method
+    greater_: Method
+    greater_equal: Method
+    greater_equal_: Method
+    gt_: Method
+    heaviside_: Method
+    hypot_: Method
+    i0_: Method
+    index_reduce_: Method
+    lcm_: Method
+    ldexp_: Method
+    le_: Method
+    less: Method
+    less_: Method
+    less_equal: Method
+    less_equal_: Method
+    lgamma_: Method
     log: Method
-    log_: Method
     log10: Method
     log10_: Method
     log1p: Method
     log1p_: Method
     log2: Method
     log2_: Method
+    log_: Method
+    logical_and_: Method
+    logical_not_: Method
+    logical_or_: Method
+    logical_xor_: Method
+    logit_: Method
+    lt_: Method
+    masked_scatter_: Method
+    moveaxis: Method
+    multiply: Method
+    multiply_: Method
+    mvlgamma_: Method
+    ne_: Method
+    negative: Method
+    negative_: Method
+    nextafter_: Method
+    not_equal: Method
+    not_equal_: Method
+    polygamma_: Method
+    put_: Method
     rad2deg: Method
     rad2deg_: Method
     reciprocal: Method
     reciprocal_: Method
     relu: Method
     relu_: Method
+    renorm_: Method
     rsqrt: Method
     rsqrt_: Method
+    scatter_reduce_: Method
     sigmoid: Method
     sigmoid_: Method
     sign: Method
@@ -70,9 +150,18 @@ class UnaryMethods:
     sinh_: Method
     sqrt: Method
     sqrt_: Method
+    subtract: Method
+    subtract_: Method
+    swapaxes: Method
+    swapaxes_: Method
+    swapdims: Method
+    swapdims_: Method
     tan: Method
     tan_: Method
     tanh: Method
     tanh_: Method
+    true_divide: Method
+    true_divide_: Method
     trunc: Method
     trunc_: Method
+    xlogy_: Method

@@ -22,7 +22,7 @@ from nove.ops.creation import arange, checked_shape
 from nove.ops.op import op
 
 __all__ = [
-    "atleast_2d", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "diagonal", "flatten",
+    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "diagonal", "flatten",
     "movedim", "permute", "reshape", "squeeze", "t", "transpose", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
@@ -85,10 +85,14 @@ def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] | None = None) ->
     after = _resolved("reshape", x, integers(sizes if shape is None else shape))
     if _viewable(x, after):
         return _reshape(input, after)
-    copy, base = reshaped_copy(input, after), array_of(base_of(input))
-    # Convolutions and pools give channels-last results where PyTorch's are row-major.
-    relaid = base.ndim > 2 and channels_last(base).flags.c_contiguous
-    return as_view_copy(copy, input) if relaid and not base.flags.c_contiguous else copy
+    copy = reshaped_copy(input, after)
+    return as_view_copy(copy, input) if is_relaid(input) else copy
+
+
+def is_relaid(x: Tensor) -> bool:
+    """Whether the memory is channels-last, as a convolution's is where PyTorch's is row-major."""
+    base = array_of(base_of(x))
+    return base.ndim > 2 and channels_last(base).flags.c_contiguous and not base.flags.c_contiguous
 
 
 @op
@@ -149,13 +153,6 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
     shape, axis = shape_of(input), axis_of(dim, input.ndim + 1)
     return _reshape(input, (*shape[:axis], 1, *shape[axis:]))
-
-
-def atleast_2d(*tensors: Any) -> Any:
-    """Each tensor with leading dimensions of size 1 added until it has two."""
-    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
-        return tensors[0][(None,) * (2 - tensors[0].ndim)]
-    return tuple(map(atleast_2d, tensors[0] if len(tensors) == 1 else tensors))
 
 
 @op
@@ -286,6 +283,8 @@ _diagonal: View = View(
 @op
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Windows of `size`, `step` apart along `dimension`, laid out in a new last dimension."""
+    if not input.ndim:
+        return unfold(input[None], dimension, size, step)[0]
     axis, total = axis_of(dimension, input.ndim), input.size(dimension)
     if not 0 <= size <= total or step < 1:
         raise ShapeError(f"unfold: windows of {size}, {step} apart, do not fit a size of {total}.")

@@ -16,6 +16,7 @@ from tests.devices import HAS_GPU
 @pytest.mark.skipif(HAS_GPU, reason="it is about a machine without one")
 def test_a_scripts_choice_of_device_comes_to_the_cpu():
     import nove.backends.cudnn as cudnn
+
     from nove.cuda.amp import GradScaler, autocast
 
     found = nove.accelerator, nove.backends.mps, nove.mps, nove.xpu, cudnn

@@ -5,13 +5,13 @@ import wave
 
 import numpy as np
 import pytest
-from nove.utils.tensorboard import SummaryWriter
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
 import nove
 from nove.errors import ShapeError
+from nove.utils.tensorboard import SummaryWriter
 
 
 def read(folder):
