@@ -26,7 +26,7 @@ NAMESPACES = [
     "nove.vision.transforms.v2.functional", "nove.vision.tv_tensors", "nove.vision.utils",
     "nove.vision.io", "nove.vision.ops", "nove.vision.models",
     "nove.special",
-    "nove.linalg",
+    "nove.linalg", "nove.fft", "nove.signal.windows",
 ]  # fmt: skip
 MADE_BY_NOVE = {"Model", "Request", "Session", "State", "Stream"}
 """Classes whose constructors are internal."""

@@ -9,6 +9,7 @@ from math import nan as nan
 from math import pi as pi
 
 from nove.compat import importer as _importer
+from nove.compat.paths import DEFERRED as _DEFERRED
 
 # isort: split
 from nove import autograd as autograd
@@ -82,6 +83,7 @@ _PACKAGES = (
     "cuda",
     "data",
     "distributed",
+    "fft",
     "linalg",
     "models",
     "nn",
@@ -104,6 +106,7 @@ _HOMES = {
         group_norm layer_norm rms_norm""".split(),  # noqa: SIM905
         "nn.functional",
     ),
+    **{name: home for home, names in _DEFERRED.items() for name in names.split()},
 }
 """The packages above the tensor, and the names from them, load on first use."""
 
@@ -114,6 +117,7 @@ if _typing.TYPE_CHECKING:
     from nove import cuda as cuda
     from nove import data as data
     from nove import distributed as distributed
+    from nove import fft as fft
     from nove import jit as jit
     from nove import linalg as linalg
     from nove import models as models
@@ -121,6 +125,7 @@ if _typing.TYPE_CHECKING:
     from nove import nn as nn
     from nove import optim as optim
     from nove import profiler as profiler
+    from nove import signal as signal
     from nove import special as special
     from nove import store as store
     from nove import testing as testing
@@ -138,6 +143,8 @@ if _typing.TYPE_CHECKING:
     from nove.nn.functional import group_norm as group_norm
     from nove.nn.functional import layer_norm as layer_norm
     from nove.nn.functional import rms_norm as rms_norm
+    from nove.ops.matrix_spellings import *
+    from nove.ops.spectrogram import *
     from nove.store import ParamStore as ParamStore
     from nove.store import load as load
     from nove.store import save as save

@@ -47,6 +47,11 @@ def normal(shape, dtype=None, grad=True):
     return Values(lambda rng: rng.standard_normal(shape), dtype, grad)
 
 
+def complex_normal(shape):
+    """They take the complex dtype of the precision under test."""
+    return Values(lambda rng: rng.standard_normal(shape) + 1j * rng.standard_normal(shape))
+
+
 def between(shape, low, high, grad=True):
     return Values(lambda rng: rng.uniform(low, high, shape), grad=grad)
 
@@ -99,11 +104,14 @@ def make_inputs(lib, case, dtype, device="cpu", strided=False):
     tensors = []
     for item, array in zip(case.inputs, input_arrays(case), strict=True):
         x = lib.tensor(array, device=device)
-        x = x.to(getattr(lib, item.dtype or dtype))
+        kind = getattr(lib, item.dtype or dtype)
+        x = x.to(kind.to_complex() if x.is_complex() else kind)
         if strided and x.ndim:
             backwards = list(range(x.ndim))[::-1]
             x = lib.stack([x.permute(backwards)] * 2, -1).contiguous()[..., 0].permute(backwards)
-        tensors.append(x.detach().requires_grad_(item.grad and x.is_floating_point()))
+        tensors.append(
+            x.detach().requires_grad_(item.grad and (x.is_floating_point() or x.is_complex()))
+        )
     return tensors
 
 
@@ -143,6 +151,7 @@ def with_gradients(lib, case, inputs):
 
 
 def described(results):
+    results = [nove.view_as_real(y) if y.is_complex() else y for y in results]
     return [(str(y.dtype).split(".")[1], y.detach().cpu().double().numpy()) for y in results]
 
 
@@ -174,15 +183,13 @@ def outcomes(lib, case):
     ]
 
 
-def suite(*cases):
-    """The test class for a table of cases."""
+def suite(*cases, with_pytorch=True):
+    """The test class for a table of cases. Those that `opinfo.py` covers can do without PyTorch."""
 
     def each(chosen):
         return pytest.mark.parametrize("case", list(chosen), ids=str)
 
     class Suite:
-        test_fingerprint = staticmethod(fingerprint_test(outcomes, cases, identity))
-
         @each(cases)
         def test_devices_and_layouts_agree(self, case):
             for dtype in case.dtypes:
@@ -223,6 +230,10 @@ def suite(*cases):
         if case.order > 1:
             assert gradgradcheck(function, inputs, atol=1e-6, rtol=1e-5)
 
+    if with_pytorch:
+        Suite.test_fingerprint = staticmethod(fingerprint_test(outcomes, cases, identity))
+    else:
+        del Suite.test_matches_pytorch
     if differentiable := [case for case in cases if case.order]:
         Suite.test_finite_differences = each(differentiable)(test_finite_differences)
     return Suite

@@ -290,6 +290,8 @@ def _seed(output: Tensor, seed: Tensor | None, caller: str) -> Tensor:
                 f"{caller} needs a single value or an explicit gradient, but this tensor has "
                 f"shape {output._array.shape}. Reduce it first, with sum() or mean()."
             )
+        if output._array.dtype.kind == "c":
+            raise AutogradError(f"{caller} needs a real loss or an explicit gradient; use abs().")
         return _fill_like(output, 1)
     given, array = seed._array, output._array
     if given.shape != array.shape:

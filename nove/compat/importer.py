@@ -17,7 +17,17 @@ from types import FunctionType, ModuleType
 from typing import Any, ForwardRef
 
 from nove.compat import advice
-from nove.compat.paths import ALIASES, FILES, MOVED, NEIGHBOURS, PICKLED, PUBLIC, RENAMED, SPELLINGS
+from nove.compat.paths import (
+    ALIASES,
+    DEFERRED,
+    FILES,
+    MOVED,
+    NEIGHBOURS,
+    PICKLED,
+    PUBLIC,
+    RENAMED,
+    SPELLINGS,
+)
 
 _SOURCES = {
     path: {name: source for source, names in sources.items() for name in names.split()}
@@ -29,6 +39,8 @@ _EXPORTS: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
 for _path, _names in _SOURCES.items():
     for _name, _source in _names.items():
         _EXPORTS[_source].append((_path, _name))
+for _source, _deferred in DEFERRED.items():
+    _EXPORTS[f"nove.{_source}"] += [("nove", _name) for _name in _deferred.split()]
 
 _PLACES = {
     f"nove.{path}": places

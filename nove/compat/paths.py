@@ -7,9 +7,18 @@ PUBLIC = """
     nove.vision nove.vision.datasets nove.vision.datasets.folder nove.vision.io nove.vision.ops
     nove.vision.transforms nove.vision.transforms.functional nove.vision.transforms.v2
     nove.vision.transforms.v2.functional nove.vision.models nove.vision.tv_tensors nove.vision.utils
-    nove.special nove.linalg
+    nove.special nove.linalg nove.fft
 """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
+
+DEFERRED = {
+    "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
+        lu_solve lu_unpack matrix_exp matrix_power orgqr ormqr pca_lowrank pinverse qr slogdet svd
+        svd_lowrank triangular_solve""",
+    "ops.spectrogram": """bartlett_window blackman_window hamming_window hann_window istft
+        kaiser_window stft""",
+}
+"""The files of ops that load on first use, with the names that each gives `nove` itself."""
 
 ALIASES: dict[str, dict[str, str]] = {
     "nove.accelerator": {
@@ -33,6 +42,11 @@ ALIASES: dict[str, dict[str, str]] = {
         "nove.compat.processes": "ProcessContext spawn",
     },
     "nove.profiler": {"nove.compat.profiler": "ProfilerActivity profile"},
+    "nove.signal": {},
+    "nove.signal.windows": {
+        "nove.ops.signal_windows": """bartlett blackman cosine exponential gaussian general_cosine
+            general_hamming hamming hann kaiser nuttall"""
+    },
     "nove.testing": {"nove.compat.testing": "assert_close"},
     "nove.data.transforms": {
         "nove.vision.transforms": """CenterCrop Compose InterpolationMode Lambda Normalize
@@ -158,6 +172,10 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.ops.conversion": "Layout TensorLayout",
         "nove.ops.creation": "_LegacyType",
         "nove.ops.histogram": "Histogram",
+        "nove.ops.decompositions": "EigResult GeqrfResult LstsqResult QRResult SVDResult",
+        "nove.ops.linear_systems": """CholeskyResult InverseResult LUFactorExResult LUFactorResult
+            LUResult SlogdetResult SolveResult""",
+        "nove.ops.matrix_spellings": "TriangularSolveResult USVResult",
         "nove.ops.protocols": "rebuild",
         "nove.ops.sort": "ValuesIndices",
         "nove.ops.statistics": "MinMax",

@@ -141,9 +141,12 @@ def invert(a: Array) -> tuple[Array, Array]:
 
 
 @exact_kernel
-def cholesky(a: Array) -> tuple[Array, Array]:
-    """The lower factors, from the lower triangles, and `info`."""
+def cholesky(a: Array, upper: bool) -> tuple[Array, Array]:
+    """The lower or upper factors, from those triangles, and `info`."""
     xp = namespace(a)
+    if upper:
+        factor, info = cholesky(a.swapaxes(-1, -2), False)
+        return factor.swapaxes(-1, -2).copy(), info
     with suppress(np.linalg.LinAlgError):
         lower = backend_of(a).lapack("cholesky", a)
         return lower, _first(xp.isnan(lower.diagonal(0, -2, -1)))
@@ -153,6 +156,12 @@ def cholesky(a: Array) -> tuple[Array, Array]:
         column = a[..., at:, at] - known[..., 0]
         lower[..., at:, at] = column / xp.sqrt(column[..., :1].real)
     return lower, _first(xp.isnan(lower.diagonal(0, -2, -1)))
+
+
+def cholesky_solve(lower: Array, b: Array) -> Array:
+    """`x` with `lower @ lower.mH @ x = b`."""
+    halfway = solve_triangular(lower, b, False, False)
+    return solve_triangular(lower.swapaxes(-1, -2).conj(), halfway, True, False)
 
 
 def decomposed(routine: str, a: Array, *options: Any) -> Any:

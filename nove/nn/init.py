@@ -12,7 +12,7 @@ from nove.autograd.tensor import Tensor, shape_of, wrap
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
 from nove.nn.random_init import is_skipping_random
-from nove.ops.arguments import check_floating
+from nove.ops.arguments import check_floating, check_inexact
 from nove.ops.creation import eye
 from nove.ops.random import Generator, stream_of
 
@@ -26,8 +26,8 @@ _LINEAR = ("linear", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in
 _GAINS = dict.fromkeys((*_LINEAR, "sigmoid"), 1) | {"tanh": 5 / 3, "relu": 2**0.5, "selu": 3 / 4}
 
 
-def _draw(tensor: Tensor, fill: Callable[[], object]) -> Tensor:
-    check_floating("A random initialiser", tensor)
+def _draw(tensor: Tensor, fill: Callable[[], object], takes_complex: bool = False) -> Tensor:
+    (check_inexact if takes_complex else check_floating)("A random initialiser", tensor)
     if not is_skipping_random() and tensor.numel():
         with no_grad():
             fill()
@@ -73,14 +73,14 @@ def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Fill with uniform draws from [a, b)."""
-    return _draw(tensor, lambda: tensor.uniform_(a, b, generator=generator))
+    return _draw(tensor, lambda: tensor.uniform_(a, b, generator=generator), takes_complex=True)
 
 
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Fill with normal draws."""
-    return _draw(tensor, lambda: tensor.normal_(mean, std, generator=generator))
+    return _draw(tensor, lambda: tensor.normal_(mean, std, generator=generator), takes_complex=True)
 
 
 def _truncated(source: np.random.Generator, count: int, low: float, high: float) -> Array:

@@ -420,13 +420,14 @@ class Module:
     ) -> Self:
         """Move all tensors to a device, or cast the floats, in place. A failure changes none."""
         where, kind = parse_target(args, device, dtype)
-        if kind is not None and not kind.is_floating_point:
-            raise DTypeError(f"Module.to takes only floating-point dtypes, not {kind}.")
+        if kind is not None and not (kind.is_floating_point or kind.is_complex):
+            raise DTypeError(f"Module.to takes only floating-point and complex dtypes, not {kind}.")
 
         def conversion(tensor: Tensor) -> Tensor:
+            casts = tensor.is_floating_point() or (tensor.is_complex() and kind and kind.is_complex)
             return tensor.to(
                 device=where,
-                dtype=kind if tensor.is_floating_point() else None,
+                dtype=kind if casts else None,
                 memory_format=memory_format if tensor.ndim in (4, 5) else KEEP,
             )
 

@@ -23,6 +23,8 @@ __all__ = [
     "view_as_real",
 ]  # fmt: skip
 
+_quiet = np.errstate(all="ignore")
+
 
 def _joined(re: Array, im: Array) -> Array:
     z = namespace(re).empty(np.broadcast_shapes(re.shape, im.shape), complex_type(re.dtype))
@@ -34,21 +36,34 @@ _complex = Primitive(
     "complex",
     _joined,
     lambda re, im: Spec(np.broadcast_shapes(re.shape, im.shape), complex_type(re.dtype)),
-    {"re": lambda g: real(g), "im": lambda g: imag(g)},
+    {"re": lambda g: g.real, "im": lambda g: g.imag},
 )
 _conj: Primitive = Primitive("conj", lambda z: z.conj(), gradient={"z": lambda g: _conj(g)})
-_magnitude = Primitive(
+
+# These are for complex tensors what the real formulas of `abs`, `asinh` and `acosh` are not.
+magnitude = Primitive(
     "magnitude",
-    np.errstate(all="ignore")(lambda z: abs(z)),
+    _quiet(lambda z: abs(z)),
     lambda z: Spec(z.shape, real_type(z.dtype)),
-    {"z": lambda g, z: g * sgn(z)},
+    {"z": lambda g, z: g * z.sgn()},
 )
-allow_complex(_conj, _magnitude)
+asinh = Primitive(
+    "complex_asinh",
+    _quiet(lambda z: namespace(z).arcsinh(z)),
+    gradient={"z": lambda g, y: g / y.cosh()},
+)
+acosh = Primitive(
+    "complex_acosh",
+    _quiet(lambda z: namespace(z).arccosh(z)),
+    gradient={"z": lambda g, y: g / y.sinh()},
+)
+allow_complex(_conj, magnitude)
+allow_complex(asinh, acosh, holomorphic=True)
 
 
-def magnitude(input: Tensor) -> Tensor:
-    """`abs` of a complex tensor."""
-    return _magnitude(input)
+def sigmoid(z: Tensor) -> Tensor:
+    """The logistic function of a complex tensor."""
+    return ((z / 2).tanh() + 1) / 2
 
 
 def is_complex(input: Tensor) -> bool:
@@ -157,7 +172,7 @@ def sgn(input: Tensor) -> Tensor:
     """`input / abs(input)`, and 0 at 0. For real numbers it is `sign`."""
     if not is_complex(input):
         return input.sign()
-    size = _magnitude(input)
+    size = magnitude(input)
     divisor = size.masked_fill(size == 0, 1)
     return _complex(real(input) / divisor, imag(input) / divisor).masked_fill(size == 0, 0)
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from nove.autograd.autocast import Cast
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Gradient, Primitive, Spec
-from nove.autograd.tensor import Tensor, shape_of
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import conv as kernels
 from nove.kernels.windows import Window
-from nove.ops.arguments import check_floating, one_dtype
+from nove.ops import complex_numbers
+from nove.ops.arguments import check_floating, check_same_dtype, one_dtype
 from nove.ops.conversion import channels_last, contiguous
 from nove.ops.op import in_dims
 from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
@@ -117,6 +122,19 @@ def padding_sides(
     return tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
 
 
+def _by_parts(
+    convolve: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
+) -> Tensor:
+    """A complex convolution, from three real ones."""
+    check_same_dtype("A convolution", x, weight, bias)
+    biases = [None] * 3 if bias is None else [bias.real, None, bias.real + bias.imag]
+    inputs, weights = ([z.real, z.imag, z.real + z.imag] for z in (x, weight))
+    re, im, mixed = (
+        convolve(*parts, *options) for parts in zip(inputs, weights, biases, strict=True)
+    )
+    return complex_numbers.complex(re - im, mixed - re - im)
+
+
 def _conv(
     dims: int,
     input: Tensor,
@@ -127,6 +145,10 @@ def _conv(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
+    if dtype_of(input).kind == "c":
+        return _by_parts(
+            partial(_conv, dims), input, weight, bias, stride, padding, dilation, groups
+        )
     name = f"conv{dims}d"
     x = batched(name, input, dims)
     _check(name, x, weight, bias, groups, False)
@@ -158,6 +180,9 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Tensor:
+    if dtype_of(input).kind == "c":
+        options = stride, padding, output_padding, groups, dilation
+        return _by_parts(partial(_conv_transpose, dims), input, weight, bias, *options)
     name = f"conv_transpose{dims}d"
     x = batched(name, input, dims)
     _check(name, x, weight, bias, groups, True)

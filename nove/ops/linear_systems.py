@@ -87,10 +87,18 @@ def _triangular_gradients(
     return [a_grad.triu(int(unit)) if upper else a_grad.tril(-unit), b_grad]
 
 
-def _cholesky_gradient(g: Tensor, lower: Tensor) -> Tensor:
+def _cholesky_gradient(g: Tensor, factor: Tensor, upper: bool) -> Tensor:
+    g, lower = (g.mH, factor.mH) if upper else (g, factor)
     inner = (lower.mH @ g).tril()
     inner = _substitute(lower.mH, (inner + inner.tril(-1).mH) / 2, True, False)
     return solve_triangular(lower, inner, upper=False, left=False)
+
+
+def _factor_gradients(
+    g: Tensor, needs: list[bool], lower: Tensor, x: Tensor
+) -> list[Tensor | None]:
+    b_grad = _cholesky_solve(lower, g)
+    return [-(b_grad @ (x.mH @ lower) + x @ (b_grad.mH @ lower)) if needs[0] else None, b_grad]
 
 
 _solve: Primitive = Primitive(
@@ -109,9 +117,12 @@ _invert = Primitive(
 _cholesky = Primitive(
     "cholesky",
     kernels.cholesky,
-    lambda a: [a, _info(a)],
+    lambda a, upper: [a, _info(a)],
     {"a": _cholesky_gradient},
-    outputs=("lower", "info"),
+    outputs=("factor", "info"),
+)
+_cholesky_solve: Primitive = Primitive(
+    "cholesky_solve", kernels.cholesky_solve, _solution, _factor_gradients, outputs=("x",)
 )
 
 
@@ -192,15 +203,22 @@ def cholesky_ex(
 ) -> CholeskyResult:
     """`cholesky`, which tells of failures in `info` and does not raise."""
     check_matrices("linalg.cholesky", input)
-    lower, info = _cholesky(input.mH if upper else input)
+    factor, info = _cholesky(input, bool(upper))
     if check_errors:
         _check_info(info, "linalg.cholesky", _INDEFINITE)
-    return CholeskyResult(lower.mH if upper else lower, info)
+    return CholeskyResult(factor, info)
 
 
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangle `L` with `input = L @ L.mH`, or `L.mH` if `upper`."""
     return cholesky_ex(input, upper=upper, check_errors=True).L
+
+
+@matrix_op
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """`X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
+    _check_system("cholesky_solve", input2, input)
+    return _cholesky_solve(input2.mH if upper else input2, input)
 
 
 def _cofactor_gradient(g: Tensor, a: Tensor, y: Tensor) -> Tensor:
@@ -279,7 +297,7 @@ _permutation = Primitive(
     kernels.permutation,
     lambda pivots, size, dtype: Spec((*pivots.shape[:-1], size, size), dtype),
 )
-allow_complex(_solve, _substitute, _invert, _cholesky, _slogdet, _lu)
+allow_complex(_solve, _substitute, _invert, _cholesky, _cholesky_solve, _slogdet, _lu)
 allow_complex(_det, _cofactors, holomorphic=True)
 
 

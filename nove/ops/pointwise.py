@@ -174,7 +174,7 @@ def unary(
     keeps: int = -1,
     autocast: Cast | None = None,
     holomorphic: bool = False,
-    of_complex: Unary | None = None,
+    of_complex: Callable[[Tensor], Tensor] | None = None,
 ) -> Unary:
     """Declare a function of a tensor `x`: its primitive, its op, its method and its in-place form.
 

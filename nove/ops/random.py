@@ -28,7 +28,7 @@ from nove.backend.dtypes import (
 from nove.backend.random import Stream, current_stream
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.kernels.random import fill_normal, move_to, position_of
-from nove.ops.arguments import Operand, check_floating, check_inexact
+from nove.ops.arguments import check_floating, check_inexact
 from nove.ops.conversion import KEEP, Layout
 from nove.ops.creation import Options, build, checked_shape, like, tensor
 from nove.ops.op import op
@@ -273,8 +273,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 @op
 def normal(
-    mean: Operand = 0.0,
-    std: Operand = 1.0,
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
     size: Sequence[int] | None = None,
     *,
     generator: Generator | None = None,
@@ -298,7 +298,9 @@ def _uniform_like(x: Tensor, generator: Generator | None) -> Tensor:
 
 
 @op
-def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+def bernoulli_(
+    input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
     """Overwrite with 1 at probability `p`, and otherwise 0."""
     valid = (p >= 0) & (p <= 1)
     if not (valid.all() if isinstance(valid, Tensor) else valid):

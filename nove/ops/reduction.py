@@ -368,10 +368,14 @@ def norm(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """The vector p-norm over `dim`, or over everything; Euclidean by default."""
+    """The vector p-norm over `dim`, or over everything; Euclidean by default, nuclear for "nuc"."""
     p = 2 if p is None or p == "fro" else p
+    if p == "nuc":
+        from nove.ops.matrix_functions import matrix_norm  # which loads on first use
+
+        return matrix_norm(input, p, axes_of(dim, input.ndim), keepdim, dtype=dtype)
     if isinstance(p, str):
-        raise ArgumentError(f'norm: p must be a number or "fro", not {p!r}.')
+        raise ArgumentError(f'norm: p must be a number, "fro" or "nuc", not {p!r}.')
     given = input if dtype is None else input.to(dtype)
     check_inexact("norm", given)
     x = upcast(given)

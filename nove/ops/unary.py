@@ -11,7 +11,7 @@ from nove.backend.dtypes import BOOLEAN as _BOOLEAN
 from nove.backend.dtypes import INTEGRAL as _INTEGRAL
 from nove.kernels import activation as _kernels
 from nove.kernels import transcendental as _formulas
-from nove.ops.complex_numbers import magnitude as _magnitude
+from nove.ops import complex_numbers as _complex
 from nove.ops.pointwise import unary as _unary
 from nove.ops.pointwise import zero_gradient as _zero
 
@@ -24,7 +24,7 @@ abs = _unary(
     lambda m, x: m.abs(x),
     lambda m, g, x: g * m.where(m.isnan(x), 0, m.sign(x)),
     floating=False,
-    of_complex=_magnitude,
+    of_complex=_complex.magnitude,
 )
 sign = _unary(
     "sign", "-1, 0 or 1. NaN gives 0.", lambda m, x: m.where(m.isnan(x), 0, m.sign(x)), _zero,
@@ -99,12 +99,13 @@ erf = _unary(
     "erf", "The error function.", lambda m, x: m.erf(x),
     lambda m, g, x: g * (2 / _math.sqrt(_math.pi)) * m.exp(-x * x),
 )  # fmt: skip
-asinh = _holomorphic(
-    "asinh", "The inverse hyperbolic sine.", _formulas.asinh, lambda m, g, x: g / m.sqrt(x * x + 1)
-)
-acosh = _holomorphic(
+asinh = _unary(
+    "asinh", "The inverse hyperbolic sine.", _formulas.asinh, lambda m, g, x: g / m.sqrt(x * x + 1),
+    of_complex=_complex.asinh,
+)  # fmt: skip
+acosh = _unary(
     "acosh", "The inverse hyperbolic cosine.", _formulas.acosh,
-    lambda m, g, x: g / m.sqrt(x * x - 1),
+    lambda m, g, x: g / m.sqrt(x * x - 1), of_complex=_complex.acosh,
 )  # fmt: skip
 erfinv = _unary(
     "erfinv", "The inverse of `erf`.", _formulas.erfinv,
@@ -134,6 +135,6 @@ sigmoid = _unary(
     "`1 / (1 + exp(-input))`.",
     _kernels.sigmoid,
     _kernels.sigmoid_backward,
-    of_complex=lambda input: 1 / (1 + exp(-input)),
+    of_complex=_complex.sigmoid,
 )
 tanh = _holomorphic("tanh", "The hyperbolic tangent.", _kernels.tanh, _kernels.tanh_backward)

@@ -16,6 +16,7 @@ class Adafactor(BatchedOptimizer):
     times `eps[1]` if that is more. `eps[0]` bounds the divisor, and is the dtype's epsilon if None.
     """
 
+    _is_elementwise = False
     _tuples = ("eps",)
 
     def __init__(

@@ -83,7 +83,7 @@ class NAdam(BatchedOptimizer):
         return {"mu_product": tensor(1.0, dtype=float32, device="cpu")}
 
     def _update(self, batch: ParamBatch) -> None:
-        state = *batch.buffers.values(), [self.state[p]["mu_product"] for p in batch.params]
+        state = *batch.buffers.values(), [each["mu_product"] for each in batch.states]
         options = batch.options("lr", "betas", "eps", "weight_decay", "momentum_decay")
         decoupled = bool(batch.group["decoupled_weight_decay"])
         updates.nadam(batch.params, batch.grads, *state, batch.step, *options, decoupled)

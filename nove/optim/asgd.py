@@ -48,6 +48,6 @@ class ASGD(BatchedOptimizer):
         return {name: tensor(x, dtype=float32, device="cpu") for name, x in starts.items()}
 
     def _update(self, batch: ParamBatch) -> None:
-        numbers = ([self.state[p][name] for p in batch.params] for name in ("eta", "mu"))
+        numbers = ([state[name] for state in batch.states] for name in ("eta", "mu"))
         options = batch.options("lr", "lambd", "alpha", "t0", "weight_decay")
         updates.asgd(batch.params, batch.grads, batch.buffers["ax"], *numbers, batch.step, *options)

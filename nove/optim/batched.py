@@ -10,10 +10,11 @@ from typing import Any
 from nove.autograd.modes import enable_grad
 from nove.autograd.observers import observe_forward
 from nove.autograd.tensor import Tensor, array_of, dtype_of, form_of, shape_of
+from nove.autograd.views import as_floats
 from nove.backend.arguments import flag, is_real, real_number, scalar
 from nove.backend.dtypes import BY_NUMPY, compute_type, float32
 from nove.backend.lock import updating
-from nove.errors import ArgumentError, ShapeError
+from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.creation import tensor
 from nove.ops.optim import count_step
 from nove.optim.optimizer import Group, Optimizer, State, misfit, parameters_of
@@ -43,7 +44,13 @@ class ParamBatch:
         self.params: list[Tensor] = []
         self.grads: list[Tensor] = []
         self.buffers: dict[str, list[Tensor]] = {name: [] for name in names}
+        self.states: list[State] = []
         self.counters: list[Tensor] = []
+
+    def split_complex(self) -> None:
+        """Treat complex numbers as pairs of floats, as PyTorch's optimizers do."""
+        for tensors in self.params, self.grads, *self.buffers.values():
+            tensors[:] = [as_floats(each.detach()) for each in tensors]
 
     def options(self, *names: str) -> list[float]:
         """Some of the group's options as Python floats, which never upcast an array."""
@@ -62,6 +69,7 @@ class BatchedOptimizer(Optimizer, guard=False):
     """
 
     _counts_steps = True
+    _is_elementwise = True
     _tuples: tuple[str, ...] = ()
     """Options that are one number in other optimizers."""
 
@@ -79,6 +87,8 @@ class BatchedOptimizer(Optimizer, guard=False):
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
+        if not self._is_elementwise and any(param.is_complex() for param in group["params"]):
+            raise DTypeError(f"{type(self).__name__} takes no complex parameters; AdamW does.")
         for option, (least, most) in _RANGES.items():
             applies = option in self.defaults and option not in self._tuples
             if applies and group[option] is not False:  # which stands for 0
@@ -118,6 +128,8 @@ class BatchedOptimizer(Optimizer, guard=False):
         for batch in [batch for group in self.param_groups for batch in self._batches(group)]:
             if batch.counters:
                 batch.step = count_step(batch.counters)
+            if self._is_elementwise and batch.params[0].is_complex():
+                batch.split_complex()
             self._update(batch)
 
     def _batches(self, group: Group) -> list[ParamBatch]:
@@ -141,6 +153,7 @@ class BatchedOptimizer(Optimizer, guard=False):
             batch.params.append(param)
             batch.grads.append(-grad.detach() if maximize else grad)
             if counts:
+                batch.states.append(state)
                 batch.counters.append(state["step"])
             for name, buffers in batch.buffers.items():
                 if (buffer := state.get(name)) is None:

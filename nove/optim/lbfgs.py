@@ -7,6 +7,7 @@ from typing import Any
 
 from nove.autograd.modes import enable_grad, no_grad
 from nove.autograd.tensor import Tensor
+from nove.autograd.views import as_floats
 from nove.backend.arguments import real_number, scalar, whole_number
 from nove.errors import ArgumentError
 from nove.ops.conversion import upcast
@@ -84,7 +85,7 @@ class LBFGS(Optimizer):
                 raise ArgumentError("The closure of LBFGS.step must return the loss.")
             state["func_evals"] += 1
             grads = [p.new_zeros(p.shape) if p.grad is None else p.grad for p in params]
-            return float(loss), cat([upcast(grad).reshape(-1) for grad in grads])
+            return float(loss), cat([upcast(as_floats(grad)).reshape(-1) for grad in grads])
 
         def tried(step: Any) -> Trial:
             try:
@@ -129,7 +130,7 @@ class LBFGS(Optimizer):
             names = "d", "t", "old_dirs", "old_stps", "ro", "H_diag", "prev_flat_grad"
             if missing := [name for name in names if name not in state]:
                 raise misfit(self, f"it lacks {', '.join(missing)}")
-            size = sum(each.numel() for each in group["params"])
+            size = sum(as_floats(each).numel() for each in group["params"])
             for vector in (
                 state["d"],
                 state["prev_flat_grad"],
@@ -148,6 +149,7 @@ def _rate(group: Group) -> Any:
 
 
 def _move(params: list[Tensor], step: Any, direction: Tensor) -> None:
+    params = [as_floats(param) for param in params]
     for param, part in zip(params, direction.split([p.numel() for p in params]), strict=True):
         param.add_(part.view(param.shape), alpha=float(step))
 

@@ -20,7 +20,7 @@ class Muon(BatchedOptimizer):
     by `0.2 * sqrt(max(rows, columns))`. Weight decay is decoupled, as in AdamW.
     """
 
-    _counts_steps = False
+    _counts_steps = _is_elementwise = False
 
     def __init__(
         self,

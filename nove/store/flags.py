@@ -39,7 +39,7 @@ def set_frozen(root: Store, patterns: Patterns | None, frozen: bool) -> None:
 
 
 def _set_trainable(param: Parameter, trainable: bool) -> None:
-    param.requires_grad_(trainable and param.is_floating_point())
+    param.requires_grad_(trainable and (param.is_floating_point() or param.is_complex()))
     if not trainable:
         param.grad = None  # or the next step would still apply it
 

@@ -33,7 +33,7 @@ class Move:
                 if id(old) not in done:
                     done[id(old)] = array_of(conversion(wrap(old)))
                 new = wrap(done[id(old)])
-                if tensor.requires_grad and not new.is_floating_point():
+                if tensor.requires_grad and not (new.is_floating_point() or new.is_complex()):
                     raise DTypeError(f"A tensor that requires a gradient cannot hold {new.dtype}.")
                 if array_of(new) is not old:
                     self.assign(tensor, array_of(new))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, array_of, dtype_of
-from nove.autograd.views import check_writable
+from nove.autograd.views import as_floats, check_writable
 from nove.backend.dtypes import BY_NUMPY, compute_type
 from nove.errors import ArgumentError, AutogradError
 from nove.ops.conversion import upcast
@@ -20,9 +20,9 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def _alike(grads: list[Tensor]) -> list[list[Tensor]]:
-    """The gradients in groups of one device and dtype."""
+    """The gradients in groups of one device and dtype, with complex ones as floats."""
     groups: dict[object, list[Tensor]] = {}
-    for grad in grads:
+    for grad in map(as_floats, grads):
         groups.setdefault((type(array_of(grad)), dtype_of(grad)), []).append(grad)
     return list(groups.values())
 

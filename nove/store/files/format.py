@@ -9,7 +9,7 @@ import numpy as np
 
 from nove.backend import dtypes
 from nove.backend.devices import to_host
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import Array, NumpyDType
 from nove.errors import CorruptFileError, StoreError
 
 VERSION = 1
@@ -35,8 +35,19 @@ DTYPES = {
     "BF16": dtypes.bfloat16.numpy_dtype,
     "F32": dtypes.float32.numpy_dtype,
     "F64": dtypes.float64.numpy_dtype,
+    "C64": dtypes.complex64.numpy_dtype,
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def code_of(key: str, dtype: NumpyDType) -> str:
+    """The format's name for the dtype of the value under `key`."""
+    if dtype not in CODES:
+        raise StoreError(
+            f"Nothing was saved: {key!r} is {dtype}, which safetensors lacks. "
+            "Use complex64, or keep nove.view_as_real of the tensor."
+        )
+    return CODES[dtype]
 
 
 class Notes(NamedTuple):
@@ -78,7 +89,7 @@ def checksum(key: str, array: Array) -> str:
     import xxhash
 
     shape = ",".join(map(str, array.shape))
-    running = xxhash.xxh3_64(f"{key}\0{CODES[array.dtype]}\0{shape}\0".encode())
+    running = xxhash.xxh3_64(f"{key}\0{code_of(key, array.dtype)}\0{shape}\0".encode())
     running.update(raw_bytes(array))
     return running.hexdigest()
 

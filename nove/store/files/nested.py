@@ -24,7 +24,7 @@ from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
 from nove.ops.protocols import from_foreign
 from nove.store.files import reader, writer
-from nove.store.files.format import CODES, DTYPES, MAX_NESTING, Notes
+from nove.store.files.format import CODES, DTYPES, MAX_NESTING, Notes, code_of
 from nove.store.files.subtypes import rebuild, tag_of
 from nove.store.load.sources import PathLike, as_path
 from nove.store.patterns import join
@@ -154,7 +154,7 @@ def _plain(value: object, path: str) -> Any:
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, dtypes.dtype):
-        return {"dtype": CODES[value.numpy_dtype]}
+        return {"dtype": code_of(path, value.numpy_dtype)}
     if isinstance(value, devices.device):
         return {"device": str(value)}
     raise _refusal(value, path)

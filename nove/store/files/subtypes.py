@@ -15,7 +15,8 @@ from nove.autograd.tensor import Size
 from nove.ops.sort import ValuesIndices
 from nove.store.files.format import CODES
 
-_SCALARS = [*(dtype.type for dtype in CODES), np.longlong, np.ulonglong, np.str_, np.bytes_]
+_SCALARS = [dtype.type for dtype in CODES if dtype.kind != "c"]
+_SCALARS += [np.longlong, np.ulonglong, np.str_, np.bytes_]
 _BY_CONSTRUCTOR = {kind.__name__: kind for kind in (Counter, Size, *_SCALARS)}
 _FACTORIES = {
     getattr(kind, "__name__", "None"): kind

@@ -149,6 +149,7 @@ def _serialize(
 
     # The library takes bare addresses, so `arrays` must outlive the call.
     arrays = {key: row_major(array) for key, array in contents.arrays.items()}
+    checksums = {key: checksum(key, array) for key, array in arrays.items()}
     specs = {
         key: safetensors.TensorSpec(
             dtype=_LIBRARY_NAMES[array.dtype],
@@ -158,7 +159,6 @@ def _serialize(
         )
         for key, array in arrays.items()
     }
-    checksums = {key: checksum(key, array) for key, array in arrays.items()}
     try:
         return library(specs, metadata=to_metadata(Entry(checksums, contents.notes, shard)))
     except safetensors.SafetensorError as error:

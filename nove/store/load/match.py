@@ -9,7 +9,7 @@ import numpy as np
 
 from nove.autograd.tensor import Tensor, array_of
 from nove.backend.devices import to_host
-from nove.backend.dtypes import Array, is_floating, upcast_array
+from nove.backend.dtypes import CATEGORY, INTEGRAL, Array, is_inexact, upcast_array
 from nove.store.files.format import raw_bytes
 from nove.store.flags import group_names, refuse_split_ties
 from nove.store.patterns import Patterns, select
@@ -66,12 +66,12 @@ def fit(name: str, value: Array, target: Array, side: str) -> Array | Misfit:
     if value.dtype == target.dtype:
         return value
     detail = f"{side} {value.dtype}, store {target.dtype}"
-    if is_floating(value.dtype) != is_floating(target.dtype):
+    if max(CATEGORY[value.dtype], INTEGRAL) != max(CATEGORY[target.dtype], INTEGRAL):
         return Misfit(name, "wrong dtype", detail)
     values = upcast_array(to_host(value))
     with np.errstate(all="ignore"):
         cast = values.astype(target.dtype)
-        if is_floating(cast.dtype):
+        if is_inexact(cast.dtype):
             finite = np.isfinite(cast)
             survived = finite.all() or np.array_equal(finite, np.isfinite(values))
         else:

@@ -69,7 +69,7 @@ def refuse_diverged(model: Module) -> None:
     """A finite loss can have a gradient that is not, and the next loss would show it too late."""
     for name, tensor in model.store.state_dict().items():
         # A buffer may be a mask, whose infinities are meant.
-        if tensor.is_floating_point() and not (
+        if (tensor.is_floating_point() or tensor.is_complex()) and not (
             tensor.isfinite().all() if tensor.requires_grad else not tensor.isnan().any()
         ):
             raise NonFiniteError(f"{name} is no longer finite.")

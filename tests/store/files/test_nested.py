@@ -47,7 +47,8 @@ def subclass(base, *arguments):
 
 KEPT = [
     None, False, -(2**70), -0.0, math.nan, "", "\udc00", b"\0", nove.bfloat16, nove.device("cpu"),
-    *(dtype.type(1) for dtype in CODES), np.longlong(-3), np.uint64(2**64 - 1), np.float32(0.1),
+    *(dtype.type(1) for dtype in CODES if dtype.kind != "c"),
+    np.longlong(-3), np.uint64(2**64 - 1), np.float32(0.1),
     np.float16("-inf"), np.float64("nan"), np.str_("a"), np.bytes_(b"b"), np.datetime64("NaT", "s"),
     np.datetime64("2020-02-29"), np.datetime64(1, "ns"), np.timedelta64(-5, "10ms"),
     nove.Size([2, 3]),

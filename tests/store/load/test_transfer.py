@@ -1,5 +1,6 @@
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -152,7 +153,7 @@ def test_only_what_is_needed_is_read(tmp_path):
     store.transfer(path, skip="head")
     with pytest.raises(nove.CorruptFileError, match=r"head\.weight"):
         store.transfer(path)
-    save_file({"head.bias": np.ones(3, "f"), "phase": np.ones(2, "complex64")}, path)
+    save_file({"head.bias": np.ones(3, "f"), "phase": np.ones(2, ml_dtypes.float8_e8m0fnu)}, path)
     assert store.transfer(path, strict=False).unexpected == ["phase"]
     with pytest.raises(nove.StoreError, match="no dtype for 'phase'"):
         nove.load(path)

@@ -1,0 +1,2 @@
+# Written by `python docs/make_api.py`.
+from nove.signal import windows as windows
