@@ -185,7 +185,7 @@ def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         names = {kind: name for name, kind in LEGACY_NAMES.items()}
         return f"nove.{names.get(self.dtype, dtype_of(self).name)}"
     if isinstance(dtype, str):
-        kind = LEGACY_NAMES.get(dtype.rpartition(".")[2], dtype)
+        kind: Any = LEGACY_NAMES.get(dtype.rpartition(".")[2], dtype)
         return to(self, "cuda" if ".cuda." in dtype else None, dtype=kind)
     return to(self, getattr(dtype, "device", None), dtype=getattr(dtype, "dtype", dtype))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import weakref
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def _attach(kind: type[Tensor], view: tuple[Any, ...], requires_grad: bool) -> T
 class SharedMemoryMethods:
     """Sharing as methods."""
 
-    def share_memory_(self: Any) -> Self:
+    def share_memory_(self: Any) -> Any:
         """Move the values to memory that processes share. Earlier views keep the old memory."""
         if self.device != CPU:
             raise DeviceError(f"Processes cannot share a tensor on {self.device}; call cpu().")
