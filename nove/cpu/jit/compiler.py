@@ -126,8 +126,8 @@ class Code:
 class Generated(Code):
     """A task's entry point, whose instructions `emit` puts in an empty LLVM function."""
 
-    def __init__(self, name: str, source: Path, emit: Callable[[Any], None]) -> None:
-        super().__init__(f"[{name}]", [source])
+    def __init__(self, name: str, source: Path, emit: Callable[[Any], None], *more: Path) -> None:
+        super().__init__(f"[{name}]", [source, *more])
         self._emit = emit
 
     def _compile(self) -> bytes:
@@ -139,16 +139,13 @@ class Generated(Code):
 
 
 class Routine(Code):
-    """An annotated function and its machine code, which `owner`'s name and source identify.
+    """An annotated function and its machine code.
 
     It is called by Numba's convention or, with `c_abi`, as a plain C function.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], owner: "Routine | None" = None, c_abi: bool = False
-    ) -> None:
-        symbol = f"[{owner._symbol} entry]" if owner else f"[{_name(function)}]"
-        super().__init__(symbol, owner._sources if owner else _files(function))
+    def __init__(self, function: Callable[..., Any], c_abi: bool = False) -> None:
+        super().__init__(f"[{_name(function)}]", _files(function))
         self.signature = signature_of(function)
         self._function, self._c_abi = function, c_abi
         _ROUTINES.append(self)
@@ -160,6 +157,10 @@ class Routine(Code):
         _, _, (code, _) = result.library.serialize_using_object_code()
         name = result.fndesc.llvm_cfunc_wrapper_name if self._c_abi else result.fndesc.mangled_name
         return name.encode() + b"\n" + code
+
+    def entry(self, emit: Callable[[Any], None]) -> Generated:
+        """An entry point that calls this routine, and is identified by its name and sources."""
+        return Generated(f"{self._symbol} entry", self._sources[0], emit, *self._sources[1:])
 
     def emit_call(self, context: Any, builder: Builder, signature: Any, args: Any) -> Value:
         """Emit a call of this routine."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NewType, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.registry import cpu_target
 
 from nove.backend.dtypes import FLOAT32, Array, NumpyDType
 from nove.backend.table import Kernel
@@ -26,7 +27,6 @@ from nove.cpu.jit.language import (
     View,
     annotations,
     ceil_div,
-    define,
     emitter,
     inline,
     primitive,
@@ -193,27 +193,21 @@ def _unpack(builder: Builder, word: Value, annotation: object) -> Value:
     return emitter(_READERS[annotation])(builder, word) if annotation in _READERS else word
 
 
-def _entry_point(body: Routine, parameters: list[Any]) -> Routine:
-    """The routine that the pool calls, which has the same signature for every task."""
+def _entry_point(body: Routine, parameters: list[Any]) -> Code:
+    """The code that the pool calls, which has the same signature for every task."""
 
-    def call_body(frame: int, number: int, parts: int, scratch: int) -> None:
-        """Stands for `lower` in compiled code."""
-
-    def lower(context: Any, builder: Builder, signature: Any, args: list[Value]) -> Value:
-        frame, number, parts, scratch = args
+    def emit(function: Any) -> None:
+        builder = ir.IRBuilder(function.append_basic_block())
+        _, _, frame, number, parts, scratch = function.args
         aligned = emitter(py.floats)(builder, builder.and_(builder.add(scratch, I64(63)), I64(-64)))
         values = [cgutils.make_anonymous_struct(builder, [number, parts, aligned])]
         for index, annotation in enumerate(parameters):
             word = builder.load(builder.gep(emitter(py.words)(builder, frame), [I64(index)]))
             values.append(_unpack(builder, word, annotation))
-        return body.emit_call(context, builder, body.signature, values)
+        body.emit_call(cpu_target.target_context, builder, body.signature, values)
+        builder.ret(function.return_value.type(0))
 
-    def enter(frame: int, number: int, parts: int, scratch: int) -> None:
-        call_body(frame, number, parts, scratch)
-
-    entry = Routine(enter, owner=body)
-    define(call_body, entry.signature, lower)
-    return entry
+    return body.entry(emit)
 
 
 def task(function: Callable[..., None]) -> Callable[..., None]:
