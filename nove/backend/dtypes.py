@@ -168,12 +168,12 @@ def result_type(*operands: Array | complex) -> NumpyDType:
     Arrays with dimensions decide. A 0-d array, and after it a scalar, matters only if it is of a
     higher category. A complex one leaves the precision of floats as it is.
     """
-    first = getattr(operands[0], "dtype", None)
+    first: Any = getattr(operands[0], "dtype", None)
     for operand in operands:
         if type(operand) is not np.ndarray or operand.dtype is not first:
             break
     else:
-        return operand.dtype
+        return first
     ranks: list[NumpyDType | None] = [None, None, None]
     for operand in operands:
         if isinstance(operand, (int, float, complex)):
