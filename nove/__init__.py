@@ -45,34 +45,24 @@ from nove.errors import CorruptFileError as CorruptFileError
 from nove.errors import MismatchError as MismatchError
 from nove.errors import StoreError as StoreError
 from nove.ops.arithmetic import *
-from nove.ops.arrangement import *
-from nove.ops.binary import *
-from nove.ops.calculus import *
 from nove.ops.comparison import *
 from nove.ops.complex_numbers import *
 from nove.ops.conversion import *
 from nove.ops.creation import *
 from nove.ops.einsum import *
 from nove.ops.gather import *
-from nove.ops.histogram import *
 from nove.ops.indexing import *
 from nove.ops.join import *
 from nove.ops.linalg import *
 from nove.ops.printing import *
-from nove.ops.products import *
 from nove.ops.protocols import *
 from nove.ops.random import *
 from nove.ops.reduction import *
-from nove.ops.scan import *
-from nove.ops.scatter import *
 from nove.ops.selection import *
 from nove.ops.softmax import *
 from nove.ops.sort import *
-from nove.ops.special import *
 from nove.ops.spellings import *
 from nove.ops.split import *
-from nove.ops.statistics import *
-from nove.ops.strides import *
 from nove.ops.unary import *
 from nove.ops.views import *
 
@@ -143,8 +133,18 @@ if _typing.TYPE_CHECKING:
     from nove.nn.functional import group_norm as group_norm
     from nove.nn.functional import layer_norm as layer_norm
     from nove.nn.functional import rms_norm as rms_norm
+    from nove.ops.arrangement import *
+    from nove.ops.binary import *
+    from nove.ops.calculus import *
+    from nove.ops.histogram import *
     from nove.ops.matrix_spellings import *
+    from nove.ops.products import *
+    from nove.ops.scan import *
+    from nove.ops.scatter import *
+    from nove.ops.special import *
     from nove.ops.spectrogram import *
+    from nove.ops.statistics import *
+    from nove.ops.strides import *
     from nove.store import ParamStore as ParamStore
     from nove.store import load as load
     from nove.store import save as save
@@ -160,7 +160,8 @@ else:
             if function := family.foreach(name.removeprefix("_foreach_")):
                 return function
         if name in _HOMES:
-            return getattr(_importlib.import_module(f"nove.{_HOMES[name]}"), name)
+            globals()[name] = getattr(_importlib.import_module(f"nove.{_HOMES[name]}"), name)
+            return globals()[name]
         raise AttributeError(f"module 'nove' has no attribute {name!r}")
 
     __all__ = [

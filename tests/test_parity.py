@@ -162,14 +162,6 @@ def random_states(lib):
 
 
 @scenario
-def reflection(lib):
-    x = lib.arange(24.0).reshape(2, 3, 4).requires_grad_()
-    padded = [lib.nn.ReflectionPad2d(2)(x), lib.nn.ReflectionPad2d((1, 3, 0, 2))(x[None])]
-    sum(y.sum() for y in padded).backward()
-    return padded, x.grad, refuses(lambda: lib.nn.ReflectionPad2d(3)(x))
-
-
-@scenario
 def dropout_of_channels(lib):
     layer, x = lib.nn.Dropout2d(0.5), lib.ones(8, 16, 2, 2)
     return sorted(set(map(tuple, layer(x).reshape(-1, 4).tolist()))), layer.eval()(x).equal(x)

@@ -20,6 +20,7 @@ from nove.compat import advice
 from nove.compat.paths import (
     ALIASES,
     DEFERRED,
+    DEFERRED_METHODS,
     FILES,
     MOVED,
     NEIGHBOURS,
@@ -170,6 +171,8 @@ class _Importer:
         for alias, name in _EXPORTS.get(path, ()):
             if _publish(names.get(name), alias, name):
                 import_module(alias)  # or cloudpickle would copy the class
+        for name in DEFERRED_METHODS.get(path.removeprefix("nove."), "").split():
+            _publish(_find(f"nove.autograd.tensor:Tensor.{name}"), "nove", f"Tensor.{name}")
         if path in NEIGHBOURS:
             _find(NEIGHBOURS[path])(module)
 

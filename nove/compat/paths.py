@@ -12,13 +12,51 @@ PUBLIC = """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
 
 DEFERRED = {
+    "ops.arrangement": """atleast_1d atleast_2d atleast_3d block_diag cartesian_prod column_stack
+        combinations diag_embed diagflat dsplit dstack fliplr flipud hsplit ravel rot90
+        split_with_sizes tril_indices triu_indices unravel_index vander vsplit""",
+    "ops.binary": """bitwise_left_shift bitwise_right_shift copysign float_power fmax fmin frexp gcd
+        heaviside hypot isneginf isposinf lcm ldexp nextafter positive rsub signbit""",
+    "ops.calculus": "cumulative_trapezoid gradient trapezoid trapz",
+    "ops.histogram": "bincount bucketize histc histogram isin unique_consecutive",
     "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
         lu_solve lu_unpack matrix_exp matrix_power orgqr ormqr pca_lowrank pinverse qr slogdet svd
         svd_lowrank triangular_solve""",
+    "ops.products": """addbmm addmm addmv addr baddbmm cdist cross dist inner kron mv renorm
+        tensordot trace vdot""",
+    "ops.scan": "cummax cummin logcumsumexp",
+    "ops.scatter": """argwhere diagonal_scatter fill index_copy index_fill index_reduce put
+        scatter_reduce select_scatter slice_scatter take take_along_dim""",
+    "ops.special": "digamma erfc i0 lgamma logaddexp logaddexp2 logit mvlgamma polygamma xlogy",
     "ops.spectrogram": """bartlett_window blackman_window hamming_window hann_window istft
         kaiser_window stft""",
+    "ops.statistics": """aminmax corrcoef cov kthvalue median mode msort nanmean nanmedian
+        nanquantile nansum quantile std_mean var_mean""",
+    "ops.strides": "as_strided",
 }
 """The files of ops that load on first use, with the names that each gives `nove` itself."""
+
+DEFERRED_METHODS = {
+    "ops.arrangement": """diag_embed diagflat dsplit fliplr flipud hsplit ravel rot90
+        split_with_sizes vsplit""",
+    "ops.binary": """__ilshift__ __irshift__ __lshift__ __rlshift__ __rrshift__ __rshift__
+        bitwise_left_shift bitwise_right_shift copysign float_power fmax fmin frexp gcd heaviside
+        hypot isneginf isposinf lcm ldexp nextafter positive signbit""",
+    "ops.histogram": "bincount histc histogram unique_consecutive",
+    "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
+        lu_solve matrix_exp matrix_power orgqr ormqr pinverse qr slogdet svd triangular_solve""",
+    "ops.products": "addbmm addmm addmv addr baddbmm cross dist inner kron mv renorm trace vdot",
+    "ops.scan": "cummax cummin logcumsumexp",
+    "ops.scatter": """argwhere diagonal_scatter fill_diagonal_ index_copy index_copy_ index_fill
+        index_fill_ index_reduce put scatter_reduce select_scatter slice_scatter take
+        take_along_dim""",
+    "ops.special": "digamma erfc i0 lgamma logaddexp logaddexp2 logit mvlgamma polygamma xlogy",
+    "ops.spectrogram": "istft stft",
+    "ops.statistics": """aminmax corrcoef cov kthvalue median mode msort nanmean nanmedian
+        nanquantile nansum quantile""",
+    "ops.strides": "as_strided resize_ resize_as_ squeeze_ storage_offset t_ transpose_ unsqueeze_",
+}
+"""The same for the methods that each gives `Tensor`."""
 
 ALIASES: dict[str, dict[str, str]] = {
     "nove.accelerator": {

@@ -12,7 +12,7 @@ from nove.ops.conversion import as_floating
 from nove.ops.join import cat
 from nove.ops.op import op
 
-__all__ = ["cumulative_trapezoid", "gradient", "trapezoid"]
+__all__ = ["cumulative_trapezoid", "gradient", "trapezoid", "trapz"]
 
 
 def _areas(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> Tensor:
@@ -36,6 +36,9 @@ def trapezoid(
 ) -> Tensor:
     """The integral along `dim` by the trapezoid rule, at the points `x` or in steps of `dx`."""
     return _areas("trapezoid", y, x, dx, dim).sum(axis_of(dim, y.ndim) - y.ndim)
+
+
+trapz = trapezoid
 
 
 @op

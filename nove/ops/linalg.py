@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -30,7 +30,7 @@ from nove.ops.contraction import (
     contraction_spec,
     labelled,
 )
-from nove.ops.op import Method, deferred, op, reflected
+from nove.ops.op import Method, op, reflected
 
 __all__ = ["bmm", "dot", "matmul", "mm", "outer"]
 
@@ -252,7 +252,7 @@ def activated_linear(input: Tensor, weight: Tensor, bias: Tensor, kind: str) -> 
 
 @methods
 class LinalgMethods:
-    """Matrix products and linear algebra as methods and operators."""
+    """Matrix products as methods and operators."""
 
     matmul = __matmul__ = matmul
     mm = mm
@@ -260,23 +260,3 @@ class LinalgMethods:
     dot = dot
     outer = outer
     __rmatmul__: Method = reflected(matmul)
-    cholesky: Method = deferred("cholesky")
-    cholesky_inverse: Method = deferred("cholesky_inverse")
-    cholesky_solve: Method = deferred("cholesky_solve")
-    det: Method = deferred("det")
-    inverse: Method = deferred("inverse")
-    logdet: Method = deferred("logdet")
-    lu_solve: Method = deferred("lu_solve")
-    matrix_exp: Method = deferred("matrix_exp")
-    matrix_power: Method = deferred("matrix_power")
-    orgqr: Method = deferred("orgqr")
-    ormqr: Method = deferred("ormqr")
-    pinverse: Method = deferred("pinverse")
-    istft: Method = deferred("istft")
-    stft: Method = deferred("stft")
-    geqrf: Callable[..., Any] = deferred("geqrf")
-    lu: Callable[..., Any] = deferred("lu")
-    qr: Callable[..., Any] = deferred("qr")
-    slogdet: Callable[..., Any] = deferred("slogdet")
-    svd: Callable[..., Any] = deferred("svd")
-    triangular_solve: Callable[..., Any] = deferred("triangular_solve")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from nove.autograd.tensor import Tensor, shape_of
+from nove.autograd.tensor import Tensor, methods, shape_of
 from nove.backend.arguments import whole_number
 from nove.errors import ShapeError
 from nove.ops import decompositions, linear_systems
@@ -155,3 +155,27 @@ def pca_lowrank(
     most = min(A.shape[-2:])
     count = min(6, most) if q is None else whole_number("pca_lowrank: q", q, 0, most)
     return svd_lowrank(A, count, niter, A.mean(-2, True) if center else None)
+
+
+@methods
+class MatrixMethods:
+    """Linear algebra as methods."""
+
+    cholesky = cholesky
+    cholesky_inverse = cholesky_inverse
+    cholesky_solve = cholesky_solve
+    det = det
+    geqrf = geqrf
+    inverse = inverse
+    logdet = logdet
+    lu = lu
+    lu_solve = lu_solve
+    matrix_exp = matrix_exp
+    matrix_power = matrix_power
+    orgqr = orgqr
+    ormqr = ormqr
+    pinverse = pinverse
+    qr = qr
+    slogdet = slogdet
+    svd = svd
+    triangular_solve = triangular_solve

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
@@ -99,16 +98,6 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
     method.__name__, method.__qualname__ = f"{name}_", f"Tensor.{name}_"
     method.__doc__ = f"`{name}`, in place."
     return op(method)
-
-
-def deferred(name: str) -> Callable[..., Any]:
-    """The method for a function of `nove` whose file loads on first use."""
-
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return getattr(sys.modules["nove"], name)(self, *args, **kwargs)
-
-    method.__name__, method.__qualname__, method.__doc__ = name, f"Tensor.{name}", f"`nove.{name}`."
-    return method
 
 
 def reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:

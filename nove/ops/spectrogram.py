@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Unpack
 
 from nove.autograd.autocast import Cast
-from nove.autograd.tensor import Tensor, shape_of
+from nove.autograd.tensor import Tensor, methods, shape_of
 from nove.backend.arguments import whole_number
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops import fourier, signal_windows
@@ -152,3 +152,11 @@ def istft(
     )
     signal = _overlap_add(frames, hop)[..., start:stop] / weights
     return signal if length is None else pad(signal, [0, length - signal.shape[-1]])
+
+
+@methods
+class SpectrogramMethods:
+    """The short-time transforms as methods."""
+
+    istft = istft
+    stft = stft

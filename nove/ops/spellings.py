@@ -4,14 +4,14 @@
 """
 
 from nove.autograd.tensor import Tensor
-from nove.ops import arithmetic, calculus, comparison, join, linalg, unary, views
-from nove.ops.op import in_place
+from nove.ops import arithmetic, comparison, join, linalg, unary, views
+from nove.ops.op import Method, in_place
 
 __all__ = [
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
     "concatenate", "divide", "fix", "ger", "greater", "greater_equal", "less", "less_equal",
     "moveaxis", "multiply", "negative", "not_equal", "row_stack", "subtract", "swapaxes",
-    "swapdims", "trapz", "true_divide",
+    "swapdims", "true_divide",
 ]  # fmt: skip
 
 absolute = unary.abs
@@ -37,7 +37,6 @@ not_equal = comparison.ne
 row_stack = join.vstack
 subtract = arithmetic.sub
 swapaxes = swapdims = views.transpose
-trapz = calculus.trapezoid
 
 _IN_PLACE = """
     addbmm addmm addmv addr atan2 baddbmm bitwise_and bitwise_left_shift bitwise_not bitwise_or
@@ -47,14 +46,20 @@ _IN_PLACE = """
     xlogy
 """
 
+
+def _by_name(name: str) -> Method:
+    """A method that may not have been loaded yet."""
+    return lambda self, *args, **kwargs: getattr(Tensor, name)(self, *args, **kwargs)
+
+
 MADE: list[str] = []
 """The names of the methods."""
 
 for _name in _IN_PLACE.split():
-    setattr(Tensor, f"{_name}_", in_place(getattr(Tensor, _name), _name))
+    setattr(Tensor, f"{_name}_", in_place(_by_name(_name), _name))
     MADE.append(f"{_name}_")
 for _name in __all__:
     for _suffix in "", "_":
-        if _method := getattr(Tensor, globals()[_name].__name__ + _suffix, None):
+        if _method := vars(Tensor).get(globals()[_name].__name__ + _suffix):
             setattr(Tensor, _name + _suffix, _method)
             MADE.append(_name + _suffix)

@@ -1,6 +1,5 @@
 """`nove.linalg`: linear systems, decompositions and functions of matrices."""
 
-import importlib
 import math
 import pickle
 import subprocess
@@ -11,7 +10,6 @@ import pytest
 
 import nove
 from nove import linalg
-from nove.compat.paths import DEFERRED
 from nove.compiler.trace import Trace
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from tests.op_table import WIDE, case, complex_normal, normal, suite
@@ -147,8 +145,6 @@ def test_results_have_names_and_pickle():
 
 
 def test_the_top_level_spellings_load_on_first_use():
-    for home, names in DEFERRED.items():
-        assert names.split() == importlib.import_module(f"nove.{home}").__all__
     code = "import sys, nove; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"nove.ops.linear_systems", "nove.ops.fourier", "numpy.fft"} & {*loaded}

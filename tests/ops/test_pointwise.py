@@ -1,5 +1,6 @@
 import math
 import re
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,13 @@ import pytest
 import nove
 import nove.nn.functional  # declares the rest of the primitives
 from nove.autograd.primitive import PRIMITIVES
+from nove.compat.paths import DEFERRED
 from nove.kernels.formulas import VOCABULARY, math_for
 from nove.ops.pointwise import UNARY, Pointwise, unary
 from nove.ops.reduction import Reduction
+
+for _home in *DEFERRED, "special":
+    import_module(f"nove.{_home}")
 
 POINTWISE = [name for name, each in PRIMITIVES.items() if isinstance(each, Pointwise)]
 OPERATORS = {
