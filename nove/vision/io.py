@@ -18,6 +18,8 @@ from nove.vision.transforms.conversion import pil_to_tensor, to_pil_image
 
 __all__ = ["ImageReadMode", "decode_image", "read_file", "read_image", "write_jpeg", "write_png"]
 
+_PNG_BIT_DEPTH = 24  # its place in the file
+
 
 class ImageReadMode(Enum):
     """The channels that a decoded image has."""
@@ -40,7 +42,7 @@ def decode_image(
     mode: ImageReadMode | str = ImageReadMode.UNCHANGED,
     apply_exif_orientation: bool = False,
 ) -> Tensor:
-    """The uint8 (C, H, W) pixels of a file, or of its bytes. 16-bit grey ones are refused."""
+    """The uint8 (C, H, W) pixels of a file, or of its bytes. 16-bit ones are refused."""
     channels = ImageReadMode.__members__.get(mode.upper()) if isinstance(mode, str) else mode
     if not isinstance(channels, ImageReadMode):
         raise ArgumentError(f"mode is one of {', '.join(ImageReadMode.__members__)}, not {mode!r}.")
@@ -49,8 +51,8 @@ def decode_image(
     else:
         name, content = str(input), Path(input).read_bytes()
     image = decode(BytesIO(content), name)
-    if image.mode == "F" or image.mode.startswith("I"):
-        raise DTypeError(f"{name} has over 8 bits a pixel. Use pil_to_tensor(PIL.Image.open(...)).")
+    if image.mode[0] in "FI" or (image.format == "PNG" and content[_PNG_BIT_DEPTH] > 8):
+        raise DTypeError(f"{name} has over 8 bits a level. Use pil_to_tensor(PIL.Image.open(...)).")
     if image.format == "GIF" and getattr(image, "is_animated", False):
         raise ArgumentError(f"{name} is an animation. Read its frames with Pillow.")
     stored = "RGB" if image.format == "GIF" else "L" if image.mode == "1" else image.mode

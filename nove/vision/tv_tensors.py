@@ -24,7 +24,13 @@ def wrap(wrappee: Any, *, like: Any) -> Any:
     """A tensor as an `Image` or a `Mask`, if `like` is one. It shares memory and history."""
     if not isinstance(like, TVTensor) or type(wrappee) is type(like):
         return wrappee
-    return type(like)(wrappee)
+    return _as_kind(type(like), wrappee)
+
+
+def _as_kind(kind: type[TVTensor], tensor: Tensor) -> Any:
+    view = tensor.view_as(tensor) if tensor.requires_grad else Tensor.detach(tensor)
+    view.__class__ = kind
+    return view
 
 
 def keeps_kind(function: Function) -> Function:
@@ -35,7 +41,8 @@ def keeps_kind(function: Function) -> Function:
     def call(*args: Any, **options: Any) -> Any:
         if not args and (name := "inpt" if "inpt" in options else first) in options:
             args = (options.pop(name),)  # v2 calls it `inpt`
-        return wrap(function(*args, **options), like=args[0])
+        result = function(*args, **options)
+        return wrap(result, like=args[0]) if isinstance(args[0], TVTensor) else result
 
     return cast(Function, call)
 
@@ -58,11 +65,10 @@ class TVTensor(Tensor):
         if values.ndim < 2:
             raise ShapeError(f"{cls.__name__} needs shape (..., H, W), not {tuple(values.shape)}.")
         values = Tensor.to(values, device=device, dtype=dtype)
-        view: Any = values[None] if values.ndim < cls._least_dims else values.view_as(values)
-        if requires_grad is not None and requires_grad != view.requires_grad:
-            view = view.detach().requires_grad_(requires_grad)
-        view.__class__ = cls
-        return view
+        values = values[None] if values.ndim < cls._least_dims else values
+        if requires_grad is not None and requires_grad != values.requires_grad:
+            values = Tensor.detach(values).requires_grad_(requires_grad)
+        return _as_kind(cls, values)
 
     def __init__(self, *args: Any, **options: Any) -> None:
         pass

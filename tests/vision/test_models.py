@@ -63,11 +63,11 @@ def spreads(lib, vision, expression):
     return lib.tensor([float(np.sinh(np.log(np.mean(each**2) + 1e-9) / 2)) for each in large])
 
 
+LARGE = ["M.alexnet(num_classes=5)", "M.vgg11_bn(num_classes=5)"]
 SMALL = [
     "M.resnet18(num_classes=5, zero_init_residual=True)",
     "M.ResNet(M.resnet.Bottleneck, [1, 1, 2, 1], 5, True, 4, 8, [False, True, True])",
     "M.mobilenet_v2(num_classes=5, width_mult=0.35)",
-    "M.alexnet(num_classes=5)",
     "M.vgg.make_layers([8, 'M', 16], True)",
     """nn.Sequential(ops.Conv2dNormActivation(3, 8, (3, 5), dilation=2),
         ops.SqueezeExcitation(8, 2), ops.Permute([0, 2, 3, 1]), ops.MLP(8, [9, 4], nn.LayerNorm),
@@ -94,8 +94,11 @@ def cases(compute, arguments, tolerance):
 test_torchvision_gives_the_same = fingerprint_test(
     cases(outline, models.list_models(), 0)
     | cases(output, SMALL, 1e-4)
-    | cases(spreads, [*SMALL[:4], "M.VGG(M.vgg.make_layers([64, 64]), 5)"], 0.03)
+    | cases(spreads, SMALL[:3], 0.03)
     | {"prepared": (prepared, 1e-4)}
+)
+test_torchvision_gives_the_same_at_full_size = pytest.mark.slow(
+    fingerprint_test(cases(output, LARGE, 1e-4) | cases(spreads, LARGE, 0.03))
 )
 
 

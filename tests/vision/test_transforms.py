@@ -22,6 +22,11 @@ def test_to_tensor():
     for source in (IMAGE, PIXELS):
         assert np.array_equal(T.ToTensor()(source).numpy(), expected)
     assert T.ToTensor()(Image.new("1", (2, 1), 1)).tolist() == [[[1.0, 1.0]]]
+    nove.set_default_dtype(nove.float64)
+    try:
+        assert T.ToTensor()(IMAGE).tolist() == (PIXELS.transpose(2, 0, 1) / 255).tolist()
+    finally:
+        nove.set_default_dtype(nove.float32)
     assert T.ToTensor()(np.full((1, 1), 3.0)).tolist() == [[[3.0]]]
 
 

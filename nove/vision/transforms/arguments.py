@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.arguments import is_real, real_number, scalar, whole_number
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.vision.images import is_pillow, pillow
@@ -63,6 +63,9 @@ def _several(name: str, value: Any, lengths: tuple[int, ...]) -> list[Any]:
 
 def integers(name: str, value: Any, lengths: tuple[int, ...], least: float = 1) -> tuple[int, ...]:
     """A whole number or several, as a tuple."""
+    is_tuple = type(value) is tuple and len(value) in lengths
+    if is_tuple and {*map(type, value)} == {int} and min(value) >= least:
+        return value  # as a transform passes it for each image
     return tuple(whole_number(name, each, least) for each in _several(name, value, lengths))
 
 
@@ -97,7 +100,7 @@ def get_dimensions(img: Any) -> list[int]:
     if isinstance(img, Tensor):
         if img.ndim < 2:
             raise ShapeError(f"An image has shape (..., H, W), not {tuple(img.shape)}.")
-        return [1, *img.shape][-3:]
+        return [1, *shape_of(img)][-3:]
     if not is_pillow(img):
         raise DTypeError(f"An image is a Pillow image or a tensor, not {type(img).__name__}.")
     return [len(img.getbands()), img.height, img.width]
@@ -133,6 +136,8 @@ def fill_values(fill: Any, image: Any) -> Any:
     """
     if isinstance(fill, Mapping):
         fill = fill.get(type(image), fill.get("others"))
+    if not isinstance(image, Tensor) and (fill is None or type(fill) is int):
+        return (fill or 0,) * count if (count := len(image.getbands())) > 1 else fill or 0
     values, channels = np.ravel(0 if fill is None else fill), get_dimensions(image)[0]
     if values.size not in (1, channels) or values.dtype.kind not in "biuf":
         raise ShapeError(f"fill needs one number, or one for each of {channels} channels: {fill}.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor, dtype_of
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend import dtypes
 from nove.backend.arguments import flag
 from nove.errors import ArgumentError, DTypeError, ShapeError
@@ -58,7 +58,8 @@ def to_tensor(pic: Any) -> Tensor:
         return from_numpy(np.array(planes, order="C"))
     dtype, top = dtypes.get_default_dtype(), 255 if planes.dtype == np.uint8 else 1
     wide = np.float64 if dtype == dtypes.float64 else np.float32
-    return from_numpy(np.divide(planes, top, dtype=wide, order="C")).to(dtype)
+    levels = from_numpy(np.divide(planes, top, dtype=wide, order="C"))
+    return levels if levels.dtype is dtype else levels.to(dtype)
 
 
 def pil_to_tensor(pic: Any) -> Tensor:
@@ -117,13 +118,19 @@ def normalize(
     return _normalized(tensor, mean, std, inplace)
 
 
+def _per_channel(values: Any, image: Tensor) -> Tensor:
+    if isinstance(values, Tensor):
+        return (values if values.ndim > 2 else values.reshape(-1, 1, 1)).to(image)
+    array = np.asarray(values, dtype_of(image))
+    return as_tensor(array if array.ndim > 2 else array.reshape(-1, 1, 1), device=image.device)
+
+
 def _normalized(tensor: Tensor, mean: Any, std: Any, inplace: bool) -> Tensor:
     if not isinstance(tensor, Tensor) or not tensor.dtype.is_floating_point:
         found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
         raise DTypeError(f"Normalize needs a float tensor, not {found}. Put ToTensor() first.")
-    mean, std = (as_tensor(x, dtype=tensor.dtype, device=tensor.device) for x in (mean, std))
-    mean, std = (x if x.ndim > 2 else x.reshape(-1, 1, 1) for x in (mean, std))
-    if tensor.ndim < 3 or not {mean.shape[-3], std.shape[-3]} <= {1, tensor.shape[-3]}:
+    mean, std = _per_channel(mean, tensor), _per_channel(std, tensor)
+    if tensor.ndim < 3 or not {shape_of(mean)[-3], shape_of(std)[-3]} <= {1, shape_of(tensor)[-3]}:
         raise ShapeError(
             f"Normalize has {mean.shape[-3]} means and {std.shape[-3]} stds, which do not fit "
             f"(..., C, H, W) = {tuple(tensor.shape)}."

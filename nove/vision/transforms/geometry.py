@@ -13,6 +13,7 @@ from nove.backend.arguments import flag, scalar, whole_number
 from nove.backend.extras import require
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.creation import as_tensor
+from nove.ops.padding import pad as pad_tensor
 from nove.ops.resize import interpolate
 from nove.vision.images import by_plane, pillow
 from nove.vision.transforms.arguments import (
@@ -46,13 +47,13 @@ _ATTEMPTS = 10
 def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
     """A rectangle of an image, with zeros where it lies outside."""
     rows, columns = get_size(img)
-    top, left, height, width = map(scalar, (top, left, height, width))
     bottom, right = top + height, left + width
     if not isinstance(img, Tensor):
-        return img.crop((left, top, right, bottom))
+        return img.crop(tuple(map(scalar, (left, top, right, bottom))))
     if top < 0 or left < 0 or bottom > rows or right > columns:
         margin = max(-top, -left, bottom - rows, right - columns)
-        return crop(pad(img, margin), top + margin, left + margin, height, width)
+        padded = pad(img, (margin,))
+        return padded[..., top + margin : bottom + margin, left + margin : right + margin]
     return img[..., top:bottom, left:right]
 
 
@@ -123,7 +124,8 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
         if min(height, width) < 0:
             raise ShapeError(f"padding={padding} crops more than there is of {get_size(img)}.")
         img = crop(img, top, left, height, width)
-    left, top, right, bottom = sides = tuple(max(side, 0) for side in sides)
+        sides = tuple(max(side, 0) for side in sides)
+    left, top, right, bottom = sides
     if not any(sides):
         return img
     if padding_mode != "constant":
@@ -132,8 +134,10 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
         return _picked(img, rows, np.pad(np.arange(width), (left, right), mode))
     if not isinstance(img, Tensor):
         return require("PIL.ImageOps", "vision").expand(img, sides, fill_values(fill, img))
+    if isinstance(fill, int | float):
+        return pad_tensor(img, (left, right, top, bottom), value=fill)
     canvas = img.new_empty((*img.shape[:-2], top + height + bottom, left + width + right))
-    canvas[...] = fill_values(fill, img)
+    canvas.copy_(fill_values(fill, img))
     canvas[..., top : top + height, left : left + width] = img
     return canvas
 
@@ -345,10 +349,9 @@ class RandomCrop(_Crop):
     def make_params(self, flat_inputs: list[Any]) -> Any:
         (height, width), (left, top, right, bottom) = shared_size(flat_inputs), self.padding
         height, width = top + height + bottom, left + width + right
-        rows, columns = (
-            max(wanted - found, 0) * self.pad_if_needed
-            for wanted, found in zip(self.size, (height, width), strict=True)
-        )
+        rows = columns = 0
+        if self.pad_if_needed:
+            rows, columns = max(self.size[0] - height, 0), max(self.size[1] - width, 0)
         return (columns, rows), random_box((height + 2 * rows, width + 2 * columns), self.size)
 
     def transform(self, inpt: Any, params: Any) -> Any:
