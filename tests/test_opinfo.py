@@ -23,6 +23,13 @@ def test_the_listed_entries_pass_and_none_differs_or_crashes(shard):
     assert run.returncode == 0, run.stdout + run.stderr
 
 
+def test_complex_inputs():
+    names = """linalg fft cholesky* stft istft view_as_real imag conj angle abs sgn sigmoid log mul
+        div pow prod var norm matmul einsum nn.functional.conv1d optim.AdamW"""
+    run = examine(*names.split(), "--dtypes", "complex64", "--samples", 10)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
 def test_each_kind_of_fault_is_found():
     fault = "nove.sin = nove.cos; nove.tan = nove.cat; nove.exp = lambda x: x.nothing"
     fault += "; del nove.log, nove.Tensor.log"

@@ -90,5 +90,8 @@ class Accelerator(Backend):
         super().scatter_add(missing, places, self.xp.where(self.xp.isnan(values), values, 0))
         return super().combined_at(x, places, values, combine) + missing
 
+    def fft(self, routine: str, x: Array, lengths: list[int], axes: Any, norm: str) -> Array:
+        return getattr(self.xp.fft, routine)(x, lengths, axes, norm)
+
     def generator(self, stream: np.random.Generator) -> Any:
         return self.xp.random.default_rng(int(stream.integers(2**63)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 from importlib import import_module
@@ -145,6 +146,16 @@ class Backend:
         """Raise if an integer of a non-empty array is out of range. An accelerator raises later."""
         # For a small array, these take a fraction of the time of min and max.
         allowed.check(indices.item(indices.argmin()), indices.item(indices.argmax()))
+
+    def fft(self, routine: str, x: Array, lengths: list[int], axes: Any, norm: str) -> Array:
+        """`xp.fft.<routine>`, for one that takes several axes."""
+        unscaled, scaled = ("forward", "backward") if routine[0] == "i" else ("backward", "forward")
+        if norm != unscaled or x.real.itemsize == 8:
+            return getattr(np.fft, routine)(x, lengths, axes, norm)
+        # NumPy keeps to single precision only if it scales, and is then several times as fast.
+        result = getattr(np.fft, routine)(x, lengths, axes, scaled)
+        result *= math.prod(lengths)
+        return result
 
     def lapack(self, routine: str, *arguments: Any) -> Any:
         """`xp.linalg.<routine>(*arguments)`, which raises NumPy's `LinAlgError` if it fails."""

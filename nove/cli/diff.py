@@ -92,7 +92,7 @@ def _compare(name: str, first: Array, second: Array, atol: float) -> _Difference
         a, b = (upcast_array(x[start : start + _PIECE]) for x in (first, second))
         unequal = (a != b) & ~(np.isnan(a) & np.isnan(b))
         with np.errstate(all="ignore"):
-            gaps = np.abs(a[unequal].astype(np.float64) - b[unequal])
+            gaps = np.abs(a[unequal].astype(np.promote_types(a.dtype, np.float64)) - b[unequal])
         gaps[np.isnan(gaps)] = math.inf
         gaps[gaps == 0] = 1  # unequal integers that are too large for float64 to tell apart
         largest = max(largest, float(gaps.max(initial=0)))

@@ -96,7 +96,7 @@ def all_reduce(
     _checked("all_reduce", tensor)
     if not isinstance(op, ReduceOp):
         raise ArgumentError(f"op must be a ReduceOp, such as ReduceOp.SUM, not {op!r}.")
-    if op is ReduceOp.AVG and not tensor.is_floating_point():
+    if op is ReduceOp.AVG and not (tensor.is_floating_point() or tensor.is_complex()):
         raise DTypeError(f"ReduceOp.AVG needs floats, not {tensor.dtype}.")
     if world := current(group):
         world.calls.agree(f"all_reduce {op.name} of {describe(tensor)}")

@@ -40,7 +40,7 @@ _complex = Primitive(
 )
 _conj: Primitive = Primitive("conj", lambda z: z.conj(), gradient={"z": lambda g: _conj(g)})
 
-# These are for complex tensors what the real formulas of `abs`, `asinh` and `acosh` are not.
+# The complex forms of the functions whose formulas hold only for real numbers.
 magnitude = Primitive(
     "magnitude",
     _quiet(lambda z: abs(z)),
@@ -57,13 +57,13 @@ acosh = Primitive(
     _quiet(lambda z: namespace(z).arccosh(z)),
     gradient={"z": lambda g, y: g / y.sinh()},
 )
+sigmoid = Primitive(
+    "complex_sigmoid",
+    _quiet(lambda z: 1 / (1 + namespace(z).exp(-z))),
+    gradient={"z": lambda g, y: g * y * (1 - y)},
+)
 allow_complex(_conj, magnitude)
-allow_complex(asinh, acosh, holomorphic=True)
-
-
-def sigmoid(z: Tensor) -> Tensor:
-    """The logistic function of a complex tensor."""
-    return ((z / 2).tanh() + 1) / 2
+allow_complex(asinh, acosh, sigmoid, holomorphic=True)
 
 
 def is_complex(input: Tensor) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from nove.autograd.autocast import Cast
 from nove.autograd.tensor import Tensor, shape_of
 from nove.errors import ArgumentError
-from nove.ops.arguments import Dims, check_floating
+from nove.ops.arguments import Dims, check_inexact
 from nove.ops.conversion import upcast
 from nove.ops.loss import result_dtype
 from nove.ops.op import op_in
@@ -20,7 +20,7 @@ def normalize(
     """`input` divided by its p-norm along `dim`, or by `eps` if that is larger."""
     if out is not None:
         raise ArgumentError("normalize does not support out.")
-    check_floating("normalize", input)
+    check_inexact("normalize", input)
     x = upcast(input)
     return (x / x.norm(p, dim, True).clamp_min(eps)).to(input.dtype)
 

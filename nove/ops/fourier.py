@@ -11,42 +11,14 @@ from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend import dtypes
 from nove.backend.arguments import whole_number
-from nove.backend.devices import namespace
-from nove.backend.dtypes import LOW_PRECISION, Array, complex_type, is_inexact, real_type
-from nove.backend.table import exact_kernel
+from nove.backend.dtypes import LOW_PRECISION, complex_type, is_inexact, real_type
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.kernels.fourier import NORMS, transform, transform_real, transform_to_real
 from nove.kernels.indexing import resized
 from nove.ops.arguments import Dims, axes_of, integers
 from nove.ops.creation import Options, arange
 from nove.ops.op import op, op_in
 from nove.ops.padding import pad
-
-_NORMS = "backward", "ortho", "forward"
-"""A primitive's `scaling` is a place in this: it divides by the length to half that power."""
-
-
-@exact_kernel
-def transform(z: Array, axes: tuple[int, ...], inverse: bool, scaling: int) -> Array:
-    """The transform of complex numbers over these axes."""
-    library = namespace(z).fft
-    if inverse:
-        return library.ifftn(z, None, axes, _NORMS[2 - scaling])
-    return library.fftn(z, None, axes, _NORMS[scaling])
-
-
-@exact_kernel
-def transform_real(x: Array, axis: int, scaling: int) -> Array:
-    """The frequencies of real numbers that are not negative."""
-    return namespace(x).fft.rfft(x, None, axis, _NORMS[scaling])
-
-
-@exact_kernel
-def transform_to_real(z: Array, axis: int, length: int, scaling: int) -> Array:
-    """The inverse of `transform_real`."""
-    z = z.copy(order="K")
-    # No real signal has these parts, and cuFFT's result is undefined unless they are zero.
-    z.imag.swapaxes(0, axis)[:: length // 2 if length % 2 == 0 else length] = 0
-    return namespace(z).fft.irfft(z, length, axis, _NORMS[2 - scaling])
 
 
 def _multiplicity(z: Tensor, axis: int, length: int) -> Tensor:
@@ -97,14 +69,13 @@ def _fitted(x: Tensor, axes: Sequence[int], lengths: Sequence[int]) -> Tensor:
 
 def _compute(kind: str, name: str, x: Tensor, s: Any, dim: Dims, norm: str | None) -> Tensor:
     """`kind` is the name of the transform in one dimension."""
-    if (norm := "backward" if norm is None else norm) not in _NORMS:
-        raise ArgumentError(f"{name}: norm must be one of {_NORMS}, not {norm!r}.")
+    if (norm := "backward" if norm is None else norm) not in NORMS:
+        raise ArgumentError(f"{name}: norm must be one of {NORMS}, not {norm!r}.")
     from_real, to_real, inverse = kind in ("rfft", "ihfft"), kind in ("irfft", "hfft"), "i" in kind
     if dtype_of(x) in LOW_PRECISION or (from_real and x.is_complex()):
-        raise DTypeError(
-            f"{name} needs float32 or float64{' or complex' * (not from_real)}, not {x.dtype}."
-        )
-    scaling = 2 - _NORMS.index(norm) if inverse else _NORMS.index(norm)
+        numbers = "real numbers" if from_real else "numbers"
+        raise DTypeError(f"{name} needs {numbers} of single or double precision, not {x.dtype}.")
+    scaling = 2 - NORMS.index(norm) if inverse else NORMS.index(norm)
     x = x if is_inexact(dtype_of(x)) else x.to(dtypes.get_default_dtype())
     sizes = None if s is None else integers([s])
     dims = range(-len(x.shape if sizes is None else sizes), 0) if dim is None else integers([dim])

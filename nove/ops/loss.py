@@ -161,6 +161,9 @@ def l1_loss(
 ) -> Tensor:
     """The absolute difference. Shapes that differ are broadcast, with a warning."""
     check_reduction("l1_loss", reduction, size_average, reduce)
+    if input.is_complex() or target.is_complex():
+        gaps = (input - target).abs()
+        input, target = gaps, gaps.new_zeros(gaps.shape)
     losses = _weighted("l1_loss", _absolute(*_pair("l1_loss", input, target, weight), 0), weight)
     return reduced(losses, reduction, result_dtype(input, target), weight)
 

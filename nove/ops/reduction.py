@@ -414,6 +414,10 @@ _logsumexp = Primitive(
 @op_in(Cast.FLOAT32_ON_GPU)
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
+    if input.is_complex():
+        peak = logsumexp(input.real.detach(), dim, True).nan_to_num(0, 0, 0)
+        total = sum((input - peak).exp(), dim, keepdim)
+        return total.log() + peak.reshape(total.shape)
     given = input if is_floating(dtype_of(input)) else input.float()
     x = upcast(given)
     if x.numel() == 0:

@@ -35,6 +35,12 @@ def test_every_kind_of_difference(command, tmp_path):
     )
 
 
+def test_imaginary_parts_count(command, tmp_path):
+    for name, value in ("1", 1 + 3j), ("2", 1 + 1j):
+        nove.save({"z": nove.tensor([value])}, tmp_path / name)
+    assert "differ by up to 2," in command("diff", tmp_path / "1", tmp_path / "2")[1]
+
+
 def test_plain_values_and_left_out_tensors_count(command, model, tmp_path):
     model.store.freeze()
     for number in 0, 1:

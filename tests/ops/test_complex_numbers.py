@@ -32,6 +32,7 @@ TestComplex = suite(
     case("a.var(0, keepdim=True), a.std(), a.norm(), a.norm(1), a.norm(3, 1)", z((2, 2))),
     case("a @ b, lib.einsum('ij,j,i->i', a, b, b), F.linear(b, a, b)", z((2, 2)), z((2,))),
     case("F.conv1d(a, a, b, padding=1), F.conv_transpose1d(a, a)", z((1, 1, 2)), z((1,))),
+    case("a.logsumexp(0), F.normalize(a, dim=0), F.l1_loss(a, b)", z((2,)), (2,)),
     case("a[b], a[c], a.gather(0, b), a.index_add(0, b, a[b])", z((2,)), ints((3,), 2), mask((2,))),
     case("lib.cat([a, b]), a.flip(0).repeat(2), a.roll(1), a.where(b > 0, 1j)", z((2,)), (2,)),
     case("F.pad(a, (1, 1), 'reflect'), F.pad(a, (0, 1)), a.T.tril().expand(1, 2, 1)", z((1, 2))),
@@ -196,6 +197,15 @@ def test_a_complex_parameter_trains_as_its_two_parts_do(make, device):
     found = trained(nn.Parameter(nove.view_as_complex(start.clone())), lambda x: x)
     assert nove.allclose(found, trained(nn.Parameter(start.clone()), nove.view_as_complex))
     assert not nove.allclose(found, nove.view_as_complex(start))
+
+
+def test_an_averaged_model_averages_both_parts():
+    model = nn.Linear(1, 1, bias=False, dtype=nove.cfloat)
+    averaged = optim.swa_utils.AveragedModel(model)
+    for value in 1j, 1:
+        nn.init.constant_(model.weight, value)
+        averaged.update_parameters(model)
+    assert averaged.module.weight.item() == 0.5 + 0.5j
 
 
 class Spectral(nn.Module):

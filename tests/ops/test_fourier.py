@@ -33,6 +33,10 @@ def test_the_transforms_are_numpys(name, norm, device):
         found = getattr(nove.fft, function)(x.to(device), n, axis, norm)
         expected = getattr(np.fft, function)(x.numpy(), n, axis, norm)
         np.testing.assert_allclose(found.cpu().numpy(), expected, 0, 1e-12, strict=True)
+        single = x.to(device, nove.cfloat if x.is_complex() else nove.float)
+        found = getattr(nove.fft, function)(single, n, axis, norm)
+        assert found.dtype.to_real() is nove.float32
+        np.testing.assert_allclose(found.tolist(), expected, 0, 1e-5)
 
 
 @pytest.mark.parametrize("n", [1, 4, 5])
@@ -67,7 +71,7 @@ def test_autocast_transforms_in_float32():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: nove.fft.rfft(x * 1j), DTypeError, "needs float32 or float64,"),
+        (lambda x: nove.fft.rfft(x * 1j), DTypeError, "needs real numbers"),
         (lambda x: nove.fft.fft(x.half()), DTypeError, "float16"),
         (lambda x: nove.fft.fft(x, norm="unit"), ArgumentError, "norm must be"),
         (lambda x: nove.fft.fft(x, 0), ArgumentError, "at least 1"),

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Buffer
-from nove.autograd.tensor import Tensor, tensors_in
+from nove.autograd.tensor import Tensor, dtype_of, tensors_in
 from nove.backend.devices import DeviceLike
-from nove.backend.dtypes import bfloat16, dtype, float16, float32
+from nove.backend.dtypes import bfloat16, dtype, float16, float32, is_inexact
 from nove.backend.lock import updating
 from nove.errors import ArgumentError, MismatchError
 from nove.nn.module import Module
@@ -32,7 +32,7 @@ def _move_towards(
     share: float, averages: Sequence[Tensor], values: Sequence[Tensor], count: object = None
 ) -> None:
     for average, value in zip(averages, values, strict=True):
-        if average.is_floating_point():
+        if is_inexact(dtype_of(average)):
             average.lerp_(value, share)
         else:
             average.copy_(value)
@@ -135,7 +135,7 @@ class AveragedModel(Module):
 
     def _averaged_tensors(self) -> list[Tensor]:
         buffers = self.module.buffers() if self.use_buffers else ()
-        return [x for x in (*self.module.parameters(), *buffers) if x.is_floating_point()]
+        return [x for x in (*self.module.parameters(), *buffers) if is_inexact(dtype_of(x))]
 
     def _upcast(self) -> None:
         """Put half-precision tensors in float32, and let the layers go on taking such inputs."""
