@@ -75,7 +75,7 @@ def anonymous_growth(action: Callable[[], object]) -> int:
 
 
 def speed(folder: Path, mebibytes: int, rounds: int) -> bool:
-    """A checked load, a durable save, and the memory that a load takes."""
+    """Checked loads of nove's file and PyTorch's, their memory, and a durable save."""
     import torch
 
     size = mebibytes * 2**20
@@ -97,13 +97,23 @@ def speed(folder: Path, mebibytes: int, rounds: int) -> bool:
     def load() -> None:
         model.store.load(folder)
 
+    def on_file(read: Callable[[Path], object], name: str) -> Callable[[], object]:
+        read(folder / name)
+        return lambda: read(folder / name)
+
     torch.save(peer.state_dict(), folder / "peer.pt")
+    torch.save({f"layers.{n}.weight": torch.rand(16) for n in range(5000)}, folder / "small.pt")
+    readers = nove.load, torch.load
+    whole, small = ([on_file(read, name) for read in readers] for name in ("peer.pt", "small.pt"))
     for warm_up in save, plain_save, os.sync, load, peer_load:
         warm_up()
     growth = anonymous_growth(load)
     results = [
         compare("load / torch.load + load_state_dict", load, peer_load, 0.7, rounds),
         verdict("anonymous memory of a load / model", growth / size, 0.05, f"{growth >> 10} KiB"),
+        compare("PyTorch file: nove.load / torch.load", whole[0], whole[1], 1, rounds),
+        compare("  of 5,000 small tensors", small[0], small[1], 1, rounds),
+        compare("  into a model", on_file(model.store.load, "peer.pt"), peer_load, 1, rounds),
         compare("save / save_file + fsync", save, plain_save, 1.2, rounds),
     ]
     return all(results)

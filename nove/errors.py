@@ -74,7 +74,7 @@ class MismatchError(StoreError):
 
 
 class CorruptFileError(StoreError):
-    """A file is cut short, damaged or not safetensors."""
+    """A file is cut short, damaged, or in no format that nove reads."""
 
 
 class DistributedError(NoveError):

@@ -42,7 +42,7 @@ def add_commands(add: Add) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Write a checked copy with another dtype, other shards or another prefix."""
+    """Write a checked copy as safetensors, with another dtype, other shards or another prefix."""
     saved = targets.open_weights(options.source)
     strip, add = options.strip_prefix.removesuffix("."), options.add_prefix.removesuffix(".")
     if saved.notes.omitted and (strip or add or options.dtype):
@@ -68,6 +68,12 @@ def run(options: argparse.Namespace) -> int:
     written = writer.write(path, contents, options.max_shard_size)
     if others := saved.metadata.keys() - {"format"}:
         warnings.warn(f"The metadata {sorted(others)} was not copied.", stacklevel=1)
+    if dropped := list(below(strip, saved.values)):
+        warnings.warn(
+            f"Only tensors were copied, and not {len(dropped)} other values, such as "
+            f"{', '.join(dropped[:3])}.",
+            stacklevel=1,
+        )
     size = size_text(sum(array.nbytes for array in arrays.values()))
     print(one_line(f"{written}: {len(keys)} of {len(saved.tensors)} tensors, {size}"))
     return OK

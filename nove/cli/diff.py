@@ -78,10 +78,19 @@ def _tensors(saved: reader.Saved) -> dict[str, reader.Stored]:
 def _other_differences(first: reader.Saved, second: reader.Saved) -> list[str]:
     """What two files hold beside their tensors."""
     differs = {
-        "the nesting or the plain values": nesting(first) != nesting(second),
+        "the nesting or the plain values": nesting(first) != nesting(second)
+        or first.values.keys() != second.values.keys()
+        or not all(_same(value, second.values[key]) for key, value in first.values.items()),
         "the frozen tensors that were left out": first.notes.omitted != second.notes.omitted,
     }
     return [what for what, found in differs.items() if found]
+
+
+def _same(first: object, second: object) -> bool:
+    """For plain values. NaN equals NaN, and a placeholder one for the same class."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.shape == second.shape and first.tobytes() == second.tobytes()
+    return first == second if isinstance(first, set | frozenset) else repr(first) == repr(second)
 
 
 def _compare(name: str, first: Array, second: Array, atol: float) -> _Difference:

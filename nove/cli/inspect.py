@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import reprlib
 import time
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,10 @@ from nove.store.files.format import DTYPES
 from nove.store.load.rename import below
 from nove.store.load.sources import read_live
 from nove.store.outline import Leaf, render
+
+_MOST_VALUES = 40
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
 
 
 def add_commands(add: Add) -> None:
@@ -96,6 +101,7 @@ def _file_data(saved: reader.Saved) -> dict[str, Any]:
     }
     return {
         "path": saved.label,
+        "format": saved.format,
         "root": saved.notes.root,
         "bytes": _bytes(saved),
         "files": len(saved.entries),
@@ -103,11 +109,14 @@ def _file_data(saved: reader.Saved) -> dict[str, Any]:
         "metadata": saved.metadata,
         "omitted": list(saved.notes.omitted),
         "tensors": tensors,
+        "values": {key: _BRIEF.repr(value) for key, value in saved.values.items()},
     }
 
 
 def _file_text(saved: reader.Saved) -> str:
     facts = [size_text(_bytes(saved)), "checksums" if saved.checked else "no checksums"]
+    if saved.format != "safetensors":
+        facts.insert(0, saved.format)
     if len(saved.entries) > 1:
         facts.append(f"{len(saved.entries)} shards")
     if saved.notes.omitted:
@@ -119,4 +128,8 @@ def _file_text(saved: reader.Saved) -> str:
         for name, key in below(saved.notes.root or "", saved.tensors).items()
     }
     tree = render(saved.notes.root or Path(saved.label).name, leaves, {})
-    return f"{one_line(saved.label)}: {', '.join(facts)}\n{tree}"
+    shown = list(saved.values.items())[:_MOST_VALUES]
+    values = [one_line(f"{key} = {_BRIEF.repr(value)}") for key, value in shown]
+    if rest := len(saved.values) - len(shown):
+        values.append(f"and {rest} more values, which --json lists")
+    return "\n".join([f"{one_line(saved.label)}: {', '.join(facts)}", tree, *values])

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
 from nove.store.files import reader, shards
-from nove.store.files.format import MAX_NESTING
-from nove.store.load.sources import PathLike, as_path
+from nove.store.files.format import INDEX_SUFFIX, MAX_NESTING
+from nove.store.load.sources import PathLike, as_path, weight_files
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 GENERATION = "generation_config.json"
-_INDEX = f"{WEIGHTS}.index.json"
-_PICKLE = "pytorch_model.bin"
+_WEIGHT_FILES = [
+    name + end for name in (WEIGHTS, "pytorch_model.bin") for end in ("", INDEX_SUFFIX)
+]
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _MAX_JSON_BYTES = 64 << 20
 
@@ -58,20 +59,17 @@ class Repository(NamedTuple):
         return self.find(name, optional=True)
 
     def weights(self) -> Path:
-        """The safetensors file or shard index, with all of its shards beside it."""
-        path = self.find(WEIGHTS, _INDEX)
+        """The file of weights or the shard index, with all of its shards beside it."""
+        path = self.find(*_WEIGHT_FILES)
+        if path is None and len(others := weight_files(self.folder)) == 1 and not self.hub_name:
+            return self.folder / others[0]
         if path is None:
-            raise FileNotFoundError(self._why_no_weights())
-        if path.name == _INDEX:
+            place = self.hub_name or self.folder
+            raise FileNotFoundError(f"{place} has none of {', '.join(_WEIGHT_FILES)}.")
+        if path.name.endswith(INDEX_SUFFIX):
             for shard in dict.fromkeys(shards.read_index(path).values()):
                 self.find(shard)
         return path
-
-    def _why_no_weights(self) -> str:
-        absent = f"{self.hub_name or self.folder} has neither {WEIGHTS} nor {_INDEX}."
-        if (self.folder / _PICKLE).exists():
-            return f"{absent} {_PICKLE} is a pickle."
-        return f"{absent} Weights in .bin or .pth files are pickles, which nove never opens."
 
 
 def locate(location: PathLike, revision: str | None = None) -> Repository:
@@ -88,7 +86,7 @@ def locate(location: PathLike, revision: str | None = None) -> Repository:
         if not (path / CONFIG).exists():
             raise FileNotFoundError(
                 f"{path} has no {CONFIG}, which names the architecture. To fill a model that you "
-                "have built, use its store.transfer. For an RWKV, give its safetensors file."
+                "have built, use its store.transfer. For an RWKV, give its file."
             )
         return Repository(path.absolute())
     if path.exists():

@@ -43,10 +43,10 @@ def load(
 ) -> Model:
     """A pretrained model in eval mode, from a folder or else from the Hub repository of that name.
 
-    An RWKV may be given as its safetensors file, which needs no config.
+    An RWKV may be given as its file, which needs no config.
     `num_classes` gives a ResNet or a BERT a new, random head, or none if it is 0. The weights are
     float32 unless `dtype` says otherwise. `revision` is a Hub branch, tag or commit.
-    `model.report` tells what was and was not loaded. Only JSON and safetensors are ever read.
+    `model.report` tells what was and was not loaded. No code from a file is ever run.
     """
     num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
     path = as_path(location)

@@ -1,6 +1,7 @@
 """Named state: the `ParamStore`, its files, and the one path by which anything is loaded."""
 
 from nove.store.files.nested import load, save
+from nove.store.formats.placeholder import Placeholder
 from nove.store.load.average import average
 from nove.store.load.report import LoadReport
 from nove.store.load.source import Source, TensorInfo
@@ -8,5 +9,6 @@ from nove.store.load.sources import open_source
 from nove.store.paramstore import ParamStore
 
 __all__ = [
-    "LoadReport", "ParamStore", "Source", "TensorInfo", "average", "load", "open_source", "save",
+    "LoadReport", "ParamStore", "Placeholder", "Source", "TensorInfo", "average", "load",
+    "open_source", "save",
 ]  # fmt: skip

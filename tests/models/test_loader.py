@@ -204,8 +204,8 @@ def test_what_is_not_a_checkpoint(tmp_path):
     publish(tmp_path, GPT2)
     with pytest.raises(NotADirectoryError, match="Give the folder"):
         models.load(tmp_path / "model.safetensors")
-    (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(FileNotFoundError, match=r"pytorch_model\.bin is a pickle"):
+    (tmp_path / "model.safetensors").unlink()
+    with pytest.raises(FileNotFoundError, match=r"none of model\.safetensors.*pytorch_model\.bin"):
         models.load(tmp_path)
 
 

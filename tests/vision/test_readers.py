@@ -1,6 +1,8 @@
 import gzip
 import hashlib
 import http.server
+import pickle
+import pickletools
 import struct
 import sys
 import tarfile
@@ -124,6 +126,40 @@ def test_a_damaged_archive_is_named(tmp_path, place):
     write(tmp_path, {"cifar-10-binary.tar.gz": archive})
     with pytest.raises(nove.CorruptFileError, match=r"cifar-10-binary\.tar\.gz"):
         CIFAR10(tmp_path)
+
+
+def python2_pickle(fields):
+    """As Python 2 wrote CIFAR's files: text and data alike are its strings of bytes."""
+    data, pieces = pickle.dumps(fields, 3).replace(b"numpy._core", b"numpy.core"), []
+    opcodes = {"BINUNICODE": b"T", "BINBYTES": b"T", "SHORT_BINBYTES": b"U"}
+    steps = list(pickletools.genops(data))
+    for (opcode, _, start), (*_, end) in zip(steps, [*steps[1:], (None,)], strict=True):
+        pieces += opcodes.get(opcode.name, data[start : start + 1]), data[start + 1 : end]
+    return b"\x80\x02" + b"".join(pieces)[2:]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_cifars_python_version(tmp_path, packed):
+    data = PHOTOS.transpose(0, 3, 1, 2).reshape(2, -1)
+    ten = {"batches.meta": {"label_names": list("abc")}, "test_batch": {"labels": [2, 1]}}
+    hundred = {"meta": {"fine_label_names": list("abc")}, "test": {"fine_labels": [2, 1]}}
+    for reader, fields in (CIFAR10, ten), (CIFAR100, hundred):
+        folder = tmp_path / ("source" if packed else "") / reader._python_folder
+        write(folder, {name: python2_pickle({**f, "data": data}) for name, f in fields.items()})
+        if packed:
+            with tarfile.open(tmp_path / reader._python_archive, "w:gz") as archive:
+                archive.add(folder, folder.name)
+        found = reader(tmp_path, train=False)
+        assert np.array_equal(found.data.numpy(), PHOTOS)
+        assert (found.targets.tolist(), found.classes) == ([2, 1], list("abc"))
+    assert nove.load(folder / "test", encoding="bytes")[b"fine_labels"] == [2, 1]
+
+
+def test_a_damaged_batch_of_the_python_version_is_named(tmp_path):
+    batch = {"label_names": ["a"], "labels": [0], "data": np.zeros((1, 5), np.uint8)}
+    write(tmp_path, dict.fromkeys(["batches.meta", "test_batch"], python2_pickle(batch)))
+    with pytest.raises(nove.CorruptFileError, match="test_batch"):
+        CIFAR10(tmp_path, train=False)
 
 
 def test_missing_data_says_what_to_get(tmp_path):

@@ -25,8 +25,10 @@ def _cause(start: bytes) -> str:
         return "is a GGUF file, which nove does not read. Get the model's safetensors files."
     if start.startswith(b"\x93NUMPY"):
         return "is one NumPy array, with no name. Open it with numpy.load, and pass it in a dict."
-    if start.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
-        return "is a PyTorch pickle, not safetensors."
+    if start.startswith(b"PK\x03\x04"):
+        return "is a zip archive, but neither a PyTorch file nor an .npz. Unpack it first."
+    if start.startswith(b"././@PaxHeader"):
+        return "is a tar archive, as PyTorch wrote before 2017. Save it again with PyTorch."
     if start.startswith(_ARCHIVES) or start[257:262] == b"ustar":
         return "is compressed, or is an archive. Unpack it first."
     if start.startswith(b"\x89HDF"):

@@ -12,8 +12,9 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Mapping
-from typing import IO, Any
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -25,9 +26,14 @@ from nove.errors import ArgumentError, CorruptFileError, DTypeError
 from nove.ops.protocols import from_foreign
 from nove.store.files import reader, writer
 from nove.store.files.format import CODES, DTYPES, MAX_NESTING, Notes, code_of
+from nove.store.files.saved import Locator
 from nove.store.files.subtypes import rebuild, tag_of
 from nove.store.load.sources import PathLike, as_path
 from nove.store.patterns import join
+
+MapLocation: TypeAlias = (
+    devices.DeviceLike | Mapping[str, devices.DeviceLike] | Callable[[Any, str], Any]
+)
 
 _BASE_TYPES = frozenset(
     [dict, list, tuple, Tensor, np.ndarray, type(None), bool, int, float, str, bytes,
@@ -57,23 +63,52 @@ def save(obj: object, f: PathLike | IO[bytes]) -> None:
 
 def load(
     f: PathLike | IO[bytes],
-    map_location: devices.DeviceLike = None,
+    map_location: MapLocation = None,
+    pickle_module: object = None,
     *,
     weights_only: bool | None = None,
+    mmap: bool | None = None,
+    encoding: str | None = None,
 ) -> Any:
-    """Read what `save` wrote, or any safetensors file or shard index as a dict of its keys.
+    """Read what `save` or `torch.save` wrote, or any other file of weights as a dict of its keys.
 
-    The tensors own their memory, on `map_location` or else the CPU. Nothing is ever unpickled,
-    so `weights_only` changes nothing. Raises `CorruptFileError` for a damaged file.
+    The tensors own their memory, on the CPU unless `map_location` gives a device, a dict from saved
+    locations to devices, or a function as for `torch.load`. No code is ever run: an object in a
+    PyTorch file that is not plain data comes back as a `store.Placeholder`. So `pickle_module`,
+    `weights_only` and `mmap` change nothing. `encoding` is that of strings from Python 2.
+    Raises `CorruptFileError` for a damaged file.
     """
-    if not isinstance(map_location, str | devices.device | None):
-        raise ArgumentError(f"map_location must be a device, not {type(map_location).__name__}.")
-    device = devices.as_device(map_location)
+    locate = _locator(map_location)
     if isinstance(f, (str, os.PathLike)):
-        return unpack(reader.open_path(as_path(f)), device)
-    if not hasattr(f, "read") or isinstance(f, io.TextIOBase):
+        saved = reader.open_path(as_path(f))
+    elif hasattr(f, "read") and not isinstance(f, io.TextIOBase):
+        saved = reader.open_bytes(f.read(), str(getattr(f, "name", "The stream")))
+    else:
         raise ArgumentError(f'load needs a path or a binary file ("rb"), not {type(f).__name__}.')
-    return unpack(reader.open_bytes(f.read(), str(getattr(f, "name", "The stream"))), device)
+    if saved.build is None:
+        return unpack(saved, locate("cpu"))
+    reader.verify(saved.tensors.values())
+    return saved.build(locate, encoding)
+
+
+def _locator(map_location: MapLocation) -> Locator:
+    if isinstance(map_location, str | devices.device | None):
+        device = devices.as_device(map_location)
+        return lambda location: device
+    if isinstance(map_location, Mapping):
+        return lambda location: devices.as_device(map_location.get(location))
+    if not callable(map_location):
+        kind = type(map_location).__name__
+        raise ArgumentError(f"map_location must be a device, a dict or a function, not {kind}.")
+
+    @cache
+    def locate(location: str) -> devices.device:
+        moved = map_location(wrap(np.empty(0, np.uint8)), location)  # in place of a storage
+        if not isinstance(moved, Tensor | None):
+            raise ArgumentError(f"map_location must give its storage or None, not {moved!r:.80}.")
+        return devices.CPU if moved is None else moved.device
+
+    return locate
 
 
 def pack(obj: object) -> writer.Contents:

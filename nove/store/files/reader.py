@@ -16,8 +16,9 @@ from nove.store.files.memory_map import map_file
 from nove.store.files.parallel import shared_map
 from nove.store.files.saved import Saved as Saved
 from nove.store.files.saved import Stored as Stored
+from nove.store.formats import archive, npz, pytorch
 
-_FORMATS = (safetensors_file,)
+_FORMATS = safetensors_file, pytorch
 _TELLING_BYTES = 512
 
 
@@ -27,6 +28,12 @@ def open_file(file: InputFile) -> Saved:
     for module in _FORMATS:
         if module.recognises(start):
             return module.open_file(file)
+    if archive.recognises(start):
+        members = archive.members_of(file)
+        if (folder := pytorch.folder_in(members)) is not None:
+            return pytorch.open_zip(file, members, folder)
+        if npz.recognises(members):
+            return npz.open_zip(file, members)
     raise diagnose(file.label, start)
 
 

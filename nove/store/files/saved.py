@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from nove.backend.devices import device
-from nove.backend.dtypes import Array, NumpyDType
+from nove.backend.dtypes import BY_NUMPY, Array, NumpyDType
 from nove.errors import CorruptFileError, StoreError
-from nove.store.files.format import DTYPES, Entry, Notes
+from nove.store.files.format import CODES, Entry, Notes
+
+Locator: TypeAlias = Callable[[str], device]
+"""Gives the device for the tensors that were saved from a location, such as "cuda:0"."""
+
+
+def stored_code(dtype: NumpyDType) -> str:
+    """The `Stored.code` of a dtype that tensors have."""
+    return CODES.get(dtype) or dtype.name
+
+
+_BY_CODE = {stored_code(dtype): dtype for dtype in BY_NUMPY}
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +30,7 @@ class Stored:
     file: str
     key: str
     code: str
-    """Its dtype as safetensors spells it, such as "F32", or else as its own format does."""
+    """Its dtype as safetensors spells it, such as "F32", or else another name for it."""
     shape: tuple[int, ...]
     nbytes: int
     """What it takes in the file."""
@@ -27,9 +38,9 @@ class Stored:
     @property
     def dtype(self) -> NumpyDType:
         """That of `array()`."""
-        if self.code not in DTYPES:
+        if self.code not in _BY_CODE:
             raise StoreError(f"{self.file}: nove has no dtype for {self.key!r}, a {self.code}.")
-        return DTYPES[self.code]
+        return _BY_CODE[self.code]
 
     def array(self) -> Array:
         """The values, not to be written to: perhaps an unaligned view of the file."""
@@ -62,8 +73,5 @@ class Saved(NamedTuple):
     format: str = "safetensors"
     values: Mapping[str, Any] = {}
     """What another format holds beside its tensors, by dotted name."""
-    build: Callable[[Callable[[str], device]], Any] | None = None
-    """Makes what `nove.load` gives for a format with a nesting of its own.
-
-    Its argument gives the device for the tensors that were saved from a location, like "cuda:0".
-    """
+    build: Callable[[Locator, str | None], Any] | None = None
+    """Makes what `nove.load` gives, if that is more than `tensors`. It takes an encoding too."""

@@ -128,12 +128,12 @@ class _Average(Source):
             (w, *origin) for w, origin in zip(weights, self._origins(name), strict=True) if w
         ]
         values = ((weight, to_host(read_array(source, key))) for weight, source, key in origins)
-        if dtypes.CATEGORY[dtype.numpy_dtype] < dtypes.FLOATING:
+        if not dtypes.is_inexact(dtype.numpy_dtype):
             *others, last = (value for _, value in values)
             if last.size > 1 and not all(np.array_equal(last, other) for other in others):
                 raise self._refusal(name, "holds integers that differ, as quantised weights do")
             return last.astype(dtype.numpy_dtype)
-        exact = dtypes.promote(dtype.numpy_dtype, dtypes.FLOAT64)
+        exact = dtypes.widest_type(dtype.numpy_dtype)
         total = np.zeros(shape, exact)
         with np.errstate(all="ignore"):
             for weight, value in values:

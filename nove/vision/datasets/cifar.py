@@ -1,6 +1,7 @@
-"""CIFAR-10 and CIFAR-100, from their binary distributions."""
+"""CIFAR-10 and CIFAR-100, from their binary or their Python distributions."""
 
 import gzip
+import io
 import tarfile
 import zlib
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from nove.backend.dtypes import Array
 from nove.errors import CorruptFileError
+from nove.store.files.nested import load
 from nove.vision.datasets.download import download_file
 from nove.vision.datasets.labelled import LabelledImages
 
@@ -42,25 +44,66 @@ class CIFAR10(LabelledImages):
     """Krizhevsky's small colour photos. `data` is a uint8 array of shape (N, 32, 32, 3).
 
     `root` holds `cifar-10-binary.tar.gz`, the folder that it unpacks to, or that folder's files.
+    The Python version, which torchvision downloads, will do too. It is read with no code run.
     """
 
     _url = "https://www.cs.toronto.edu/~kriz/"
     _archive = "cifar-10-binary.tar.gz"
     _md5 = "c32a1d4ab5d03f1284b67883e8d87530"
     _folder = "cifar-10-batches-bin"
-    _pickled: tuple[str, ...] = ("cifar-10-batches-py", "cifar-10-python.tar.gz", "batches.meta")
+    _python_archive, _python_folder = "cifar-10-python.tar.gz", "cifar-10-batches-py"
+    _python_names_file, _names_key, _labels_key = "batches.meta", "label_names", "labels"
     _train_files = tuple(f"data_batch_{number}.bin" for number in range(1, 6))
     _test_files = ("test_batch.bin",)
     _names_file = "batches.meta.txt"
     _label_bytes = 1
 
     def _read(self, download: bool) -> tuple[Array, Array]:
-        names = [self._names_file, *(self._train_files if self.train else self._test_files)]
-        (_, class_names), *files = self._contents(names, download).items()
+        batches = self._train_files if self.train else self._test_files
+        names = [self._names_file, *batches]
+        pickled = [self._python_names_file, *(name.removesuffix(".bin") for name in batches)]
+        if contents := self._contents(names, self._folder, self._archive):
+            pixels, labels = self._from_records(contents)
+        elif contents := self._contents(pickled, self._python_folder, self._python_archive):
+            pixels, labels = self._from_pickles(contents)
+        elif download:
+            download_file(self._url + self._archive, self.root / self._archive, self._md5)
+            return self._read(False)
+        else:
+            raise FileNotFoundError(
+                f"{self.root} has neither {self._archive} nor all of {', '.join(names)}, nor the "
+                f"Python version. Pass download=True, or put {self._url}{self._archive} there."
+            )
+        return pixels.reshape(-1, *_PLANES).transpose(0, 2, 3, 1), labels
+
+    def _from_records(self, contents: dict[Path, bytes]) -> tuple[Array, Array]:
+        (_, class_names), *files = contents.items()
         self.classes = class_names.decode("utf-8-sig").split()
         records = np.concatenate([self._records(path, content) for path, content in files])
-        planes = records[:, self._label_bytes :].reshape(-1, *_PLANES)
-        return planes.transpose(0, 2, 3, 1), records[:, self._label_bytes - 1]
+        return records[:, self._label_bytes :], records[:, self._label_bytes - 1]
+
+    def _from_pickles(self, contents: dict[Path, bytes]) -> tuple[Array, Array]:
+        pixels, labels = [], []
+        for number, (path, content) in enumerate(contents.items()):
+            try:
+                fields = load(io.BytesIO(content), encoding="latin1")
+                if number == 0:
+                    self.classes = list(map(str, fields[self._names_key]))
+                    continue
+                labels.append(np.array(fields[self._labels_key], np.uint8).reshape(-1))
+                pixels.append(fields["data"].reshape(len(labels[-1]), _PIXEL_BYTES))
+                if pixels[-1].dtype != np.uint8 or labels[-1].max() >= len(self.classes):
+                    raise ValueError("its pixels are not bytes, or a label has no class")
+            except (
+                CorruptFileError,
+                LookupError,
+                TypeError,
+                ValueError,
+                AttributeError,
+                OverflowError,
+            ) as error:
+                raise CorruptFileError(f"{path} is damaged, or is not CIFAR's: {error!r}") from None
+        return np.concatenate(pixels), np.concatenate(labels)
 
     def _records(self, path: Path, content: bytes) -> Array:
         size = self._label_bytes + _PIXEL_BYTES
@@ -76,25 +119,13 @@ class CIFAR10(LabelledImages):
             )
         return records
 
-    def _contents(self, names: list[str], download: bool) -> dict[Path, bytes]:
-        for folder in (self.root / self._folder, self.root):
-            if all((folder / name).is_file() for name in names):
-                return {folder / name: (folder / name).read_bytes() for name in names}
-        archive = self.root / self._archive
-        if not archive.is_file():
-            if not download:
-                raise FileNotFoundError(self._absence(names))
-            download_file(self._url + self._archive, archive, self._md5)
-        return _unpacked(archive, self._folder, names)
-
-    def _absence(self, names: list[str]) -> str:
-        if any((self.root / name).exists() for name in self._pickled):
-            problem = "holds the Python version, which is pickled, and nove never unpickles a file"
-        else:
-            problem = f"has neither {self._archive} nor all of {', '.join(names)}"
+    def _contents(self, names: list[str], folder: str, archive: str) -> dict[Path, bytes]:
+        """One version's files, unpacked or in its archive. Empty if it is not there."""
+        for place in (self.root / folder, self.root):
+            if all((place / name).is_file() for name in names):
+                return {place / name: (place / name).read_bytes() for name in names}
         return (
-            f"{self.root} {problem}. Pass download=True, or put the binary version, "
-            f"{self._url}{self._archive}, in that folder."
+            _unpacked(self.root / archive, folder, names) if (self.root / archive).is_file() else {}
         )
 
 
@@ -104,7 +135,8 @@ class CIFAR100(CIFAR10):
     _archive = "cifar-100-binary.tar.gz"
     _md5 = "03b5dce01913d631647c71ecec9e9cb8"
     _folder = "cifar-100-binary"
-    _pickled = ("cifar-100-python", "cifar-100-python.tar.gz", "meta")
+    _python_archive, _python_folder = "cifar-100-python.tar.gz", "cifar-100-python"
+    _python_names_file, _names_key, _labels_key = "meta", "fine_label_names", "fine_labels"
     _train_files = ("train.bin",)
     _test_files = ("test.bin",)
     _names_file = "fine_label_names.txt"

@@ -144,8 +144,8 @@ def test_null_metadata_and_unaligned_offsets(tmp_path):
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><html></html>", "HTML page.*Download"),
-        (b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "PyTorch pickle"),
-        (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", "PyTorch pickle"),
+        (b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "PyTorch's files.*cut short"),
+        (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", "PyTorch file.*cut short"),
         (b"GGUF\3\0\0\0" + bytes(20), "GGUF"),
         (b"", "empty.*again"),
         (b"hello, world", "not a safetensors file"),
