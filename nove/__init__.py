@@ -108,6 +108,7 @@ if _typing.TYPE_CHECKING:
     from nove import data as data
     from nove import distributed as distributed
     from nove import fft as fft
+    from nove import hub as hub
     from nove import jit as jit
     from nove import linalg as linalg
     from nove import models as models
@@ -135,6 +136,7 @@ if _typing.TYPE_CHECKING:
     from nove.nn.functional import rms_norm as rms_norm
     from nove.ops.arrangement import *
     from nove.ops.binary import *
+    from nove.ops.buffers import *
     from nove.ops.calculus import *
     from nove.ops.histogram import *
     from nove.ops.matrix_spellings import *

@@ -17,6 +17,7 @@ DEFERRED = {
         split_with_sizes tril_indices triu_indices unravel_index vander vsplit""",
     "ops.binary": """bitwise_left_shift bitwise_right_shift copysign float_power fmax fmin frexp gcd
         heaviside hypot isneginf isposinf lcm ldexp nextafter positive rsub signbit""",
+    "ops.buffers": "UntypedStorage asarray frombuffer",
     "ops.calculus": "cumulative_trapezoid gradient trapezoid trapz",
     "ops.histogram": "bincount bucketize histc histogram isin unique_consecutive",
     "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
@@ -42,6 +43,7 @@ DEFERRED_METHODS = {
     "ops.binary": """__ilshift__ __irshift__ __lshift__ __rlshift__ __rrshift__ __rshift__
         bitwise_left_shift bitwise_right_shift copysign float_power fmax fmin frexp gcd heaviside
         hypot isneginf isposinf lcm ldexp nextafter positive signbit""",
+    "ops.buffers": "untyped_storage",
     "ops.histogram": "bincount histc histogram unique_consecutive",
     "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
         lu_solve matrix_exp matrix_power orgqr ormqr pinverse qr slogdet svd triangular_solve""",
@@ -71,6 +73,9 @@ ALIASES: dict[str, dict[str, str]] = {
     },
     "nove.backends": {"nove.compat.backends": "cuda cudnn mkl mkldnn mps openmp"},
     "nove.cuda.amp": {"nove.compat.amp": "GradScaler autocast custom_bwd custom_fwd"},
+    "nove.hub": {
+        "nove.compat.hub": "download_url_to_file get_dir load_state_dict_from_url set_dir"
+    },
     "nove.jit": {
         "nove.compat.jit": "ScriptModule annotate load save script trace",
         "typing": "Final",
@@ -161,6 +166,7 @@ SPELLINGS: dict[str, str] = {
     "nove.compat.switches:fork_rng": "random.fork_rng",
     "nove.compat.switches:Device": "types.Device",
     "nove.compat.switches:Number": "types.Number",
+    "nove.compat.hub:load_state_dict_from_url": "utils.model_zoo.load_url",
     "nove.compat.processes:spawn": "multiprocessing.start_processes",
     "nove.compat.profiler:profile": "autograd.profiler.profile",
     "nove.cuda:current_device": "accelerator.current_device_index",

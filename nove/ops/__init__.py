@@ -30,6 +30,7 @@ from nove.ops.views import ViewMethods
 if TYPE_CHECKING:
     from nove.ops.arrangement import ArrangementMethods
     from nove.ops.binary import BinaryMethods
+    from nove.ops.buffers import BufferMethods
     from nove.ops.histogram import HistogramMethods
     from nove.ops.matrix_spellings import MatrixMethods
     from nove.ops.products import ProductMethods
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
         ArithmeticMethods,
         ArrangementMethods,
         BinaryMethods,
+        BufferMethods,
         ComparisonMethods,
         ComplexMethods,
         ConversionMethods,

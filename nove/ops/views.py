@@ -12,8 +12,9 @@ import numpy as np
 from nove.autograd.primitive import Gradient, Primitive, Spec, allow_complex
 from nove.autograd.tensor import Size, Tensor, array_of, methods, shape_of
 from nove.autograd.views import View, as_view_copy, base_of
+from nove.backend import dtypes
 from nove.backend.devices import backend_of
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import Array, NumpyDType
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.elementwise import contiguous
 from nove.kernels.windows import channels_last
@@ -95,9 +96,27 @@ def is_relaid(x: Tensor) -> bool:
     return base.ndim > 2 and channels_last(base).flags.c_contiguous and not base.flags.c_contiguous
 
 
+def _bits_of(x: Any, dtype: NumpyDType) -> Spec:
+    last = [size * x.dtype.itemsize // dtype.itemsize for size in x.shape[-1:]]
+    return Spec((*x.shape[:-1], *last), dtype)
+
+
+_as_bits = View("view_dtype", lambda x, dtype: x.view(dtype), _bits_of)
+
+
 @op
-def view(input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Tensor:
-    """`reshape`, where the result must stay in step with the original."""
+def view(
+    input: Tensor,
+    *sizes: Sizes | dtypes.dtype,
+    size: Sequence[int] | None = None,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """`reshape`, where the result must stay in step with the original.
+
+    Given a dtype, it is the same bits as that dtype, with no gradient.
+    """
+    if dtype is not None or (len(sizes) == 1 and type(sizes[0]) is dtypes.dtype):
+        return _as_bits(input.detach(), dtypes.to_numpy_dtype(dtype or sizes[0]))
     x = array_of(input)
     shape = _resolved("view", x, integers(sizes if size is None else size))
     if _viewable(x, shape):

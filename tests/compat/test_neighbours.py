@@ -77,6 +77,34 @@ def test_they_work_beside_pytorch(python):
     python(USES_LAYERS + "    import torch; assert torch is not nove", "script.py")
 
 
+def test_safetensors_torch_saves_and_loads(python):
+    python("""
+        import torch
+        from safetensors import safe_open
+        from safetensors.torch import load, load_file, load_model, save, save_file, save_model
+
+        state = {"half": torch.randn(2, 3).bfloat16(), "one": torch.tensor(3), "no": torch.ones(0)}
+        save_file(state, "a.safetensors")
+        for found in load_file("a.safetensors"), load(save(state)), torch.load("a.safetensors"):
+            torch.testing.assert_close(found, state, rtol=0, atol=0)
+        load_file("a.safetensors")["half"].zero_()
+        with safe_open("a.safetensors", "pt") as file:
+            assert torch.equal(file.get_slice("half")[1:], state["half"][1:])
+
+        def tied():
+            model = torch.nn.Sequential(torch.nn.Embedding(300, 200), torch.nn.Linear(200, 300))
+            model[1].weight = model[0].weight
+            return model
+
+        save_model(first := tied(), "b.safetensors")
+        assert len(load_file("b.safetensors")) == 2
+        (second := tied()).load_state_dict(load_file("b.safetensors"))
+        torch.testing.assert_close(second.state_dict(), first.state_dict())
+        save_model(first[1], "c.safetensors")
+        assert not any(load_model(torch.nn.Linear(200, 300), "c.safetensors"))
+    """)
+
+
 def test_libraries_that_look_for_torch_take_tensors(python):
     python("""
         import tensorboardX, torch

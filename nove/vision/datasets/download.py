@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from nove.errors import CorruptFileError
 from nove.store.files.atomic import staging, through_links
@@ -12,16 +12,19 @@ _TIMEOUT_SECONDS = 60
 _MAX_BYTES = 1 << 30
 
 
-def download_file(url: str, path: Path, md5: str) -> Path:
-    """Fetch `url` to `path`, with a progress bar. A failure leaves `path` as it was."""
+def download_file(
+    url: str, path: Path, checksum: str, algorithm: str = "md5", progress: bool = True
+) -> Path:
+    """Fetch `url`, whose hash begins with `checksum`. A failure leaves `path` as it was."""
 
     def fetch(hidden: Path) -> None:
         with hidden.open("wb") as file:
-            found = _copy(url, file, path)
-        if found != md5:
+            found = _copy(url, file, path, algorithm, progress)
+        if not found.startswith(checksum):
             raise CorruptFileError(
-                f"The download of {url} is cut short or is not the published file: its MD5 is "
-                f"{found}, not {md5}. Nothing was kept. Try again, or put the file at {path}."
+                f"The download of {url} is cut short or is not the published file: its "
+                f"{algorithm.upper()} is {found}, not {checksum}. Nothing was kept. Try again, or "
+                f"put the file at {path}."
             )
 
     target = through_links(as_path(path))
@@ -31,18 +34,29 @@ def download_file(url: str, path: Path, md5: str) -> Path:
     return path
 
 
-def _copy(url: str, file: BinaryIO, path: Path) -> str:
-    """Write what `url` holds to `file`, and return its MD5."""
+def _length(response: Any) -> int | None:
+    text = response.headers.get("Content-Length", "")
+    return int(text) if text.isdecimal() else None
+
+
+def _copy(url: str, file: BinaryIO, path: Path, algorithm: str, progress: bool) -> str:
+    """Write what `url` holds to `file`, and return its hash."""
     from http.client import HTTPException
     from urllib.request import urlopen
 
     from tqdm import tqdm
 
-    digest = hashlib.md5(usedforsecurity=False)
+    digest = hashlib.new(algorithm, usedforsecurity=False)
     try:
         with (
             urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-            tqdm(desc=path.name, total=response.length, unit="B", unit_scale=True) as bar,
+            tqdm(
+                desc=path.name,
+                total=_length(response),
+                unit="B",
+                unit_scale=True,
+                disable=not progress,
+            ) as bar,
         ):
             while chunk := response.read(1 << 16):
                 if file.tell() > _MAX_BYTES:
@@ -50,6 +64,8 @@ def _copy(url: str, file: BinaryIO, path: Path) -> str:
                 file.write(chunk)
                 digest.update(chunk)
                 bar.update(len(chunk))
+            if file.tell() < (_length(response) or 0):
+                raise OSError("it was cut short")
     except (OSError, HTTPException) as error:
         raise OSError(f"Could not download {url} to {path.parent}: {error}") from error
     return digest.hexdigest()
