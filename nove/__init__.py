@@ -93,7 +93,8 @@ _HOMES = {
     "save": "store",
     **dict.fromkeys(
         """conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cosine_similarity
-        group_norm layer_norm rms_norm""".split(),  # noqa: SIM905
+        group_norm layer_norm rms_norm bilinear celu channel_shuffle hardshrink pairwise_distance
+        pdist prelu selu""".split(),  # noqa: SIM905
         "nn.functional",
     ),
     **{name: home for home, names in _DEFERRED.items() for name in names.split()},

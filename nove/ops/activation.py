@@ -16,8 +16,10 @@ from nove.kernels import activation as kernels
 from nove.ops import softmax as softmaxes
 from nove.ops import unary
 from nove.ops.arguments import check_floating, operands
+from nove.ops.conversion import upcast
 from nove.ops.op import op, op_in
 from nove.ops.pointwise import Pointwise
+from nove.ops.random import rand
 
 _SELU = 1.0507009873554805 * 1.6732632423543772, 1.0507009873554805
 
@@ -151,6 +153,18 @@ _softplus = Pointwise(
 _mish = Pointwise("mish", lambda m, x: x * m.tanh(log_one_plus_exp(m, x)), {"x": _mish_gradient})
 
 
+def _piecewise(
+    name: str, input: Tensor, inplace: bool, primitive: Pointwise, *options: float
+) -> Tensor:
+    """`elementwise` for a primitive that only picks values, and so takes integers too."""
+    if input.dtype is dtypes.bool_:
+        check_floating(name, input)
+    numbers = map(float if input.is_floating_point() else int, options)
+    if inplace:
+        return apply_in_place(f"{name}_", primitive, input, *numbers)
+    return primitive(input, *numbers)
+
+
 @op
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
@@ -158,14 +172,13 @@ def hardtanh(
     """`input`, limited to [min_val, max_val]."""
     if min_val > max_val:
         raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}.")
-    limits = float(min_val), float(max_val)
-    return elementwise("hardtanh", input, inplace, lambda x: _limited(x, *limits))
+    return _piecewise("hardtanh", input, inplace, _limited, min_val, max_val)
 
 
 @op
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input`, limited to [0, 6]."""
-    return elementwise("relu6", input, inplace, lambda x: _limited(x, 0, 6))
+    return _piecewise("relu6", input, inplace, _limited, 0, 6)
 
 
 @op
@@ -212,6 +225,110 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return elementwise("mish", input, inplace, _mish)
 
 
+_celu = Pointwise(
+    "celu",
+    lambda m, x, alpha: m.where(x > 0, x, m.expm1(x / alpha) * alpha),
+    {"x": lambda m, g, x, alpha: m.where(x > 0, g, g * m.exp(x / alpha))},
+    options=1,
+    copy_on_write=True,
+)
+_threshold = Pointwise(
+    "threshold",
+    lambda m, x, limit, value: m.where(x <= limit, value, x),
+    {"x": lambda m, g, x, limit: m.where(x <= limit, 0, g)},
+    options=2,
+)
+_OUTSIDE = {"x": lambda m, g, x, radius: m.where(abs(x) <= radius, 0, g)}
+_hardshrink = Pointwise(
+    "hardshrink", lambda m, x, radius: m.where(abs(x) <= radius, 0, x), _OUTSIDE, options=1
+)
+_softshrink = Pointwise(
+    "softshrink",
+    lambda m, x, radius: x - m.minimum(m.maximum(x, -radius), radius),
+    _OUTSIDE,
+    options=1,
+)
+_tanhshrink = Pointwise(
+    "tanhshrink",
+    lambda m, x: x - m.tanh(x),
+    {"x": lambda m, g, x: g * (t := m.tanh(x)) * t},
+    floating=True,
+)
+
+
+@op
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise ArgumentError("celu: alpha must not be 0.")
+    return elementwise("celu", input, inplace, lambda x: _celu(x, float(alpha)))
+
+
+@op
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper) in training, and else their mean."""
+    if not lower <= upper:
+        raise ArgumentError(f"rrelu: lower {lower} is above upper {upper}.")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    check_floating("rrelu", input)
+    slopes = rand(input.shape, dtype=input.dtype, device=input.device) * (upper - lower) + lower
+    return elementwise("rrelu", input, inplace, lambda x: _leaky_relu(x, slopes))
+
+
+@op
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`input` where it is above `threshold`, and `value` elsewhere."""
+    return _piecewise("threshold", input, inplace, _threshold, threshold, value)
+
+
+@op
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input` where it is further than `lambd` from 0, and 0 elsewhere."""
+    check_floating("hardshrink", input)
+    return _hardshrink(input, float(lambd))
+
+
+@op
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input`, moved towards 0 by at most `lambd`."""
+    check_floating("softshrink", input)
+    if not 0 <= lambd <= (most := dtypes.finfo(input.dtype).max):
+        raise ArgumentError(f"softshrink: lambd must be from 0 to {most}, not {lambd}.")
+    return _softshrink(input, float(lambd))
+
+
+@op
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + abs(input))`."""
+    return input / (input.abs() + 1)
+
+
+@op
+def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`."""
+    return _tanhshrink(input)
+
+
+def _overwriting(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def overwrite(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return function(input, *args, **kwargs, inplace=True)
+
+    overwrite.__name__ = overwrite.__qualname__ = f"{function.__name__}_"
+    overwrite.__doc__ = f"`{function.__name__}`, in place."
+    return overwrite
+
+
+celu_, elu_, hardtanh_, leaky_relu_, relu_, rrelu_, selu_, threshold_ = map(
+    _overwriting, (celu, elu, hardtanh, leaky_relu, relu, rrelu, selu, threshold)
+)
+
 _gated = Pointwise(
     "glu",
     lambda m, x, gate: x * m.logistic(gate),
@@ -252,3 +369,28 @@ def log_softmax(
     """The logarithm of `softmax`, without its underflow."""
     dim = _softmax_dim("log_softmax", input, dim, _stacklevel)
     return softmaxes.log_softmax(input, dim, dtype)
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """`softmax(-input)`."""
+    return softmaxes.softmax(-input, _softmax_dim("softmin", input, dim, _stacklevel), dtype)
+
+
+@op
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable draw from the classes along `dim`, which is nearer one-hot as `tau` falls.
+
+    With `hard` it is one-hot, and has the gradient of the soft draw. `eps` changes nothing.
+    """
+    check_floating("gumbel_softmax", logits)
+    x = upcast(logits)
+    uniform = rand(x.shape, dtype=x.dtype, device=x.device).clamp_min(dtypes.finfo(x.dtype).tiny)
+    soft = ((x - (-uniform.log()).log()) / tau).softmax(dim)
+    if hard:
+        chosen = soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, True), 1)
+        soft = chosen + (soft - soft.detach())
+    return soft.to(logits.dtype)

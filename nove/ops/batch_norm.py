@@ -1,7 +1,9 @@
-"""Normalisation of `(N, C, ...)` by batch, by instance and by group."""
+"""Normalisation of `(N, C, ...)` by batch, by instance, by group and by nearby channels."""
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 from nove.autograd.autocast import Cast
@@ -14,13 +16,16 @@ from nove.backend.lock import updating
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import batch_norm as kernels
 from nove.kernels.norm import affine
+from nove.ops.arguments import check_floating
 from nove.ops.conversion import upcast
 from nove.ops.norm import check_companions, checked_eps, standardised
 from nove.ops.op import op, op_in
+from nove.ops.padding import pad
 from nove.ops.pointwise import Pointwise
 
 
-def _by_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+def by_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """`x * weight + bias`, with one value of each for a channel."""
     shape = (-1, *[1] * (x.ndim - 2))
     scale, shift = (None if each is None else each.reshape(shape) for each in (weight, bias))
     return affine(x, scale, shift)
@@ -40,7 +45,7 @@ def _composed(
         normal = standardised(x, (0, *range(2, x.ndim)), eps)
     else:
         normal = (x - mean.reshape(shape)) * rstd.reshape(shape)
-    return _by_channel(normal, weight, bias).to(x.dtype)
+    return by_channel(normal, weight, bias).to(x.dtype)
 
 
 _batch_norm = fused(
@@ -68,7 +73,7 @@ def _groups_composed(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: float
 ) -> Tensor:
     normal = standardised(x.reshape(len(x), groups, -1), (2,), eps).reshape(x.shape)
-    return _by_channel(normal, weight, bias).to(x.dtype)
+    return by_channel(normal, weight, bias).to(x.dtype)
 
 
 _group_norm = fused(
@@ -141,9 +146,10 @@ def _running(name: str, mean: Tensor | None, var: Tensor | None, momentum: float
     return Running(mean, var, momentum)
 
 
-def _check(
+def check_channels(
     name: str, x: Tensor, running: Running | None, weight: Tensor | None, bias: Tensor | None
 ) -> None:
+    """Refuse an input, statistics or weights that do not have the same channels."""
     shape = shape_of(x)
     if len(shape) < 2:
         raise ShapeError(f"{name} needs an input of shape (N, C, ...), not {shape}.")
@@ -203,7 +209,7 @@ def batch_normalization(
     eps: float,
 ) -> Tensor:
     """`batch_norm`, with the running statistics as a layer keeps them."""
-    _check("batch_norm", input, running, weight, bias)
+    check_channels("batch_norm", input, running, weight, bias)
     if not training:
         return _by_running("batch_norm", input, running, weight, bias, eps)
     count = _count("batch_norm", input, shape_of(input)[1])
@@ -229,7 +235,7 @@ def instance_normalization(
     eps: float,
 ) -> Tensor:
     """`instance_norm`, with the running statistics as a layer keeps them."""
-    _check("instance_norm", input, running, weight, bias)
+    check_channels("instance_norm", input, running, weight, bias)
     if not training:
         return _by_running("instance_norm", input, running, weight, bias, eps)
     batch, channels = shape_of(input)[:2]
@@ -285,10 +291,27 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each group of channels of each example, then scale and shift each channel."""
-    _check("group_norm", input, None, weight, bias)
+    check_channels("group_norm", input, None, weight, bias)
     if num_groups < 1 or shape_of(input)[1] % num_groups:
         raise ShapeError(
             f"group_norm cannot split the channels of shape {shape_of(input)} "
             f"into {num_groups} equal groups."
         )
     return _by_group(input, num_groups, weight, bias, eps)
+
+
+@op_in(Cast.FLOAT32_ON_GPU)
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """`input / (k + alpha * power) ** beta`, with the mean square over `size` nearby channels."""
+    if input.ndim < 3 or size < 1:
+        raise ShapeError(
+            "local_response_norm needs an input of shape (N, C, L, ...) and a positive size, "
+            f"not {shape_of(input)} and {size}."
+        )
+    check_floating("local_response_norm", input)
+    x = upcast(input)
+    squares = pad(x * x, (*[0, 0] * (x.ndim - 2), size // 2, (size - 1) // 2))
+    total = reduce(add, (squares.narrow(1, start, x.shape[1]) for start in range(size)))
+    return (x * (total * (alpha / size) + k) ** -beta).to(input.dtype)

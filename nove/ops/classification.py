@@ -18,7 +18,8 @@ from nove.kernels.labels import label_loss, label_loss_backward, total_loss, tot
 from nove.ops.arguments import check_floating, check_indices, check_integers, check_range
 from nove.ops.conversion import upcast
 from nove.ops.creation import arange
-from nove.ops.loss import check_reduction, reduced, result_dtype
+from nove.ops.linalg import linear
+from nove.ops.loss import checked_reduction, reduced, result_dtype
 from nove.ops.op import op, op_in
 
 
@@ -170,13 +171,13 @@ def nll_loss(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    size_average: None = None,
+    size_average: bool | None = None,
     ignore_index: int = -100,
-    reduce: None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Minus each label's log-probability, times its class's weight. The mean is weighted too."""
-    check_reduction("nll_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("nll_loss", reduction, size_average, reduce)
     shape = _label_shape("nll_loss", input, weight)
     labels = _labels("nll_loss", input, target, shape, ignore_index)
     if weight is None and 0 not in shape_of(input):
@@ -199,9 +200,9 @@ def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    size_average: None = None,
+    size_average: bool | None = None,
     ignore_index: int = -100,
-    reduce: None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -210,7 +211,7 @@ def cross_entropy(
     `weight` has a value for each class. Labels equal to `ignore_index` count for nothing, and any
     other outside [0, C) raises. `label_smoothing` mixes the uniform distribution into the target.
     """
-    check_reduction("cross_entropy", reduction, size_average, reduce)
+    reduction = checked_reduction("cross_entropy", reduction, size_average, reduce)
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(
             f"cross_entropy: label_smoothing must be between 0 and 1, not {label_smoothing}."
@@ -237,6 +238,39 @@ def cross_entropy(
         smooth = _spread_loss(rows, uniform, weight).masked_fill(labels < 0, 0)
         losses = (1 - label_smoothing) * losses + smooth
     return reduced(losses.reshape(shape), reduction, input.dtype, weights)
+
+
+@op
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: object = None,
+) -> Tensor:
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`, for a `(C, ..., in)` weight.
+
+    All the logits are computed at once: `options`, PyTorch's plan for chunks, changes nothing.
+    """
+    name, classes = "linear_cross_entropy", shape_of(linear_weight)[:-1]
+    if not classes or input.ndim not in ((1, 2) if len(classes) == 1 else (2,)):
+        raise ShapeError(
+            f"{name} needs an input (N, in) and a weight (C, ..., in), "
+            f"not {shape_of(input)} and {shape_of(linear_weight)}."
+        )
+    if linear_bias is not None and linear_bias.shape != classes:
+        raise ShapeError(f"{name} needs a bias of shape {classes}, not {shape_of(linear_bias)}.")
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, classes)
+    if ignore_index is not None and target.shape == logits.shape:
+        raise ArgumentError(f"{name}: ignore_index needs labels, not probabilities.")
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)
 
 
 @op

@@ -18,7 +18,16 @@ from nove.ops import complex_numbers
 from nove.ops.arguments import check_floating, check_same_dtype, one_dtype
 from nove.ops.conversion import channels_last, contiguous
 from nove.ops.op import in_dims
-from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
+from nove.ops.windows import (
+    Ints,
+    Sizes,
+    batched,
+    batched_as,
+    exactly,
+    holds_integers,
+    per_dimension,
+    slide,
+)
 
 
 def _convolved(x: Array, w: Array, bias: Array | None, window: Window, groups: int) -> Array:
@@ -150,6 +159,9 @@ def _conv(
             partial(_conv, dims), input, weight, bias, stride, padding, dilation, groups
         )
     name = f"conv{dims}d"
+    if holds_integers(input) and holds_integers(weight):
+        options = stride, padding, dilation, groups
+        return exactly(name, lambda x, w, b: _conv(dims, x, w, b, *options), input, weight, bias)
     x = batched(name, input, dims)
     _check(name, x, weight, bias, groups, False)
     size, source = shape_of(weight)[2:], shape_of(x)[2:]
@@ -184,6 +196,11 @@ def _conv_transpose(
         options = stride, padding, output_padding, groups, dilation
         return _by_parts(partial(_conv_transpose, dims), input, weight, bias, *options)
     name = f"conv_transpose{dims}d"
+    if holds_integers(input) and holds_integers(weight):
+        options = stride, padding, output_padding, groups, dilation
+        return exactly(
+            name, lambda x, w, b: _conv_transpose(dims, x, w, b, *options), input, weight, bias
+        )
     x = batched(name, input, dims)
     _check(name, x, weight, bias, groups, True)
     size, source = shape_of(weight)[2:], shape_of(x)[2:]

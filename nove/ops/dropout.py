@@ -9,9 +9,9 @@ from nove.errors import ArgumentError, ShapeError
 from nove.kernels import dropout as kernels
 from nove.kernels import windows
 from nove.ops.activation import elementwise
-from nove.ops.conversion import channels_last
+from nove.ops.conversion import channels_last, upcast
 from nove.ops.op import in_dims, op
-from nove.ops.random import random_key
+from nove.ops.random import rand, random_key
 
 
 def check_probability(name: str, p: float) -> None:
@@ -77,3 +77,41 @@ dropout1d, dropout2d, dropout3d = in_dims(
     "dropout",
     "`dropout` of whole channels of `(N, C, {size})`. N may be left out, except in 2-D.",
 )
+
+
+_SELU_FLOOR = -1.7580993408473766
+
+
+def _saturated(
+    name: str, input: Tensor, p: float, training: bool, inplace: bool, dims: int
+) -> Tensor:
+    """Alpha dropout that draws once for each place in the first `dims` dimensions."""
+    check_probability(name, p)
+    if not training or p == 0 or input.numel() == 0:
+        return input
+    if input.ndim < dims:
+        raise ShapeError(f"{name} needs an input of shape (N, C, ...), not {shape_of(input)}.")
+    shape = shape_of(input)[:dims] + (1,) * (input.ndim - dims)
+    scale = 0.0 if p == 1 else ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
+
+    def dropped(x: Tensor) -> Tensor:
+        chosen = rand(shape, device=x.device) < p
+        return ((upcast(x).masked_fill(chosen, _SELU_FLOOR) - p * _SELU_FLOOR) * scale).to(x.dtype)
+
+    return elementwise(name, input, inplace, dropped)
+
+
+@op
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Dropout to the least value of `selu`, rescaled to keep a mean of 0 and a variance of 1."""
+    return _saturated("alpha_dropout", input, p, training, inplace, input.ndim)
+
+
+@op
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of `(N, C, ...)`."""
+    return _saturated("feature_alpha_dropout", input, p, training, inplace, 2)

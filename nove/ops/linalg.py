@@ -199,10 +199,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     A float32 input may meet a weight and a bias in half precision. The result is float32.
     """
-    if dtype_of(input) is not FLOAT32:
-        if input.is_complex():
-            return matmul(input, weight.t()) + (0 if bias is None else bias)
-        check_floating("linear", input)
+    if dtype_of(input) is not FLOAT32 and not input.is_floating_point():
+        if weight.is_floating_point() and not input.is_complex():
+            check_floating("linear", input)
+        return matmul(input, weight.t()) + (0 if bias is None else bias)
     shape, filters = shape_of(input), shape_of(weight)
     if not shape or len(filters) not in (1, 2) or shape[-1] != filters[-1]:
         raise ShapeError(

@@ -1,11 +1,11 @@
 """Losses that compare an input with a target element by element.
 
-`reduction` is "mean", "sum" or "none". `size_average` and `reduce`, which it replaced in PyTorch,
-only keep their places in the signatures.
+`reduction` is "mean", "sum" or "none". `size_average` and `reduce` are its older spelling.
 """
 
 from __future__ import annotations
 
+import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from nove.autograd.autocast import Cast
 from nove.autograd.primitive import Primitive, no_results
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend import dtypes
+from nove.backend.arguments import flag
 from nove.backend.dtypes import Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.formulas import Elementwise, Formula
@@ -34,15 +35,25 @@ def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def check_reduction(name: str, reduction: str, *legacy: object, batchmean: bool = False) -> None:
-    """Refuse an unknown `reduction`, and any value for `size_average` or `reduce`."""
-    if any(argument is not None for argument in legacy):
-        raise ArgumentError(f"{name} does not support size_average or reduce; use reduction.")
+def checked_reduction(
+    name: str,
+    reduction: str,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    batchmean: bool = False,
+) -> str:
+    """The reduction that these arguments ask for."""
+    if size_average is not None or reduce is not None:
+        averages = size_average is None or flag("size_average", size_average)
+        reduces = reduce is None or flag("reduce", reduce)
+        reduction = "none" if not reduces else "mean" if averages else "sum"
+        _warn(f'{name}: size_average and reduce are deprecated; use reduction="{reduction}".')
     if reduction not in ("mean", "sum", "none") and not (batchmean and reduction == "batchmean"):
         others = '"batchmean", ' if batchmean else ""
         raise ArgumentError(
             f'{name}: reduction must be {others}"mean", "sum" or "none", not {reduction!r}.'
         )
+    return reduction
 
 
 def reduced(
@@ -59,6 +70,13 @@ def result_dtype(input: Tensor, target: Tensor) -> dtypes.dtype:
     return (
         input.dtype if input.dtype is target.dtype else dtypes.BY_NUMPY[common_type(input, target)]
     )
+
+
+def as_floats(*tensors: Tensor) -> tuple[dtypes.dtype, list[Tensor]]:
+    """The dtype of a loss of these tensors, floats or not, and each in float32 or wider."""
+    common = common_type(*tensors)
+    dtype = dtypes.BY_NUMPY[common] if dtypes.is_floating(common) else dtypes.get_default_dtype()
+    return dtype, [upcast(x if x.is_floating_point() else x.to(dtype)) for x in tensors]
 
 
 def _check_same_shape(name: str, input: Tensor, other: Tensor, what: str) -> None:
@@ -122,10 +140,10 @@ def _pair(
     return operands(upcast(input), upcast(target))
 
 
-def _check_weight(name: str, losses: Tensor, weight: Tensor) -> None:
+def _check_weight(name: str, losses: Tensor, weight: Tensor, what: str = "weight") -> None:
     sizes = zip(reversed(weight.shape), reversed(losses.shape), strict=False)
     if weight.ndim > losses.ndim or any(m not in (1, n) for m, n in sizes):
-        _check_same_shape(name, losses, weight, "weight")
+        _check_same_shape(name, losses, weight, what)
 
 
 def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
@@ -139,13 +157,13 @@ def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
 def mse_loss(
     input: Tensor,
     target: Tensor,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
     """The squared difference. Shapes that differ are broadcast, with a warning."""
-    check_reduction("mse_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("mse_loss", reduction, size_average, reduce)
     losses = _weighted("mse_loss", _squared(*_pair("mse_loss", input, target, weight), 0), weight)
     return reduced(losses, reduction, result_dtype(input, target), weight)
 
@@ -154,13 +172,13 @@ def mse_loss(
 def l1_loss(
     input: Tensor,
     target: Tensor,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
     """The absolute difference. Shapes that differ are broadcast, with a warning."""
-    check_reduction("l1_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("l1_loss", reduction, size_average, reduce)
     if input.is_complex() or target.is_complex():
         gaps = (input - target).abs()
         input, target = gaps, gaps.new_zeros(gaps.shape)
@@ -177,7 +195,7 @@ def huber_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Half the squared difference up to `delta`, and a line of slope `delta` beyond it."""
-    check_reduction("huber_loss", reduction)
+    reduction = checked_reduction("huber_loss", reduction)
     if not delta > 0:
         raise ArgumentError(f"huber_loss: delta must be positive, not {delta}.")
     losses = _huber(*operands(*_pair("huber_loss", input, target, weight), delta))
@@ -188,13 +206,13 @@ def huber_loss(
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
     """`huber_loss` with a `delta` of `beta`, divided by `beta`. At 0 it is `l1_loss`."""
-    check_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("smooth_l1_loss", reduction, size_average, reduce)
     if not beta >= 0:
         raise ArgumentError(f"smooth_l1_loss: beta must be at least 0, not {beta}.")
     losses = (_smooth_l1 if beta else _absolute)(
@@ -244,13 +262,13 @@ def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """`-target * log(input) - (1 - target) * log(1 - input)`, for probabilities."""
     name = "binary_cross_entropy"
-    check_reduction(name, reduction, size_average, reduce)
+    reduction = checked_reduction(name, reduction, size_average, reduce)
     check_floating(name, input, target)
     _check_same_shape(name, input, target, "target")
     _check_probabilities(input, "input")
@@ -264,14 +282,14 @@ def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(input)`, with its first term times `pos_weight`."""
     name = "binary_cross_entropy_with_logits"
-    check_reduction(name, reduction, size_average, reduce)
+    reduction = checked_reduction(name, reduction, size_average, reduce)
     check_floating(name, input)
     check_floating(name, target)
     _check_same_shape(name, input, target, "target")
@@ -286,8 +304,8 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     input: Tensor,
     target: Tensor,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
@@ -295,7 +313,7 @@ def kl_div(
 
     The "batchmean" reduction, a sum over the batch's size, gives the Kullback-Leibler divergence.
     """
-    check_reduction("kl_div", reduction, size_average, reduce, batchmean=True)
+    reduction = checked_reduction("kl_div", reduction, size_average, reduce, batchmean=True)
     check_floating("kl_div", input)
     check_floating("kl_div", target)
     if reduction == "mean":
@@ -305,3 +323,97 @@ def kl_div(
     if reduction == "batchmean":
         losses = losses.sum() / (len(input) if input.ndim else 1)
     return reduced(losses, reduction, result_dtype(input, target))
+
+
+@op_in(Cast.FLOAT32)
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    reduction = checked_reduction("soft_margin_loss", reduction, size_average, reduce)
+    check_floating("soft_margin_loss", input)
+    _check_weight("soft_margin_loss", input, target, "target")
+    return reduced(-logsigmoid(upcast(input) * target), reduction, input.dtype)
+
+
+@op_in(Cast.FLOAT32)
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The mean over the last dimension of `binary_cross_entropy_with_logits`."""
+    reduction = checked_reduction("multilabel_soft_margin_loss", reduction, size_average, reduce)
+    check_floating("multilabel_soft_margin_loss", input)
+    dtype, (x, t) = as_floats(input, target)
+    losses = _logit_loss(x, t, 0)
+    return reduced((losses if weight is None else losses * weight).mean(-1), reduction, dtype)
+
+
+@op_in(Cast.FLOAT32)
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`rate - target * log(rate)`, where `input` is `log(rate)`, or without `log_input` the rate.
+
+    With `full`, Stirling's estimate of `log(target!)` is added.
+    """
+    reduction = checked_reduction("poisson_nll_loss", reduction, size_average, reduce)
+    dtype, (x, t) = as_floats(input, target)
+    losses = x.exp() - t * x if log_input else x - t * (x + eps).log()
+    if full:
+        n = t.clamp_min(1)
+        losses = losses + where(t > 1, n * n.log() - n + 0.5 * (2 * math.pi * n).log(), 0)
+    return reduced(losses, reduction, dtype)
+
+
+def _refuse_negative(var: Array) -> None:
+    if (upcast_array(var) < 0).any():
+        raise ArgumentError("gaussian_nll_loss: var must not be negative.")
+
+
+_check_variance = Primitive("check_variance", _refuse_negative, no_results)
+_floored = Pointwise(
+    "floored", lambda m, x, least: m.maximum(x, least), {"x": lambda g: g}, options=1
+)
+
+
+@op_in(Cast.FLOAT32)
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """`(log(var) + (input - target) ** 2 / var) / 2`, and with `full` the constant term too.
+
+    `var` counts as at least `eps`. It may lack the input's last dimension, or have one of size 1.
+    """
+    reduction = checked_reduction("gaussian_nll_loss", reduction)
+    var = var if isinstance(var, Tensor) else input.new_full(input.shape, var)
+    _check_variance(var)
+    if var.shape != input.shape:
+        var = var[..., None] if var.shape == input.shape[:-1] else var
+        odd = [m for m, n in zip(var.shape, input.shape, strict=False) if m != n]
+        if var.ndim != input.ndim or odd not in ([], [1]):
+            _check_same_shape("gaussian_nll_loss", input, var, "var")
+    dtype, (x, t, v) = as_floats(input, target, var)
+    v = _floored(v, float(eps))
+    losses = 0.5 * (v.log() + (x - t).square() / v)
+    return reduced(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction, dtype)

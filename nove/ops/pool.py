@@ -1,8 +1,9 @@
-"""Maximum and average pooling."""
+"""Pooling over a window that slides by even steps, and putting maxima back."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -11,16 +12,27 @@ import numpy as np
 from nove.autograd.graph import Partial
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, shape_of
 from nove.autograd.views import accumulate
-from nove.errors import ArgumentError
+from nove.backend.dtypes import float64
+from nove.errors import ArgumentError, ShapeError
 from nove.kernels import pool as kernels
 from nove.kernels.windows import Window
-from nove.ops.arguments import check_floating
+from nove.ops.arguments import check_floating, integers
+from nove.ops.conv import transposed_size
 from nove.ops.conversion import upcast
 from nove.ops.creation import arange
 from nove.ops.op import in_dims
-from nove.ops.windows import Ints, Sizes, batched, batched_as, per_dimension, slide
+from nove.ops.windows import (
+    Ints,
+    Sizes,
+    batched,
+    batched_as,
+    exactly,
+    holds_integers,
+    per_dimension,
+    slide,
+)
 
 
 def _window(
@@ -117,6 +129,14 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Any:
     name = f"max_pool{dims}d"
+    if holds_integers(input):
+        options = kernel_size, stride, padding, dilation, ceil_mode
+        result = exactly(name, lambda x: _max_pool(dims, x, *options), input)
+        return (
+            (result, _max_pool(dims, input.double(), *options, True)[1])
+            if return_indices
+            else result
+        )
     x = batched(name, input, dims)
     window = _window(name, x, kernel_size, stride, padding, dilation, ceil_mode)
     values, winner = _maxima(x, window)
@@ -152,6 +172,12 @@ def _avg_pool(
     divisor_override: int | None = None,
 ) -> Tensor:
     name, divisor = f"avg_pool{dims}d", divisor_override
+    if holds_integers(input):
+        options = kernel_size, stride, padding, ceil_mode, count_include_pad
+        sums = exactly(name, lambda x: _avg_pool(dims, x, *options, 1), input.long())
+        ones = input.new_ones(input.shape[-dims:], dtype=float64)[None]
+        sizes = _avg_pool(dims, ones, *options, 1) / _avg_pool(dims, ones, *options, divisor)
+        return sums.div(sizes.round().long(), rounding_mode="trunc").to(input.dtype)
     x = batched(name, input, dims)
     window = _window(name, x, kernel_size, stride, padding, 1, ceil_mode)
     if divisor == 0:
@@ -163,6 +189,58 @@ def _avg_pool(
     return batched_as((total / total.new_tensor(counts)).to(x.dtype), input)
 
 
+def _lp_pool(
+    dims: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    name = f"lp_pool{dims}d"
+    check_floating(name, input)
+    if norm_type == 0:
+        raise ArgumentError(f"{name}: norm_type must not be 0.")
+    if math.isinf(norm_type):
+        sign = 1 if norm_type > 0 else -1
+        return sign * _max_pool(dims, sign * input.abs(), kernel_size, stride, 0, 1, ceil_mode)
+    means = _avg_pool(dims, upcast(input) ** norm_type, kernel_size, stride, 0, ceil_mode)
+    sums = means * math.prod(per_dimension(name, "kernel_size", kernel_size, dims))
+    # A root is infinitely steep at 0. The fill gives it a gradient of 0 there.
+    return (sums.masked_fill(sums == 0, 0) ** (1 / norm_type)).to(input.dtype)
+
+
+def _max_unpool(
+    dims: int,
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    name = f"max_unpool{dims}d"
+    x = batched(name, input, dims)
+    if indices.shape != input.shape:
+        raise ShapeError(
+            f"{name} needs indices of shape {shape_of(input)}, not {shape_of(indices)}."
+        )
+    taps = per_dimension(name, "kernel_size", kernel_size, dims)
+    stride = per_dimension(name, "stride", taps if stride is None else stride, dims)
+    padding = per_dimension(name, "padding", padding, dims, 0)
+    usual = transposed_size(shape_of(x)[2:], taps, stride, padding, (1,) * dims)
+    size = usual if output_size is None else integers([output_size])
+    if len(size) not in (dims, input.ndim, x.ndim) or not all(
+        m > 0 and abs(m - n) < s for m, n, s in zip(size[-dims:], usual, stride, strict=True)
+    ):
+        raise ShapeError(
+            f"{name}: the output's size must be within a stride of {usual}, not {size}."
+        )
+    places = indices.reshape(x.shape).flatten(2)
+    result = x.new_zeros(*x.shape[:2], math.prod(size[-dims:])).scatter_(2, places, x.flatten(2))
+    return batched_as(result.unflatten(2, size[-dims:]), input)
+
+
 max_pool1d, max_pool2d, max_pool3d = in_dims(
     _max_pool,
     "max_pool",
@@ -172,4 +250,12 @@ avg_pool1d, avg_pool2d, avg_pool3d = in_dims(
     _avg_pool,
     "avg_pool",
     "Each window's mean in `(N, C, {size})`. The stride defaults to the window's size.",
+)
+lp_pool1d, lp_pool2d, lp_pool3d = in_dims(
+    _lp_pool, "lp_pool", "Each window's `sum(x ** p) ** (1 / p)` in `(N, C, {size})`."
+)
+max_unpool1d, max_unpool2d, max_unpool3d = in_dims(
+    _max_unpool,
+    "max_unpool",
+    "Zeros, with the maxima `(N, C, {size})` at the `indices` that a maximum pool returned.",
 )

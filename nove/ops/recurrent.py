@@ -73,12 +73,19 @@ def gru(projected: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None) 
     return _gru(projected, hidden, weight, bias)[0]
 
 
-def _lstm_composed(projected: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> list[Tensor]:
+def _lstm_composed(
+    projected: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    weight: Tensor,
+    projection: Tensor | None = None,
+) -> list[Tensor]:
     hiddens = []
     for step in projected.unbind():
         i, f, g, o = (step + linear(hidden, weight)).chunk(4, 1)
         cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
         hidden = o.sigmoid() * cell.tanh()
+        hidden = hidden if projection is None else linear(hidden, projection)
         hiddens.append(hidden)
     return [stack(hiddens), cell]
 
@@ -109,6 +116,17 @@ _lstm = fused(
 
 
 @op
-def lstm(projected: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> list[Tensor]:
-    """The hidden states and the last cell. `projected` includes both biases."""
-    return (_lstm if hidden.numel() else _lstm_composed)(projected, hidden, cell, weight)[:2]
+def lstm(
+    projected: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    weight: Tensor,
+    projection: Tensor | None = None,
+) -> list[Tensor]:
+    """The hidden states, each times any `projection`, and the last cell.
+
+    `projected` includes both biases.
+    """
+    if projection is not None or not hidden.numel():
+        return _lstm_composed(projected, hidden, cell, weight, projection)
+    return _lstm(projected, hidden, cell, weight)[:2]

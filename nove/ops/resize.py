@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -58,15 +58,21 @@ def _averaged(x: Tensor, size: Ints) -> Tensor:
     return _resample(x, tuple(map(_bins, source, size)))
 
 
-def _adaptive_avg_pool(dims: int, input: Tensor, output_size: OutputSize) -> Tensor:
-    name = f"adaptive_avg_pool{dims}d"
-    x = batched(name, input, dims)
+def pooled_size(name: str, x: Tensor, output_size: OutputSize) -> Ints:
+    """The size that an adaptive pool of `(N, C, ...)` is to give."""
     check_floating(name, x)
+    dims = x.ndim - 2
     wanted = list(output_size) if isinstance(output_size, Iterable) else [output_size] * dims
     if len(wanted) != dims:
         raise ArgumentError(f"{name}: output_size needs {dims} sizes, not {output_size}.")
     full = [n if m is None else m for n, m in zip(shape_of(x)[2:], wanted, strict=True)]
-    return batched_as(_averaged(x, per_dimension(name, "output_size", full, dims, 0)), input)
+    return per_dimension(name, "output_size", full, dims, 0)
+
+
+def _adaptive_avg_pool(dims: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    name = f"adaptive_avg_pool{dims}d"
+    x = batched(name, input, dims)
+    return batched_as(_averaged(x, pooled_size(name, x, output_size)), input)
 
 
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = in_dims(
@@ -102,9 +108,18 @@ def _repeats_evenly(blend: Blend) -> bool:
     return np.array_equal(blend.sources, blend.targets // (blend.size // blend.length))
 
 
-def _cubic(distance: Array) -> Array:
-    near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, _CUBIC * (distance - 1) * (distance - 2) ** 2)
+def cubic_near(distance: Any, a: float = _CUBIC) -> Any:
+    """Keys's kernel at distances up to 1, which may be an array or a tensor."""
+    return ((a + 2) * distance - (a + 3)) * distance**2 + 1
+
+
+def cubic_far(distance: Any, a: float = _CUBIC) -> Any:
+    """Keys's kernel at distances from 1 to 2."""
+    return a * (distance - 1) * (distance - 2) ** 2
+
+
+def _cubic(distance: Array, a: float = _CUBIC) -> Array:
+    return np.where(distance <= 1, cubic_near(distance, a), cubic_far(distance, a))
 
 
 @_remembered
@@ -121,6 +136,20 @@ def _smooth(source: int, size: int, step: float, align_corners: bool, cubic: boo
     weights = _cubic(distance) if cubic else 1 - distance
     sources = taps.astype(np.int64).clip(0, source - 1)
     return Blend(targets.repeat(taps.shape[1]), sources.ravel(), weights.ravel(), size, source)
+
+
+@_remembered
+def _filtered(source: int, size: int, step: float, align_corners: bool, cubic: bool) -> Blend:
+    """Pillow's filters, which widen as the input shrinks, and are rescaled at its edges."""
+    step = (source - 1) / (size - 1) if align_corners and size > 1 else step * (not align_corners)
+    width, reach = max(step, 1), 2 if cubic else 1
+    centres = (np.arange(size)[:, None] + 0.5) * step - 0.5
+    taps = np.ceil(centres - reach * width) + np.arange(math.ceil(2 * reach * width) + 1)
+    distance = abs(taps - centres) / width
+    used = (distance < reach) & (taps >= 0) & (taps < source)
+    weights = (_cubic(distance, -0.5) if cubic else 1 - distance) * used
+    weights /= weights.sum(1, keepdims=True)
+    return Blend(used.nonzero()[0], taps[used].astype(np.int64), weights[used], size, source)
 
 
 def _check_mode(x: Tensor, mode: str, align_corners: bool | None) -> None:
@@ -179,10 +208,10 @@ def interpolate(
 
     `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear".
     With `align_corners` the centres of the corner elements stay in place, and not their edges.
-    `antialias` is not supported.
+    With `antialias`, "bilinear" and "bicubic" filter as Pillow does when they shrink.
     """
-    if antialias:
-        raise ArgumentError('interpolate does not support antialias; to shrink, try mode="area".')
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ArgumentError(f'interpolate: antialias needs "bilinear" or "bicubic", not {mode!r}.')
     _check_mode(input, mode, align_corners)
     source = shape_of(input)[2:]
     size, steps = _geometry(source, size, scale_factor, recompute_scale_factor)
@@ -191,5 +220,31 @@ def interpolate(
     if mode not in _SMOOTH_MODES:
         return _repeated(input, size, steps, mode == "nearest-exact")
     each = zip(source, size, steps, strict=True)
-    blends = [_smooth(*one, bool(align_corners), mode == "bicubic") for one in each]
+    blend = _filtered if antialias else _smooth
+    blends = [blend(*one, bool(align_corners), mode == "bicubic") for one in each]
     return _resample(input, tuple(blends))
+
+
+def upsample(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Scales | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The older name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(
+    input: Tensor, size: Sizes | None = None, scale_factor: Scales | None = None
+) -> Tensor:
+    """`interpolate` with mode "nearest"."""
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(
+    input: Tensor, size: Sizes | None = None, scale_factor: Scales | None = None
+) -> Tensor:
+    """`interpolate` with mode "bilinear" and `align_corners`."""
+    return interpolate(input, size, scale_factor, "bilinear", True)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from nove.autograd.tensor import Tensor, shape_of
+from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.windows import Window
+from nove.ops.arguments import check_indices, check_same_dtype
 
 Sizes: TypeAlias = int | Sequence[int]
 """One value for all spatial dimensions, or one for each."""
 
 Ints: TypeAlias = tuple[int, ...]
+
+_EXACT = 1 << 53
 
 
 def per_dimension(name: str, what: str, value: Sizes, dims: int, least: int = 1) -> Ints:
@@ -86,3 +89,19 @@ def slide(
             f"{shape_of(x)} with padding {padding}."
         )
     return window
+
+
+def exactly(
+    name: str, function: Callable[..., Tensor], x: Tensor, *others: Tensor | None
+) -> Tensor:
+    """A convolution or a pool of integers, in float64. Sums that it may round are refused."""
+    check_same_dtype(name, x, *others)
+    floats = [None if each is None else each.double() for each in (x, *others)]
+    bound = function(*(None if each is None else each.abs() for each in floats))
+    check_indices(name, "sum of integers", bound.clamp_max(_EXACT).long(), _EXACT)
+    return function(*floats).to(x.dtype)
+
+
+def holds_integers(x: Tensor) -> bool:
+    """Whether an op must go by `exactly`."""
+    return dtype_of(x).kind in "iu"

@@ -45,6 +45,8 @@ TestActivations = suite(
     case("F.softmax(a, 0), F.log_softmax(a, dim=-1)", (3, 4)),
     case("F.softmax(a, 1, dtype=lib.float64)", (3, 4)),
     case("F.linear(a, b, c)", (2, 3), (4, 3), (4,)),
+    case("F.celu(a, 0.5), F.threshold(a, 0.1, 2), F.rrelu(a), F.softmin(a, 0)", (5,)),
+    case("F.hardshrink(a), F.softshrink(a, 0.3), F.softsign(a), F.tanhshrink(a)", (5,)),
 )
 
 
@@ -74,3 +76,24 @@ def test_bad_input():
         F.hardtanh(x, 1, 0)
     with pytest.raises(DTypeError, match="elu"):
         F.elu(x.long())
+
+
+def test_random_slopes_lie_in_their_range_and_are_the_gradient(device):
+    x = nove.tensor([-1.0, 2.0], device=device).repeat(500).requires_grad_()
+    (y := F.rrelu(x, 0.1, 0.3, training=True)).sum().backward()
+    assert x.grad.equal(y / x) and (y[1::2] == 2).all()
+    assert 0.1 <= x.grad[::2].min() < 0.11 and 0.29 < x.grad[::2].max() <= 0.3
+
+
+def test_gumbel_draws_follow_the_logits_and_pass_on_a_gradient(device):
+    chances = nove.tensor([0.1, 0.2, 0.7], device=device)
+    logits = chances.log().requires_grad_()
+    draws = F.gumbel_softmax(logits.expand(4000, 3), tau=0.5, hard=True)
+    assert set(draws.flatten().tolist()) == {0, 1} and draws.mean(0).allclose(chances, atol=0.03)
+    draws[:, 0].sum().backward()
+    assert (logits.grad > 0).tolist() == [True, False, False]
+
+
+def test_a_trailing_underscore_means_in_place():
+    x = nove.tensor([-2.0, 1.0])
+    assert F.leaky_relu_(x, 0.5) is x and x.tolist() == [-1, 1]

@@ -36,6 +36,7 @@ TestNorm = suite(
     case("F.group_norm(a, 2, b, c), F.group_norm(a, 1, eps=0.1)", (2, 4, 3, 2), (4,), (4,)),
     case("F.group_norm(a, 2, b)", (3, 8), (8,)),
     case("F.group_norm(a, 2)", (0, 4, 3), dtypes=WIDE),
+    case("F.local_response_norm(a, 2, 0.5)", (1, 3, 2), dtypes=WIDE),
 )
 
 

@@ -73,3 +73,16 @@ def test_bad_input():
         F.dropout(nove.arange(2))
     with pytest.raises(ShapeError, match=r"dropout3d.*\(2,\)"):
         F.dropout3d(nove.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("function", "per_channel"), [(F.alpha_dropout, False), (F.feature_alpha_dropout, True)]
+)
+def test_alpha_dropout_keeps_the_mean_and_the_variance(function, per_channel, device):
+    x = nove.randn(200, 100, 2, device=device)
+    y = function(x, 0.3, training=True)
+    assert abs(y.mean()) < 0.02 and abs(y.var() - 1) < 0.03
+    dropped = y == function(nove.zeros(1, 99), 0.3, training=True).min().item()
+    assert abs(dropped.float().mean() - 0.3) < 0.02
+    assert dropped[..., 0].equal(dropped[..., 1]) == per_channel
+    assert function(x, 0.3) is x and not function(x, 1.0, training=True).any()

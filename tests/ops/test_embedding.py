@@ -3,7 +3,7 @@ import pytest
 import nove
 from nove.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from nove.nn import functional as F
-from tests.op_table import case, given, ints, suite
+from tests.op_table import WIDE, case, given, ints, suite
 
 TestEmbedding = suite(
     case("F.embedding(a, b)", ints((2, 5), 4), (4, 3)),
@@ -12,6 +12,19 @@ TestEmbedding = suite(
     case("F.embedding(a, b)", ints((0, 2), 4), (4, 3)),
     case("F.embedding(a, b, padding_idx=-1)", given([3, 0, 3, 1], "int64"), (4, 3), order=0),
     case("F.embedding(a, b, max_norm=1.0), b * 1", given([3, 0, 3], "int64"), (4, 3), order=0),
+    case("F.embedding(a, b, scale_grad_by_freq=True)", given([3, 0, 3], "int64"), (4, 3), order=0),
+    case(
+        "[F.embedding_bag(a, b, c, mode=m, padding_idx=2) for m in ('sum', 'mean', 'max')]",
+        *(given([3, 0, 2, 1, 3, 2], "int64"), (4, 2), given([0, 3, 3, 5], "int64")),
+        dtypes=WIDE,
+    ),
+    case(
+        "F.embedding_bag(a, b, mode='sum', per_sample_weights=c)",
+        ints((2, 3), 4),
+        (4, 2),
+        (2, 3),
+        dtypes=WIDE,
+    ),
 )
 
 
@@ -44,6 +57,22 @@ def test_bad_input():
         F.embedding(ids.float(), table)
     with pytest.raises(ShapeError, match="matrix"):
         F.embedding(ids, table[0])
-    for option, value in ("padding_idx", 4), ("sparse", True), ("scale_grad_by_freq", True):
-        with pytest.raises(ArgumentError, match=option):
-            F.embedding(ids, table, **{option: value})
+    with pytest.raises(ArgumentError, match="padding_idx"):
+        F.embedding(ids, table, padding_idx=4)
+
+
+@pytest.mark.parametrize(
+    ("offsets", "options", "error", "message"),
+    [
+        (None, {}, ShapeError, "a vector of each"),
+        ([1, 2], {}, IndexError, "first offset 1"),
+        ([0, 4], {}, IndexError, "offset 4"),
+        ([0, 2, 1], {}, IndexError, "step between offsets -1"),
+        ([0], {"mode": "min"}, ArgumentError, "min"),
+        ([0], {"per_sample_weights": nove.ones(3)}, ArgumentError, "sum"),
+    ],
+)
+def test_bad_bags(offsets, options, error, message):
+    ids, offsets = nove.tensor([0, 1, 2]), offsets and nove.tensor(offsets)
+    with pytest.raises(error, match=message):
+        F.embedding_bag(ids, nove.ones(4, 2), offsets, **options)

@@ -50,6 +50,19 @@ TestLosses = suite(
     case("F.kl_div(a, b, reduction='batchmean')", (), chance(())),
     case("F.kl_div(a, b, reduction='sum')", (3,), given([0.0, 0.25, 0.75], grad=False)),
     case("F.mse_loss(a, b)", (3,), normal((3,), "float64", False), dtypes=WIDE),
+    case(
+        "F.soft_margin_loss(a, b.detach().sign()), F.multilabel_soft_margin_loss(a, b)",
+        (2, 3),
+        (2, 3),
+        dtypes=WIDE,
+    ),
+    case(
+        "F.poisson_nll_loss(a, b, full=True), F.gaussian_nll_loss(a, b, c)",
+        (2, 3),
+        positive((2, 3)),
+        positive((2,)),
+        dtypes=WIDE,
+    ),
 )
 
 
@@ -76,7 +89,9 @@ def test_shapes_that_do_not_fit_are_both_named(name):
     ("call", "error", "message"),
     [
         (lambda x: F.mse_loss(x, x, reduction="batchmean"), ArgumentError, "batchmean"),
-        (lambda x: F.mse_loss(x, x, size_average=False), ArgumentError, "use reduction"),
+        (lambda x: F.mse_loss(x, x, size_average="no"), ArgumentError, "size_average"),
+        (lambda x: F.gaussian_nll_loss(x, x, -x), ArgumentError, "negative"),
+        (lambda x: F.gaussian_nll_loss(x, x, x[:2]), ShapeError, r"var.*\(2,\)"),
         (lambda x: F.huber_loss(x, x, delta=0), ArgumentError, "delta"),
         (lambda x: F.smooth_l1_loss(x, x, beta=-1), ArgumentError, "beta"),
         (lambda x: F.binary_cross_entropy(x * 2, x), ArgumentError, "input.*not 2.0"),
@@ -102,3 +117,15 @@ def test_many_losses_on_one_target_take_linear_work_and_leave_little_behind(monk
     for _ in range(100):
         F.mse_loss(x, target)
     assert len(target._storage.before_write) < 5
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({"size_average": False}, 8), ({"size_average": True}, 4), ({"reduce": False}, [4, 4])],
+)
+def test_the_older_spelling_of_a_reduction(options, expected):
+    x, target = nove.full((2,), 2.0), nove.zeros(2)
+    with pytest.warns(UserWarning, match="use reduction="):
+        assert F.mse_loss(x, target, **options).tolist() == expected
+    with pytest.warns(UserWarning, match="use reduction="):
+        assert nove.nn.MSELoss(**options)(x, target).tolist() == expected

@@ -3,7 +3,7 @@ import pytest
 import nove
 from nove.errors import ShapeError
 from nove.nn import functional as F
-from tests.op_table import case, normal, suite
+from tests.op_table import WIDE, case, normal, suite
 
 TestPatches = suite(
     case("F.unfold(a, 2), F.unfold(a[0], (2, 3), (2, 1), (0, 1), (1, 2))", (2, 2, 3, 4)),
@@ -11,6 +11,10 @@ TestPatches = suite(
     case("F.pixel_shuffle(a, 2), F.pixel_shuffle(a[0], 1)", (2, 8, 1, 2)),
     case("F.pixel_unshuffle(a, 2), F.pixel_unshuffle(a[0], 2)", (1, 2, 2, 4)),
     case("F.pixel_shuffle(a, 2)", normal((0, 4, 2, 2), grad=False), order=0),
+    case(
+        "F.fold(a, (3, 2), 2, 1, (0, 1), (1, 2)), F.channel_shuffle(a, 2)", (1, 4, 4), dtypes=WIDE
+    ),
+    case("F.fold(a, 3, (1, 2), 2)", (4, 3), dtypes=WIDE),
 )
 
 

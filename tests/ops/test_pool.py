@@ -6,7 +6,7 @@ import pytest
 import nove
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.nn import functional as F
-from tests.op_table import WIDE, case, given, suite
+from tests.op_table import WIDE, between, case, given, suite
 
 TestPool = suite(
     case("F.max_pool1d(a, 2), F.max_pool1d(a[0], 3, 2, 1, 1, True, True)", (2, 2, 6)),
@@ -28,6 +28,23 @@ TestPool = suite(
     case("F.avg_pool2d(a, 2, ceil_mode=True, divisor_override=3)", (1, 2, 3, 4)),
     case("F.avg_pool2d(a, 2)", (0, 2, 4, 4)),
     case("F.avg_pool3d(a, 2, 1, (1, 0, 0), True, False)", (1, 2, 2, 3, 2), dtypes=WIDE),
+    case(
+        "F.lp_pool1d(a, 2, 2), F.max_unpool1d(*F.max_pool1d(a, 2, return_indices=True), 2)",
+        (2, 5),
+        dtypes=WIDE,
+    ),
+    case(
+        "[F.adaptive_max_pool2d(a, size, True) for size in ((2, None), 1, 2)]",
+        (1, 3, 4),
+        dtypes=WIDE,
+    ),
+    case(
+        "F.fractional_max_pool2d(a, 2, 3, None, True, b)",
+        (1, 1, 5, 4),
+        between((1, 1, 2), 0, 1, grad=False),
+        order=1,
+        dtypes=WIDE,
+    ),
 )
 
 
@@ -57,7 +74,7 @@ def test_random_geometries_match_pytorch(seed):
         (lambda x: F.max_pool2d(x, 5), ShapeError, r"max_pool2d.*\(5, 5\).*\(1, 2, 4, 4\)"),
         (lambda x: F.max_pool1d(x, 2), ShapeError, r"\(N, C, L\)"),
         (lambda x: F.max_pool2d(x, 2, padding=2), ArgumentError, "half"),
-        (lambda x: F.max_pool2d(x.long(), 2), DTypeError, "floating-point"),
+        (lambda x: F.max_pool2d(x.bool(), 2), DTypeError, "floating-point"),
         (lambda x: F.avg_pool2d(x, 0), ArgumentError, "kernel_size"),
         (lambda x: F.avg_pool2d(x, 2, divisor_override=0), ArgumentError, "divisor_override"),
     ],
@@ -65,3 +82,12 @@ def test_random_geometries_match_pytorch(seed):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(nove.ones(1, 2, 4, 4))
+
+
+def test_integers_are_pooled_exactly_or_refused(device):
+    x = nove.tensor([[[2**40 + 1, -7, 2, 3]]], device=device)
+    assert F.max_pool1d(x, 2).tolist() == [[[2**40 + 1, 3]]]
+    assert F.avg_pool1d(x[..., 1:], 2, 1).tolist() == [[[-2, 2]]]
+    assert F.conv1d(x, x[..., 2:]).tolist() == [[[2**41 - 19, -8, 13]]]
+    with pytest.raises(IndexError, match="sum of integers"):
+        F.conv1d(x, x).cpu()

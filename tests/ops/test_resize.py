@@ -27,6 +27,13 @@ TestResize = suite(
     case("F.interpolate(a, (5, 3), mode='bicubic')", (1, 2, 3, 4)),
     case("F.interpolate(a, scale_factor=1.5, mode='trilinear')", (1, 1, 2, 2, 2)),
     case("F.interpolate(a, (2, 3), mode='area')", (1, 2, 5, 3)),
+    case(
+        "[F.interpolate(a, (3, 5), None, m, c, None, True) for m in ('bilinear', 'bicubic') "
+        "for c in (False, True)]",
+        (1, 1, 8, 3),
+        order=1,
+        dtypes=WIDE,
+    ),
 )
 
 
@@ -60,7 +67,7 @@ def test_random_sizes_match_pytorch(mode):
         (lambda x: F.interpolate(x, 2, mode="lanczos"), ArgumentError, "lanczos"),
         (lambda x: F.interpolate(x, 2, align_corners=False), ArgumentError, "align_corners"),
         (
-            lambda x: F.interpolate(x, 2, mode="bilinear", antialias=True),
+            lambda x: F.interpolate(x, 2, antialias=True),
             ArgumentError,
             "antialias",
         ),

@@ -33,6 +33,8 @@ def mode_of(nonlinearity: str) -> str:
 class Recurrent(Module):
     """Sets of recurrent weights, told apart by a suffix on their names, and how to run one."""
 
+    proj_size = 0
+
     def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
         if mode not in _GATES:
@@ -44,15 +46,24 @@ class Recurrent(Module):
     def _add_weights(self, suffix: str, width: int, device: DeviceLike, dtype: DTypeLike) -> None:
         rows = _GATES[self.mode] * self.hidden_size
         shapes: dict[str, tuple[int, ...]]
-        shapes = {"weight_ih": (rows, width), "weight_hh": (rows, self.hidden_size)}
+        shapes = {
+            "weight_ih": (rows, width),
+            "weight_hh": (rows, self.proj_size or self.hidden_size),
+        }
         if self.bias:
             shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+        if self.proj_size:
+            shapes["weight_hr"] = self.proj_size, self.hidden_size
         for name, shape in shapes.items():
             setattr(self, name + suffix, blank(shape, device, dtype))
 
     def _weights(self, suffix: str) -> list[Any]:
         names = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-        return [getattr(self, name + suffix, None) for name in names]
+        found = [getattr(self, name + suffix) for name in names[: 4 if self.bias else 2]]
+        return found if self.bias else [*found, None, None]
+
+    def _projection(self, suffix: str) -> Tensor | None:
+        return getattr(self, f"weight_hr{suffix}") if self.proj_size else None
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly from within `1 / sqrt(hidden_size)` of zero."""
@@ -71,15 +82,16 @@ class Recurrent(Module):
 
     def _initial(self, hx: Any, input: Tensor, leading: tuple[int, ...]) -> States:
         """The checked states in a caller's `hx`, or zeros."""
-        name, shape = type(self).__name__, (*leading, self.hidden_size)
-        count = 2 if self.mode == "LSTM" else 1
+        name, count = type(self).__name__, 2 if self.mode == "LSTM" else 1
+        widths = self.proj_size or self.hidden_size, self.hidden_size
+        shapes = [(*leading, width) for width in widths[:count]]
         if hx is None:
-            return [input.new_zeros(shape)] * count
+            return list(map(input.new_zeros, shapes))
         states = list(hx) if count == 2 and isinstance(hx, (tuple, list)) else [hx]
         if len(states) != count or not all(isinstance(state, Tensor) for state in states):
             form = "a pair of tensors, (hidden, cell)" if count == 2 else "one tensor"
             raise DTypeError(f"{name}: the state must be {form}.")
-        for state in states:
+        for state, shape in zip(states, shapes, strict=True):
             if state.shape != shape:
                 raise ShapeError(f"{name} needs a state of shape {shape}, not {shape_of(state)}.")
         return states
@@ -97,7 +109,8 @@ class Recurrent(Module):
         _, weight, _, bias = self._weights(suffix)
         others: list[Tensor] = []
         if self.mode == "LSTM":
-            output, *others = ops.lstm(projected, states[0], states[1], weight)
+            hidden, cell = states
+            output, *others = ops.lstm(projected, hidden, cell, weight, self._projection(suffix))
         elif self.mode == "GRU":
             output = ops.gru(projected, states[0], weight, bias)
         else:

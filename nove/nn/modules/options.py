@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -39,3 +41,21 @@ def non_default(layer: object, **defaults: object) -> list[str]:
     """`name=value` for each of these attributes that does not have its default, for a `repr`."""
     values = {name: getattr(layer, name) for name in defaults}
     return [f"{name}={value}" for name, value in values.items() if value != defaults[name]]
+
+
+def shown(layer: object, *names: str) -> str:
+    """`name=value` for each of these attributes, for a `repr`."""
+    return ", ".join(f"{name}={getattr(layer, name)}" for name in names)
+
+
+def repeated(count: int, value: Any) -> tuple[Any, ...]:
+    """A sequence as a tuple, or a single value `count` times."""
+    return tuple(value) if isinstance(value, Iterable) else (value,) * count
+
+
+def repeater(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
+    """`repeated` for one count. PyTorch calls it `_ntuple`."""
+    return partial(repeated, n)
+
+
+single, pair, triple, quadruple = map(repeater, (1, 2, 3, 4))

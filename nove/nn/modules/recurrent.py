@@ -46,8 +46,11 @@ class RNNBase(Recurrent):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__(mode, input_size, hidden_size, bias)
-        if proj_size:
-            raise ArgumentError(f"{type(self).__name__} does not support proj_size.")
+        proj_size = size("proj_size", proj_size)
+        if proj_size and (mode != "LSTM" or proj_size >= self.hidden_size):
+            raise ArgumentError(
+                f"proj_size is for an LSTM, and below its hidden_size: {proj_size}."
+            )
         num_layers = size("num_layers", num_layers, 1)
         dropout = real_number("dropout", scalar(dropout), 0, 1)
         if dropout and num_layers == 1:
@@ -56,9 +59,9 @@ class RNNBase(Recurrent):
         self.batch_first = switch("batch_first", batch_first)
         self.bidirectional = switch("bidirectional", bidirectional)
         for layer in range(num_layers):
-            width = self.hidden_size * len(self._suffixes(layer)) if layer else self.input_size
+            below = (proj_size or self.hidden_size) * len(self._suffixes(layer))
             for suffix in self._suffixes(layer):
-                self._add_weights(suffix, width, device, dtype)
+                self._add_weights(suffix, below if layer else self.input_size, device, dtype)
         self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
@@ -68,7 +71,8 @@ class RNNBase(Recurrent):
     def all_weights(self) -> list[list[Tensor]]:
         """The parameters of each direction of each layer."""
         suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
-        return [[w for w in self._weights(suffix) if w is not None] for suffix in suffixes]
+        sets = ([*self._weights(suffix), self._projection(suffix)] for suffix in suffixes)
+        return [[weight for weight in each if weight is not None] for each in sets]
 
     def flatten_parameters(self) -> None:
         """Nothing: this is a hint about memory that changes no result."""
@@ -139,7 +143,7 @@ class RNNBase(Recurrent):
 
     def extra_repr(self) -> str:
         defaults = {"num_layers": 1, "bias": True, "batch_first": False, "dropout": 0}
-        return self._describe(**defaults, bidirectional=False)
+        return self._describe(proj_size=0, **defaults, bidirectional=False)
 
 
 class _Packing:
@@ -201,7 +205,8 @@ class GRU(RNNBase):
 class LSTM(RNNBase):
     """Long short-term memory, with weights in the order input, forget, candidate, output.
 
-    Its state is a pair, `(hidden, cell)`. See RNNBase.
+    Its state is a pair, `(hidden, cell)`. With `proj_size`, the hidden state and the output are
+    projected down to that many features. See RNNBase.
     """
 
     def __init__(

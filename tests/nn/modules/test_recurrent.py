@@ -17,6 +17,7 @@ TestRecurrent = suite(
     layer("LSTM(2, 5, 2, dropout=1.0)", "m(a)", X),
     layer("LSTM(2, 5, 2, dropout=0.5).eval()", "m(a)", X),
     layer("LSTM(2, 5, 2, bidirectional=True)", f"m({PACKED}, (b, c))", X, H, H),
+    layer("LSTM(2, 3, 2, proj_size=2)", f"m({PACKED})", X),
     layer("GRU(2, 5, 2, bidirectional=True, batch_first=True)", "m(a, b)", (3, 4, 2), H),
     layer("GRU(2, 5, bias=False)", "m(a)", (4, 2)),
     layer("GRU(2, 5, bidirectional=True)", "m(rnn.pack_padded_sequence(a, [3, 3, 2]))", X),
@@ -35,6 +36,7 @@ TestRecurrent = suite(
     "making",
     [
         "LSTM(30, 50, 2, batch_first=True, dropout=0.5, bidirectional=True)",
+        "LSTM(30, 50, proj_size=20)",
         "GRU(30, 50, bias=False)",
         "RNN(30, 50)",
         "RNNCell(30, 50, False, 'relu')",
@@ -71,7 +73,7 @@ def test_bad_input_is_refused():
     with pytest.raises(DTypeError, match="one dtype"):
         lstm(x, (state, state.double()))
     with pytest.raises(ArgumentError, match="proj_size"):
-        nn.LSTM(2, 5, proj_size=3)
+        nn.LSTM(2, 5, proj_size=5)
     with pytest.raises(ArgumentError, match="nonlinearity"):
         nn.RNN(2, 5, nonlinearity="gelu")
     with pytest.warns(UserWarning, match="num_layers is 1"):
