@@ -27,6 +27,8 @@ NAMESPACES = [
     "nove.vision.io", "nove.vision.ops", "nove.vision.models",
     "nove.special",
     "nove.linalg", "nove.fft", "nove.signal.windows",
+    "nove.nn.attention", "nove.nn.parameter", "nove.nn.utils.parametrize",
+    "nove.nn.utils.parametrizations",
 ]  # fmt: skip
 MADE_BY_NOVE = {"Model", "Request", "Session", "State", "Stream"}
 """Classes whose constructors are internal."""

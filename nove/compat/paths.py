@@ -8,6 +8,7 @@ PUBLIC = """
     nove.vision.transforms nove.vision.transforms.functional nove.vision.transforms.v2
     nove.vision.transforms.v2.functional nove.vision.models nove.vision.tv_tensors nove.vision.utils
     nove.special nove.linalg nove.fft
+    nove.nn.attention nove.nn.utils.parametrize nove.nn.utils.parametrizations
 """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
 
@@ -95,7 +96,11 @@ ALIASES: dict[str, dict[str, str]] = {
         "nove.vision.transforms": """CenterCrop Compose InterpolationMode Lambda Normalize
             RandomCrop RandomHorizontalFlip RandomResizedCrop RandomVerticalFlip Resize ToTensor"""
     },
-    "nove.nn.parallel": {"nove.distributed": "DistributedDataParallel"},
+    "nove.nn.parallel": {"nove.distributed": "DistributedDataParallel", "nove.nn": "DataParallel"},
+    "nove.nn.parameter": {
+        "nove.nn": "Buffer Parameter UninitializedBuffer UninitializedParameter",
+        "nove.autograd.parameter": "is_lazy",
+    },
     "nove.optim.swa_utils": {
         "nove.nn.modules.averaged_model": """AveragedModel get_ema_avg_fn get_ema_multi_avg_fn
             get_swa_avg_fn get_swa_multi_avg_fn update_bn""",
@@ -124,8 +129,9 @@ FILES: dict[str, str] = {
         nn.modules.dropout nn.modules.flatten nn.modules.instancenorm nn.modules.linear
         nn.modules.loss nn.modules.module nn.modules.normalization nn.modules.padding
         nn.modules.pixelshuffle nn.modules.pooling nn.modules.rnn nn.modules.sparse
-        nn.modules.transformer nn.modules.upsampling""",
-    "nove.nn.parallel": "nn.parallel.distributed",
+        nn.modules.transformer nn.modules.upsampling nn.modules.channelshuffle nn.modules.distance
+        nn.modules.fold nn.modules.lazy""",
+    "nove.nn.parallel": "nn.parallel.data_parallel nn.parallel.distributed",
     "nove.optim": """
         optim.adadelta optim.adagrad optim.adam optim.adamax optim.adamw optim.lbfgs optim.nadam
         optim.optimizer optim.radam optim.rmsprop optim.sgd""",
@@ -185,6 +191,23 @@ SPELLINGS: dict[str, str] = {
     "nove.nn.modules.batch_norm:_ChannelNorm": "nn.modules.batchnorm._NormBase",
     "nove.nn.modules.batch_norm:_InstanceNorm": "nn.modules.instancenorm._InstanceNorm",
     "nove.nn.modules.conv:_ConvBase": "nn.modules.conv._ConvNd",
+    "nove.nn.modules.conv:_ConvTranspose": "nn.modules.conv._ConvTransposeNd",
+    "nove.nn.modules.dropout:_Dropout": "nn.modules.dropout._DropoutNd",
+    "nove.nn.modules.lazy:_LazyNorm": "nn.modules.batchnorm._LazyNormBase",
+    "nove.nn.modules.pool:_AdaptiveAvgPool": "nn.modules.pooling._AdaptiveAvgPoolNd",
+    "nove.nn.modules.pool:_AdaptiveMaxPool": "nn.modules.pooling._AdaptiveMaxPoolNd",
+    "nove.nn.modules.pool:_MaxPool": "nn.modules.pooling._MaxPoolNd",
+    "nove.nn.modules.options:repeater": "nn.modules.utils._ntuple",
+    "nove.nn.modules.options:single": "nn.modules.utils._single",
+    "nove.nn.modules.options:pair": "nn.modules.conv._pair nn.modules.utils._pair",
+    "nove.nn.modules.options:triple": "nn.modules.utils._triple",
+    "nove.nn.modules.options:quadruple": "nn.modules.utils._quadruple",
+    "nove.nn.modules.transformer_layers:_get_activation_fn": """
+        nn.modules.transformer._get_activation_fn""",
+    "nove.nn.common_types": "nn.common_types",
+    "nove.nn:Linear": "nn.modules.linear.NonDynamicallyQuantizableLinear",
+    "nove.distributed:SyncBatchNorm": "nn.SyncBatchNorm",
+    "nove.store.load.report:IncompatibleKeys": "nn.modules.module._IncompatibleKeys",
 }
 """For a thing, PyTorch's rarer names for it. These stay out of `__all__` and the reference."""
 
@@ -211,7 +234,13 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.nn.lora.adapters": "Down LowRankUpdate Up",
         "nove.nn.module": "restore _Submodules",
         "nove.nn.modules.averaged_model": "_add_to_means _move_towards _moved upcast_inputs",
+        "nove.nn.modules.lazy": "_at_first_call",
         "nove.nn.modules.quantized": "Quantization",
+        "nove.nn.overrides": "StateHooks without_module",
+        "nove.nn.utils.parametrizations": "_Orthogonal _SpectralNorm _WeightNorm _take_older_names",
+        "nove.nn.utils.parametrize": "Chained",
+        "nove.nn.utils.spectral_norm": "SpectralNorm",
+        "nove.nn.utils.weight_norm": "WeightNorm",
         "nove.ops.binary": "MantissaExponent",
         "nove.ops.conversion": "Layout TensorLayout",
         "nove.ops.creation": "_LegacyType",

@@ -1,6 +1,7 @@
 """Training across processes and machines, on MPI and NCCL. See docs/distributed.md."""
 
 from nove.distributed import optim
+from nove.distributed.batch_norm import SyncBatchNorm
 from nove.distributed.collectives import (
     ReduceOp,
     all_gather,
@@ -27,25 +28,9 @@ from nove.distributed.world import (
 )
 
 __all__ = [
-    "DistributedDataParallel",
-    "DistributedSampler",
-    "ReduceOp",
-    "ZeroRedundancyOptimizer",
-    "all_gather",
-    "all_gather_into_tensor",
-    "all_gather_object",
-    "all_reduce",
-    "barrier",
-    "broadcast",
-    "broadcast_object_list",
-    "destroy_process_group",
-    "get_node_local_rank",
-    "get_rank",
-    "get_world_size",
-    "init_process_group",
-    "is_available",
-    "is_initialized",
-    "optim",
-    "reduce",
-    "reduce_scatter_tensor",
+    "DistributedDataParallel", "DistributedSampler", "ReduceOp", "SyncBatchNorm",
+    "ZeroRedundancyOptimizer", "all_gather", "all_gather_into_tensor", "all_gather_object",
+    "all_reduce", "barrier", "broadcast", "broadcast_object_list", "destroy_process_group",
+    "get_node_local_rank", "get_rank", "get_world_size", "init_process_group", "is_available",
+    "is_initialized", "optim", "reduce", "reduce_scatter_tensor",
 ]  # fmt: skip

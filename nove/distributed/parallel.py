@@ -17,6 +17,7 @@ from nove.distributed.replica import Replica
 from nove.distributed.world import current, joined
 from nove.errors import ArgumentError, DeviceError, DTypeError
 from nove.nn.module import Module
+from nove.nn.modules.lazy import check_initialized
 
 
 class DistributedDataParallel(Module):
@@ -52,6 +53,7 @@ class DistributedDataParallel(Module):
             raise DTypeError(
                 f"DistributedDataParallel wraps a Module, not {type(module).__name__}."
             )
+        check_initialized(module, "DistributedDataParallel")  # or each rank would draw its own
         megabytes = 25 if bucket_cap_mb is None else bucket_cap_mb
         if not megabytes > 0:
             raise ArgumentError(f"bucket_cap_mb must be positive, not {bucket_cap_mb}.")

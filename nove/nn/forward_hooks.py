@@ -1,4 +1,4 @@
-"""Hooks around a Module's `forward`."""
+"""Hooks around a Module's `forward`, and around its part of the backward pass."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from nove.autograd.hooks import Hooks
+from nove.autograd.modes import mode
 from nove.errors import ArgumentError
+from nove.nn.backward_hooks import BackwardCall
 
 
 class ForwardHook(NamedTuple):
@@ -24,13 +26,24 @@ class ForwardHooks:
     def __init__(self) -> None:
         self.before: Hooks[ForwardHook] = Hooks()
         self.after: Hooks[ForwardHook] = Hooks()
+        self.before_backward: Hooks[Callable[..., Any]] = Hooks()
+        self.after_backward: Hooks[Callable[..., Any]] = Hooks()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(ForwardHooks()), **state)  # older pickles lack the backward hooks
+
+    def __len__(self) -> int:
+        return sum(map(len, vars(self).values()))
 
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`module.forward`, between the hooks."""
-        pending, output = iter(self.after), None
+        pending, output, backward = iter(self.after), None, None
         try:
             for hook in self.before:
                 args, kwargs = _run_before(hook, module, args, kwargs)
+            if mode.grad and (self.before_backward.entries or self.after_backward.entries):
+                backward = BackwardCall(module, self.before_backward, self.after_backward)
+                args = backward.watch_inputs(args)
             output = module.forward(*args, **kwargs)
             for hook in pending:
                 output = _run_after(hook, module, args, kwargs, output)
@@ -40,7 +53,7 @@ class ForwardHooks:
                     with suppress(Exception):  # the first error is the one to report
                         _run_after(hook, module, args, kwargs, output)
             raise
-        return output
+        return output if backward is None else backward.watch_output(output)
 
 
 def _run_before(

@@ -14,12 +14,12 @@ from nove.errors import ArgumentError, ShapeError
 from nove.nn.random_init import is_skipping_random
 from nove.ops.arguments import check_floating, check_inexact
 from nove.ops.creation import eye
-from nove.ops.random import Generator, stream_of
+from nove.ops.random import Generator, rand, stream_of
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
-    "ones_", "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_",
-    "zeros_",
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_",
+    "normal_", "ones_", "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_",
+    "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 _LINEAR = ("linear", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)))
@@ -69,6 +69,16 @@ def eye_(tensor: Tensor) -> Tensor:
         return tensor.copy_(eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
 
 
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that each group passes on as many channels as it can."""
+    shape = shape_of(tensor)
+    if len(shape) not in (3, 4, 5) or groups < 1 or shape[0] % groups:
+        raise ShapeError(f"dirac_ needs a convolution's weight with {groups} groups, not {shape}.")
+    centre = zeros_(tensor).detach()[:, :, *(size // 2 for size in shape[2:])]
+    centre.copy_(eye(shape[0] // groups, shape[1], device=tensor.device).repeat(groups, 1))
+    return tensor
+
+
 def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
@@ -81,6 +91,21 @@ def normal_(
 ) -> Tensor:
     """Fill with normal draws."""
     return _draw(tensor, lambda: tensor.normal_(mean, std, generator=generator), takes_complex=True)
+
+
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Fill a matrix with normal draws, and zero the share `sparsity` of each column."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_ needs a matrix, not shape {shape_of(tensor)}.")
+
+    def fill() -> None:
+        order = rand(tensor.shape, generator=generator, device=tensor.device).argsort(0)
+        tensor.normal_(0, std, generator=generator)
+        tensor.masked_fill_(order < math.ceil(sparsity * len(tensor)), 0)
+
+    return _draw(tensor, fill)
 
 
 def _truncated(source: np.random.Generator, count: int, low: float, high: float) -> Array:
@@ -148,11 +173,15 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor), strict=True))
     if mode.lower() not in fans:
         raise ArgumentError(f'mode must be "fan_in" or "fan_out", not {mode!r}.')
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(fans[mode.lower()], 1))
+    return fans[mode.lower()]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
 def kaiming_uniform_(

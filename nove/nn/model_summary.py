@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from nove.autograd.modes import no_grad
+from nove.autograd.parameter import is_lazy
 from nove.autograd.tensor import Tensor
 from nove.backend.random import Stream, using_stream
 from nove.nn.module import Module
+from nove.store.tree import all_tensors
 
 
 def _shapes(output: Any) -> str:
@@ -42,6 +45,8 @@ def summary(model: Module, /, *args: Any, **kwargs: Any) -> str:
 
     The call runs in evaluation mode, and leaves the model and nove's random stream as they were.
     """
+    if any(map(is_lazy, all_tensors(model.store, transient=True).values())):
+        model = copy.deepcopy(model)
     shapes = _output_shapes(model, args, kwargs)
     rows = [("layer", "output", "parameters")]
     for path, module in model.named_modules():

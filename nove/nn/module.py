@@ -7,25 +7,29 @@ import copy
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from types import MappingProxyType
+from typing import Any, Self, TypeVar
 
 from nove.autograd.hooks import RemovableHandle
-from nove.autograd.parameter import Buffer, Parameter
+from nove.autograd.parameter import Buffer, Parameter, is_lazy
 from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend import dtypes
 from nove.backend.devices import DeviceLike
-from nove.backend.lock import exclusive
+from nove.backend.lock import exclusive, updating
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
 from nove.nn.forward_hooks import ForwardHook, ForwardHooks
 from nove.nn.overrides import (
+    StateHooks,
     custom_loaders,
+    has_custom_load,
     load_by_module,
     load_own_tensors,
-    overrides,
     rollback,
     saved_tensors,
+    without_module,
 )
 from nove.ops.conversion import KEEP, Layout, parse_target
 from nove.store.load.report import IncompatibleKeys
@@ -34,7 +38,7 @@ from nove.store.load.stages import LoadRequest, run, run_hooks
 from nove.store.moves import Conversion, Move
 from nove.store.paramstore import ParamStore, bind_attributes, register_child
 from nove.store.patterns import check_name, join
-from nove.store.tree import all_tensors, is_named, kind_of, transient_names, walk
+from nove.store.tree import all_tensors, is_named, kind_of, registries, transient_names, walk
 
 T = TypeVar("T", bound=Tensor)
 
@@ -54,6 +58,9 @@ class Module:
     training = True
     _version = 1  # for `_load_from_state_dict`, as `local_metadata["version"]`
     _hooks_of_forward: ForwardHooks | None = None
+    _hooks_of_state = StateHooks()  # always empty: a module gets its own with its first hook
+    _computed: Mapping[str, Any] = MappingProxyType({})
+    """The parametrizations that compute an attribute, by its name. See `nn/parametrize.py`."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -104,7 +111,9 @@ class Module:
         store, kind = self.store, kind_of(self.store, name)
         if name == "store":
             raise AttributeError("A Module's `store` is its ParamStore; choose another name.")
-        if isinstance(value, Parameter):
+        if name in self._computed:
+            self._computed[name].write(self, value)
+        elif isinstance(value, Parameter):
             self._check_free(name, vars(self))
             store.set_param(name, value)
         elif kind == "parameter":
@@ -122,9 +131,12 @@ class Module:
         else:
             object.__setattr__(self, name, value)
 
-    if TYPE_CHECKING:  # a checker cannot see what was registered, or a container's kind of layer
-
-        def __getattr__(self, name: str) -> Any: ...
+    def __getattr__(self, name: str) -> Any:
+        # Members are in `__dict__`. Looking again serves a subclass that calls this for one, and
+        # raises a property's own error.
+        if name in self._computed:
+            return self._computed[name].read(self)
+        return object.__getattribute__(self, name)
 
     def __delattr__(self, name: str) -> None:
         if kind_of(self.store, name):
@@ -137,7 +149,7 @@ class Module:
         if check_name(name) in replaceable:
             return
         inherited = getattr(type(self), name, None)
-        if name in vars(self) or hasattr(inherited, "__get__"):
+        if name in vars(self) or name in self._computed or hasattr(inherited, "__get__"):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
 
     def _adopt(self, name: str, module: object) -> None:
@@ -176,6 +188,23 @@ class Module:
         """The direct submodules, with any repeats."""
         return _Submodules(self)
 
+    @property
+    def _parameters(self) -> MutableMapping[str, Any]:
+        """The direct parameters, with those that are None."""
+        return _Tensors(self, buffers=False)
+
+    @property
+    def _buffers(self) -> MutableMapping[str, Any]:
+        """The direct buffers, with those that are None."""
+        return _Tensors(self, buffers=True)
+
+    @property
+    def _non_persistent_buffers_set(self) -> set[str]:
+        return transient_names(self.store)
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def get_submodule(self, target: str) -> Module:
         """The submodule with this dotted name; this module for an empty one."""
         module: Module = self
@@ -185,6 +214,14 @@ class Module:
                 raise AttributeError(f"{type(module).__name__} has no submodule {name!r}.")
             module = child
         return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` under this dotted name. With `strict`, it must replace one."""
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        parent.add_module(name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with this dotted name."""
@@ -295,6 +332,52 @@ class Module:
         """Call `hook(module, args, output)` after `forward`. It may return another output."""
         return self._hooks().after.add(ForwardHook(hook, with_kwargs, always_call), prepend)
 
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` on the outputs' gradients. It may return others."""
+        return self._hooks().before_backward.add(hook, prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` when the inputs' gradients are known.
+
+        Both are tuples, with an item for each positional argument or output. It may return another
+        `grad_input`.
+        """
+        return self._hooks().after_backward.add(hook, prepend)
+
+    register_backward_hook = register_full_backward_hook
+
+    def _state_hooks(self) -> StateHooks:
+        module = next(self.modules())  # what a wrapper such as DistributedDataParallel wraps
+        return vars(module).setdefault("_hooks_of_state", StateHooks())
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""
+        return self._state_hooks().before_save.add(hook)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, local_metadata)`, which may change the entries."""
+        return self._state_hooks().after_save.add(hook)
+
+    _register_state_dict_hook = register_state_dict_post_hook
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, ...)` with the arguments of `_load_from_state_dict`, ahead of it."""
+        return self._state_hooks().before_load.add(hook)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], with_module: bool = False
+    ) -> RemovableHandle:
+        function = hook if with_module else partial(without_module, hook)
+        return self.register_load_state_dict_pre_hook(function)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` once it is loaded. It may change the two lists."""
+        return self._state_hooks().after_load.add(hook)
+
     def train(self, mode: bool = True) -> Self:
         """Put this module and all below it in training mode, or with False in evaluation mode."""
         if not isinstance(mode, bool):
@@ -337,8 +420,11 @@ class Module:
         Each submodule's `state_dict` is called in turn, and may add entries to `destination`.
         """
         state = OrderedDict() if destination is None else destination
-        if isinstance(state, OrderedDict) and overrides(self, "_load_from_state_dict"):
-            vars(state).setdefault("_metadata", {})[prefix[:-1]] = {"version": self._version}
+        metadata = {"version": self._version}
+        if isinstance(state, OrderedDict) and has_custom_load(self):
+            vars(state).setdefault("_metadata", {})[prefix[:-1]] = metadata
+        for hook in self._hooks_of_state.before_save:
+            hook(self, prefix, keep_vars)
         for name, tensor in saved_tensors(self, prefix).items():
             state[name] = tensor if keep_vars else tensor.detach()
         for name, child in self._modules.items():
@@ -350,6 +436,9 @@ class Module:
                     "`destination`, so the parent's state_dict lacks it, as in PyTorch.",
                     stacklevel=2,
                 )
+        for hook in self._hooks_of_state.after_save:
+            result = hook(self, state, prefix, metadata)
+            state = state if result is None else result
         return state
 
     def _load_from_state_dict(
@@ -364,6 +453,8 @@ class Module:
     ) -> None:
         """Load this module's own tensors. An override may take or change entries under `prefix`."""
         keys = IncompatibleKeys(missing_keys, unexpected_keys)
+        for hook in self._hooks_of_state.before_load:
+            hook(self, state_dict, prefix, local_metadata, strict, *keys, error_msgs)
         load_own_tensors(self, state_dict, prefix, strict, keys)
 
     def load_state_dict(
@@ -395,7 +486,7 @@ class Module:
                 (store, name, buffer)
                 for _, store in walk(self.store, once=True)
                 for name, buffer in store.buffers.items()
-                if buffer is not None and not buffer.requires_grad
+                if buffer is not None and not (buffer.requires_grad or is_lazy(buffer))
             ]
             stand_ins = {buffer: wrap(array_of(buffer)) for _, _, buffer in buffers}
             tensors = all_tensors(self.store, transient=True).values()
@@ -461,6 +552,10 @@ class Module:
         """Cast all tensors, integers included."""
         return self._convert(lambda tensor: tensor.type(dst_type))
 
+    def share_memory(self) -> Self:
+        """Move all tensors to memory that processes share. Those on a GPU are refused."""
+        return self._convert(lambda tensor: tensor.share_memory_())
+
     def extra_repr(self) -> str:
         """The settings to show in `repr`. Layers override it."""
         return ""
@@ -469,7 +564,7 @@ class Module:
         return [f"({name}): {vars(self).get(name)!r}" for name in self.store.children]
 
     def __repr__(self) -> str:
-        name, extra, children = type(self).__name__, self.extra_repr(), self._child_lines()
+        name, extra, children = self._get_name(), self.extra_repr(), self._child_lines()
         if not children and "\n" not in extra:
             return f"{name}({extra})"
         body = "\n".join([extra, *children] if extra else children).replace("\n", "\n  ")
@@ -500,6 +595,44 @@ class _Submodules(MutableMapping[str, Module]):
 
     def __len__(self) -> int:
         return len(self._found)
+
+
+class _Tensors(MutableMapping[str, Any]):
+    """A module's parameters or its buffers by name, which scripts also write to."""
+
+    def __init__(self, owner: Module, buffers: bool) -> None:
+        self._owner, self._holds_buffers = owner, buffers
+        self._entries = registries(owner.store)[buffers]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._entries[name]
+
+    def __setitem__(self, name: str, tensor: Any) -> None:
+        store = self._owner.store
+        if self._holds_buffers:
+            store.set_buffer(name, tensor, name not in transient_names(store))
+        elif name in self._entries and isinstance(tensor, Tensor):
+            with updating((store,)):  # meta-learning puts a tensor with a history in its place
+                self._entries[name] = vars(self._owner)[name] = tensor
+        else:
+            store.set_param(name, tensor)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self._entries:
+            raise KeyError(name)
+        self._owner.store.remove(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def copy(self) -> dict[str, Any]:
+        return self._entries.copy()
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
 
 
 def restore(module: Module, parts: tuple[ParamStore, Any]) -> None:

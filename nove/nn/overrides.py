@@ -1,4 +1,4 @@
-"""Models in which a module overrides `state_dict` or `_load_from_state_dict`.
+"""Models in which a module overrides or hooks `state_dict` or `_load_from_state_dict`.
 
 An override may read its weights as soon as `super()._load_from_state_dict` returns, so such a load
 cannot be staged whole. It goes module by module, as in PyTorch, and is rolled back if it fails.
@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
+from nove.autograd.hooks import Hooks
+from nove.autograd.parameter import backup_lazy, is_lazy
 from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
 from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
@@ -26,10 +28,26 @@ from nove.store.paramstore import ParamStore
 from nove.store.tree import all_tensors, own_tensors, registries, transient_names, walk
 
 
+class StateHooks:
+    """The hooks on one Module's `state_dict` and `load_state_dict`."""
+
+    def __init__(self) -> None:
+        self.before_save: Hooks[Callable[..., Any]] = Hooks()
+        self.after_save: Hooks[Callable[..., Any]] = Hooks()
+        self.before_load: Hooks[Callable[..., Any]] = Hooks()
+        self.after_load: Hooks[Callable[..., Any]] = Hooks()
+
+
+def without_module(hook: Callable[..., Any], module: object, *args: Any) -> Any:
+    """Call a hook that does not take its module."""
+    return hook(*args)
+
+
 class Module(Protocol):
     """What this file needs of `nn.Module`, which imports it."""
 
     store: ParamStore
+    _hooks_of_state: StateHooks
 
     @property
     def _modules(self) -> Mapping[str, Module]: ...
@@ -46,10 +64,22 @@ def overrides(module: Module, method: str) -> bool:
     return len(defining) > 1 or method in vars(module)
 
 
+def has_custom_save(module: Module) -> bool:
+    """Whether this module overrides or hooks `state_dict`."""
+    hooks = module._hooks_of_state
+    return bool(hooks.before_save or hooks.after_save) or overrides(module, "state_dict")
+
+
+def has_custom_load(module: Module) -> bool:
+    """Whether this module overrides `_load_from_state_dict`, or hooks `load_state_dict`."""
+    hooks = module._hooks_of_state
+    return bool(hooks.before_load or hooks.after_load) or overrides(module, "_load_from_state_dict")
+
+
 def custom_loaders(model: Module) -> list[str]:
-    """The paths of the modules that override `_load_from_state_dict`."""
+    """The paths of the modules that have a custom load."""
     modules = model.named_modules(remove_duplicate=False)
-    return [path for path, module in modules if overrides(module, "_load_from_state_dict")]
+    return [path for path, module in modules if has_custom_load(module)]
 
 
 def saved_tensors(module: Module, prefix: str) -> dict[str, Tensor]:
@@ -90,6 +120,8 @@ def load_by_module(model: Module, state: Mapping[str, Any], strict: bool) -> Inc
         for name, child in module._modules.items():
             below = f"{prefix}{name}."
             visit(child, {key: item for key, item in part.items() if key.startswith(below)}, below)
+        for hook in module._hooks_of_state.after_load:
+            hook(module, IncompatibleKeys(missing, unexpected))
 
     visit(model, OrderedDict(state), "")
     if errors:
@@ -138,6 +170,7 @@ def backup(model: Module) -> Callable[[], None]:
     contents = [container.copy() for container in containers]
     tensors = all_tensors(model.store, transient=True)
     arrays = {tensor: (array_of(tensor), array_of(tensor).copy()) for tensor in tensors.values()}
+    lazy = [backup_lazy(tensor) for tensor in arrays if is_lazy(tensor)]
     copies = {id(array): wrap(values) for array, values in arrays.values()}
     state: dict[str, Any] = {}
     with suppress(Exception):  # a module may have nothing to save until its first load
@@ -145,6 +178,8 @@ def backup(model: Module) -> Callable[[], None]:
         state.update({key: _copy(value, copies) for key, value in state.items()})
 
     def undo() -> None:
+        for uninitialise in lazy:
+            uninitialise()
         # Only the overrides know what they changed inside their attributes. They may refuse again.
         with suppress(Exception):
             load_by_module(model, state, strict=False)

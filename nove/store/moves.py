@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 
+from nove.autograd.parameter import backup_lazy, is_lazy
 from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
 from nove.backend.dtypes import Array
 from nove.backend.signals import uninterrupted
@@ -37,6 +39,14 @@ class Move:
                     raise DTypeError(f"A tensor that requires a gradient cannot hold {new.dtype}.")
                 if array_of(new) is not old:
                     self.assign(tensor, array_of(new))
+
+    def commit_lazy(self, undo: ExitStack) -> None:
+        """Swap in now the memory of the tensors that have no shape yet. `undo` can take it back."""
+        for tensor, _, array in list(self._staged.values()):
+            if is_lazy(tensor):
+                undo.callback(backup_lazy(tensor))
+                del self._staged[id(tensor)]
+                tensor.data = wrap(array)
 
     def is_current(self) -> bool:
         """Whether each tensor still has the memory that it had when its move was planned."""

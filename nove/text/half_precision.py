@@ -37,9 +37,11 @@ def compute_in_float32(model: nn.Module) -> None:
     """Keep half-precision linear and embedding weights as they are, and make all else float32."""
     kept = set()
     for layer in model.modules():
-        kind = type(layer)
-        if kind in (nn.Linear, nn.Embedding) and dtype_of(layer.store["weight"]) in LOW_PRECISION:
-            kept.add(id(weight := layer.store["weight"]))
+        kind, weight = type(layer), layer.store.params.get("weight")
+        if kind not in (nn.Linear, nn.Embedding) or weight is None:
+            continue
+        if dtype_of(weight) in LOW_PRECISION:
+            kept.add(id(weight))
             if kind is nn.Embedding:
                 _cast_output(layer, weight.new_zeros(0, dtype=float32))
     others = [tensor for tensor in model.store.state_dict().values() if id(tensor) not in kept]

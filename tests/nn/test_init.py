@@ -123,3 +123,11 @@ def test_skipping_holds_for_random_fills_in_one_thread():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(nove.zeros(2, 3))
+
+
+def test_dirac_passes_channels_on_and_sparse_zeroes_a_share_of_each_column():
+    x, weight = nove.randn(1, 4, 5), nove.nn.init.dirac_(nove.empty(6, 2, 3), groups=2)
+    y = nove.nn.functional.conv1d(x, weight, padding=1, groups=2)
+    assert y[:, [0, 1, 3, 4]].allclose(x) and not y[:, [2, 5]].any()
+    zeros = nove.nn.init.sparse_(nove.empty(10, 50), 0.25) == 0
+    assert (zeros.sum(0) == 3).all() and zeros.any(1).all()

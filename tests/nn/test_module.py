@@ -254,3 +254,79 @@ def test_a_tie_through_data_survives_a_copy_and_cannot_be_half_frozen():
     assert (twin[1].weight.tolist(), model[1].weight.tolist()) == ([0, 0], [2, 2])
     with pytest.raises(nove.StoreError, match="tied"):
         model.store.freeze("0")
+
+
+def test_the_mappings_of_parameters_and_buffers_can_be_read_and_written():
+    norm = nn.BatchNorm1d(2, bias=False)
+    assert dict(norm._parameters) == {"weight": norm.weight, "bias": None}
+    norm._parameters["bias"] = nn.Parameter(nove.ones(2))
+    norm._buffers["running_mean"] = nove.ones(2)
+    weight = norm._parameters["weight"]
+    norm._parameters["weight"] = weight * 3
+    norm.eval()(nove.full((1, 2), 2.0)).sum().backward()
+    assert weight.grad.tolist() == pytest.approx([3, 3], rel=1e-4)
+    del norm._parameters["weight"]
+    norm._non_persistent_buffers_set.add("num_batches_tracked")
+    assert list(norm.state_dict()) == ["bias", "running_mean", "running_var"]
+    with pytest.raises(KeyError):
+        del norm._buffers["bias"]
+
+
+class Wrapper(nn.DataParallel):
+    def __getattr__(self, name):
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return getattr(self.module, name)
+
+
+def test_a_subclass_may_fall_back_from_getattr():
+    wrapper = Wrapper(layer := nn.Linear(2, 3), device_ids=[])
+    assert wrapper.out_features == 3 and wrapper.__getattr__("module") is layer
+    assert list(wrapper.state_dict()) == ["module.weight", "module.bias"]
+    assert wrapper(nove.ones(2)).equal(layer(nove.ones(2))) and not hasattr(wrapper, "absent")
+
+
+def test_a_propertys_own_error_is_not_hidden():
+    broken = type("Broken", (nn.Module,), {"size": property(lambda self: self.absent)})
+    with pytest.raises(AttributeError, match="'absent'"):
+        broken().size  # noqa: B018
+
+
+def test_a_submodule_is_set_by_its_path():
+    model = nn.Sequential(nn.Sequential(nn.Linear(1, 1)))
+    model.set_submodule("0.0", tanh := nn.Tanh(), strict=True)
+    assert model[0][0] is tanh
+    with pytest.raises(AttributeError, match="no submodule '1'"):
+        model.set_submodule("0.1", tanh, strict=True)
+
+
+def test_shared_memory_keeps_the_parameters_and_their_values():
+    model = nn.BatchNorm1d(2)
+    weight = model.weight
+    assert all(tensor.is_shared() for tensor in model.share_memory().state_dict().values())
+    assert model.weight is weight and weight.tolist() == [1, 1]
+
+
+def test_pytorchs_private_bases_and_helpers_serve_subclasses():
+    from nove.nn.modules.batchnorm import _BatchNorm
+    from nove.nn.modules.utils import _ntuple, _pair
+
+    from nove.nn.attention import SDPBackend, sdpa_kernel
+    from nove.nn.common_types import _size_2_t
+    from nove.nn.modules.conv import _ConvNd
+    from nove.nn.modules.loss import _Loss
+
+    class Conv(_ConvNd):
+        def __init__(self, size: _size_2_t):
+            super().__init__(1, 2, _pair(size), _pair(1), (0, 1), 1, False, 0, 1, True, "zeros")
+
+    class AnyRank(_BatchNorm):
+        def _check_input_dim(self, input):
+            pass
+
+    assert (Conv(3).weight.shape, Conv(3).padding) == ((2, 1, 3, 3), (0, 1))
+    assert AnyRank(2)(nove.ones([2] * 6)).ndim == 6 and issubclass(nn.SyncBatchNorm, _BatchNorm)
+    assert (_ntuple(3)(1), _pair([4, 5]), _Loss().reduction) == ((1, 1, 1), (4, 5), "mean")
+    with sdpa_kernel([SDPBackend.MATH]), pytest.raises(ValueError, match="flash"):
+        sdpa_kernel("flash").__enter__()

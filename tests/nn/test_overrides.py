@@ -2,6 +2,8 @@
 
 import copy
 import io
+import itertools
+import pickle
 import random
 
 import pytest
@@ -216,3 +218,54 @@ def test_a_trainer_resumes_with_them(tmp_path):
 
     fit(tmp_path / "stopped", 2)
     assert fit(tmp_path / "stopped", 4) == fit(tmp_path / "whole", 4)
+
+
+class Counted(nn.Linear):
+    """Keeps a number in its state_dict by hooks alone."""
+
+    def __init__(self, count):
+        super().__init__(2, 2)
+        self.count = count
+        self.register_state_dict_post_hook(Counted.save_count)
+        self.register_load_state_dict_pre_hook(Counted.load_count)
+
+    def save_count(self, state, prefix, metadata):
+        state[prefix + "count"] = self.count
+
+    def load_count(self, state, prefix, *others):
+        self.count = state.pop(prefix + "count")
+
+
+def test_what_hooks_add_is_loaded_and_restored(tmp_path):
+    first, second, third = (nn.Sequential(Counted(count)) for count in (1, 2, 3))
+    second.load_state_dict(first.state_dict())
+    with nove.Checkpointer(tmp_path, {"model": first}) as checkpoints:
+        checkpoints.save(1)
+    nove.Checkpointer(tmp_path, {"model": third}).restore()
+    for model in second, third, copy.deepcopy(first), pickle.loads(pickle.dumps(first)):
+        assert model.state_dict()["0.count"] == 1 and model[0].weight.equal(first[0].weight)
+
+
+def test_hooks_run_in_pytorchs_order_and_may_excuse_keys():
+    model, seen = nn.Sequential(nn.Linear(2, 2)), []
+    for name, module in ("outer", model), ("inner", model[0]):
+        for call, time in itertools.product(["state_dict", "load_state_dict"], ["pre", "post"]):
+            register = getattr(module, f"register_{call}_{time}_hook")
+            register(lambda *_, note=f"{name} {time}": seen.append(note))
+    state = model.state_dict()
+    model._register_load_state_dict_pre_hook(lambda state, *_: state.pop("0.bias"))
+    with model.register_load_state_dict_post_hook(lambda module, keys: keys.missing_keys.clear()):
+        assert model.load_state_dict(state) == ([], [])
+    order = ["outer pre", "inner pre", "inner post", "outer post"]
+    assert seen[:4] == seen[-4:] == order and "0.bias" in state
+    with pytest.raises(nove.MismatchError, match=r"0\.bias"):
+        model.load_state_dict(state)
+
+
+def test_a_hook_that_raises_undoes_the_load():
+    model, other = nn.Sequential(Counted(1)), nn.Sequential(Counted(2))
+    before = model[0].weight.clone()
+    model.register_load_state_dict_post_hook(lambda module, keys: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.load_state_dict(other.state_dict())
+    assert model[0].count == 1 and model[0].weight.equal(before)

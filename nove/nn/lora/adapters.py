@@ -23,6 +23,7 @@ from nove.nn import functional as F
 from nove.nn import init, parametrize
 from nove.nn.lora import baseline
 from nove.nn.module import Module
+from nove.nn.modules.lazy import check_initialized
 from nove.nn.modules.linear import Linear
 from nove.nn.random_init import skipping_random
 from nove.ops.random import randn
@@ -114,6 +115,7 @@ def attach(
         raise ArgumentError(
             f"LoRA needs a finite alpha > 0 and dropout < 1, not {alpha}, {dropout}."
         )
+    check_initialized(model, "LoRA")
     layers = linear_layers(model)
     try:
         chosen = select(as_list(patterns), layers)

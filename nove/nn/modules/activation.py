@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import ClassVar
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.devices import DeviceLike
+from nove.errors import ShapeError
 from nove.nn import functional as F
 from nove.nn import init
 from nove.nn.module import Module
@@ -179,6 +180,89 @@ class GLU(_Activation):
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
         self.dim = dim
+
+
+class CELU(_InPlace):
+    """The input where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+
+    _function, _options = F.celu, ("alpha", "inplace")
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = number("alpha", alpha)
+
+
+class RReLU(_InPlace):
+    """`LeakyReLU` with slopes drawn from [lower, upper) in training, and else their mean."""
+
+    _options = "lower", "upper", "inplace"
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = number("lower", lower), number("upper", upper)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class Threshold(_InPlace):
+    """The input where it is above `threshold`, and `value` elsewhere."""
+
+    _function, _options = F.threshold, ("threshold", "value", "inplace")
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = number("threshold", threshold), number("value", value)
+
+
+class _Shrink(_Activation):
+    _options = ("lambd",)
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = number("lambd", lambd)
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
+
+
+class Hardshrink(_Shrink):
+    """The input where it is further than `lambd` from 0, and 0 elsewhere."""
+
+    _function = F.hardshrink
+
+
+class Softshrink(_Shrink):
+    """The input, moved towards 0 by at most `lambd`."""
+
+    _function = F.softshrink
+
+
+class Softsign(_Activation):
+    """`input / (1 + abs(input))`."""
+
+    _function = F.softsign
+
+
+class Tanhshrink(_Activation):
+    """`input - tanh(input)`."""
+
+    _function = F.tanhshrink
+
+
+class Softmin(_AlongDim):
+    """`Softmax` of minus the input."""
+
+    _function = F.softmin
+
+
+class Softmax2d(Module):
+    """`Softmax` over the channels of `(N, C, H, W)` or `(C, H, W)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ShapeError(f"Softmax2d needs 3 or 4 dimensions, not shape {shape_of(input)}.")
+        return input.softmax(-3)
 
 
 class PReLU(Module):

@@ -20,7 +20,7 @@ from nove.ops.creation import empty
 
 
 class _ChannelNorm(Module):
-    _ranks: ClassVar[tuple[int, int] | tuple[int]]
+    _ranks: ClassVar[tuple[int, ...]] = 2, 3, 4, 5
     weight: Parameter | None
     bias: Parameter | None
     running_mean: Tensor | None
@@ -69,7 +69,7 @@ class _ChannelNorm(Module):
         self.reset_running_stats()
         reset_affine(self.weight, self.bias)
 
-    def _check_rank(self, input: Tensor) -> None:
+    def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
             raise ShapeError(
                 f"{type(self).__name__} needs {' or '.join(map(str, self._ranks))} dimensions, "
@@ -96,8 +96,16 @@ class _ChannelNorm(Module):
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
-        return self._normalize(batch_normalization, input, self.num_batches_tracked)
+        return normalized_by(batch_normalization, self, input)
+
+
+BatchNormBase = _BatchNorm
+
+
+def normalized_by(function: Callable[..., Tensor], layer: _BatchNorm, input: Tensor) -> Tensor:
+    """A batch norm's output, with `function` in the place of `batch_normalization`."""
+    layer._check_input_dim(input)
+    return layer._normalize(function, input, layer.num_batches_tracked)
 
 
 class _InstanceNorm(_ChannelNorm):
@@ -117,7 +125,7 @@ class _InstanceNorm(_ChannelNorm):
         super().__init__(num_features, *options, device, dtype, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         single = input.ndim == self._ranks[0]
         # PyTorch never counts an instance norm's batches.
         result = self._normalize(instance_normalization, input[None] if single else input, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor, shape_of
@@ -11,16 +11,18 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError, ShapeError
 from nove.nn import functional as F
 from nove.nn.module import Module
-from nove.nn.modules.options import non_default, size, switch
+from nove.nn.modules.options import non_default, single, size, switch
 from nove.nn.modules.weights import DTypeLike, blank, reset_projection
 from nove.ops.conv import padding_sides, transposed_size
 from nove.ops.windows import Ints, Sizes, batched, per_dimension
 
 
 class _ConvBase(Module):
-    _dims: ClassVar[int]
+    """PyTorch's `_ConvNd`. A subclass without `_dims` gives `kernel_size` as a tuple."""
+
+    _dims: int
     _function: ClassVar[Callable[..., Tensor]]
-    transposed: ClassVar[bool]
+    transposed: bool
     bias: Parameter | None
     padding: Ints | str
     output_padding: Ints
@@ -31,15 +33,20 @@ class _ConvBase(Module):
         out_channels: int,
         kernel_size: Sizes,
         stride: Sizes,
+        padding: Sizes | str,
         dilation: Sizes,
+        transposed: bool,
+        output_padding: Sizes,
         groups: int,
         bias: bool,
-        padding_mode: str,
-        device: DeviceLike,
-        dtype: DTypeLike,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        name = type(self).__name__
+        name, self.transposed = type(self).__name__, transposed
+        if not hasattr(self, "_dims"):
+            self._dims = len(single(kernel_size))
         in_channels = size("in_channels", in_channels)
         out_channels = size("out_channels", out_channels)
         groups, bias = size("groups", groups), switch("bias", bias)
@@ -56,6 +63,10 @@ class _ConvBase(Module):
         self.kernel_size = self._sizes("kernel_size", kernel_size)
         self.stride = self._sizes("stride", stride)
         self.dilation = self._sizes("dilation", dilation)
+        named = isinstance(padding, str) and not transposed
+        self.padding = str(padding) if named else self._sizes("padding", padding, 0)
+        self.output_padding = self._sizes("output_padding", output_padding, 0)
+        self._reversed_padding_repeated_twice = self._margins()  # which refuses bad padding now
         rows, columns = (
             (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         )
@@ -63,8 +74,14 @@ class _ConvBase(Module):
         self.register_parameter("bias", blank((out_channels,), device, dtype) if bias else None)
         self.reset_parameters()
 
-    def _sizes(self, what: str, value: Sizes, least: int = 1) -> Ints:
+    def _sizes(self, what: str, value: Any, least: int = 1) -> Ints:
         return per_dimension(type(self).__name__, what, value, self._dims, least)
+
+    def _margins(self) -> list[int]:
+        """The padding as `F.pad` takes it."""
+        name = type(self).__name__
+        sides = padding_sides(name, self.padding, self.kernel_size, self.stride, self.dilation)
+        return [side[axis] for axis in reversed(range(self._dims)) for side in sides]
 
     def reset_parameters(self) -> None:
         """Draw the weight and the bias anew."""
@@ -97,17 +114,8 @@ class _Conv(_ConvBase):
         device: DeviceLike = None,
         dtype: DTypeLike = None,
     ) -> None:
-        sizes = in_channels, out_channels, kernel_size, stride, dilation
-        super().__init__(*sizes, groups, bias, padding_mode, device, dtype)
-        self.padding = padding if isinstance(padding, str) else self._sizes("padding", padding, 0)
-        self.output_padding = (0,) * self._dims
-        self._margins()  # refuses bad padding now and not at the first call
-
-    def _margins(self) -> list[int]:
-        """The padding as `F.pad` takes it."""
-        name = type(self).__name__
-        sides = padding_sides(name, self.padding, self.kernel_size, self.stride, self.dilation)
-        return [side[axis] for axis in reversed(range(self._dims)) for side in sides]
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
+        super().__init__(*sizes, False, 0, groups, bias, padding_mode, device, dtype)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Sizes | str = self.padding
@@ -139,10 +147,8 @@ class _ConvTranspose(_ConvBase):
         device: DeviceLike = None,
         dtype: DTypeLike = None,
     ) -> None:
-        sizes = in_channels, out_channels, kernel_size, stride, dilation
-        super().__init__(*sizes, groups, bias, padding_mode, device, dtype)
-        self.padding = self._sizes("padding", padding, 0)
-        self.output_padding = self._sizes("output_padding", output_padding, 0)
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
+        super().__init__(*sizes, True, output_padding, groups, bias, padding_mode, device, dtype)
 
     def _padding_for(self, input: Tensor, output_size: Sequence[int]) -> Ints:
         """The output padding that gives `output_size`, which may be a whole shape."""

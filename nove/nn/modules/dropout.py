@@ -49,3 +49,15 @@ class Dropout3d(_Dropout):
     """`Dropout` of whole channels of `(N, C, D, H, W)`."""
 
     _function = F.dropout3d
+
+
+class AlphaDropout(_Dropout):
+    """Dropout for `SELU`, which keeps a mean of 0 and a variance of 1."""
+
+    _function = F.alpha_dropout
+
+
+class FeatureAlphaDropout(_Dropout):
+    """`AlphaDropout` of whole channels of `(N, C, ...)`."""
+
+    _function = F.feature_alpha_dropout

@@ -8,7 +8,7 @@ from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError
 from nove.nn import functional as F
 from nove.nn.module import Module
-from nove.nn.modules.options import number, size, switch
+from nove.nn.modules.options import number, shown, size, switch
 from nove.nn.modules.weights import DTypeLike, blank, reset_affine
 from nove.ops.arguments import integers
 from nove.ops.windows import Sizes
@@ -123,3 +123,18 @@ class GroupNorm(Module):
     def extra_repr(self) -> str:
         affine = f"affine={self.affine}, bias={self.bias is not None}"
         return f"{self.num_groups}, {self.num_channels}, eps={self.eps}, {affine}"
+
+
+class LocalResponseNorm(Module):
+    """Divides `(N, C, ...)` by `(k + alpha * power) ** beta`, the power of `size` channels."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha = size, number("alpha", alpha)
+        self.beta, self.k = number("beta", beta), number("k", k)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {shown(self, 'alpha', 'beta', 'k')}"

@@ -61,3 +61,69 @@ class ReplicationPad2d(_Pad):
     """Pads the last two dimensions with copies of the edge."""
 
     _dims, _mode = 2, "replicate"
+
+
+class ZeroPad3d(_Pad):
+    """Pads the last three dimensions with zeros."""
+
+    _dims, _mode = 3, "constant"
+
+
+class ReflectionPad3d(_Pad):
+    """Pads the last three dimensions with the input's mirror image."""
+
+    _dims, _mode = 3, "reflect"
+
+
+class ReplicationPad3d(_Pad):
+    """Pads the last three dimensions with copies of the edge."""
+
+    _dims, _mode = 3, "replicate"
+
+
+class CircularPad1d(_Pad):
+    """Pads the last dimension with what is at the other end."""
+
+    _dims, _mode = 1, "circular"
+
+
+class CircularPad2d(_Pad):
+    """Pads the last two dimensions with what is at the other end."""
+
+    _dims, _mode = 2, "circular"
+
+
+class CircularPad3d(_Pad):
+    """Pads the last three dimensions with what is at the other end."""
+
+    _dims, _mode = 3, "circular"
+
+
+class _ConstantPad(_Pad):
+    def __init__(self, padding: Sizes, value: float) -> None:
+        super().__init__(padding)
+        self.value = value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pad(input, self.padding, "constant", self.value)
+
+    def extra_repr(self) -> str:
+        return f"padding={self.padding}, value={self.value}"
+
+
+class ConstantPad1d(_ConstantPad):
+    """Pads the last dimension with `value`."""
+
+    _dims = 1
+
+
+class ConstantPad2d(_ConstantPad):
+    """Pads the last two dimensions with `value`."""
+
+    _dims = 2
+
+
+class ConstantPad3d(_ConstantPad):
+    """Pads the last three dimensions with `value`."""
+
+    _dims = 3

@@ -18,6 +18,7 @@ from nove.kernels.quantized import BITS, LEVELS, pack, row_bytes
 from nove.nn import parametrize
 from nove.nn.calibration import input_importance
 from nove.nn.module import Module
+from nove.nn.modules.lazy import check_initialized
 from nove.nn.modules.linear import Linear
 from nove.nn.modules.weights import DTypeLike
 from nove.nn.random_init import is_skipping_random
@@ -110,6 +111,7 @@ def quantize(
     _check_kind(kind)
     if scales not in ("search", "absmax"):
         raise ArgumentError(f'scales must be "search" or "absmax", not {scales!r}.')
+    check_initialized(model, "quantize")
     search = scales == "search"
     layers = None if layers is None else whole_number("layers", layers, 0)
     with exclusive():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nove.autograd.tensor import Tensor
 from nove.nn import functional as F
 from nove.nn.module import Module
-from nove.nn.modules.options import switch
+from nove.nn.modules.options import shown, switch
 from nove.ops.resize import Scales
 from nove.ops.windows import Sizes
 
@@ -99,3 +99,71 @@ class Upsample(Module):
     def extra_repr(self) -> str:
         given = "size" if self.scale_factor is None else "scale_factor"
         return f"{given}={getattr(self, given)!r}, mode={self.mode!r}"
+
+
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` with mode "nearest"."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: Scales | None = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` with mode "bilinear" and `align_corners`."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: Scales | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)
+
+
+class ChannelShuffle(Module):
+    """Deals out the channels of `(N, C, ...)`, one from each of `groups` equal runs in turn."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+    def extra_repr(self) -> str:
+        return shown(self, "groups")
+
+
+class Unfold(Module):
+    """The windows of `(N, C, H, W)` as the columns of `(N, C * kH * kW, positions)`."""
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation = kernel_size, dilation
+        self.padding, self.stride = padding, stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+    def extra_repr(self) -> str:
+        return shown(self, "kernel_size", "dilation", "padding", "stride")
+
+
+class Fold(Module):
+    """The transpose of `Unfold`: an image of `output_size` that is the sum of the windows."""
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__()
+        self.output_size, self.kernel_size, self.dilation = output_size, kernel_size, dilation
+        self.padding, self.stride = padding, stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        window = self.kernel_size, self.dilation, self.padding, self.stride
+        return F.fold(input, self.output_size, *window)
+
+    def extra_repr(self) -> str:
+        return shown(self, "output_size", "kernel_size", "dilation", "padding", "stride")

@@ -23,11 +23,15 @@ from nove.nn.modules.weights import DTypeLike
 from nove.ops.creation import full
 
 
+def _get_clones(module: Module, N: int) -> ModuleList:
+    return ModuleList([copy.deepcopy(module) for _ in range(N)])
+
+
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
         num_layers = size("num_layers", num_layers)
-        self.layers = ModuleList([copy.deepcopy(layer) for _ in range(num_layers)])
+        self.layers = _get_clones(layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
 
     def _through(self, x: Tensor, *args: Tensor, **options: Any) -> Tensor:

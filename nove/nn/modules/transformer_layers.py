@@ -23,6 +23,12 @@ Activation: TypeAlias = str | Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
 
 
+def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
+    if activation not in _ACTIVATIONS:
+        raise ArgumentError(f'activation is "relu", "gelu" or a function, not {activation!r}.')
+    return _ACTIVATIONS[activation]
+
+
 class _Layer(Module):
     """Residual sublayers: one for each name in `_attentions`, then a feed-forward network."""
 
@@ -44,8 +50,7 @@ class _Layer(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        if isinstance(activation, str) and activation not in _ACTIVATIONS:
-            raise ArgumentError(f'activation is "relu", "gelu" or a function, not {activation!r}.')
+        activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
         shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
             attention = MultiheadAttention(
@@ -61,7 +66,7 @@ class _Layer(Module):
             self.add_module(f"norm{number}", LayerNorm(d_model, layer_norm_eps, **shared))
         for number in numbers:
             self.add_module(f"dropout{number}", Dropout(dropout))
-        self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        self.activation = activation
 
     def _residual(self, number: int, x: Tensor, block: Callable[..., Tensor], *args: Any) -> Tensor:
         norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")

@@ -20,9 +20,9 @@ def blank(shape: tuple[int, ...], device: DeviceLike, dtype: DTypeLike) -> Param
     return Parameter(empty(shape, device=device, dtype=dtype))
 
 
-def reset_projection(weight: Tensor, bias: Tensor | None) -> None:
+def reset_projection(weight: Tensor, bias: Tensor | None, fan_in: int = 0) -> None:
     """Draw a linear map's weight and bias uniformly, within `1 / sqrt(fan_in)` of 0."""
-    fan_in = math.prod(weight.shape[1:])
+    fan_in = fan_in or math.prod(weight.shape[1:])
     bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
     init.uniform_(weight, -bound, bound)
     if bias is not None:

@@ -14,7 +14,8 @@ from nove.ops.creation import tensor
 from nove.ops.join import cat, stack
 
 __all__ = [
-    "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"
+    "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence",
+    "pad_sequence", "unpack_sequence", "unpad_sequence",
 ]  # fmt: skip
 
 
@@ -134,3 +135,16 @@ def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> P
     """Sequences `(length, ...)`, packed."""
     lengths = [len(sequence) for sequence in sequences]
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
+
+
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False
+) -> list[Tensor]:
+    """The first `lengths[i]` steps of each sequence of `(T, B, ...)`."""
+    pairs = zip(padded_sequences.unbind(0 if batch_first else 1), lengths, strict=True)
+    return [sequence[: int(length)].clone() for sequence, length in pairs]
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """The sequences, in the order in which they were packed."""
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))

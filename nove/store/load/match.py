@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor, array_of
+from nove.autograd.parameter import Uninitialized, open_sizes
+from nove.autograd.tensor import Tensor, array_of, dtype_of
 from nove.backend.devices import to_host
 from nove.backend.dtypes import CATEGORY, INTEGRAL, Array, is_inexact, upcast_array
 from nove.store.files.format import raw_bytes
@@ -55,6 +56,15 @@ def match_names(offered: Mapping[str, str], tensors: Mapping[str, Tensor], skip:
             missing += group
     unexpected = [name for name in offered if name not in tensors and name not in skipped]
     return Match(filled, [name for name in names if name in skipped], missing, unexpected)
+
+
+def lazy_target(tensor: Uninitialized, shape: tuple[int, ...]) -> Array:
+    """For `fit`: an array like the one that the tensor becomes if it is offered this shape."""
+    sizes = open_sizes(tensor)
+    if sizes is not None and shape != (0,):  # which is how one was saved that had no shape either
+        offered = shape if len(shape) == len(sizes) else (0,) * len(sizes)
+        shape = tuple(m if n is None else n for n, m in zip(sizes, offered, strict=True))
+    return np.broadcast_to(np.empty((), dtype_of(tensor)), shape)
 
 
 def fit(name: str, value: Array, target: Array, side: str) -> Array | Misfit:

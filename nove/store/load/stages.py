@@ -12,6 +12,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from nove.autograd.modes import no_grad
+from nove.autograd.parameter import is_lazy
 from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
 from nove.autograd.views import overlaps_itself
 from nove.backend import devices
@@ -21,7 +22,7 @@ from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
 from nove.store.files.format import checksum
 from nove.store.load.advice import mismatch_error
-from nove.store.load.match import Match, Misfit, fit, match_names, same_values
+from nove.store.load.match import Match, Misfit, fit, lazy_target, match_names, same_values
 from nove.store.load.regroup import is_rule, regroup
 from nove.store.load.rename import Renaming, rename_keys
 from nove.store.load.report import LoadReport
@@ -130,8 +131,9 @@ class _Values:
             if self._keys[name] in source.omitted:
                 self._check_held(name, target)
                 continue
-            offered = self._read(name)
-            value = fit(name, offered, target, source._kind)
+            offered, tensor = self._read(name), self._tensors[name]
+            like = lazy_target(tensor, offered.shape) if is_lazy(tensor) else target
+            value = fit(name, offered, like, source._kind)
             if isinstance(value, Misfit):
                 self.misfits.append(value)
             else:
@@ -190,7 +192,7 @@ def _stage(
     in_place, move = [], Move()
     for write in writes:
         home = devices.device_of(write.target)
-        if device in (None, home) and _writable(write.target):
+        if device in (None, home) and _writable(write.target) and not is_lazy(write.tensors[0]):
             in_place.append(write)
             continue
         array = devices.move(write.value, device or home)

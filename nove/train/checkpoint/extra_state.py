@@ -8,7 +8,7 @@ from typing import Any
 from nove.autograd.tensor import Tensor, array_of
 from nove.errors import DTypeError
 from nove.nn import Module
-from nove.nn.overrides import custom_loaders, load_by_module, overrides
+from nove.nn.overrides import custom_loaders, has_custom_save, load_by_module, overrides
 from nove.store.files import reader
 from nove.store.files.nested import pack, unpack
 from nove.store.files.writer import Contents
@@ -23,8 +23,8 @@ def _loads_itself(model: Module) -> bool:
 
 
 def changes_state_dict(model: Module) -> bool:
-    """Whether any of its modules overrides `state_dict`."""
-    return any(overrides(module, "state_dict") for module in model.modules())
+    """Whether any of its modules overrides or hooks `state_dict`."""
+    return any(map(has_custom_save, model.modules()))
 
 
 def has_loader(value: object) -> bool:

@@ -132,6 +132,8 @@ def commit(staged: Staged, state: CheckpointState) -> None:
             with _noting(request.source.label):
                 load_state(state.values[key], saved)
             staged.plans[key] = stages.prepare(request)
+        for plan in staged.plans.values():
+            plan.move.commit_lazy(undo)  # an optimizer's state is compared with their shapes
         names = TensorNames(state.stores())
         # Optimizers lead, since a schedule expects to find the groups that it was saved with.
         for key in sorted(staged.values, key=lambda key: kinds[key] != "optimizer"):

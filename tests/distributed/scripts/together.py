@@ -130,6 +130,18 @@ def buffers_and_dropout():
     loss.backward()
 
 
+def batch_norm_over_uneven_batches_matches_one_process():
+    nove.manual_seed(0)
+    alone = nn.Sequential(nn.Conv1d(2, 3, 1), nn.BatchNorm1d(3), nn.Tanh()).double()
+    model = DDP(nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone)))
+    parts = [nove.randn(rank + 1, 2, 4, dtype=nove.float64) + rank for rank in range(SIZE)]
+    for each, x, scale in (alone, nove.cat(parts), 1), (model, parts[RANK], SIZE):
+        (each(x).square().sum() * scale).backward()
+        optim.SGD(each.parameters(), 0.1).step()
+    assert_same(model, alone, 1e-12)
+    assert model.eval()(parts[RANK]).allclose(alone.eval()(parts[RANK]))
+
+
 def a_step_that_goes_round_the_wrapper_has_its_own_dropout():
     def step(model, x):
         masks.append(model[1](x).tolist())
@@ -266,6 +278,7 @@ large_messages_are_split()
 matches_one_process(sharded=False)
 matches_one_process(sharded=True)
 buffers_and_dropout()
+batch_norm_over_uneven_batches_matches_one_process()
 a_step_that_goes_round_the_wrapper_has_its_own_dropout()
 no_gradient_escapes_averaging()
 trainer_unfreezes_before_a_step_that_one_rank_takes()

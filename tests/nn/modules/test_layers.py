@@ -11,7 +11,16 @@ from nove import nn
 from nove.errors import ArgumentError, DeviceError, ShapeError
 from tests.devices import ACCELERATORS
 from tests.fingerprints import fingerprint_test
-from tests.op_table import assert_same, between, case, identity, ints, make_inputs, with_precision
+from tests.op_table import (
+    assert_same,
+    between,
+    case,
+    given,
+    identity,
+    ints,
+    make_inputs,
+    with_precision,
+)
 
 IMAGES, CHANCES = (3, 4, 5, 6), between((3, 4), 0.1, 0.9)
 PLAIN = "ReLU ReLU6 SiLU Mish SELU Hardsigmoid Hardswish Sigmoid LogSigmoid Tanh LeakyReLU ELU GELU"
@@ -81,6 +90,21 @@ LAYERS = [
         for kind in ("Zero", "Reflection", "Replication")
         for form in ("1d(2)", "2d((1, 2, 3, 0))")
     ),
+    # Those that PyTorch's own database of modules lacks.
+    case("nn.EmbeddingBag(30, 20, mode='max', padding_idx=1)", ints((3, 4), 9)),
+    case("nn.AlphaDropout(1.0)", (3, 4)),
+    case("nn.FeatureAlphaDropout(1.0)", IMAGES),
+    case("nn.RReLU(0.25, 0.25)", (3, 4)),
+    case("nn.Unfold(2, padding=1)", IMAGES),
+    case("nn.Fold((2, 3), 2)", (3, 4, 2)),
+    case("nn.ChannelShuffle(2)", IMAGES),
+    case("nn.UpsamplingNearest2d(scale_factor=2)", IMAGES),
+    case("nn.UpsamplingBilinear2d((7, 4))", IMAGES),
+    case("nn.PairwiseDistance(1.0)", (3, 4), (3, 4)),
+    case("nn.CosineSimilarity(0)", (3, 4), (3, 4)),
+    case("nn.TripletMarginLoss(2.0, swap=True)", (3, 4), (3, 4), (3, 4)),
+    case("nn.TripletMarginWithDistanceLoss(margin=2.0)", (3, 4), (3, 4), (3, 4)),
+    case("nn.MaxUnpool1d(2)", (1, 3), given([[1, 2, 5]], "int64")),
     case("nn.MSELoss()", (3, 4), (3, 4)),
     case("nn.L1Loss(reduction='none')", (3, 4), (3, 4)),
     case("nn.SmoothL1Loss(beta=0.5)", (3, 4), (3, 4)),
@@ -97,7 +121,18 @@ LAYERS = [
     ),
 ]
 each_layer = pytest.mark.parametrize("row", LAYERS, ids=str)
-CLASSES = sorted({str(row).split("(")[0].split(".")[1] for row in LAYERS})
+OTHER_FORMS = (
+    "Module",
+    "Param",
+    "Buffer",
+    "Uninit",
+    "Quantized",
+    "RNN",
+    "GRU",
+    "LSTM",
+    "Transformer",
+)
+CLASSES = [name for name in nn.__all__ if name[0].isupper() and not name.startswith(OTHER_FORMS)]
 
 
 def build(lib, row):
@@ -189,7 +224,7 @@ def test_signatures_match_pytorch():
     pairs = [(getattr(nn.init, name), getattr(torch.nn.init, name)) for name in nn.init.__all__]
     for name in nn.functional.__all__:
         theirs = getattr(torch.nn.functional, name)
-        if inspect.isfunction(theirs) and not name.startswith("max_pool"):  # others hide theirs
+        if inspect.isfunction(theirs) and "max_pool" not in name:  # others hide theirs
             pairs.append((getattr(nn.functional, name), theirs))
     for name in CLASSES:
         ours, theirs = getattr(nn, name), getattr(torch.nn, name)
@@ -264,11 +299,10 @@ def test_a_transposed_convolution_takes_an_output_size():
         (lambda: nn.BatchNorm2d(3)(nove.ones(3, 3, 3)), ShapeError, r"BatchNorm2d.*\(3, 3, 3\)"),
         (lambda: nn.GroupNorm(2, 3), ArgumentError, "3 channels"),
         (lambda: nn.Embedding(3, 2, padding_idx=3), ArgumentError, "padding_idx"),
-        (lambda: nn.Embedding(3, 2, sparse=True), ArgumentError, "sparse"),
         (lambda: nn.Embedding(3, 2, _weight=nove.ones(2, 3)), ShapeError, r"\(3, 2\).*\(2, 3\)"),
         (lambda: nn.Dropout(2), ArgumentError, "between 0 and 1"),
         (lambda: nn.MSELoss(reduction="average"), ArgumentError, "average"),
-        (lambda: nn.CrossEntropyLoss(size_average=False), ArgumentError, "size_average"),
+        (lambda: nn.CrossEntropyLoss(size_average="no"), ArgumentError, "size_average"),
     ],
 )
 def test_bad_input(call, error, message):

@@ -41,3 +41,10 @@ def test_bad_input_is_refused():
         rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, [3, 1]), total_length=2)
     with pytest.raises(ShapeError, match="batch_sizes"):
         rnn.pad_packed_sequence(rnn.PackedSequence(x, nove.tensor([1, 2])))
+
+
+def test_unpacking_gives_the_sequences_back():
+    sequences = [nove.randn(length, 2) for length in (1, 3, 2)]
+    packed = nove.nn.utils.rnn.pack_sequence(sequences, enforce_sorted=False)
+    unpacked = nove.nn.utils.rnn.unpack_sequence(packed)
+    assert [x.tolist() for x in unpacked] == [x.tolist() for x in sequences]
