@@ -29,6 +29,8 @@ NAMESPACES = [
     "nove.linalg", "nove.fft", "nove.signal.windows",
     "nove.nn.attention", "nove.nn.parameter", "nove.nn.utils.parametrize",
     "nove.nn.utils.parametrizations",
+    "nove.func", "nove.autograd.functional", "nove.distributions", "nove.distributions.constraints",
+    "nove.distributions.transforms", "nove.distributions.utils",
 ]  # fmt: skip
 MADE_BY_NOVE = {"Model", "Request", "Session", "State", "Stream"}
 """Classes whose constructors are internal."""

@@ -73,7 +73,9 @@ _PACKAGES = (
     "cuda",
     "data",
     "distributed",
+    "distributions",
     "fft",
+    "func",
     "linalg",
     "models",
     "nn",
@@ -98,6 +100,7 @@ _HOMES = {
         "nn.functional",
     ),
     **{name: home for home, names in _DEFERRED.items() for name in names.split()},
+    "vmap": "func",
 }
 """The packages above the tensor, and the names from them, load on first use."""
 
@@ -108,7 +111,9 @@ if _typing.TYPE_CHECKING:
     from nove import cuda as cuda
     from nove import data as data
     from nove import distributed as distributed
+    from nove import distributions as distributions
     from nove import fft as fft
+    from nove import func as func
     from nove import hub as hub
     from nove import jit as jit
     from nove import linalg as linalg
@@ -125,6 +130,7 @@ if _typing.TYPE_CHECKING:
     from nove import train as train
     from nove import utils as utils
     from nove import vision as vision
+    from nove.func import vmap as vmap
     from nove.nn.functional import conv1d as conv1d
     from nove.nn.functional import conv2d as conv2d
     from nove.nn.functional import conv3d as conv3d
@@ -142,6 +148,7 @@ if _typing.TYPE_CHECKING:
     from nove.ops.histogram import *
     from nove.ops.matrix_spellings import *
     from nove.ops.products import *
+    from nove.ops.sampling import *
     from nove.ops.scan import *
     from nove.ops.scatter import *
     from nove.ops.special import *

@@ -115,7 +115,7 @@ def checkpoint(
     arguments require gradients. Buffers, such as a norm's running statistics, are updated once.
     `use_reentrant` changes nothing.
     """
-    if not mode.grad:
+    if not mode.grad or mode.substitutes:  # a second run would not have functional_call's tensors
         return function(*args, **kwargs)
     segment = _Segment(function, args, kwargs, preserve_rng_state)
     with _watching(segment.drop, segment.note_write, mode.undo):

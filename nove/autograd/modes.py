@@ -28,6 +28,7 @@ class _Mode(threading.local):
     on_save: Callable[[Saved], None] | None = None
     on_write: tuple[Callable[[Tensor], None], ...] = ()  # called before each in-place write
     undo: ExitStack | None = None  # in a recomputation: how to put replaced buffers back
+    substitutes: Mapping[int, dict[str, Any]] = MappingProxyType({})  # by the id of their store
     endings: Endings | None = None  # of the outermost `backward` under way
 
     def __init__(self) -> None:

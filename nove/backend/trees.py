@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+from nove.errors import ArgumentError
 
 
 def like(container: Any, items: Any) -> Any:
@@ -46,3 +48,30 @@ def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, tree, lambda container, items: None)
     return found
+
+
+def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
+    """`tree` with `values` in the place of its leaves."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), tree)
+
+
+def matched(name: str, prefix: Any, tree: Any) -> list[Any]:
+    """For each leaf of `tree`, the leaf of `prefix` that is in its place or above it."""
+    if not isinstance(prefix, Mapping | list | tuple):
+        return [prefix] * len(leaves(tree))
+    keys: Iterable[Any]
+    if isinstance(prefix, Mapping):
+        keys, fits = tree, isinstance(tree, Mapping) and prefix.keys() == tree.keys()
+    else:
+        keys, fits = range(len(prefix)), isinstance(tree, list | tuple) and len(prefix) == len(tree)
+    if not fits:
+        ours, theirs = (map_leaves(lambda _: "*", each, _outline) for each in (prefix, tree))
+        raise ArgumentError(f"{name} has the structure {ours}, which does not fit {theirs}.")
+    return [leaf for key in keys for leaf in matched(name, prefix[key], tree[key])]
+
+
+def _outline(container: Any, items: Any) -> str:
+    if isinstance(items, dict):
+        return "{" + ", ".join(f"{key}: {item}" for key, item in items.items()) + "}"
+    return f"({', '.join(items)})"

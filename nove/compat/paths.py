@@ -9,6 +9,7 @@ PUBLIC = """
     nove.vision.transforms.v2.functional nove.vision.models nove.vision.tv_tensors nove.vision.utils
     nove.special nove.linalg nove.fft
     nove.nn.attention nove.nn.utils.parametrize nove.nn.utils.parametrizations
+    nove.func nove.distributions nove.distributions.constraints nove.distributions.transforms
 """
 """The public modules that have a file. What is in their `__all__` pickles under their name."""
 
@@ -26,6 +27,7 @@ DEFERRED = {
         svd_lowrank triangular_solve""",
     "ops.products": """addbmm addmm addmv addr baddbmm cdist cross dist inner kron mv renorm
         tensordot trace vdot""",
+    "ops.sampling": "binomial poisson",
     "ops.scan": "cummax cummin logcumsumexp",
     "ops.scatter": """argwhere diagonal_scatter fill index_copy index_fill index_reduce put
         scatter_reduce select_scatter slice_scatter take take_along_dim""",
@@ -49,6 +51,7 @@ DEFERRED_METHODS = {
     "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
         lu_solve matrix_exp matrix_power orgqr ormqr pinverse qr slogdet svd triangular_solve""",
     "ops.products": "addbmm addmm addmv addr baddbmm cross dist inner kron mv renorm trace vdot",
+    "ops.sampling": "cauchy_ exponential_ geometric_ log_normal_",
     "ops.scan": "cummax cummin logcumsumexp",
     "ops.scatter": """argwhere diagonal_scatter fill_diagonal_ index_copy index_copy_ index_fill
         index_fill_ index_reduce put scatter_reduce select_scatter slice_scatter take
@@ -92,6 +95,7 @@ ALIASES: dict[str, dict[str, str]] = {
             general_hamming hamming hann kaiser nuttall"""
     },
     "nove.testing": {"nove.compat.testing": "assert_close"},
+    "nove.autograd.functional": {"nove.func.functional": "hessian hvp jacobian jvp vhp vjp"},
     "nove.data.transforms": {
         "nove.vision.transforms": """CenterCrop Compose InterpolationMode Lambda Normalize
             RandomCrop RandomHorizontalFlip RandomResizedCrop RandomVerticalFlip Resize ToTensor"""
@@ -100,6 +104,10 @@ ALIASES: dict[str, dict[str, str]] = {
     "nove.nn.parameter": {
         "nove.nn": "Buffer Parameter UninitializedBuffer UninitializedParameter",
         "nove.autograd.parameter": "is_lazy",
+    },
+    "nove.distributions.utils": {
+        "nove.distributions.parameters": """broadcast_all clamp_probs lazy_property logits_to_probs
+            probs_to_logits"""
     },
     "nove.optim.swa_utils": {
         "nove.nn.modules.averaged_model": """AveragedModel get_ema_avg_fn get_ema_multi_avg_fn
@@ -132,6 +140,19 @@ FILES: dict[str, str] = {
         nn.modules.transformer nn.modules.upsampling nn.modules.channelshuffle nn.modules.distance
         nn.modules.fold nn.modules.lazy""",
     "nove.nn.parallel": "nn.parallel.data_parallel nn.parallel.distributed",
+    "nove.distributions": """
+        distributions.bernoulli distributions.beta distributions.binomial
+        distributions.categorical distributions.cauchy distributions.chi2
+        distributions.dirichlet distributions.distribution distributions.exponential
+        distributions.gamma distributions.geometric distributions.gumbel
+        distributions.half_cauchy distributions.half_normal distributions.independent
+        distributions.inverse_gamma distributions.kl distributions.laplace
+        distributions.log_normal distributions.lowrank_multivariate_normal
+        distributions.mixture_same_family distributions.multinomial
+        distributions.multivariate_normal distributions.negative_binomial distributions.normal
+        distributions.one_hot_categorical distributions.pareto distributions.poisson
+        distributions.relaxed_bernoulli distributions.relaxed_categorical distributions.studentT
+        distributions.transformed_distribution distributions.uniform distributions.weibull""",
     "nove.optim": """
         optim.adadelta optim.adagrad optim.adam optim.adamax optim.adamw optim.lbfgs optim.nadam
         optim.optimizer optim.radam optim.rmsprop optim.sgd""",
@@ -187,6 +208,9 @@ SPELLINGS: dict[str, str] = {
     "nove:set_rng_state": "random.set_rng_state",
     "typing": "jit.annotations",
     "nove.autograd.hooks:RemovableHandle": "utils.hooks.RemovableHandle",
+    "nove.distributions.parameters:standard_normal": "distributions.utils._standard_normal",
+    "nove.distributions.parameters:sum_rightmost": "distributions.utils._sum_rightmost",
+    "nove.func:functional_call": "nn.utils.stateless.functional_call",
     "nove.nn.modules.batch_norm:_BatchNorm": "nn.modules.batchnorm._BatchNorm",
     "nove.nn.modules.batch_norm:_ChannelNorm": "nn.modules.batchnorm._NormBase",
     "nove.nn.modules.batch_norm:_InstanceNorm": "nn.modules.instancenorm._InstanceNorm",

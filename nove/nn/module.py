@@ -94,17 +94,16 @@ class Module:
 
     # The store travels beside the state, so that a subclass's `__getstate__` cannot lose it.
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self.store, self.__getstate__()
-        return Module.__new__, (type(self),), parts, None, None, restore
+        return Module.__new__, (type(self),), _parts(self), None, None, restore
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         clone = memo[id(self)] = Module.__new__(type(self))
-        restore(clone, copy.deepcopy((self.store, self.__getstate__()), memo))
+        restore(clone, copy.deepcopy(_parts(self), memo))
         return clone
 
     def __copy__(self) -> Self:
         clone = Module.__new__(type(self))
-        restore(clone, (copy.copy(self.store), self.__getstate__()))
+        restore(clone, (copy.copy(self.store), _parts(self)[1]))
         return clone
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -633,6 +632,11 @@ class _Tensors(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self.copy())
+
+
+def _parts(module: Module) -> tuple[ParamStore, Any]:
+    with updating((module.store,)):  # another thread's `functional_call` sets its attributes
+        return module.store, module.__getstate__()
 
 
 def restore(module: Module, parts: tuple[ParamStore, Any]) -> None:

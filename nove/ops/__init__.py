@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from nove.ops.histogram import HistogramMethods
     from nove.ops.matrix_spellings import MatrixMethods
     from nove.ops.products import ProductMethods
+    from nove.ops.sampling import SamplingMethods
     from nove.ops.scan import ScanMethods
     from nove.ops.scatter import ScatterMethods
     from nove.ops.special import SpecialMethods
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
         ProtocolMethods,
         RandomMethods,
         ReductionMethods,
+        SamplingMethods,
         ScanMethods,
         ScatterMethods,
         SelectionMethods,

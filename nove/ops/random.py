@@ -28,7 +28,7 @@ from nove.backend.dtypes import (
 from nove.backend.random import Stream, current_stream
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.kernels.random import fill_normal, move_to, position_of
-from nove.ops.arguments import check_floating, check_inexact
+from nove.ops.arguments import check_floating, check_inexact, require
 from nove.ops.conversion import KEEP, Layout
 from nove.ops.creation import Options, build, checked_shape, like, tensor
 from nove.ops.op import op
@@ -271,6 +271,13 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     return build(_randperm, checked_shape([n]), generator, default=INT64, **options)
 
 
+def _require(valid: Tensor | bool, message: str) -> None:
+    if isinstance(valid, Tensor):
+        require(valid, message)
+    elif not valid:
+        raise ArgumentError(message)
+
+
 @op
 def normal(
     mean: Tensor | float = 0.0,
@@ -282,8 +289,7 @@ def normal(
 ) -> Tensor:
     """Normal draws, of `size` or of the shape of `mean` and `std`. They have no gradient."""
     mean, std = (x.detach() if isinstance(x, Tensor) else x for x in (mean, std))
-    if (std < 0).any() if isinstance(std, Tensor) else std < 0:
-        raise ArgumentError("normal: std must not be negative.")
+    _require((std >= 0) | (std != std), "normal: std must not be negative.")
     template = mean + std
     if isinstance(template, Tensor):
         size, options = template.shape if size is None else size, like(template, options)
@@ -302,9 +308,7 @@ def bernoulli_(
     input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
 ) -> Tensor:
     """Overwrite with 1 at probability `p`, and otherwise 0."""
-    valid = (p >= 0) & (p <= 1)
-    if not (valid.all() if isinstance(valid, Tensor) else valid):
-        raise ArgumentError("bernoulli: probabilities must be in [0, 1].")
+    _require((p >= 0) & (p <= 1), "bernoulli: probabilities must be in [0, 1].")
     return input.copy_(_uniform_like(input, generator) < p)
 
 
@@ -326,11 +330,12 @@ def multinomial(
     if input.ndim not in (1, 2):
         raise ShapeError(f"multinomial needs a vector or a matrix, not shape {shape_of(input)}.")
     weights = input.detach().double()
-    if not ((weights >= 0) & (weights < math.inf)).all():
-        raise ArgumentError("multinomial: a weight is negative, infinite or NaN.")
+    _require(
+        (weights >= 0) & (weights < math.inf), "multinomial: a weight is negative, infinite or NaN."
+    )
     needed = 1 if replacement else num_samples
-    if num_samples < 1 or ((weights > 0).sum(-1) < needed).any():
-        raise ArgumentError(f"multinomial cannot draw {num_samples}: too few weights are positive.")
+    enough = num_samples >= 1 and (weights > 0).sum(-1) >= needed
+    _require(enough, f"multinomial cannot draw {num_samples}: too few weights are positive.")
     if not replacement:
         # Each index waits an exponential time at its weight's rate, and the earliest are drawn.
         waits = -(-_uniform_like(weights, generator)).log1p() / weights

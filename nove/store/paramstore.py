@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -98,12 +98,17 @@ class ParamStore:
     @property
     def params(self) -> Mapping[str, Parameter | None]:
         """The direct parameters, in order of registration."""
-        return _View(self._params)
+        return _View(self._substituted(self._params))
 
     @property
     def buffers(self) -> Mapping[str, Tensor | None]:
         """The direct buffers, in order of registration."""
-        return _View(self._buffers)
+        return _View(self._substituted(self._buffers))
+
+    def _substituted(self, entries: dict[str, V]) -> dict[str, V]:
+        if not (substitutes := mode.substitutes.get(id(self))):
+            return entries
+        return {name: substitutes.get(name, entry) for name, entry in entries.items()}
 
     @property
     def children(self) -> Mapping[str, Self | None]:
@@ -140,11 +145,14 @@ class ParamStore:
         register_child(self, child.name if name is None else name, child, child)
 
     def _put(self, kind: dict[str, V], name: str, value: V, attribute: object) -> None:
-        kind[check_name(name)] = value
-        self._transient.discard(name)
-        for other in registries(self):
-            if other is not kind:
-                other.pop(name, None)
+        if name in (substitutes := mode.substitutes.get(id(self), {})):
+            substitutes[name] = value
+        else:
+            kind[check_name(name)] = value
+            self._transient.discard(name)
+            for other in registries(self):
+                if other is not kind:
+                    other.pop(name, None)
         if self._attributes is not None:
             self._attributes[name] = attribute
 
@@ -316,6 +324,27 @@ def register_child(
 def bind_attributes(store: ParamStore, attributes: dict[str, Any]) -> None:
     """Have the store keep its owner's `__dict__` up to date."""
     store._attributes = attributes
+
+
+@contextmanager
+def substituting(store: ParamStore, tensors: dict[str, Tensor]) -> Iterator[None]:
+    """A block in which the store's owner computes with `tensors`, and assigns to that dict.
+
+    They are the owner's attributes and, in this thread, the store's `params` and `buffers`. What
+    the store saves stays as it is.
+    """
+    attributes, outer = store._attributes or {}, mode.substitutes
+    tensors.update(outer.get(id(store), {}) | tensors)
+    before = {name: attributes[name] for name in tensors if name in attributes}
+    try:
+        mode.substitutes = {**outer, id(store): tensors}
+        attributes.update(tensors)
+        yield
+    finally:
+        mode.substitutes = outer
+        attributes.update(before)
+        for name in tensors.keys() - before.keys():
+            attributes.pop(name, None)
 
 
 def blank(kind: type[ParamStore]) -> ParamStore:

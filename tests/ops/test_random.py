@@ -12,6 +12,16 @@ DRAWS = {
     "uniform_": (lambda **how: nove.empty(20_000, **how).uniform_(-1, 1), 0, 3**-0.5),
     "normal_": (lambda **how: nove.empty(20_000, **how).normal_(1, 0.5), 1, 0.5),
     "bernoulli": (lambda **how: nove.bernoulli(nove.full((20_000,), 0.2, **how)), 0.2, 0.4),
+    "poisson": (lambda **how: nove.poisson(nove.full((20_000,), 0.5, **how)), 0.5, 0.5**0.5),
+    "binomial": (
+        lambda **how: nove.binomial(nove.full((20_000,), 4.0, **how), nove.full((), 0.5, **how)),
+        2,
+        1,
+    ),
+    "exponential_": (lambda **how: nove.empty(20_000, **how).exponential_(2), 0.5, 0.5),
+    "geometric_": (lambda **how: nove.empty(20_000, **how).long().geometric_(0.75), 4 / 3, 2 / 3),
+    "log_normal_": (lambda **how: nove.empty(20_000, **how).log_normal_(1, 0.5).log(), 1, 0.5),
+    "cauchy_": (lambda **how: nove.empty(20_000, **how).cauchy_(1, 2).gt(3), 0.25, 3**0.5 / 4),
 }
 
 
@@ -72,6 +82,13 @@ def test_a_generator_is_apart_from_the_default_stream():
         lambda: nove.bernoulli(nove.tensor([1.5])),
         lambda: nove.multinomial(nove.tensor([1.0, -1.0]), 1),
         lambda: nove.multinomial(nove.tensor([1.0, 0.0]), 2),
+        lambda: nove.normal(0, nove.tensor([-1.0])),
+        lambda: nove.poisson(nove.tensor([-1.0])),
+        lambda: nove.binomial(nove.ones(1), nove.tensor([nove.nan])),
+        lambda: nove.ones(1).exponential_(0),
+        lambda: nove.ones(1).long().cauchy_(),
+        lambda: nove.ones(1).geometric_(1),
+        lambda: nove.ones(1).log_normal_(0, -1),
         lambda: nove.set_rng_state(nove.zeros(3)),
     ],
 )

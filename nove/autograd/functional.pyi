@@ -1,0 +1,7 @@
+# Written by `python docs/make_api.py`.
+from nove.func.functional import hessian as hessian
+from nove.func.functional import hvp as hvp
+from nove.func.functional import jacobian as jacobian
+from nove.func.functional import jvp as jvp
+from nove.func.functional import vhp as vhp
+from nove.func.functional import vjp as vjp
