@@ -11,6 +11,7 @@ import numpy as np
 from nove.backend.dtypes import Array
 from nove.errors import CorruptFileError
 from nove.store.files.input_file import AGAIN, InputFile
+from nove.store.formats.crc import crc32
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _MAGIC = b"PK\x03\x04"
@@ -59,7 +60,7 @@ class Member:
     def is_sound(self) -> bool:
         """Whether its bytes agree with their CRC, if it has one."""
         if self._sound is None:
-            self._sound = not self.checked or zlib.crc32(self.read()) == self._info.CRC
+            self._sound = not self.checked or crc32(self.read()) == self._info.CRC
         return self._sound
 
     def checked_bytes(self) -> bytes:
