@@ -34,12 +34,16 @@ class Repository(NamedTuple):
 
     folder: Path
     hub_name: str | None = None
+    gguf: Path | None = None
+    """The file that has the config and the tokenizer, in place of the folder's other files."""
 
     def find(self, *names: str, optional: bool = False) -> Path | None:
         """One of these files: one that is here, or else the first that can be downloaded.
 
         If the Hub cannot be reached, an `optional` file counts as absent, with a warning.
         """
+        if self.gguf is not None:
+            return None
         for name in names:
             if (self.folder / name).exists():
                 return self.folder / name
@@ -86,7 +90,7 @@ def locate(location: PathLike, revision: str | None = None) -> Repository:
         if not (path / CONFIG).exists():
             raise FileNotFoundError(
                 f"{path} has no {CONFIG}, which names the architecture. To fill a model that you "
-                "have built, use its store.transfer. For an RWKV, give its file."
+                "have built, use its store.transfer. For a GGUF or an RWKV, give its file."
             )
         return Repository(path.absolute())
     if path.exists():

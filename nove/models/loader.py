@@ -17,13 +17,25 @@ from nove.models.base import Model
 from nove.models.config import Config, Placement
 from nove.models.decoder import Decoder
 from nove.models.families.rwkv.detection import recognise
+from nove.models.gguf.config import config_of
+from nove.models.gguf.tensors import published
 from nove.models.hub import CONFIG, GENERATION, Repository, locate, read_bytes, read_json
 from nove.models.registry import create
 from nove.nn import init
 from nove.nn.lora.baseline import mark_drawn
 from nove.nn.random_init import skipping_random
+from nove.store.formats.gguf import FORMAT as GGUF
 from nove.store.load.rename import below
-from nove.store.load.sources import PathLike, SourceLike, as_path, open_saved, open_source
+from nove.store.load.source import FileSource
+from nove.store.load.sources import (
+    PathLike,
+    SourceLike,
+    as_path,
+    open_saved,
+    open_source,
+    weight_files,
+    whole_files,
+)
 from nove.store.load.stages import LoadRequest, run
 from nove.store.moves import Conversion
 from nove.store.patterns import Patterns
@@ -43,16 +55,16 @@ def load(
 ) -> Model:
     """A pretrained model in eval mode, from a folder or else from the Hub repository of that name.
 
-    An RWKV may be given as its file, which needs no config.
+    A GGUF or an RWKV may be given as its file, which needs no config.
     `num_classes` gives a ResNet or a BERT a new, random head, or none if it is 0. The weights are
     float32 unless `dtype` says otherwise. `revision` is a Hub branch, tag or commit.
     `model.report` tells what was and was not loaded. No code from a file is ever run.
     """
     num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
-    path = as_path(location)
+    path = _lone_gguf(as_path(location))
     weights = path if path.is_file() and revision is None else None
-    if weights is not None and (config := _config_of_file(weights)):
-        repository = Repository(path.parent.absolute())
+    if weights is not None and (described := _described_by_file(weights)):
+        config, repository = described
     else:
         repository = locate(location, revision)
         config = read_json(path := repository.of_the_weights(CONFIG) or repository.folder / CONFIG)
@@ -65,13 +77,22 @@ def load(
     return model.eval()
 
 
-def _config_of_file(path: Path) -> Config | None:
-    """The config that a lone file of weights implies, if its family is published that way."""
+def _lone_gguf(path: Path) -> Path:
+    """`path`, or in a folder whose only weights are a GGUF, that file."""
+    names = whole_files(weight_files(path)) if path.is_dir() else []
+    return path / names[0] if len(names) == 1 and names[0].endswith(".gguf") else path
+
+
+def _described_by_file(path: Path) -> tuple[Config, Repository] | None:
+    """The config that a file of weights holds or implies, if it is published with no other."""
     if path.name == CONFIG:
         return None
-    saved = open_saved(path, "model")
+    saved, folder = open_saved(path, "model"), path.parent.absolute()
+    if saved.format == GGUF:
+        return config_of(saved), Repository(folder, gguf=path.absolute())
     names = below(saved.notes.root or "", saved.tensors)
-    return recognise({name: saved.tensors[key].shape for name, key in names.items()}, saved.label)
+    config = recognise({name: saved.tensors[key].shape for name, key in names.items()}, saved.label)
+    return None if config is None else (config, Repository(folder))
 
 
 def build(
@@ -117,6 +138,8 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
         return model._own_name(_WRAPPERS.sub("", key))
 
     source = open_source(weights, "model")
+    if isinstance(source, FileSource) and source.saved.format == GGUF:
+        source = FileSource(published(source.saved))
     prefix = source.root or ""
     offered = {own_name(name): key for name, key in below(prefix, source).items()}
     own = model.store.state_dict()

@@ -63,6 +63,11 @@ class Rotary:
         # The cosine is even and the sine odd, so negating these gives `Rotation.sin` its signs.
         self._speeds = np.concatenate([-freqs, freqs]).astype(np.float32)
 
+    @property
+    def freqs(self) -> NDArray[np.float32]:
+        """The frequency of each pair, after any scaling."""
+        return self._speeds[self.width // 2 :]
+
     def at(self, positions: Tensor, dtype: dtypes.dtype) -> Rotation:
         """The rotation for `(batch, length)` positions."""
         freqs = constant(self._speeds, dtypes.FLOAT32, positions.device)

@@ -1,4 +1,7 @@
+import pytest
+
 import nove
+from tests.models.gguf import writing
 from tests.store.formats import samples
 from tests.store.formats.samples import GOLDEN
 from tests.store.models import bits
@@ -39,3 +42,17 @@ def test_convert_and_average_take_a_training_checkpoint(command, tmp_path):
     assert command("convert", ZIP, copy, "--strip-prefix", prefix)[0] == 0
     assert command("average", ZIP, OLDER, "--prefix", prefix, "-o", mean)[0] == 0
     assert bits(nove.load(copy)) == bits(nove.load(mean)) == bits(samples.network(nove).store)
+
+
+@pytest.mark.filterwarnings("default:Only tensors")
+def test_every_subcommand_takes_a_gguf(command, tmp_path):
+    path = writing.write(tmp_path / "m.gguf", "llama", writing.model("llama"))
+    code, text = command("inspect", path)
+    assert code == 0 and "attn_q" in text and "llama.block_count = 2" in text
+    assert command("verify", path, "--json")[1][0]["status"] == "unchecked"
+    assert command("diff", path, path)[0] == 0
+    code, text = command("convert", path, copy := tmp_path / "copy.safetensors")
+    assert code == 0 and "Only tensors were copied" in text
+    assert command("average", path, copy, "-o", mean := tmp_path / "mean.safetensors")[0] == 0
+    assert bits(nove.load(mean)) == bits(nove.load(path))
+    assert command("generate", path, "the", "--max-tokens", 1)[0] == 0

@@ -21,8 +21,8 @@ def _cause(start: bytes) -> str:
         return "is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository."
     if text.startswith((b"<!doctype", b"<html", b"<head", b"<?xml")):
         return "is an HTML page, perhaps a login or an error. Download the raw file instead."
-    if start.startswith(b"GGUF"):
-        return "is a GGUF file, which nove does not read. Get the model's safetensors files."
+    if start.startswith((b"lmgg", b"fmgg", b"tjgg")):
+        return "is a GGML file, which llama.cpp wrote before GGUF. Get the model as a GGUF."
     if start.startswith(b"\x93NUMPY"):
         return "is one NumPy array, with no name. Open it with numpy.load, and pass it in a dict."
     if start.startswith(b"PK\x03\x04"):

@@ -16,9 +16,9 @@ from nove.store.files.memory_map import map_file
 from nove.store.files.parallel import shared_map
 from nove.store.files.saved import Saved as Saved
 from nove.store.files.saved import Stored as Stored
-from nove.store.formats import archive, npz, pytorch
+from nove.store.formats import archive, gguf, npz, pytorch
 
-_FORMATS = safetensors_file, pytorch
+_FORMATS = safetensors_file, pytorch, gguf
 _TELLING_BYTES = 512
 
 
@@ -61,7 +61,11 @@ def _mapped(path: Path) -> InputFile:
 
 def _open_either(path: Path) -> Saved:
     file = _mapped(path)
-    return _open_index(path) if shards.is_index(file.read(0, _TELLING_BYTES)) else open_file(file)
+    if shards.is_index(file.read(0, _TELLING_BYTES)):
+        return _open_index(path)
+    saved = open_file(file)
+    parts = [open_file(_mapped(path.parent / name)) for name in gguf.later_parts(saved, path.name)]
+    return merge(saved.label, [saved, *parts]) if parts else saved
 
 
 def _open_index(path: Path) -> Saved:

@@ -57,6 +57,24 @@ class Stored:
         return True
 
 
+@dataclass(eq=False, slots=True)
+class Derived(Stored):
+    """A part or a rearrangement of another tensor: `function` of its values, reshaped."""
+
+    stored: Stored
+    function: Callable[[Array], Array]
+
+    @property
+    def dtype(self) -> NumpyDType:
+        return self.stored.dtype
+
+    def _read(self, dtype: NumpyDType) -> Array:
+        return self.function(self.stored.array()).reshape(self.shape)
+
+    def is_sound(self) -> bool:
+        return self.stored.is_sound()
+
+
 class Saved(NamedTuple):
     """An open file or set of files."""
 

@@ -127,12 +127,12 @@ class FileSource(Source):
     def __init__(self, saved: reader.Saved) -> None:
         super().__init__([*saved.tensors, *saved.notes.omitted], saved.label)
         self.root, self.tied, self.omitted = saved.notes.root, saved.notes.tied, saved.notes.omitted
-        self._tensors = saved.tensors
+        self.saved = saved
 
     def _stored(self, name: str) -> reader.Stored:
         if name in self.omitted:
             raise StoreError(f"{name!r} was frozen, and {self.label} was saved without its values.")
-        return self._tensors[name]
+        return self.saved.tensors[name]
 
     def info(self, name: str) -> TensorInfo:
         stored = self._stored(name)

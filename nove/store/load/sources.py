@@ -16,6 +16,7 @@ from nove.errors import ArgumentError, CorruptFileError, StoreError
 from nove.store.files import layout, reader, shards
 from nove.store.files.format import INDEX_SUFFIX, MAX_NESTING, SUFFIX
 from nove.store.files.input_file import InputFile
+from nove.store.formats import gguf
 from nove.store.load.source import FileSource, MappingSource, Source
 from nove.store.patterns import join
 from nove.store.tree import Store, all_tensors
@@ -70,6 +71,11 @@ def weight_files(folder: Path) -> list[str]:
     return [file for file in stems if file.endswith(SUFFIX)] + others
 
 
+def whole_files(names: Iterable[str]) -> list[str]:
+    """Those of `weight_files` that open as a whole model, and are not just one shard of it."""
+    return [name for name in names if not shards.is_shard(name) or gguf.is_first_part(name)]
+
+
 def open_saved(path: PathLike, name: str, any_name: bool = False) -> reader.Saved:
     """Open a file, an index, or in a folder or a run the file of the store called `name`.
 
@@ -79,7 +85,7 @@ def open_saved(path: PathLike, name: str, any_name: bool = False) -> reader.Save
     if not path.is_dir():
         return reader.open_path(path)
     found = weight_files(path)
-    whole = [file for file in found if not shards.is_shard(file)]
+    whole = whole_files(found)
     stems = [name, "model"] if any_name else [name]
     wanted = [stem + SUFFIX for stem in stems]
     if any_name and len(own := [file for file in whole if file.endswith(SUFFIX)]) == 1:

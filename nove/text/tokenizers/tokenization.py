@@ -13,8 +13,9 @@ from nove.models.base import generation_config_of, repository_of
 from nove.models.config import Config
 from nove.models.hub import Repository, locate, read_bytes, read_json
 from nove.models.text_model import TextModel
-from nove.store.load.sources import as_path
+from nove.store.load.sources import as_path, open_saved
 from nove.text.tokenizers import tokenizer_config
+from nove.text.tokenizers.gguf import Vocabulary
 from nove.text.tokenizers.tokenizer import LibraryTokenizer, Tokenizer
 from nove.text.tokenizers.world import VOCABULARY, WorldTokenizer
 
@@ -58,6 +59,8 @@ def _from_any(source: Any, config: Config) -> Tokenization:
         return _from_repository(source, config)
     if isinstance(source, str | os.PathLike):
         path = as_path(source)
+        if path.is_file() and path.suffix == ".gguf":
+            return _from_gguf(path)
         if path.is_file():
             return _from_file(path, Repository(path.parent), config)
         return _from_repository(Repository(path) if path.is_dir() else locate(source), config)
@@ -78,6 +81,8 @@ def _from_any(source: Any, config: Config) -> Tokenization:
 
 
 def _from_repository(repository: Repository, config: Config) -> Tokenization:
+    if repository.gguf is not None:
+        return _from_gguf(repository.gguf)
     if (path := repository.find(_TOKENIZER, VOCABULARY)) is None:
         place = repository.hub_name or repository.folder
         raise FileNotFoundError(
@@ -90,6 +95,11 @@ def _from_repository(repository: Repository, config: Config) -> Tokenization:
             "model was trained with as its tokenizer."
         )
     return _from_file(path, repository, config)
+
+
+def _from_gguf(path: Path) -> Tokenization:
+    found = Vocabulary(open_saved(path, "model"))
+    return Tokenization(found.tokenizer(), found.template(), found.specials(), found.ends())
 
 
 def _from_file(path: Path, repository: Repository, config: Config) -> Tokenization:

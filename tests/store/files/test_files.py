@@ -146,7 +146,7 @@ def test_null_metadata_and_unaligned_offsets(tmp_path):
         (b"\n<!DOCTYPE html><html></html>", "HTML page.*Download"),
         (b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "PyTorch's files.*cut short"),
         (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", "PyTorch file.*cut short"),
-        (b"GGUF\3\0\0\0" + bytes(20), "GGUF"),
+        (b"tjgg\3\0\0\0" + bytes(20), "GGML"),
         (b"", "empty.*again"),
         (b"hello, world", "not a safetensors file"),
         (framed({"w": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}}, b"1"), "cut short"),

@@ -10,6 +10,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import warnings
 import zipfile
 from collections import Counter
@@ -17,8 +18,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gguf import GGMLQuantizationType
 
 import nove
+from tests.models.gguf.writing import write_arrays
 from tests.store.formats.samples import GOLDEN
 
 COUNT = int(os.environ.get("NOVE_MUTATIONS", 1000))
@@ -68,6 +71,10 @@ def other_files():
         write(file := io.BytesIO(), a=np.ones((2, 3), "f").T, b=np.arange(3), c="text")
         yield file.getvalue()
     yield (GOLDEN.parent / "v1" / "nested.safetensors").read_bytes()
+    keys = {"general.alignment": 32, "rate": 0.5, "texts": ["a", "bc"], "lists": [[1], [2, 3]]}
+    arrays = {"a": np.ones((2, 3), "f2"), "b": (np.ones((2, 18), "u1"), GGMLQuantizationType.Q4_0)}
+    with tempfile.TemporaryDirectory() as folder:
+        yield write_arrays(Path(folder, "a.gguf"), "any", keys, arrays).read_bytes()
 
 
 def run(kind, count):
