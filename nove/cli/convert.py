@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from nove.backend.dtypes import Array, is_floating
-from nove.cli import targets
+from nove.cli import regroup, targets
 from nove.cli.output import OK, Add, one_line, size_text
 from nove.errors import ArgumentError, StoreError
 from nove.store.files import reader, writer
@@ -17,6 +17,7 @@ from nove.store.files.format import DTYPES, Notes
 from nove.store.files.nested import nesting
 from nove.store.load.match import Misfit, fit
 from nove.store.load.rename import below
+from nove.store.load.source import FileSource
 from nove.store.patterns import join
 
 _FLOATS = {dtype.name: dtype for dtype in DTYPES.values() if is_floating(dtype)}
@@ -38,32 +39,37 @@ def add_commands(add: Add) -> None:
     parser.add_argument(
         "--add-prefix", metavar="PREFIX", default="", help="put this before each key"
     )
+    regroup.add_options(parser)
     parser.add_argument("--force", action="store_true", help="replace an existing destination")
 
 
 def run(options: argparse.Namespace) -> int:
-    """Write a checked copy as safetensors, with another dtype, other shards or another prefix."""
+    """Write a checked copy as safetensors, with another dtype, other shards or other names."""
     saved = targets.open_weights(options.source)
     strip, add = options.strip_prefix.removesuffix("."), options.add_prefix.removesuffix(".")
-    if saved.notes.omitted and (strip or add or options.dtype):
+    if saved.notes.omitted and (strip or add or options.rules or options.dtype):
         raise StoreError(
             f"{saved.label} leaves frozen tensors out; load it and save it whole first."
         )
-    keys = {join(add, name): key for name, key in below(strip, saved.tensors).items()}
+    keys = below(strip, saved.tensors)
     if strip and not keys:
         tops = ", ".join(list(dict.fromkeys(key.split(".")[0] for key in saved.tensors))[:10])
         raise ArgumentError(f"No key is under {strip!r}; those of {saved.label} begin with {tops}.")
-    notes = _renamed_notes(saved) if strip or add else saved.notes
+    taken = len(keys)
+    source, keys = regroup.regrouped(FileSource(saved), keys, options)
+    keys = {join(add, name): key for name, key in keys.items()}
+    notes = _renamed_notes(saved) if strip or add or options.rules else saved.notes
+    if not (strip or add) and len(below(saved.notes.root or "", keys)) == len(keys):
+        notes = notes._replace(root=saved.notes.root)
     path = targets.destination(options.destination, notes.root, options.force)
-    reader.verify(saved.tensors[key] for key in keys.values())
+    source.verify(keys.values())
 
     arrays, tied, first = {}, {}, dict[str, str]()
     for name, key in keys.items():
-        stored = saved.tensors[key]
-        if first.setdefault(stored.key, name) == name:
-            arrays[name] = _cast(key, stored.array(), options.dtype)
+        if (earlier := first.setdefault(saved.notes.tied.get(key, key), name)) == name:
+            arrays[name] = _cast(key, source.read(key), options.dtype)
         else:
-            tied[name] = first[stored.key]
+            tied[name] = earlier
     contents = writer.Contents(arrays, notes._replace(tied=tied))
     written = writer.write(path, contents, options.max_shard_size)
     if others := saved.metadata.keys() - {"format"}:
@@ -75,7 +81,8 @@ def run(options: argparse.Namespace) -> int:
             stacklevel=1,
         )
     size = size_text(sum(array.nbytes for array in arrays.values()))
-    print(one_line(f"{written}: {len(keys)} of {len(saved.tensors)} tensors, {size}"))
+    made = f" as {len(keys)}" if options.rules else ""
+    print(one_line(f"{written}: {taken} of {len(saved.tensors)} tensors{made}, {size}"))
     return OK
 
 

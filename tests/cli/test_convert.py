@@ -1,4 +1,8 @@
+import pytest
+
 import nove
+from nove import nn
+from tests.store.models import bits
 
 
 def test_dtype_and_shards_keep_ties_and_integers(command, model, tmp_path):
@@ -48,3 +52,50 @@ def test_converting_in_place(command, model, tmp_path):
 def test_another_formats_name_does_not_become_a_folder(command, run_folder):
     assert command("convert", run_folder, run_folder / "model.pt")[0] == 2
     assert not (run_folder / "model.pt").exists()
+
+
+def attention(**widths):
+    layers = nn.ModuleDict({name: nn.Linear(4, width) for name, width in widths.items()})
+    return nn.ModuleDict({"attn": layers})
+
+
+def test_splitting_in_proportion_and_joining_again(command, tmp_path):
+    fused, apart = attention(qkv=12, out=4), attention(q=8, k=2, v=2, out=4)
+    source, out, again = fused.store.save(tmp_path), tmp_path / "out", tmp_path / "again"
+    _, text = command("convert", source, out, "--split", "*.qkv -> *.q:4, *.k:1, *.v:1")
+    assert "4 of 4 tensors as 8" in text
+    apart.store.transfer(out)
+    assert apart.attn.k.weight.equal(fused.attn.qkv.weight[8:10])
+    assert apart.attn.v.bias.equal(fused.attn.qkv.bias[10:])
+    rules = "--join", "*.k, *.v -> *.kv", "--join", "*.q, *.kv -> *.qkv"
+    assert command("convert", out, again, *rules)[0] == 0
+    assert bits(nove.load(again / source.name)) == bits(nove.load(source))
+
+
+def test_splitting_the_last_dimension_between_the_prefixes(command, tmp_path):
+    saved = {"net.ab.weight": nove.randn(3, 4), "net.ab.bias": nove.randn(4)}
+    nove.save(saved, source := tmp_path / "a.safetensors")
+    options = "--strip-prefix", "net", "--add-prefix", "m", "--dim", -1, "--split", "ab -> a, b"
+    assert command("convert", source, out := tmp_path / "b.safetensors", *options)[0] == 0
+    assert nove.load(out)["m.b.weight"].equal(saved["net.ab.weight"][:, 2:])
+    assert nove.load(out)["m.a.bias"].equal(saved["net.ab.bias"][:2])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--split", "*.qkv -> *.q:3, *.k:2"], "proportions 3:2"),
+        (["--split", "*.qkv -> *.q:3, *.k"], "share to each"),
+        (["--split", "*.qkv -> *.q, *.k", "--dim", 1], "no dimension 1"),
+        (["--split", "*.qkv -> *.q, *.out"], "there already"),
+        (["--split", "*.qvk -> *.q, *.k"], "matches nothing"),
+        (["--split", "*.qkv"], "must be like"),
+        (["--join", "*.qkv -> *.q, *.k"], "one name on the right"),
+        (["--join", "*.qkv, *.gate -> *.all"], "lacks"),
+        (["--join", "*.qkv, *.out -> *.all"], "float32 and nove.float64"),
+    ],
+)
+def test_a_rule_that_does_not_fit_writes_nothing(command, tmp_path, options, message):
+    (model := attention(qkv=12, out=4)).attn.out.double()
+    code, text = command("convert", model.store.save(tmp_path), tmp_path / "out", *options)
+    assert code == 2 and message in text and not (tmp_path / "out").exists()
