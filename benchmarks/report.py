@@ -34,15 +34,18 @@ def ratios(rows: dict[str, Row]) -> dict[str, dict[str, float]]:
         found[name] = {key: seconds / eager for key, seconds in times.items()}
         if peers := [times[key] for key in _TUNED_PEERS if key in times]:
             found[name][_OVER_BEST] = times["nove"] / min(eager, *peers)
+        for peer in "torch-compile", "jax":
+            if {"nove-compile", peer} <= times.keys():
+                found[name][f"nove-compile over {peer}"] = times["nove-compile"] / times[peer]
         if "baseline" in times:
             found[name][_OVER_BASELINE] = times["nove"] / times["baseline"]
     return found
 
 
 def _cell(row: Row, key: str, ratio: float) -> str:
-    if key != "nove":
+    if key not in ("nove", "nove-compile"):
         return f"{ratio:.2f}"
-    each = [a / b for a, b in zip(row["rounds"]["nove"], row["rounds"]["torch"], strict=True)]
+    each = [a / b for a, b in zip(row["rounds"][key], row["rounds"]["torch"], strict=True)]
     return f"**{ratio:.2f}** ({min(each):.2f}-{max(each):.2f})"
 
 
@@ -52,7 +55,7 @@ def table(rows: dict[str, Row]) -> str:
     columns = list(next(iter(found.values())))
     lines = [["Workload", "PyTorch eager, ms", *columns, "Peak MB: nove, eager"]]
     lines.append(["---"] * len(lines[0]))
-    for title, members in SETS.items():
+    for title, members in ({"all": rows} if "jax" in columns else SETS).items():
         names = [name for name in rows if name in members]
         for name in names:
             row = rows[name]
@@ -73,6 +76,8 @@ def draw(rows: dict[str, Row], path: Path) -> None:
 
     found = list(ratios(rows).values())
     series = {"nove": ([row["nove"] for row in found], "#1f6fb2")}
+    if "nove-compile" in found[0]:
+        series["nove, compiled"] = [row["nove-compile"] for row in found], "#3a9d6e"
     if _OVER_BEST in found[0]:
         best = [row["nove"] / row[_OVER_BEST] for row in found]
         series["PyTorch's best"] = best, "#e39a3b"

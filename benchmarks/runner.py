@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 import time
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,11 @@ from safetensors import safe_open
 from benchmarks.further_workloads import ALL
 from benchmarks.workloads import Workload, train_step
 
-CONFIGURATIONS = "nove", "torch", "nove-portable", "torch-fused", "torch-compile"
-"""`torch-fused` has fused AdamW and channels-last images; `torch-compile` compiles that."""
+CONFIGURATIONS = (
+    "nove", "torch", "nove-compile", "nove-portable", "torch-fused", "torch-compile", "jax",
+)  # fmt: skip
+"""`torch-fused` has fused AdamW and channels-last images; `torch-compile` compiles that model.
+`nove-compile` and `jax` compile the whole step."""
 
 
 def _load(lib: Any, model: Any, weights: str) -> None:
@@ -26,6 +30,19 @@ def _load(lib: Any, model: Any, weights: str) -> None:
         for name, tensor in model.state_dict().items():
             key = name.replace(".base_layer", "").replace(".default", "")
             tensor.copy_(lib.from_numpy(file.get_tensor(key)))
+
+
+def _evaluate(lib: Any, model: Any, inputs: Any, labels: Any) -> Any:
+    with lib.inference_mode():
+        return lib.nn.functional.cross_entropy(model(inputs), labels)
+
+
+def _own_loss_step(model: Any, optimizer: Any, *batch: Any) -> Any:
+    optimizer.zero_grad()
+    loss = model(*batch)
+    loss.backward()
+    optimizer.step()
+    return loss.detach()
 
 
 class Stepper:
@@ -41,40 +58,37 @@ class Stepper:
         library, _, variant = configuration.partition("-")
         if variant == "portable":
             os.environ["NOVE_KERNELS"] = "portable"
-        lib = self._lib = importlib.import_module(library)
+        lib = importlib.import_module(library)
         if threads:
             lib.set_num_threads(threads)
         model, batches = workload.build(lib), workload.batches(lib, 4)
         if weights:
             _load(lib, model, weights)
-        at_best = variant in ("fused", "compile")
+        at_best = configuration in ("torch-fused", "torch-compile")
         if at_best and len(workload.shape) == 4:
             model = model.to(memory_format=lib.channels_last)
             batches = [(x.contiguous(memory_format=lib.channels_last), *y) for x, *y in batches]
-        self._workload, self._feed = workload, itertools.cycle(batches)
-        if not workload.inference:
+        self._feed, self._model = itertools.cycle(batches), model.train(not workload.inference)
+        self._has_dropout = workload.dropout
+        if configuration == "torch-compile":
+            model = lib.compile(model)
+        if workload.inference:
+            self.step = partial(_evaluate, lib, model)
+        else:
             trained = [param for param in model.parameters() if param.requires_grad]
-            self._optimizer = lib.optim.AdamW(trained, fused=at_best or None)
-        model.train(not workload.inference)
-        self._model = lib.compile(model) if variant == "compile" else model
+            optimizer = lib.optim.AdamW(trained, fused=at_best or None)
+            step = _own_loss_step if workload.draw else partial(train_step, lib)
+            self.step = partial(step, model, optimizer)
+        if configuration == "nove-compile":
+            self.step = lib.compile(self.step)
 
     def __call__(self) -> Any:
-        if self._workload.draw:
-            self._optimizer.zero_grad()
-            loss = self._model(*next(self._feed))
-            loss.backward()
-            self._optimizer.step()
-            return loss.detach()
-        inputs, labels = next(self._feed)
-        if not self._workload.inference:
-            return train_step(self._lib, self._model, self._optimizer, inputs, labels)
-        with self._lib.inference_mode():
-            return self._lib.nn.functional.cross_entropy(self._model(inputs), labels)
+        return self.step(*next(self._feed))
 
     def first_losses(self) -> list[float]:
         """The losses of three steps. Dropout is off for them, since each library draws its own."""
         training = self._model.training
-        self._model.train(training and not self._workload.dropout)
+        self._model.train(training and not self._has_dropout)
         losses = [float(self()) for _ in range(3)]
         self._model.train(training)
         return losses
@@ -91,14 +105,18 @@ def _import_nove_from(checkout: Path) -> None:
 def _serve(connection: Connection, checkout: Path | None, name: str, *arguments: Any) -> None:
     if checkout:
         _import_nove_from(checkout)
-    step = Stepper(ALL[name], *arguments)
+    if arguments[0] == "jax":
+        step = importlib.import_module("benchmarks.jax_steps").JaxStepper(name, arguments[1])
+    else:
+        step = Stepper(ALL[name], *arguments)
     if sys.platform == "linux":  # the mapped file of weights is no part of a step
         Path("/proc/self/clear_refs").write_text("5")
     connection.send(step.first_losses())
     while count := connection.recv():
         start = time.perf_counter()
         for _ in range(count):
-            step()
+            loss = step()
+        float(loss)  # JAX may not have finished
         connection.send((time.perf_counter() - start) / count)
     connection.send(resident_bytes("VmHWM"))
 

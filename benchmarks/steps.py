@@ -16,6 +16,7 @@ from benchmarks.further_workloads import ALL, SETS
 from benchmarks.report import Row, table
 from benchmarks.runner import CONFIGURATIONS, Runner, Stepper
 
+IN_JAX = "tiny", "policy", "physics"
 _SETTLE_SECONDS = 0.25  # lets the other process's idle threads stop spinning
 
 
@@ -45,7 +46,7 @@ def measure(name: str, options: argparse.Namespace, libraries: list[Any]) -> Row
     runners, counts = _start(name, options, libraries[0]), {}
     rates: list[float] = []
     for key, runner in runners.items():
-        runner.seconds(1)  # with dropout back on, something may have to be compiled
+        runner.seconds(3)  # with dropout back on, something may have to be traced and compiled
         counts[key] = int(options.seconds / runner.seconds(2)) + 1
     rounds: dict[str, list[float]] = {key: [] for key in runners}
     for _ in range(options.rounds):
@@ -71,6 +72,8 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in ALL and name not in SETS]:
         parser.error(f"{unknown[0]} is not among the {names}")
+    if "jax" in options.also and not set(options.names) <= set(IN_JAX):
+        parser.error(f"only {', '.join(IN_JAX)} are written for JAX")
     if options.baseline and not (options.baseline / "nove" / "__init__.py").is_file():
         parser.error(f"{options.baseline} is not a checkout of nove: it has no nove/__init__.py")
     return options

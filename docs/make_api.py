@@ -25,7 +25,7 @@ NAMESPACES = [
     "nove.vision.transforms.functional", "nove.vision.transforms.v2",
     "nove.vision.transforms.v2.functional", "nove.vision.tv_tensors", "nove.vision.utils",
     "nove.vision.io", "nove.vision.ops", "nove.vision.models",
-    "nove.special",
+    "nove.special", "nove.compiler",
     "nove.linalg", "nove.fft", "nove.signal.windows",
     "nove.nn.attention", "nove.nn.parameter", "nove.nn.utils.parametrize",
     "nove.nn.utils.parametrizations",

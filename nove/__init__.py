@@ -70,6 +70,7 @@ __version__ = "0.2.0.dev0"
 
 _PACKAGES = (
     "amp",
+    "compiler",
     "cuda",
     "data",
     "distributed",
@@ -91,6 +92,7 @@ _HOMES = {
     "Checkpointer": "train",
     "ParamStore": "store",
     "Trainer": "train",
+    "compile": "compiler",
     "load": "store",
     "save": "store",
     **dict.fromkeys(
@@ -108,6 +110,7 @@ if _typing.TYPE_CHECKING:
     from nove import accelerator as accelerator
     from nove import amp as amp
     from nove import backends as backends
+    from nove import compiler as compiler
     from nove import cuda as cuda
     from nove import data as data
     from nove import distributed as distributed
@@ -130,6 +133,7 @@ if _typing.TYPE_CHECKING:
     from nove import train as train
     from nove import utils as utils
     from nove import vision as vision
+    from nove.compiler import compile as compile
     from nove.func import vmap as vmap
     from nove.nn.functional import conv1d as conv1d
     from nove.nn.functional import conv2d as conv2d

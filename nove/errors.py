@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 __all__ = [
-    "ArgumentError", "AutogradError", "CorruptFileError", "DTypeError", "DeviceError",
-    "DistributedError", "LinAlgError", "MismatchError", "NoModelError", "NonFiniteError",
-    "NoveError", "OutOfMemoryError", "QueueFullError", "ShapeError", "StoreError",
+    "ArgumentError", "AutogradError", "CompileError", "CorruptFileError", "DTypeError",
+    "DeviceError", "DistributedError", "LinAlgError", "MismatchError", "NoModelError",
+    "NonFiniteError", "NoveError", "OutOfMemoryError", "QueueFullError", "ShapeError", "StoreError",
 ]  # fmt: skip
 
 
@@ -35,6 +35,10 @@ class OutOfMemoryError(DeviceError, MemoryError):
 
 class AutogradError(NoveError):
     """A gradient cannot be computed, or would be wrong."""
+
+
+class CompileError(NoveError):
+    """A compiled function was told not to run eagerly and must, or cannot do what is asked."""
 
 
 class LinAlgError(NoveError):

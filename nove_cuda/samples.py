@@ -66,7 +66,6 @@ def samples() -> dict[str, tuple[Any, ...]]:
         "sum_pool_backward": (pooled, window, 0.3),
         "matmul": (draw(3, 1, 17, 40), draw(2, 40, 9)),
         "linear": (x, draw(13, 601), draw(13)),
-        "activated_linear": (x, draw(13, 601) / 25, draw(13), "gelu"),
         "linear_backward": (draw(7, 13), x, draw(13, 601), True),
         "conv": (image, filters, draw(8), window, 1),
         "conv_input_grad": (pooled, filters, window, 1),

@@ -13,8 +13,11 @@ in four float dtypes: in full by `make parity`, and by its fingerprint without P
 needs `make fingerprints`.
 """
 
+import os
 import string
 import zlib
+from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +25,9 @@ import pytest
 
 import nove
 from nove.autograd import gradcheck, gradgradcheck
-from nove.compiler.replay import replay
-from nove.compiler.trace import Trace
 from tests.devices import ACCELERATORS
 from tests.fingerprints import fingerprint_test
-from tests.traces import assert_rules_hold
+from tests.traces import Traced, portable_kernels
 
 TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 """The largest error, as a share of 1 plus the largest reference value."""
@@ -150,6 +151,20 @@ def with_gradients(lib, case, inputs):
     return results
 
 
+def check_replay(case, dtype):
+    trace = Traced(partial(listed_gradients, case), make_inputs(nove, case, dtype))
+    # The same inputs are read as the same values.
+    assert trace.obstacle is None or "value" in trace.obstacle.why
+    assert [*trace.inputs] == [*dict.fromkeys(trace.given)], "a tensor came from outside"
+    nove.manual_seed(0)
+    found = trace.replay(make_inputs(nove, case, dtype))
+    assert_same(described(found), described(trace.result), dtype)
+
+
+def listed_gradients(case, *inputs):
+    return with_gradients(nove, case, inputs)
+
+
 def described(results):
     results = [nove.view_as_real(y) if y.is_complex() else y for y in results]
     return [(str(y.dtype).split(".")[1], y.detach().cpu().double().numpy()) for y in results]
@@ -201,15 +216,10 @@ def suite(*cases, with_pytorch=True):
 
         @each(cases)
         def test_its_primitives_follow_their_rules_and_replay(self, case):
-            for dtype in case.dtypes[1::2] or case.dtypes:
-                inputs = make_inputs(nove, case, dtype)
-                trace = Trace(lambda *inputs: with_gradients(nove, case, inputs), inputs)
-                assert_rules_hold(trace)
-                assert all(hole.endswith("are read") for hole in trace.holes)
-                trace.holes.clear()  # the same inputs are read as the same values
-                nove.manual_seed(0)
-                inputs = make_inputs(nove, case, dtype)
-                assert_same(described(replay(trace, inputs)), described(trace.result), dtype)
+            # Fusing every case would compile thousands of kernels.
+            with nullcontext() if os.environ.get("NOVE_REPLAY") == "native" else portable_kernels():
+                for dtype in case.dtypes[1::2] or case.dtypes:
+                    check_replay(case, dtype)
 
         @pytest.mark.parity
         @each(cases)

@@ -11,6 +11,7 @@ import importlib.util
 import inspect
 import re
 import types
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -142,6 +143,9 @@ def indexing(function):
     return call
 
 
+_WRAPPERS = weakref.WeakValueDictionary()
+
+
 class StrictArray:
     __array_ufunc__ = None
     __hash__ = None
@@ -149,7 +153,12 @@ class StrictArray:
     def __init__(self, values):
         if values.itemsize == 1 and values.dtype.name.startswith("float8"):
             raise ValueError(f"Unsupported dtype {values.dtype}")
-        self._values = values
+        self._values, self.base = values, None
+        # As in CuPy, all views of an array have one and the same base.
+        if isinstance(owner := values.base, np.ndarray):
+            self.base = _WRAPPERS.get(id(owner))
+            self.base = StrictArray(owner) if self.base is None else self.base
+        _WRAPPERS.setdefault(id(values), self)
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")

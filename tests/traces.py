@@ -1,24 +1,45 @@
-"""Checks on a trace that the op tables and the tests of whole steps share."""
+"""Tracing and replaying without guards, for the op tables and the tests of whole steps."""
 
 from contextlib import contextmanager
 from unittest import mock
 
+from nove.autograd.tensor import array_of, array_to_share, wrap
 from nove.backend.table import KERNELS
-from nove.compiler.trace import Value
+from nove.compiler.replay import Program
+from nove.compiler.trace import Trace
+from nove.compiler.tracing import traced_by
 
 
-def assert_rules_hold(trace):
-    """Each primitive's shape and dtype rule foretells what its kernel gave."""
-    for primitive, arguments, results in trace.steps:
-        foretold = primitive.result(*arguments)
+class Traced(Trace):
+    """The trace of one call. Each primitive's shape and dtype rule must foretell its results."""
+
+    def __init__(self, function, inputs):
+        super().__init__()
+        self.given = [self.value_of(array_to_share(x)) for x in inputs]
+        with traced_by(self):
+            self.result = function(*inputs)
+
+    def _add(self, primitive, args, arrays, results, listed):
+        super()._add(primitive, args, arrays, results, listed)
+        foretold = primitive.result(*arrays)
         foretold = foretold if isinstance(foretold, list) else [foretold]
         assert len(foretold) == len(results), primitive
-        for spec, value in zip(foretold, results, strict=True):
-            assert (spec is None) == (value is None), primitive
-            if isinstance(value, Value):
-                sizes = zip(spec.shape, value.shape, strict=True)
+        for spec, array in zip(foretold, results, strict=True):
+            assert (spec is None) == (array is None), primitive
+            if array is not None:
+                sizes = zip(spec.shape, array.shape, strict=True)
                 assert all(size in (None, found) for size, found in sizes), primitive
-                assert spec.dtype == value.dtype, primitive
+                assert spec.dtype == array.dtype, primitive
+
+    def program(self):
+        outputs = [self.value_of(array_of(x)) for x in self.result]
+        return Program(self.steps, outputs, {value.root for value in outputs})
+
+    def replay(self, inputs):
+        """The results for other inputs. All other tensors are those that it was traced with."""
+        program = self.program()
+        arrays = self.inputs | dict(zip(self.given, map(array_of, inputs), strict=True))
+        return [*map(wrap, program([arrays[root] for root in program.inputs]))]
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from nove.autograd.observers import Observer, observe_backward, unobserved
 from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, methods, wrap
 from nove.autograd.views import accumulate
-from nove.backend.devices import namespace
+from nove.backend.devices import create, device
 from nove.backend.dtypes import BY_NUMPY, Array, NumpyDType
 from nove.errors import ArgumentError, AutogradError, DeviceError, ShapeError
 from nove.kernels import elementwise
@@ -31,11 +31,9 @@ Seeds: TypeAlias = Tensor | Iterable[Tensor | None] | None
 _AS_IT_IS = nullcontext(())
 
 
-def _laid_out_like(x: Array, values: Array | int) -> Array:
-    if not isinstance(values, int):
-        return elementwise.copy_like(x, values)
-    result = namespace(x).empty_like(x)
-    result.fill(values)
+def _ones(shape: tuple[int, ...], dtype: NumpyDType, where: device) -> Array:
+    result = create(where, lambda xp: xp.empty(shape, dtype))
+    result.fill(1)
     return result
 
 
@@ -75,14 +73,15 @@ def _summed_to(x: Array, shape: tuple[int, ...]) -> Array:
     return fold(x, _broadcast_axes(x.shape, shape), True, "add", None).reshape(shape)
 
 
-_fill_like = Primitive("fill_like", _laid_out_like)
+_copy_like = Primitive("copy_like", elementwise.copy_like)
+_unit_seed = Primitive("unit_seed", _ones, lambda shape, dtype, _: Spec(shape, dtype))
 _sum_to = Primitive(
     "sum_to",
     _summed_to,
     lambda x, shape: Spec(shape, x.dtype),
     {"x": lambda g, x_shape: g.expand(x_shape)},
 )
-allow_complex(_fill_like, _sum_to)
+allow_complex(_copy_like, _sum_to)
 
 
 def _schedule(roots: Iterable[Node], oldest: int) -> list[Node]:
@@ -137,7 +136,7 @@ def _deposit(tensor: Tensor | None, grad: Tensor, private: bool) -> None:
     elif private and _lie_alike(grad._array, array):
         tensor._grad = wrap(grad._array)
     else:
-        tensor._grad = _fill_like(tensor, grad)
+        tensor._grad = _copy_like(tensor, grad)
 
 
 def _refitted(total: Tensor, tensor: Tensor) -> Tensor:
@@ -155,12 +154,13 @@ def _announce(leaf: Leaf) -> None:
         leaf.accumulated(mode.endings)
 
 
-class _Pass:
+class Pass:
     """One traversal. With `targets` it collects their gradients; without, it fills in leaves'."""
 
     def __init__(self, targets: set[Port] | None, keep_graph: bool) -> None:
         self.targets = targets
         self.keep_graph = keep_graph
+        self.oldest = min(node.age for node, _ in targets) if targets else 0
         self.found: dict[Port, Tensor] = {}
         self.useful: set[Node] = set()
         # A gradient is private if only this pass can see it, so that it may be written to.
@@ -170,8 +170,7 @@ class _Pass:
         self.observers = observers
         for port, seed in seeds:
             self.send(port, seed, False)
-        oldest = min(node.age for node, _ in self.targets) if self.targets else 0
-        schedule = _schedule((port[0] for port, _ in seeds), oldest)
+        schedule = _schedule((port[0] for port, _ in seeds), self.oldest)
         if self.targets is not None:
             for node in sorted(schedule, key=attrgetter("age")):
                 if any(self.wanted(node)):
@@ -292,7 +291,7 @@ def _seed(output: Tensor, seed: Tensor | None, caller: str) -> Tensor:
             )
         if output._array.dtype.kind == "c":
             raise AutogradError(f"{caller} needs a real loss or an explicit gradient; use abs().")
-        return _fill_like(output, 1)
+        return _unit_seed(output._array.shape, output._array.dtype, output.device)
     given, array = seed._array, output._array
     if given.shape != array.shape:
         raise ShapeError(
@@ -305,7 +304,7 @@ def _seed(output: Tensor, seed: Tensor | None, caller: str) -> Tensor:
         seed = seed.to(output.dtype)
     # Each op behind would otherwise bring the seed into the order of what it saved.
     reorders = given.flags.c_contiguous and not array.flags.c_contiguous and _order_of(array)
-    return _fill_like(output, seed) if reorders and not mode.grad else seed
+    return _copy_like(output, seed) if reorders and not mode.grad else seed
 
 
 def _differentiate(
@@ -325,8 +324,8 @@ def _differentiate(
         raise ArgumentError(f"{caller} got {len(seeds)} gradients for {len(outputs)} tensors.")
     if inputs is not None and not inputs:
         raise ArgumentError(f"{caller} needs at least one tensor in `inputs`.")
-    ports = [_port(tensor, caller) for tensor in inputs or ()]
-    traversal = _Pass(set(ports) or None, create_graph if retain_graph is None else retain_graph)
+    ports = [(tensor._require_gradient(caller), tensor._slot) for tensor in inputs or ()]
+    traversal = Pass(set(ports) or None, create_graph if retain_graph is None else retain_graph)
     with (
         GradMode(create_graph),
         casting({}) if mode.autocast else _AS_IT_IS,

@@ -44,6 +44,7 @@ def fused(
         gradients,
         lambda *arguments: list(arguments[count : count + inputs]),
         parameters=(*names, *parameters, *saves),
+        launch_only=options.get("launch_only", False),
     )
 
     def gradient(*items: Any) -> Sequence[Tensor | None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 H = TypeVar("H")
 
@@ -44,3 +44,14 @@ class Hooks(Generic[H]):
 
     def __len__(self) -> int:
         return len(self.entries)
+
+
+GLOBAL_HOOKS: list[list[Any]] = []
+"""The entries of all `global_hooks`, which a compiled function guards."""
+
+
+def global_hooks() -> Hooks[Any]:
+    """Hooks that belong to no one object."""
+    hooks: Hooks[Any] = Hooks()
+    GLOBAL_HOOKS.append(hooks.entries)
+    return hooks

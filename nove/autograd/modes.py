@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nove.autograd.graph import Saved
     from nove.autograd.node import Endings
     from nove.autograd.observers import Observer
+    from nove.autograd.primitive import Tracer
     from nove.autograd.tensor import Tensor
     from nove.backend.dtypes import dtype
 
@@ -24,7 +25,7 @@ class _Mode(threading.local):
     grad = True
     autocast: Mapping[str, dtype] = MappingProxyType({})
     observers: tuple[Observer, ...] = ()
-    tracer: Callable[..., None] | None = None  # is given each primitive, arguments and results
+    tracer: Tracer | None = None
     on_save: Callable[[Saved], None] | None = None
     on_write: tuple[Callable[[Tensor], None], ...] = ()  # called before each in-place write
     undo: ExitStack | None = None  # in a recomputation: how to put replaced buffers back

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from nove.autograd.hooks import Hooks
@@ -29,8 +29,9 @@ clock = itertools.count()
 class Node:
     """One recorded op. A node is younger than all it points to, so age is a topological order."""
 
-    __slots__ = ("age", "call", "edges", "hooks", "name", "retained")
+    __slots__ = ("age", "bypassed", "call", "edges", "hooks", "name", "retained")
     call: Call  # set only if the op was observed
+    bypassed: Container[int]  # outputs past which a compiled function sends some of the gradient
 
     outputs = 1
     returns_new_gradients = True

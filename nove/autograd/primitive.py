@@ -81,6 +81,25 @@ def _conjugated(backward: Backward, grads: Any, *others: Any) -> list[Tensor | N
     return [None if grad is None else grad.conj() for grad in found]
 
 
+class Tracer:
+    """What takes part in each call of a primitive while it is `mode.tracer`."""
+
+    def run(self, primitive: Primitive, args: Sequence[Any], arrays: list[Any]) -> Any:
+        """Run the kernel."""
+        return primitive.kernel(*arrays)
+
+    def rewrite(self, primitive: Primitive, args: Sequence[Any], result: Any) -> Any:
+        """The result that the caller gets: this one, or one that is equal to rounding."""
+        return result
+
+    def setting(self, group: dict[str, Any], key: str, index: int | None) -> Any:
+        """An optimizer's option as a float, or as a tensor that a replay will read anew."""
+        return float(group[key] if index is None else group[key][index])
+
+    def stop(self, why: str) -> None:
+        """Take note that the trace cannot be replayed."""
+
+
 class Primitive:
     """One of the closed set of computations that all ops are composed of.
 
@@ -105,6 +124,10 @@ class Primitive:
     numbers from a random stream. With `copy_on_write`, a saved tensor may be changed before the
     backward pass: it is copied then.
 
+    A compiled function repeats a kernel's native launches and not its Python. It does so for a
+    kernel of integers or float64 only if that is `launch_only`: it looks at no value itself.
+    `assumes` is a condition on the arguments that the caller has seen to, and a replay must test.
+
     It refuses complex tensors until `allow_complex` is called on it.
     """
 
@@ -125,7 +148,10 @@ class Primitive:
         draws: bool = False,
         copy_on_write: bool = False,
         parameters: tuple[str, ...] | None = None,
+        launch_only: bool = False,
+        assumes: Callable[..., bool] | None = None,
     ) -> None:
+        self.launch_only, self.assumes = launch_only, assumes
         self.name, self.kernel, self.result, self.gradient = name, kernel, result, gradient
         self.autocast, self.outputs, self.differentiable = autocast, outputs, differentiable
         self.parameters = parameters_of(kernel) if parameters is None else parameters
@@ -158,7 +184,8 @@ class Primitive:
         for position in self.writes:
             if (arg := args[position]) is not None:
                 begin_write(arg if type(arg) is list else (arg,))
-        value = self.kernel(*arrays)
+        tracer = mode.tracer
+        value = self.kernel(*arrays) if tracer is None else tracer.run(self, args, arrays)
         returned: Any
         if type(value) in _SEQUENCES:
             results = returned = [None if array is None else wrap(array) for array in value]
@@ -166,13 +193,11 @@ class Primitive:
             results, returned = [], None
         else:
             results = [returned := wrap(value)]
-        if mode.tracer is not None:
-            mode.tracer(self, args, results)
         if mode.grad and self.gradient is not None:
             self.record(args, results)
             if is_complex and self.holomorphic and (node := results[0]._node):
                 node.function = partial(_conjugated, node.function)
-        return returned
+        return returned if tracer is None else tracer.rewrite(self, args, returned)
 
     def record(self, args: Sequence[Any], results: list[Any]) -> None:
         """Give the results a node, if an argument needs a gradient."""

@@ -214,14 +214,14 @@ class Tensor(AllMethods):
 
     def register_hook(self, hook: GradHook) -> RemovableHandle:
         """Call `hook(grad)` when this tensor's gradient is found. It may return a replacement."""
-        node = self._require_history("register_hook")
+        node = self._require_gradient("register_hook")
         if node.hooks is None:
             node.hooks = {}
         return node.hooks.setdefault(self._slot, Hooks()).add(hook)
 
     def retain_grad(self) -> None:
         """Fill in `grad` for this tensor even though it is not a leaf."""
-        node = self._require_history("retain_grad")
+        node = self._require_gradient("retain_grad")
         if not isinstance(node, Leaf):
             node.retained = {**(node.retained or {}), self._slot: weakref.ref(self)}
 
@@ -231,6 +231,16 @@ class Tensor(AllMethods):
             raise AutogradError(
                 f"{caller} needs a tensor that requires a gradient. This one was made under "
                 "no_grad, detached, or computed only from tensors that require none."
+            )
+        return node
+
+    def _require_gradient(self, caller: str) -> Node:
+        """`_require_history`, for a caller that wants this tensor's whole gradient."""
+        node = self._require_history(caller)
+        if self._slot in getattr(node, "bypassed", ()):
+            raise AutogradError(
+                f"{caller} needs the gradient of a tensor that nove.compile has fused with later "
+                "ops. Register a hook before the tensor is used, or call the uncompiled function."
             )
         return node
 
@@ -274,6 +284,15 @@ form_of: Callable[[Tensor], tuple[Any, ...]] = attrgetter(
     "_array.__class__", "_array.shape", "_array.dtype"
 )
 """The kind of array, which tells the device, and its shape and dtype."""
+
+history_of: Callable[[Tensor], Node | None] = Tensor._history
+"""The node that receives the tensor's gradient, if it needs one."""
+
+storage_of: Callable[[Tensor], Storage] = attrgetter("_storage")
+"""What the tensor has in common with its views."""
+
+grad_of: Callable[[Tensor], Tensor | None] = attrgetter("_grad")
+"""`tensor.grad`, which is quicker to get this way."""
 
 
 def begin_write(tensors: Sequence[Tensor]) -> None:

@@ -24,6 +24,7 @@ import numpy as np
 
 from nove.backend.devices import IndexRange
 from nove.backend.dtypes import FLOAT32, Array, bfloat16, float16
+from nove.backend.recorder import recorder
 from nove.errors import ArgumentError, ShapeError
 
 TUNED_FLOATS = frozenset({FLOAT32, float16.numpy_dtype, bfloat16.numpy_dtype})
@@ -117,7 +118,8 @@ class Contract:
             for at in self._written:
                 arrays = args[at] if at in self._lists else [args[at]]
                 # Only NumPy has read-only arrays.
-                if arrays and type(arrays[0]) is np.ndarray and not all(map(_is_writable, arrays)):
+                is_numpy = arrays and type(arrays[0]) is np.ndarray
+                if is_numpy and not all(map(_is_writable, arrays)) and recorder.recording is None:
                     raise ArgumentError(
                         f"{self._name} writes into {self._parameters[at]}, but the memory is "
                         "read-only. Use a copy of it, such as clone() gives."

@@ -182,6 +182,11 @@ def register_backend(backend: Backend) -> None:
 register_backend(Backend())
 
 
+def array_libraries() -> list[str]:
+    """The modules that define the devices' array types."""
+    return [kind.__module__ for kind in _BY_ARRAY_TYPE]
+
+
 def as_device(where: DeviceLike, default: device = CPU) -> device:
     """The available device that a user's `device=` argument names."""
     if where is None:

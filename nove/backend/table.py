@@ -15,7 +15,7 @@ import numpy as np
 from nove.backend.contract import Contract
 from nove.backend.devices import backend_of
 from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, NumpyDType, upcast_array
-from nove.backend.tape import recorder
+from nove.backend.recorder import recorder
 from nove.errors import ArgumentError
 
 P = ParamSpec("P")

@@ -31,10 +31,7 @@ def annotate(the_type: Any, the_value: T) -> T:
 
 def save(m: Any, f: Any, *args: Any, **kwargs: Any) -> NoReturn:
     """Refused: no file of nove's holds code."""
-    raise ArgumentError(
-        "nove writes no TorchScript. Use nove.save(model.state_dict(), file), "
-        "or nove.onnx.export to run the model elsewhere."
-    )
+    raise ArgumentError("nove writes no TorchScript. Use nove.save(model.state_dict(), file).")
 
 
 def load(f: Any, *args: Any, **kwargs: Any) -> NoReturn:

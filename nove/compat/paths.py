@@ -7,7 +7,7 @@ PUBLIC = """
     nove.vision nove.vision.datasets nove.vision.datasets.folder nove.vision.io nove.vision.ops
     nove.vision.transforms nove.vision.transforms.functional nove.vision.transforms.v2
     nove.vision.transforms.v2.functional nove.vision.models nove.vision.tv_tensors nove.vision.utils
-    nove.special nove.linalg nove.fft
+    nove.special nove.linalg nove.fft nove.compiler
     nove.nn.attention nove.nn.utils.parametrize nove.nn.utils.parametrizations
     nove.func nove.distributions nove.distributions.constraints nove.distributions.transforms
 """
@@ -167,9 +167,9 @@ FILES: dict[str, str] = {
 
 SPELLINGS: dict[str, str] = {
     "nove.compat.switches:hint": """
-        _dynamo.graph_break _dynamo.mark_dynamic _dynamo.reset _C._log_api_usage_once
+        _dynamo.graph_break _dynamo.mark_dynamic _C._log_api_usage_once
         backends.mha.set_fastpath_enabled clear_autocast_cache compiler.cudagraph_mark_step_begin
-        compiler.reset cuda.ipc_collect cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
+        cuda.ipc_collect cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
         mps.empty_cache mps.manual_seed multiprocessing.set_sharing_strategy
         serialization.add_safe_globals set_num_interop_threads xpu.empty_cache xpu.manual_seed
         xpu.manual_seed_all""",
@@ -177,14 +177,16 @@ SPELLINGS: dict[str, str] = {
         autograd.profiler.emit_nvtx autograd.profiler.record_function cuda.nvtx.range
         jit.optimized_execution profiler.record_function serialization.safe_globals""",
     "nove.compat.switches:never": """
-        _C._get_tracing_state _dynamo.is_compiling compiler.is_compiling
-        compiler.is_dynamo_compiling compiler.is_exporting cuda.is_current_stream_capturing
+        _C._get_tracing_state compiler.is_exporting cuda.is_current_stream_capturing
         jit.is_scripting jit.is_tracing mps.is_available overrides.has_torch_function
         set_flush_denormal xpu.is_available""",
     "nove.compat.switches:unchanged": """
-        _dynamo.allow_in_graph _dynamo.disable compiler.allow_in_graph compiler.disable fx.wrap
+        _dynamo.allow_in_graph compiler.allow_in_graph fx.wrap
         jit._overload jit._overload_method jit.export jit.ignore jit.interface jit.script_if_tracing
         jit.script_method jit.unused""",
+    "nove.compiler:disable": "_dynamo.disable",
+    "nove.compiler:is_compiling": "_dynamo.is_compiling compiler.is_dynamo_compiling",
+    "nove.compiler:reset": "_dynamo.reset",
     "nove.compat.switches:no_devices": "mps.device_count xpu.device_count",
     "nove.compat.switches:nothing": "distributed.group.WORLD version.cuda version.hip version.xpu",
     "nove.compat.switches:check": "_assert",
@@ -249,9 +251,10 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.autograd.modes": "GradMode",
         "nove.backend.dtypes": "from_numpy_dtype",
         "nove.backend.random": "Stream",
+        "nove.compiler.function": "CompiledFunction",
+        "nove.compiler.module": "CompiledModule",
         "nove.data.position": "Order Position Shard",
         "nove.data.seeds": "SeedSource",
-        "nove.distributed.parallel": "rewrap",
         "nove.models.hub": "Repository",
         "nove.models.rotary": "Rotary",
         "nove.nn.forward_hooks": "ForwardHook ForwardHooks",
@@ -265,6 +268,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.nn.utils.parametrize": "Chained",
         "nove.nn.utils.spectral_norm": "SpectralNorm",
         "nove.nn.utils.weight_norm": "WeightNorm",
+        "nove.nn.wrapper": "rewrap",
         "nove.ops.binary": "MantissaExponent",
         "nove.ops.conversion": "Layout TensorLayout",
         "nove.ops.creation": "_LegacyType",
@@ -395,6 +399,7 @@ RENAMED: dict[str, str] = {
     "nove.data.transforms._Transform": "nove.vision.transforms:CenterCrop",
     "nove.nn.averaging._widen_inputs": "nove.pickled:upcast_inputs",
     "nove.autograd.ops.views.unfold": "nove:Tensor.unfold",
+    "nove.distributed.parallel.rewrap": "nove.pickled:rewrap",
     "nove.models.repository.Repository": "nove.pickled:Repository",
     "nove.nn.lora.adapters._add_update": "nove.nn.lora.adapters:LOW_RANK_UPDATE",
     "nove.nn.members.Members": "nove.nn:Module",

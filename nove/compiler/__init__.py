@@ -1,1 +1,5 @@
-"""Traces of primitives, and running them again. Internal."""
+"""`nove.compile`: tracing a function's primitives, fusing them, and replaying them natively."""
+
+from nove.compiler.interface import compile, disable, explain, is_compiling, reset
+
+__all__ = ["compile", "disable", "explain", "is_compiling", "reset"]

@@ -19,8 +19,10 @@ that allocates its results and starts one or more tasks:
         return y
 
 It is called only with arrays that have passed the kernel's `@expects`, so sizes agree and what it
-writes is writable. A tape replays a task without that check, so a task that follows an index also
-tests it. Add its cases to `tests/cpu/cases/<family>.py`; the suites fail until you do.
+writes is writable. `nove.compile` replays the tasks without that check and without the Python, so a
+task that follows an index also tests it, and a stand-in looks at no value but a `flag`: see
+`nove/backend/recorder.py`. Add its cases to `tests/cpu/cases/<family>.py`; the suites fail until
+you do.
 
 - A `@task` (`jit/tasks.py`) is called with a number of parts, which run on the pool without the
   GIL, in any order and perhaps one after another. Parts write to separate memory and never wait for

@@ -176,11 +176,11 @@ def _forward(
     causal: bool,
     scale: float,
     p: float,
-    offset: int,
-    salt: int,
+    seed: int,
     out: View,
     statistics: View,
 ) -> None:
+    offset, salt = offset_and_salt(seed)
     batches, heads, length, depth = query.shape[:4]
     width, blocks, scratch = value.shape[3], ceil_div(length, _QUERIES), part.scratch
     weights = matrix(scratch + _SCORES, 1, _QUERIES)
@@ -269,8 +269,7 @@ def _backward(
     causal: bool,
     scale: float,
     p: float,
-    offset: int,
-    salt: int,
+    seed: int,
     query_grad: View,
     key_grad: View,
     value_grad: View,
@@ -279,6 +278,7 @@ def _backward(
 
     Those of one key head take its blocks of queries in turn, so a causal mask loads them evenly.
     """
+    offset, salt = offset_and_salt(seed)
     batches, heads, length, depth = query.shape[:4]
     slots, width, scratch = key_grad.shape[1], value.shape[3], part.scratch
     weights, score_grads = (
@@ -350,9 +350,7 @@ def _attention(
     out = _by_position(batch, heads, length, value.shape[3])
     statistics = empty((batch, heads, length, 2))
     parts = _parts(query, key, batch * heads * -(-length // _QUERIES))
-    _forward(
-        parts, query, key, value, mask, causal, scale, p, *offset_and_salt(seed), out, statistics
-    )
+    _forward(parts, query, key, value, mask, causal, scale, p, seed, out, statistics)
     return out, statistics
 
 
@@ -381,7 +379,7 @@ def _attention_backward(
     gathered = [_by_position(batch, heads, *x.shape[2:]) for x in (key, value)]
     query_grad = _by_position(*query.shape)
     saved = query, key, value, unit_stride(out), statistics, mask, causal, scale, p
-    arguments = unit_stride(grad), *saved, *offset_and_salt(seed), query_grad, *gathered
+    arguments = unit_stride(grad), *saved, seed, query_grad, *gathered
     _backward(_parts(query, key, batch * heads), *arguments)
     if heads > groups:
         apart = (x.reshape(batch, groups, -1, *x.shape[2:]) for x in gathered)

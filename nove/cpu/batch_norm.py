@@ -31,6 +31,7 @@ from nove.cpu.jit.vector import (
 from nove.cpu.layout import row_major
 from nove.cpu.linalg import column_sums
 from nove.kernels import batch_norm as portable
+from nove.kernels.elementwise import copy_in_order
 from nove.kernels.windows import channels_first
 
 _RUN = 8  # pixels that are taken together, a vector of channels at a time
@@ -385,6 +386,12 @@ def _decline_few_pixels(x: Array) -> None:
         raise Unsupported
 
 
+def _each_channel(members: int, *statistics: Array) -> list[Array]:
+    """Each group's value, for each of its channels."""
+    shape, strides = (statistics[0].size, members), (4 * members, 4)
+    return [copy_in_order(x.reshape(-1, 1), shape, strides).reshape(-1) for x in statistics]
+
+
 @stand_in(portable.group_norm)
 def _group_norm(
     x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
@@ -393,7 +400,7 @@ def _group_norm(
     images, members = _Images(x, True), x.shape[1] // groups
     mean, variance = images.moments(1, members)
     rstd = portable.inverse_std.run(variance, eps)
-    y = images.normalised(mean.repeat(members), rstd.repeat(members), weight, bias)
+    y = images.normalised(*_each_channel(members, mean, rstd), weight, bias)
     return y, mean.reshape(-1, groups), rstd.reshape(-1, groups)
 
 
@@ -404,7 +411,7 @@ def _group_norm_backward(
     _decline_few_pixels(x)
     images, width, weight = _Images(x, True), x.shape[1], row_major(weight)
     members, by_group = width // mean.shape[1], empty((len(x), 2 * width))
-    partials, inputs = images.partial_grads(grad, mean.repeat(members), rstd.repeat(members))
+    partials, inputs = images.partial_grads(grad, *_each_channel(members, mean, rstd))
     _merge_grads(1, partials, weight, by_group, members, *images.shape)
     x_grad = images.input_grad(x.size // mean.size, *inputs, weight, None, by_group)
     sums = column_sums(partials) if len(partials) > 1 else partials[0]

@@ -1,4 +1,4 @@
-"""Attention of single new tokens. Lengths are read as it runs, so a tape can repeat it."""
+"""Attention of single new tokens. Lengths are read as it runs, so a replay can repeat it."""
 
 from math import nan
 

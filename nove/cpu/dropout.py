@@ -35,13 +35,15 @@ def dropout_factors(p: float, counter: int, step: int, salt: int) -> Vector:
     return where(_kept(counter, step, salt, int(p * 4294967296.0)), 1 / (1 - p), 0)
 
 
+@inline
 def offset_and_salt(key: int) -> tuple[int, int]:
     """The two halves of a key."""
     return key & 0xFFFFFFFF, key >> 32
 
 
 @task
-def _drop(part: Part, x: Floats, y: Floats, size: int, p: float, offset: int, salt: int) -> None:
+def _drop(part: Part, x: Floats, y: Floats, size: int, p: float, key: int) -> None:
+    offset, salt = offset_and_salt(key)
     start, stop = span(part, size, LANES)
     for i in range(start, stop, LANES):
         store(y + i, load(x + i, stop - i) * dropout_factors(p, offset + i, 1, salt), stop - i)
@@ -50,5 +52,5 @@ def _drop(part: Part, x: Floats, y: Floats, size: int, p: float, offset: int, sa
 @stand_in(portable.dropout)
 def _dropout(x: Array, p: float, key: int) -> Array:
     y = empty(x.shape)
-    _drop(parts_for(2 * x.size), row_major(x), y, x.size, p, *offset_and_salt(key))
+    _drop(parts_for(2 * x.size), row_major(x), y, x.size, p, key)
     return y

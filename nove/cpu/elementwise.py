@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.dtypes import FLOAT32, INT64, Array
+from nove.backend.recorder import recorder
 from nove.backend.table import WORTH_A_TASK
-from nove.backend.tape import recorder
 from nove.cpu.axes import empty_like
 from nove.cpu.formats import KINDS
-from nove.cpu.jit.language import Floats, ceil_div
+from nove.cpu.jit.interpreter import words
+from nove.cpu.jit.language import Floats, Ints, Raw, ceil_div
+from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import (
     GRAIN,
@@ -35,7 +37,26 @@ from nove.kernels.program import program_for
 _SUM = program_for(lambda m, a, b: a + b, [None, None])
 _ZERO = program_for(lambda m: 0.0, [])
 
-stand_in(portable.contiguous)(copied)
+
+@task
+def _copy_indices(part: Part, source: Raw, target: Ints) -> None:
+    rows, width = source.shape[0], source.shape[1]
+    for row in range(rows):
+        start = source.address + row * source.strides[0]
+        for column in range(width):
+            target[row * width + column] = words(start + column * source.strides[1])[0]
+
+
+@stand_in(portable.contiguous, (*KINDS, INT64))
+def _contiguous(x: Array) -> Any:
+    """For a compiled function it is a generated loop where it can be, since those are fused."""
+    if not recorder.any_size:
+        return copied(x) if x.dtype == FLOAT32 else NotImplemented
+    if x.dtype == INT64 and x.ndim > 2:
+        return NotImplemented
+    result = empty(x.shape, x.dtype)
+    _copy_indices(1, x, result) if x.dtype == INT64 else copy_into(result, x)
+    return result
 
 
 def _is_small(size: int) -> bool:
@@ -46,6 +67,13 @@ def _is_small(size: int) -> bool:
 def _copy_like(like: Array, values: Array) -> Any:
     result = empty_like(like, like.shape)
     return result if copy_into(result, values) is None else NotImplemented
+
+
+@stand_in(portable.copy_in_order, KINDS)
+def _copy_in_order(x: Array, shape: Shape, strides: Shape) -> Any:
+    flat = empty((portable.span_of(shape, strides, x.itemsize),), x.dtype)
+    result = np.ndarray(shape, x.dtype, flat, 0, strides)
+    return result if copy_into(result, x) is None else NotImplemented
 
 
 @stand_in(portable.duplicate)

@@ -11,8 +11,8 @@ import numpy as np
 
 from nove.backend.devices import IndexRange
 from nove.backend.dtypes import FLOAT32, INT64, Array
+from nove.backend.recorder import flag, recorder
 from nove.backend.table import as_dtype
-from nove.backend.tape import recorder
 from nove.cpu.formats import KINDS
 from nove.cpu.jit.compiler import routine
 from nove.cpu.jit.language import I64, Builder, Floats, Ints, ceil_div, inline, primitive
@@ -22,7 +22,7 @@ from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, stand_in, tas
 from nove.cpu.jit.vector import copy, fill, load, prefetch, store
 from nove.cpu.layout import row_major
 from nove.kernels import indexing as portable
-from nove.kernels.elementwise import assign
+from nove.kernels.elementwise import assign, dense
 from nove.kernels.indexing import Shape
 
 _FEW = 512  # elements, which never wait for a compiler
@@ -151,22 +151,16 @@ def _find_bad(part: Part, ids: Ints, bad: Ints, count: int, low: int, limit: int
         bad[0] = 1
 
 
-def _flag() -> Array:
-    bad = empty((1,), INT64)
-    bad[0] = 0
-    return bad
-
-
 def _laid_out(ids: Array, shape: Shape, axis: int) -> tuple[Array, Shape]:
     """Row-major indices into an array of this shape, and the sizes and strides that tasks take."""
     outer, length, width = portable.around(shape, axis)
     if ids.ndim == 1:
-        return np.ascontiguousarray(ids), (outer, length, width, len(ids), 0, 1, 0)
+        return dense(ids), (outer, length, width, len(ids), 0, 1, 0)
     count = ids.shape[axis]
     if width > 1 and any(ids.strides[axis + 1 :]):
-        return np.ascontiguousarray(ids), (outer, length, width, count, count * width, width, 1)
+        return dense(ids), (outer, length, width, count, count * width, width, 1)
     rows = ids[(..., *[0] * (ids.ndim - 1 - axis))]  # as after `expand`
-    return np.ascontiguousarray(rows), (outer, length, width, count, count, 1, 0)
+    return dense(rows), (outer, length, width, count, count, 1, 0)
 
 
 def _least(allowed: IndexRange | None, length: int) -> int:
@@ -188,7 +182,7 @@ def _gathered(x: Array, ids: Array, axis: int, allowed: IndexRange | None) -> An
     long_rows = ids.ndim == 1 and axis == 0 and prod(shape[1:]) >= _LONG_ROW
     if not _is_worth(x, prod(shape), _FEW_BY_ROWS if long_rows else _FEW):
         return NotImplemented
-    (ids, sizes), result, bad = _laid_out(ids, x.shape, axis), empty(shape), _flag()
+    (ids, sizes), result, bad = _laid_out(ids, x.shape, axis), empty(shape), flag(INT64)
     low = _least(allowed, x.shape[axis])
     _gather(parts_for(2 * result.size), row_major(x), ids, result, bad, *sizes, low)
     return NotImplemented if bad[0] else result
@@ -199,7 +193,7 @@ def _gather_backward(grad: Array, ids: Array, axis: int, length: int) -> Any:
     shape = portable.resized(grad.shape, axis, length)
     if grad.size < _FEW and prod(shape) < _FEW_BY_ROWS and not recorder.any_size:
         return NotImplemented
-    (ids, sizes), total, bad = _laid_out(ids, shape, axis), empty(shape), _flag()
+    (ids, sizes), total, bad = _laid_out(ids, shape, axis), empty(shape), flag(INT64)
     _scatter(parts_for(grad.size + total.size), row_major(grad), ids, total, bad, *sizes, True)
     return NotImplemented if bad[0] else total
 
@@ -210,7 +204,7 @@ def _scatter_add(
 ) -> Any:
     if not _is_worth(target, values.size) or values.dtype != target.dtype:
         return NotImplemented
-    (ids, sizes), bad, length = _laid_out(ids, target.shape, axis), _flag(), target.shape[axis]
+    (ids, sizes), bad, length = _laid_out(ids, target.shape, axis), flag(INT64), target.shape[axis]
     _find_bad(parts_for(ids.size), ids, bad, ids.size, _least(allowed, length), length)
     if bad[0]:
         return NotImplemented

@@ -3,10 +3,12 @@
 from math import prod
 from typing import Any
 
-from nove.backend.dtypes import Array
+from nove.backend.devices import IndexRange
+from nove.backend.dtypes import INT64, Array
+from nove.backend.recorder import flag, recorder
 from nove.backend.table import WORTH_A_TASK
-from nove.backend.tape import recorder
-from nove.cpu.jit.language import Floats, Ints, View, inline
+from nove.cpu.jit.interpreter import words
+from nove.cpu.jit.language import Floats, Ints, Raw, View, inline
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.tasks import Part, parts_for, span, stand_in, task
 from nove.cpu.jit.vector import copy, fill
@@ -65,6 +67,52 @@ def _gradients(
         for w in range(width):
             if 0 <= labels[first + w] < classes:
                 block[labels[first + w] * width + w] += grad.data[(first + w) * step] * own
+
+
+@task
+def _mark(part: Part, target: Raw, labels: Ints, bad: Ints, ignored: int, limit: int) -> None:
+    rows, width = target.shape[0], target.shape[1]
+    for m in range(rows * width):
+        row = target.address + m // width * target.strides[0]
+        label = words(row + m % width * target.strides[1])[0]
+        labels[m] = -1 if label == ignored else label
+        if label != ignored and not 0 <= label < limit:
+            bad[0] = 1
+
+
+@task
+def _total(part: Part, losses: Floats, labels: Ints, result: Floats, size: int, mean: bool) -> None:
+    total = 0.0
+    for m in range(size):
+        total += losses[m]
+    result[0] = total / _counted(labels, size) if mean else total
+
+
+@task
+def _shares(part: Part, grad: Floats, labels: Ints, result: Floats, size: int, mean: bool) -> None:
+    fill(result, grad[0] / max(_counted(labels, size), 1) if mean else grad[0], size)
+
+
+@stand_in(portable.marked, (INT64,))
+def _marked(target: Array, ignore_index: int, allowed: IndexRange) -> Any:
+    if allowed.low or (target.ndim > 2 and not target.flags.c_contiguous):
+        return NotImplemented
+    labels, bad = empty((target.size,), INT64), flag(INT64)
+    rows = target.reshape(-1) if target.ndim > 2 else target
+    _mark(1, rows, labels, bad, ignore_index, allowed.limit)
+    return NotImplemented if bad[0] else labels
+
+
+@stand_in(portable.total_loss)
+def _total_loss(losses: Array, labels: Array, mean: bool) -> Array:
+    _total(1, row_major(losses), labels, result := empty(()), len(labels), mean)
+    return result
+
+
+@stand_in(portable.total_loss_backward, (INT64,))
+def _total_loss_backward(labels: Array, grad: Array, mean: bool) -> Array:
+    _shares(1, grad, labels, result := empty(labels.shape), len(labels), mean)
+    return result
 
 
 @stand_in(portable.label_loss)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from nove.backend.dtypes import FLOAT32, Array
-from nove.backend.tape import recorder
+from nove.backend.recorder import recorder
 from nove.cpu.jit.language import MAX_DIMENSIONS, Floats, View, ceil_div, matrix
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.tasks import GRAIN, Part, parts_for, span, task

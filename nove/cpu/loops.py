@@ -43,7 +43,7 @@ _COST_OF_A_COPY = 6  # a formula's cost that takes about as long as its reads an
 
 
 class Address(int):
-    """The address of an array, which it keeps alive for a tape that holds on to it."""
+    """The address of an array, which it keeps alive for a recording that holds on to it."""
 
     def __new__(cls, array: Array) -> Address:
         address = super().__new__(cls, array.ctypes.data)
@@ -95,6 +95,11 @@ def geometry_of(axes: list[Axis], width: int, block: int = 0, depth: int = 0) ->
     """`geometry_words` in memory, with the axes that are missing made up."""
     padding = [(1, *[0] * width)] * (3 - len(axes))
     return Address(np.array(geometry_words(axes + padding, block, depth), np.int64))
+
+
+def work_of(size: int, cost: int) -> int:
+    """That of a formula on so many elements, in the units of `parts_for`."""
+    return size * (1 + cost // _COST_OF_A_COPY)
 
 
 class _Plan(NamedTuple):
@@ -168,7 +173,7 @@ def launcher(
     if plan is None:
         return None
     start, geometry, size, shape, back, transposed = plan
-    constants, work = address_of_constants(program), size * (1 + program.cost // _COST_OF_A_COPY)
+    constants, work = address_of_constants(program), work_of(size, program.cost)
 
     def launch(*arrays: Array) -> Array:
         if transposed:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from math import sqrt as root
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import FLOAT64, Array
 from nove.backend.table import Kernel
+from nove.cpu.jit.language import Builder, Floats, Raw, primitive
+from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import (
     Arrays,
@@ -19,8 +21,9 @@ from nove.cpu.jit.tasks import (
     stand_in,
     task,
 )
-from nove.cpu.jit.vector import is_nan, load, maximum, sqrt, store, where
+from nove.cpu.jit.vector import dot, is_nan, load, maximum, sqrt, store, where
 from nove.kernels import optim as portable
+from nove.kernels.reduction import fold
 
 _UNIT = 1024  # elements; smaller parameters are not shared between threads
 _size = attrgetter("size")
@@ -93,6 +96,56 @@ def _adapt(
                 second = where(is_nan(second), second, maximum(load(peak + i, n), second))
                 store(peak + i, second, n)
             store(param + i, value * shrink - rate * (first / (sqrt(second) * unbias + eps)), n)
+
+
+@primitive
+def _write_float64(builder: Builder, address: int, value: float) -> None:
+    builder.store(value, builder.inttoptr(address, cast("Any", value).type.as_pointer()))
+
+
+@task
+def _count(part: Part, count: int, counters: Arrays, result: Raw) -> None:
+    step = array_at(counters, 0)[0] + 1.0
+    for index in range(count):
+        array_at(counters, index)[0] = step
+    _write_float64(result.address, step)
+
+
+@task
+def _add_squares(part: Part, count: int, arrays: Arrays, sums: Floats) -> None:
+    total = 0.0
+    for index in range(count):
+        start, stop = span(part, size_at(arrays, index), _UNIT)
+        x = array_at(arrays, index) + start
+        total += dot(x, x, stop - start)
+    sums[part.number] = total
+
+
+@task
+def _multiply(part: Part, count: int, arrays: Arrays, factor: Floats) -> None:
+    by = factor[0]
+    for index in range(count):
+        x, (start, stop) = array_at(arrays, index), span(part, size_at(arrays, index), _UNIT)
+        for i in range(start, stop, LANES):
+            store(x + i, load(x + i, stop - i) * by, stop - i)
+
+
+@stand_in(portable.count_step)
+def _count_step(counters: list[Array]) -> Array:
+    _count(1, len(counters), tuple(counters), step := empty((), FLOAT64))
+    return step
+
+
+@stand_in(portable.sum_of_squares)
+def _sum_of_squares(arrays: list[Array]) -> Array:
+    sums = empty((parts := parts_for(sum(map(_size, arrays))),))
+    _add_squares(parts, len(arrays), tuple(arrays), sums)
+    return fold(sums, (0,), False, "add", None)[...] if parts > 1 else sums.reshape(())
+
+
+@stand_in(portable.scale)
+def _scale(arrays: list[Array], factor: Array) -> None:
+    _multiply(parts_for(sum(map(_size, arrays))), len(arrays), tuple(arrays), factor)
 
 
 def _register(kernel: Kernel[..., None], update: Callable[..., None], list_count: int) -> None:

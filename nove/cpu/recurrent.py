@@ -22,6 +22,7 @@ from nove.cpu.linalg import column_sums, product
 from nove.cpu.matmul.gemm import corner, gemm, multiply_panels, pack, packed_size, panels, zero
 from nove.cpu.matmul.microkernel import PANEL
 from nove.kernels import recurrent as portable
+from nove.kernels.elementwise import ZERO, assign
 
 _CACHED = second_level_cache() // 8  # floats of a weight that leave half of it for the states
 _ENOUGH_ROWS = 8  # for a thread's arithmetic to hide its reading of the whole weight
@@ -324,7 +325,7 @@ def _backward(
     """Gradients of both products, the first hidden state and the weight. `cell_grad` changes."""
     (steps, batch, size), width = grad.shape, len(weight)
     hidden_grad, earlier = empty((batch, size)), empty((steps * batch, size))
-    hidden_grad.fill(0)
+    assign(hidden_grad, ZERO)
     input_grads = empty((steps, batch, width))
     own_grads = (input_grads if width == 4 * size else empty(input_grads.shape)).reshape(-1, width)
     inputs = unit_stride(grad), weight[None], _packed(weight[None], steps), *map(row_major, saved)

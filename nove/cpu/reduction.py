@@ -21,6 +21,7 @@ from nove.cpu.loops import (
     Form,
     access_along,
     address_of_constants,
+    computed,
     dense_strides,
     geometry_of,
     inverse,
@@ -105,8 +106,10 @@ def _fold(
     if combine not in FOLDS:
         return NotImplemented
     stages, back = _plan((x.shape, x.strides, x.dtype), axes, keepdim, combine, finish)
-    if not stages:
-        return NotImplemented
+    if not stages:  # each result has one term
+        kept = [n for axis, n in enumerate(x.shape) if keepdim or axis not in axes]
+        program = COPY if finish is None else program_for(finish, [None, 1])
+        return computed(program, x.dtype, x := x.reshape(kept), [x])
     for start, geometry, constants, work, shape, dtype in stages:
         result = empty(shape, dtype)
         start(parts_for(work // 2), geometry, constants, result, x)

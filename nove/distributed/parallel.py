@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from textwrap import indent
-from typing import Any, Self, cast
+from typing import Any
 
 from nove.autograd.modes import is_grad_enabled
 from nove.autograd.tensor import map_tensors
@@ -18,9 +16,10 @@ from nove.distributed.world import current, joined
 from nove.errors import ArgumentError, DeviceError, DTypeError
 from nove.nn.module import Module
 from nove.nn.modules.lazy import check_initialized
+from nove.nn.wrapper import Wrapper, hold
 
 
-class DistributedDataParallel(Module):
+class DistributedDataParallel(Wrapper):
     """Wraps `module` so that `backward` leaves each gradient's mean over the ranks in `grad`.
 
     All ranks start from rank 0's state, and get its buffers after each backward pass unless
@@ -32,7 +31,6 @@ class DistributedDataParallel(Module):
     `gradient_as_bucket_view` change nothing.
     """
 
-    module: Module
     _replica: Replica
     _device: device | None
 
@@ -58,14 +56,17 @@ class DistributedDataParallel(Module):
         if not megabytes > 0:
             raise ArgumentError(f"bucket_cap_mb must be positive, not {bucket_cap_mb}.")
         where = _one_device(module, device_ids or (), output_device)
-        self._wrap(module, where, megabytes * 2**20, broadcast_buffers)
+        self.__setstate__((module, where, megabytes * 2**20, broadcast_buffers))
         if world := current(process_group):
             self._replica.synchronize(world)
 
-    def _wrap(self, module: Module, where: device | None, *options: Any) -> Self:
-        object.__setattr__(self, "store", module.store)
-        vars(self).update(module=module, _device=where, _replica=Replica(module.store, *options))
-        return self
+    def __setstate__(self, state: Any) -> None:
+        """A copy contacts the other ranks only if it is trained."""
+        module, where, *options = state
+        hold(self, module, _device=where, _replica=Replica(module.store, *options))
+
+    def __getstate__(self) -> Any:
+        return self.module, self._device, self._replica.bucket_bytes, self._replica.shares_buffers
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The module's output."""
@@ -89,61 +90,6 @@ class DistributedDataParallel(Module):
         finally:
             self._replica.syncs = before
 
-    # All else is the module's: the wrapper has no members or mode of its own.
-
-    @property
-    def training(self) -> bool:  # type: ignore[override]
-        """Whether the module is in training mode."""
-        return self.module.training
-
-    def train(self, mode: bool = True) -> Self:
-        """Set the module's mode."""
-        self.module.train(mode)
-        return self
-
-    def apply(self, fn: Callable[[Module], object]) -> Self:
-        """Call `fn` on every submodule of the module, and then on the module."""
-        self.module.apply(fn)
-        return self
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """The module's state, with no prefix of the wrapper's."""
-        return self.module.state_dict(*args, **kwargs)
-
-    @property
-    def _modules(self) -> MutableMapping[str, Module]:
-        return self.module._modules
-
-    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Module]]:
-        """The module and all below it, under the names that they have without the wrapper."""
-        return self.module.named_modules(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if "module" not in vars(self):
-            raise AttributeError(name)
-        return getattr(self.module, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        return cast("Any", self.module)[key]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "module":
-            raise AttributeError("The wrapped module cannot be replaced; make a new wrapper.")
-        setattr(self.module, name, value)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        options = self._device, self._replica.bucket_bytes, self._replica.shares_buffers
-        return rewrap, (type(self), self.module, *options)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return rewrap(*copy.deepcopy(self.__reduce__()[1], memo))
-
-    def __copy__(self) -> Self:
-        return rewrap(*self.__reduce__()[1])
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(\n{indent(f'(module): {self.module!r}', '  ')}\n)"
-
 
 def rank_stream(model: Module) -> AbstractContextManager[object]:
     """A block that draws from a stream of this rank's own, if `model` is wrapped and training."""
@@ -152,11 +98,6 @@ def rank_stream(model: Module) -> AbstractContextManager[object]:
         return nullcontext()
     # The loop's own stream moves alike on all ranks, so it suits any number after a restore.
     return using_stream(Stream(derive_seed(current_stream().key(), world.rank)))
-
-
-def rewrap(kind: type[DistributedDataParallel], *parts: Any) -> Any:
-    """A copied wrapper, which contacts the other ranks only if it is trained. Pickles name this."""
-    return kind.__new__(kind)._wrap(*parts)
 
 
 def _one_device(

@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from nove.backend.devices import namespace
-from nove.backend.dtypes import Array
+from nove.backend.devices import backend_of, namespace
+from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.recorder import table
 from nove.backend.table import WORTH_A_TASK, exact_kernel, expects
 from nove.kernels.formulas import formula_kernel
+
+ZERO = table(0, FLOAT32)
+"""For a CPU stand-in to `assign`."""
 
 
 @formula_kernel
@@ -52,9 +56,28 @@ def copy_like(like: Array, values: Array) -> Array:
 
 @expects(x="*S", tuned_from=WORTH_A_TASK)
 @exact_kernel
+def copy_in_order(x: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    """`x` broadcast to `shape`, in new memory with these `strides`."""
+    flat = namespace(x).empty(span_of(shape, strides, x.itemsize), x.dtype)
+    assign(result := backend_of(x).as_strided(flat, shape, strides), x)
+    return result
+
+
+def span_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
+    """The elements of memory from an array's first to its last."""
+    return 1 + sum(max(n - 1, 0) * step for n, step in zip(shape, strides, strict=True)) // itemsize
+
+
+@expects(x="any", tuned_from=WORTH_A_TASK)
+@exact_kernel
 def contiguous(x: Array) -> Array:
     """A row-major copy."""
     return x.copy(order="C")
+
+
+def dense(x: Array) -> Array:
+    """The array itself if it is row-major, else a copy that is."""
+    return x if x.flags.c_contiguous else contiguous(x)
 
 
 @expects(part="*S")

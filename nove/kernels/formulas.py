@@ -27,8 +27,8 @@ from nove.backend.dtypes import (
     is_inexact,
     result_type,
 )
+from nove.backend.recorder import recorder
 from nove.backend.table import QUIET, WORTH_A_TASK, Kernel, exact_kernel, expects
-from nove.backend.tape import recorder
 from nove.kernels import special
 from nove.kernels.program import NUMBERS, program_for
 

@@ -3,8 +3,8 @@
 from math import prod
 
 from nove.backend.contract import check_host_indices
-from nove.backend.devices import namespace
-from nove.backend.dtypes import Array, upcast_array
+from nove.backend.devices import IndexRange, backend_of, namespace
+from nove.backend.dtypes import INT64, Array, upcast_array
 from nove.backend.table import WORTH_A_TASK, exact_kernel, expects
 from nove.kernels import indexing
 from nove.kernels.elementwise import contiguous
@@ -20,22 +20,46 @@ def _fits(G: tuple[int, ...], M: int, shape: tuple[int, ...], reduction: str) ->
     return has_labels and ((M,) if reduction == "none" else ()) == G
 
 
-def total_loss(losses: Array, labels: Array, reduction: str) -> Array:
-    """The losses, or their sum or mean."""
-    if reduction == "none":
-        return losses
+@expects(target="int64 *S", tuned_from=WORTH_A_TASK)
+@exact_kernel
+def marked(target: Array, ignore_index: int, allowed: IndexRange) -> Array:
+    """Integer labels as a vector with -1 for the ignored. It refuses any that is not `allowed`."""
+    labels = target.astype(INT64, copy=False).reshape(-1)
+    xp, ignored = namespace(labels), labels == ignore_index
+    if labels.size:
+        backend_of(labels).check_indices(xp.where(ignored, 0, labels), allowed)
+    return xp.where(ignored, -1, labels)
+
+
+@expects(losses="M", labels="int64 M", tuned_from=WORTH_A_TASK)
+@exact_kernel
+def total_loss(losses: Array, labels: Array, mean: bool) -> Array:
+    """The sum of the losses, or their `mean` over the labels that count."""
     total = losses.sum()
     # The count stays on the device, so that the host need not wait.
-    return total if reduction == "sum" else total / namespace(labels).count_nonzero(labels >= 0)
+    total = total / namespace(labels).count_nonzero(labels >= 0) if mean else total
+    return total.astype(losses.dtype)[...]
 
 
-def total_loss_backward(grad: Array, labels: Array, reduction: str) -> Array:
-    """The gradient of each loss, or one for all of them."""
-    each = upcast_array(grad)
-    if reduction != "mean":
-        return each
-    count = namespace(labels).count_nonzero(labels >= 0)
-    return each / (count + (count == 0))
+@expects(labels="int64 M", grad="", tuned_from=WORTH_A_TASK)
+@exact_kernel
+def total_loss_backward(labels: Array, grad: Array, mean: bool) -> Array:
+    """The gradient of each loss, in float32 or wider."""
+    xp, each = namespace(labels), upcast_array(grad)
+    count = xp.count_nonzero(labels >= 0) if mean else 1
+    return xp.full(len(labels), each / (count + (count == 0)), each.dtype)
+
+
+def reduced_loss(losses: Array, labels: Array, reduction: str) -> Array:
+    """The losses, or their sum or mean."""
+    return losses if reduction == "none" else total_loss(losses, labels, reduction == "mean")
+
+
+def reduced_loss_backward(grad: Array, labels: Array, reduction: str) -> Array:
+    """The gradient of each loss."""
+    if reduction == "none":
+        return upcast_array(grad)
+    return total_loss_backward(labels, grad, reduction == "mean")
 
 
 @expects(
@@ -54,7 +78,7 @@ def label_loss(logs: Array, labels: Array, reduction: str, smoothing: float) -> 
         sums = fold(logs, (1,), True, "add", None)
         picked = (1 - smoothing) * picked + smoothing / logs.shape[1] * sums
     losses = namespace(labels).where(labels < 0, 0, -picked.reshape(-1))
-    return total_loss(losses, labels, reduction).astype(logs.dtype, copy=False)
+    return reduced_loss(losses, labels, reduction).astype(logs.dtype, copy=False)
 
 
 @expects(
@@ -69,7 +93,7 @@ def label_loss_backward(
 ) -> Array:
     """The gradient of `label_loss` for log-probabilities of this shape."""
     xp, ids = namespace(labels), labels.reshape(indexing.resized(shape, 1, 1))
-    each = xp.where(labels < 0, 0, -total_loss_backward(grad, labels, reduction))
+    each = xp.where(labels < 0, 0, -reduced_loss_backward(grad, labels, reduction))
     each = each.astype(grad.dtype, copy=False).reshape(ids.shape)
     if not smoothing:
         return indexing.gather_backward(each, ids, 1, shape[1])

@@ -5,9 +5,11 @@ State arrays have their parameter's shape, and are float32 if it is a low-precis
 
 from math import sqrt
 
+import numpy as np
+
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array, upcast_array
-from nove.backend.table import exact_kernel, expects
+from nove.backend.table import WORTH_A_TASK, exact_kernel, expects
 
 
 def _penalised(grad: Array, param: Array, weight_decay: float) -> Array:
@@ -17,6 +19,16 @@ def _penalised(grad: Array, param: Array, weight_decay: float) -> Array:
         if weight_decay
         else upcast_array(grad)
     )
+
+
+@expects(counters="N of *s", writes=["counters"], tuned_from=WORTH_A_TASK)
+@exact_kernel
+def count_step(counters: list[Array]) -> Array:
+    """Add 1 to equal 0-d counters on the host, and give their new value in float64."""
+    step = counters[0].item() + 1.0
+    for counter in counters:
+        counter[()] = step
+    return np.array(step)
 
 
 @expects(params="N of *s", grads="N of *s", velocities="N of *s?", writes=["params", "velocities"])

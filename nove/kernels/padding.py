@@ -53,7 +53,10 @@ def pad_into(result: Array, x: Array, sides: Sides, mode: str, fill: Array | int
     (middle, _), *margins = _blocks(x.shape, sides, mode)
     assign(result[(*middle, ...)], x)
     for place, source in margins:
-        result[place] = fill if mode == "constant" else x[source]
+        if mode == "constant" and isinstance(fill, int):
+            result[place] = fill
+        else:
+            assign(result[place], fill if mode == "constant" else x[source])
     return result
 
 

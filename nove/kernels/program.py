@@ -15,6 +15,7 @@ NUMBERS = frozenset([bool, int, float])
 ZEROS: dict[Any, Any] = {repr(zero): zero for zero in (False, 0, 0.0, -0.0)}
 """-0.0 equals 0.0, so in the key of a cache each zero is its text."""
 
+_LEAVES = "array", "constant"
 _CHEAP = {
     "abs", "add", "and", "eq", "ge", "gt", "invert", "isfinite", "isinf", "isnan", "le", "lt",
     "maximum", "minimum", "mul", "ne", "neg", "or", "sign", "sub", "truediv", "where", "xor",
@@ -109,19 +110,30 @@ def _traced(formula: Callable[..., Any], *numbers: Any) -> Program:
     m = _Tracer()
     operands = [m.step("array", len(m.steps)) if n is None else ZEROS.get(n, n) for n in numbers]
     result = m.place(formula(m, *operands))
-    steps = list(m.steps)
-    needed = {result}
-    for number in range(result, -1, -1):
-        if number in needed and steps[number][0] not in ("array", "constant"):
-            needed.update(steps[number][1:])
-    places = {number: place for place, number in enumerate(sorted(needed))}
-    kept, cost = [], 0
-    for name, *taken in (steps[number] for number in places):
-        if name not in ("array", "constant"):
-            taken = [places[number] for number in taken]
-            heavy = _POLYNOMIAL_COST if name in _POLYNOMIALS else _FUNCTION_COST
-            cost += 1 if name in _CHEAP else heavy
-        kept.append((name, *taken))
+    steps = pruned(list(m.steps), result)
     with np.errstate(over="ignore"):
         constants = np.array(m.constants, np.float64).astype(np.float32)
-    return Program(tuple(kept), constants, max(cost, 1), {})
+    return Program(steps, constants, cost_of(steps), {})
+
+
+def pruned(steps: Sequence[tuple[Any, ...]], result: int) -> Steps:
+    """The steps that one of them needs, ending in it."""
+    needed = {result}
+    for number in range(result, -1, -1):
+        if number in needed and steps[number][0] not in _LEAVES:
+            needed.update(steps[number][1:])
+    places = {number: place for place, number in enumerate(sorted(needed))}
+    return tuple(
+        (name, *(taken if name in _LEAVES else map(places.__getitem__, taken)))
+        for name, *taken in (steps[number] for number in places)
+    )
+
+
+def cost_of(steps: Steps) -> int:
+    """Roughly the work for one element, where an addition is 1."""
+    costs = (
+        1 if name in _CHEAP else _POLYNOMIAL_COST if name in _POLYNOMIALS else _FUNCTION_COST
+        for name, *_ in steps
+        if name not in _LEAVES
+    )
+    return max(sum(costs), 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nove.backend.devices import device_of, move, namespace
 from nove.backend.dtypes import FLOAT32, INT64, Array
+from nove.backend.recorder import table
 from nove.backend.table import expects, kernel
 
 
@@ -24,9 +25,9 @@ class Blend:
             if len(indices) != len(weights) or ((indices < 0) | (indices >= limit)).any():
                 raise IndexError(f"A blend needs {len(weights)} indices from 0 to {limit - 1}.")
         order = np.argsort(targets, kind="stable")
-        self.targets, self.sources = targets[order], sources[order].astype(INT64)
-        self.weights, self.single_weights = weights[order], weights[order].astype(FLOAT32)
-        self.starts = np.searchsorted(self.targets, np.arange(size + 1)).astype(INT64)
+        self.targets, self.sources = targets[order], table(sources[order], INT64)
+        self.weights, self.single_weights = weights[order], table(weights[order], FLOAT32)
+        self.starts = table(np.searchsorted(self.targets, np.arange(size + 1)), INT64)
         self.size, self.length = size, length
 
     @cached_property

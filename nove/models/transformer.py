@@ -11,10 +11,9 @@ from nove import nn
 from nove.autograd.tensor import Tensor
 from nove.models.config import Config, ModelConfig
 from nove.models.decoder import Decoder, Past
-from nove.models.rotary import Rotary, Rotation
+from nove.models.rotary import Rotary
 from nove.models.text_model import join_heads, split_heads
 from nove.nn import functional as F
-from nove.nn.fusion import activated
 from nove.nn.random_init import skipping_random
 
 T = TypeVar("T")
@@ -197,9 +196,9 @@ class FeedForward(_Part):
     def forward(self, x: Tensor) -> Tensor:
         up, activation = self._child("up"), self._child("activation")
         if "gate" in self._names:
-            inner = activated(self._child("gate"), activation, x) * up(x)
+            inner = activation(self._child("gate")(x)) * up(x)
         else:
-            inner = activated(up, activation, x)
+            inner = activation(up(x))
         return self._through("dropout", self._child("down")(inner))
 
 
@@ -235,18 +234,13 @@ class Body(_Part):
         super().__init__(builder)
 
     def forward(self, input_ids: Tensor, positions: Tensor, past: Past) -> Tensor:
-        return self.transform(past, *self.embed(input_ids, positions))
-
-    def embed(self, input_ids: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
-        """All that the blocks need of the tokens: their vectors, and any rotary cos and sin."""
         x = self._child("tokens")(input_ids)
+        context: tuple[Any, ...] = (past,)
         if self._rotary is None:
-            return (self._through("embedding_dropout", x + self._child("positions")(positions)),)
-        return self._through("embedding_dropout", x), *self._rotary.at(positions, x.dtype)
-
-    def transform(self, past: Past, x: Tensor, *rotation: Tensor) -> Tensor:
-        """The blocks and the last norm, on the results of `embed`."""
-        context = (Rotation(*rotation), past) if rotation else (past,)
+            x = x + self._child("positions")(positions)
+        else:
+            context = self._rotary.at(positions, x.dtype), past
+        x = self._through("embedding_dropout", x)
         for block in self._child("blocks"):
             x = block(x, *context)
         return self._child("norm")(x)
@@ -289,8 +283,3 @@ class Transformer(Decoder):
         embedding, head = (layer.store.params.get("weight") for layer in self._vocabulary_layers())
         saved_as = [self._SPEC.architectures[0]]
         return self.config | {"architectures": saved_as, "tie_word_embeddings": embedding is head}
-
-
-def body_of(model: Decoder) -> Body | None:
-    """A transformer's own body, or None for any other model."""
-    return model._body if isinstance(model._body, Body) else None

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import partial
 from importlib import import_module
-from types import MappingProxyType
+from types import MappingProxyType, MethodType
 from typing import Any, Self, TypeVar
 
 from nove.autograd.hooks import RemovableHandle
@@ -310,6 +310,11 @@ class Module:
         if self._hooks_of_forward is None:
             return self.forward(*args, **kwargs)
         return self._hooks_of_forward.call(self, args, kwargs)
+
+    def compile(self, **options: Any) -> None:
+        """Replace `forward` by what `nove.compile` makes of it with these options."""
+        forward = MethodType(type(self).forward, self)
+        vars(self)["forward"] = import_module("nove.compiler").compile(forward, **options)
 
     def _hooks(self) -> ForwardHooks:
         return vars(self).setdefault("_hooks_of_forward", ForwardHooks())

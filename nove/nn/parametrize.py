@@ -159,17 +159,16 @@ def hold(layer: Module, name: str, tensor: Tensor) -> None:
         layer.store.set_buffer(name, tensor)
 
 
-def is_plain(layer: Module, *, allow_builtin: bool = False) -> bool:
-    """Whether calling it runs its class's `forward` and nothing else.
+def is_plain(layer: Module) -> bool:
+    """Whether calling it runs only its class's `forward`, and nove's own hooks.
 
-    With `allow_builtin`, nove's own parametrizations and hooks may run too. They consist of ops,
-    and keep no state, so they work on a copy of the layer and can be traced.
+    Those consist of ops and keep no state, so they work on a copy of the layer.
     """
     if "forward" in vars(layer) or layer._computed:
         return False
     if (hooks := forward_hooks_of(layer)) is None:
         return True
     return not (hooks.before_backward or hooks.after_backward) and all(
-        allow_builtin and (getattr(hook.function, "__module__", None) or "").startswith("nove.")
+        (getattr(hook.function, "__module__", None) or "").startswith("nove.")
         for hook in (*hooks.before, *hooks.after)
     )

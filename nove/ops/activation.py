@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from nove.autograd.autocast import Cast
-from nove.autograd.primitive import PRIMITIVES
 from nove.autograd.tensor import Tensor, shape_of
 from nove.autograd.views import apply_in_place
 from nove.backend import dtypes
@@ -39,15 +38,6 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 _silu = Pointwise("silu", kernels.silu, {"x": kernels.silu_backward})
 _gelu = Pointwise("gelu", kernels.gelu, {"x": kernels.gelu_backward}, options=1)
-_gelu_backward = PRIMITIVES["gelu_backward"]
-
-ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "relu": (unary.relu, PRIMITIVES["relu_backward"]),
-    "silu": (_silu, PRIMITIVES["silu_backward"]),
-    "gelu": (lambda x: _gelu(x, False), lambda g, x: _gelu_backward(g, x, False)),
-    "gelu_tanh": (lambda x: _gelu(x, True), lambda g, x: _gelu_backward(g, x, True)),
-}
-"""Those that a linear layer's kernel can apply: each function, and its gradient given its input."""
 
 
 @op

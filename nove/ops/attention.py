@@ -14,6 +14,7 @@ from nove.autograd.graph import tracks
 from nove.autograd.primitive import Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, Array, compute_type, dtype
+from nove.backend.recorder import scalar_in
 from nove.errors import DTypeError, ShapeError
 from nove.kernels import attention as kernels
 from nove.ops.arguments import check_floating
@@ -72,12 +73,14 @@ def _attended(
     p: float,
     seed: Array | None,
 ) -> Sequence[Array]:
-    return kernels.attention(q, k, v, mask, causal, scale, p, int(seed or 0))
+    return kernels.attention(
+        q, k, v, mask, causal, scale, p, 0 if seed is None else scalar_in(seed)
+    )
 
 
 def _gradients(grad: Array, q: Array, k: Array, v: Array, *rest: Any) -> Sequence[Array]:
     mask, causal, scale, p, seed, y, statistics = rest
-    options = mask, causal, scale, p, int(seed or 0)
+    options = mask, causal, scale, p, 0 if seed is None else scalar_in(seed)
     return kernels.attention_backward(grad, q, k, v, y, statistics, *options)
 
 
@@ -93,6 +96,7 @@ _attention = fused(
     inputs=3,
     outputs=("y", "statistics"),
     saves=("y", "statistics"),
+    launch_only=True,
 )
 
 
@@ -159,6 +163,21 @@ def scaled_dot_product_attention(
     A boolean mask is True where a query may look. With `is_causal`, query i sees keys 0 to i. A
     query that sees no key gives zeros. With `enable_gqa`, runs of query heads share a key head.
     """
+    return attend(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+    seed: Tensor | None = None,
+) -> Tensor:
+    """`scaled_dot_product_attention`. Its dropout draws a `seed`, unless it is given one."""
     check_floating(_NAME, query, key, value)
     check_probability(_NAME, dropout_p)
     leading = _leading_shape(query, key, value, bool(enable_gqa))
@@ -168,13 +187,13 @@ def scaled_dot_product_attention(
     k, v = (_four_dimensional(x, batch, None if heads else 0) for x in (key, value))
     if k.shape[1] != v.shape[1]:
         k, v = _with_heads(k, heads), _with_heads(v, heads)
-    mask = attn_mask
     if mask is not None:
         mask = _additive(mask, query, (*leading, length, key.shape[-2]))
         mask = _four_dimensional(mask, batch if mask.shape[:-3].numel() != 1 else (1,) * len(batch))
     scale = 1 / math.sqrt(width or 1) if scale is None else float(scale)
     is_plain = dropout_p < 1 and 0 not in (q.numel(), v.numel())
-    seed = random_key() if dropout_p and is_plain else None
+    if seed is None and dropout_p and is_plain:
+        seed = random_key()
     arguments = q, k, v, mask, bool(is_causal), scale, float(dropout_p), seed
     out = _attention(*arguments)[0] if is_plain and not tracks(mask) else _composed(*arguments)
     return out if len(batch) == 1 else out.reshape(*leading, length, value.shape[-1])

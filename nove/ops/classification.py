@@ -10,12 +10,18 @@ from nove.autograd.autocast import Cast
 from nove.autograd.fused import fused
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
-from nove.backend.devices import IndexRange, namespace
+from nove.backend.devices import IndexRange
 from nove.backend.dtypes import INT64, Array, compute_type, is_floating, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import softmax as kernels
-from nove.kernels.labels import label_loss, label_loss_backward, total_loss, total_loss_backward
-from nove.ops.arguments import check_floating, check_indices, check_integers, check_range
+from nove.kernels.labels import (
+    label_loss,
+    label_loss_backward,
+    marked,
+    reduced_loss,
+    reduced_loss_backward,
+)
+from nove.ops.arguments import check_floating, check_indices, check_integers
 from nove.ops.conversion import upcast
 from nove.ops.creation import arange
 from nove.ops.linalg import linear
@@ -49,14 +55,9 @@ def _label_shape(name: str, x: Tensor, weight: Tensor | None) -> tuple[int, ...]
     return shape[:1] + shape[2:] if len(shape) > 1 else ()
 
 
-def _marked(target: Array, ignore_index: int, allowed: IndexRange) -> Array:
-    labels = target.astype(INT64, copy=False).reshape(-1)
-    xp, ignored = namespace(labels), labels == ignore_index
-    check_range(xp.where(ignored, 0, labels), allowed)
-    return xp.where(ignored, -1, labels)
-
-
-_mark_labels = Primitive("labels", _marked, lambda x, *options: Spec((math.prod(x.shape),), INT64))
+_mark_labels = Primitive(
+    "labels", marked, lambda x, *options: Spec((math.prod(x.shape),), INT64), launch_only=True
+)
 
 
 def _labels(
@@ -88,16 +89,14 @@ def _picked(rows: Tensor, labels: Tensor) -> Tensor:
 @np.errstate(all="ignore")
 def _losses(logits: Array, labels: Array, reduction: str) -> tuple[Array, Array]:
     losses, log_sum = kernels.cross_entropy(upcast_array(logits), labels)
-    return total_loss(losses, labels, reduction).astype(logits.dtype, copy=False), log_sum
+    return reduced_loss(losses, labels, reduction).astype(logits.dtype, copy=False), log_sum
 
 
 @np.errstate(all="ignore")
 def _logit_gradient(
     grad: Array, logits: Array, labels: Array, reduction: str, log_sum: Array
 ) -> list[Array]:
-    each = total_loss_backward(grad, labels, reduction)
-    if reduction != "none":
-        each = namespace(labels).full(len(logits), each, log_sum.dtype)
+    each = reduced_loss_backward(grad, labels, reduction)
     return [kernels.cross_entropy_backward(each, upcast_array(logits), labels, log_sum)]
 
 
@@ -119,6 +118,7 @@ _cross_entropy = fused(
     outputs=("y", "log_sum"),
     saves=("log_sum",),
     autocast=Cast.FLOAT32,
+    launch_only=True,
 )
 
 
@@ -148,12 +148,14 @@ _nll = Primitive(
         labels.shape if reduction == "none" else (), rows.dtype
     ),
     {"logs": _nll_gradient},
+    launch_only=True,
 )
 _nll_backward = Primitive(
     "nll_loss_backward",
     label_loss_backward,
     lambda grad, labels, shape, *options: Spec(shape, grad.dtype),
     {"grad": _nll_again},
+    launch_only=True,
 )
 
 

@@ -76,7 +76,9 @@ def _copied(x: Array, layout: Layout) -> Array:
 
 
 _copy = Primitive("copy", _copied, gradient={"x": lambda g: g})
-_cast_to = Primitive("cast", cast, lambda x, dtype: Spec(x.shape, dtype), {"x": lambda g: g})
+_cast_to = Primitive(
+    "cast", cast, lambda x, dtype: Spec(x.shape, dtype), {"x": lambda g: g}, launch_only=True
+)
 _move: Primitive = Primitive(
     "move",
     lambda x, source, target: move(x, target),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from nove.autograd.primitive import Primitive
 from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.dtypes import Array
+from nove.backend.recorder import scalar_in
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import dropout as kernels
 from nove.kernels import windows
@@ -22,13 +23,16 @@ def check_probability(name: str, p: float) -> None:
 
 def _dropped(x: Array, p: float, key: Array, last: bool) -> Array:
     if last:  # counting positions in the order of memory saves a copy and keeps the layout
-        return windows.channels_first(kernels.dropout(windows.channels_last(x), p, int(key)))
-    return kernels.dropout(x, p, int(key))
+        return windows.channels_first(kernels.dropout(windows.channels_last(x), p, scalar_in(key)))
+    return kernels.dropout(x, p, scalar_in(key))
 
 
 # It is linear, so its gradient is the same primitive with the same key.
 masked: Primitive = Primitive(
-    "dropout", _dropped, gradient={"x": lambda g, p, key, last: masked(g, p, key, last)}
+    "dropout",
+    _dropped,
+    gradient={"x": lambda g, p, key, last: masked(g, p, key, last)},
+    launch_only=True,
 )
 """`masked(x, p, key, last)` drops what `key` chooses, counting channels last if `last`."""
 

@@ -10,6 +10,7 @@ from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.devices import IndexRange
 from nove.backend.dtypes import INT64, Array
 from nove.errors import ArgumentError, ShapeError
+from nove.kernels.elementwise import dense
 from nove.kernels.embedding import embedding_backward
 from nove.kernels.indexing import gather
 from nove.ops.arguments import check_indices, check_integers
@@ -31,7 +32,7 @@ def padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
 
 
 def _vector(ids: Array) -> Array:
-    return ids.astype(INT64, copy=False).reshape(-1)
+    return dense(ids.astype(INT64, copy=False)).reshape(-1)
 
 
 def _rows(table: Array, ids: Array, padding: int | None) -> Array:
@@ -56,12 +57,14 @@ _add_up = Primitive(
     _sums,
     lambda grad, ids, rows, padding: Spec((rows, grad.shape[-1]), grad.dtype),
     {"grad": _rows_but_padding},
+    launch_only=True,
 )
 _look_up = Primitive(
     "embedding",
     _rows,
     lambda table, ids, padding: Spec((*ids.shape, table.shape[1]), table.dtype),
     {"table": lambda g, table_shape, ids, padding: _add_up(g, ids, table_shape[0], padding)},
+    launch_only=True,
 )
 
 

@@ -50,12 +50,14 @@ _scattered: Primitive = Primitive(
     kernels.gather_backward,
     lambda grad, ids, axis, length: Spec(kernels.resized(grad.shape, axis, length), grad.dtype),
     {"grad": lambda g, ids, axis: gathered(g, ids, axis, None)},
+    launch_only=True,
 )
 gathered: Primitive = Primitive(
     "gather",
     kernels.gather,
     lambda x, ids, axis, allowed: Spec(kernels.gathered_shape(x.shape, ids.shape, axis), x.dtype),
     {"x": _gather_gradient},
+    launch_only=True,
 )
 """`nove.kernels.indexing.gather` for tensors."""
 
@@ -72,6 +74,7 @@ _added = Primitive(
     _with_sums,
     gradient={"target": lambda g: g, "values": lambda g, ids, axis: gathered(g, ids, axis, None)},
     writes=("target",),
+    launch_only=True,
 )
 
 

@@ -10,17 +10,14 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.autocast import Cast
-from nove.autograd.graph import tracks
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of
 from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, upcast_array
 from nove.backend.table import as_dtype
 from nove.errors import DTypeError, ShapeError
-from nove.kernels import dense
 from nove.kernels import linalg as kernels
 from nove.kernels.elementwise import contiguous
-from nove.ops.activation import ACTIVATIONS
 from nove.ops.arguments import check_floating, one_dtype, operands
 from nove.ops.contraction import (
     CONTRACTION_GRADIENTS,
@@ -213,41 +210,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return _linear(input, weight, bias)
     y = _linear(input, weight, None) if len(filters) == 2 else linear(input, weight[None])[..., 0]
     return y if bias is None else y + bias.to(y.dtype).expand(y.shape)
-
-
-def _activated(x: Array, weight: Array, bias: Array, kind: str) -> list[Array]:
-    one_dtype("linear", x, weight, bias)
-    both = dense.activated_linear(as_rows(x), weight, bias, kind)
-    return [y.reshape(*x.shape[:-1], len(weight)) for y in both]
-
-
-def _activated_gradients(
-    g: Tensor, needs: list[bool], x: Tensor, weight: Tensor, bias: Tensor, kind: str, before: Tensor
-) -> Sequence[Tensor | None]:
-    before = _linear(x, weight, bias) if mode.grad else before  # which then needs a history
-    return _linear_gradients(ACTIVATIONS[kind][1](g, before), needs, x, weight)
-
-
-_activated_linear = Primitive(
-    "activated_linear",
-    _activated,
-    lambda x, weight, *others: [with_width(x, weight.shape[0])] * 2,
-    _activated_gradients,
-    autocast=Cast.HALF,
-    outputs=("y", "before"),
-)
-
-
-@op
-def activated_linear(input: Tensor, weight: Tensor, bias: Tensor, kind: str) -> Tensor:
-    """One of `ACTIVATIONS` of `linear`, from one kernel where that is possible."""
-    shape, filters = shape_of(input), shape_of(weight)
-    fits = len(filters) == 2 and shape[-1:] == filters[1:] and shape_of(bias) == filters[:1]
-    alike = weight.is_floating_point() and (mode.autocast or input.dtype is weight.dtype)
-    # With a frozen weight, the separate ops keep less for backward.
-    if fits and alike and (weight.requires_grad or not tracks(input, bias)):
-        return _activated_linear(input, weight, bias, kind)[0]
-    return ACTIVATIONS[kind][0](linear(input, weight, bias))
 
 
 @methods

@@ -7,33 +7,32 @@ from typing import Any
 import numpy as np
 
 from nove.autograd.primitive import Primitive, Spec, no_results, parameters_of
-from nove.backend.dtypes import FLOAT64, Array, compute_type
+from nove.backend.dtypes import FLOAT64, compute_type
+from nove.backend.recorder import scalar_in
 from nove.backend.table import Kernel
 from nove.kernels import optim as kernels
 
-
-def _counted(counters: list[Array]) -> Array:
-    step = counters[0].item() + 1.0
-    for counter in counters:
-        counter[()] = step
-    return np.array(step)
-
-
-count_step = Primitive("count_step", _counted, lambda _: Spec((), FLOAT64), writes=("counters",))
+count_step = Primitive(
+    "count_step",
+    kernels.count_step,
+    lambda _: Spec((), FLOAT64),
+    writes=("counters",),
+    launch_only=True,
+    assumes=lambda counters: len({counter.item() for counter in counters}) == 1,
+)
 """Add 1 to equal counters on the host, and give their new value."""
 
 
 def _update(kernel: Kernel[..., None], *state: str) -> Primitive:
-    """Declare an update of `params` and `state`. Its `step`, if any, is `count_step`'s result."""
-    names = parameters_of(kernel)
-    place = names.index("step") if "step" in names else None
+    """Declare an update of `params` and `state`. A step count or an option may be a 0-d tensor."""
 
     def run(*arguments: Any) -> None:
-        if place is not None:
-            arguments = (*arguments[:place], float(arguments[place]), *arguments[place + 1 :])
-        kernel(*arguments)
+        kernel(*[scalar_in(x) if type(x) is np.ndarray else x for x in arguments])
 
-    return Primitive(kernel.name, run, no_results, writes=("params", *state), parameters=names)
+    names, writes = parameters_of(kernel), ("params", *state)
+    return Primitive(
+        kernel.name, run, no_results, writes=writes, parameters=names, launch_only=True
+    )
 
 
 sgd = _update(kernels.sgd, "velocities")

@@ -35,12 +35,14 @@ _forward: Primitive = Primitive(
         "bias": lambda g: g,
     },
     autocast=Cast.HALF,
+    launch_only=True,
 )
 _backward: Primitive = Primitive(
     f"{_NAME}_backward",
     _transposed_product,
     lambda grad, packed, kind, width: with_width(grad, width),
     {"grad": lambda g, packed, kind: _forward(g, packed, kind, None)},
+    launch_only=True,
 )
 unpack = Primitive(
     "dequantize",

@@ -37,7 +37,11 @@ def _shaped(x: Any, shape: tuple[int, ...]) -> Spec:
 _RESHAPED: dict[str, Gradient] = {"x": lambda g, x_shape: _reshaped(g, x_shape)}
 _reshape = View("reshape", lambda x, shape: x.reshape(shape), _shaped, _RESHAPED)
 reshaped_copy = Primitive(
-    "reshape_copy", lambda x, shape: contiguous(x).reshape(shape), _shaped, _RESHAPED
+    "reshape_copy",
+    lambda x, shape: contiguous(x).reshape(shape),
+    _shaped,
+    _RESHAPED,
+    launch_only=True,
 )
 _permute: View = View(
     "permute",

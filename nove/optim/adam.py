@@ -56,11 +56,7 @@ class Adam(BatchedOptimizer):
             buffers["exp_avg_sq"],
             buffers.get("max_exp_avg_sq"),
             batch.step,
-            float(group["lr"]),
-            float(group["betas"][0]),
-            float(group["betas"][1]),
-            float(group["eps"]),
-            float(group["weight_decay"]),
+            *batch.options("lr", "betas", "eps", "weight_decay"),
             bool(group["decoupled_weight_decay"]),
         )
 

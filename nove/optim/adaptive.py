@@ -39,7 +39,7 @@ class Adagrad(BatchedOptimizer):
         return ("sum",)
 
     def _update(self, batch: ParamBatch) -> None:
-        sums, (start,) = batch.buffers["sum"], batch.options("initial_accumulator_value")
+        sums, start = batch.buffers["sum"], float(batch.group["initial_accumulator_value"])
         for total in sums if batch.fresh else ():
             total.fill_(start)
         options = batch.options("lr", "lr_decay", "eps", "weight_decay")

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from nove.autograd.modes import enable_grad
+from nove.autograd.modes import enable_grad, mode
 from nove.autograd.observers import observe_forward
+from nove.autograd.primitive import Tracer
 from nove.autograd.tensor import Tensor, array_of, dtype_of, form_of, shape_of
 from nove.autograd.views import as_floats
 from nove.backend.arguments import flag, is_real, real_number, scalar
@@ -29,6 +30,7 @@ _RANGES = {
     "dampening": (-inf, inf),
 }
 _PAIRS = "betas", "etas", "step_sizes"
+_UNTRACED = Tracer()
 _FLAGS = "amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"
 
 
@@ -52,10 +54,17 @@ class ParamBatch:
         for tensors in self.params, self.grads, *self.buffers.values():
             tensors[:] = [as_floats(each.detach()) for each in tensors]
 
-    def options(self, *names: str) -> list[float]:
-        """Some of the group's options as Python floats, which never upcast an array."""
-        pairs = (self.group[name] if name in _PAIRS else [self.group[name]] for name in names)
-        return [float(value) for values in pairs for value in values]
+    def options(self, *names: str) -> list[Any]:
+        """Some of the group's options, to hand to an update as they are.
+
+        Each is a Python float, which never upcasts an array, or in a trace one of its inputs.
+        """
+        group, read = self.group, (mode.tracer or _UNTRACED).setting
+        return [
+            read(group, name, index)
+            for name in names
+            for index in ((0, 1) if name in _PAIRS else (None,))
+        ]
 
 
 def _counter(steps: Any) -> Tensor:

@@ -7,13 +7,13 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeAlias
 
-from nove.autograd.hooks import Hooks, RemovableHandle
+from nove.autograd.hooks import Hooks, RemovableHandle, global_hooks
 from nove.errors import ArgumentError
 
 Hook: TypeAlias = Callable[..., Any]
 
-_BEFORE_ANY_STEP: Hooks[Hook] = Hooks()
-_AFTER_ANY_STEP: Hooks[Hook] = Hooks()
+_BEFORE_ANY_STEP: Hooks[Hook] = global_hooks()
+_AFTER_ANY_STEP: Hooks[Hook] = global_hooks()
 _stepping: ContextVar[tuple[int, ...]] = ContextVar("stepping", default=())
 """The optimizers whose hooks have begun, so that `super().step()` does not run them again."""
 

@@ -48,13 +48,16 @@ class SGD(BatchedOptimizer):
 
     def _update(self, batch: ParamBatch) -> None:
         group = batch.group
+        lr, momentum, dampening, decay = batch.options(
+            "lr", "momentum", "dampening", "weight_decay"
+        )
         updates.sgd(
             batch.params,
             batch.grads,
             batch.buffers.get("momentum_buffer"),
-            float(group["lr"]),
-            float(group["momentum"]),
-            0.0 if batch.fresh else float(group["dampening"]),  # the first velocity is the gradient
-            float(group["weight_decay"]),
+            lr,
+            momentum,
+            0.0 if batch.fresh else dampening,  # the first velocity is the gradient
+            decay,
             bool(group["nesterov"]),
         )

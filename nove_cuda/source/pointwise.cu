@@ -16,16 +16,6 @@
     }                                                                         \
   }
 
-// `before` holds a product with rows of `width`, and gets the bias added.
-#define AFTER_BIAS(name, formula)                                         \
-  KERNEL name(T* out, T* before, const T* bias, Index size, Index width) { \
-    GRID_LOOP(i, size) {                                                  \
-      before[i] = before[i] + bias[i % width];                            \
-      float x = before[i];                                                \
-      out[i] = formula;                                                   \
-    }                                                                     \
-  }
-
 constexpr float TANH_SCALE = 0.7978845608f, TANH_CUBIC = 0.044715f;
 constexpr float ROOT_HALF = 0.7071067812f, NORMAL_PEAK = 0.3989422804f;
 
@@ -54,11 +44,6 @@ UNARY(map_tanh, tanhf(x))
 UNARY(map_silu, x * logistic(x))
 UNARY(map_gelu, x * normal_cdf(x, option))
 UNARY(map_erf, erff(x))
-
-AFTER_BIAS(bias_relu, x < 0 ? 0 : x)
-AFTER_BIAS(bias_silu, x * logistic(x))
-AFTER_BIAS(bias_gelu, x * normal_cdf(x, false))
-AFTER_BIAS(bias_gelu_tanh, x * normal_cdf(x, true))
 
 BINARY(map_add, a, b, a + b)
 BINARY(map_mul, a, b, a * b)

@@ -7,8 +7,8 @@ import pytest
 
 import nove
 from nove.autograd import grad
-from nove.compiler.trace import Trace
 from nove.errors import AutogradError, ShapeError
+from tests.traces import Traced
 
 
 def leaf(*values, device="cpu"):
@@ -195,7 +195,7 @@ def test_slices_of_one_tensor_share_one_gradient_buffer():
     x, seed = nove.randn(6, 5, requires_grad=True), nove.ones(6, 5)
     hidden = x * 1
     total = hidden + sum(hidden[row] * row for row in range(6)) + hidden[:, 1:2]
-    trace = Trace(lambda: total.backward(seed), [])
+    trace = Traced(lambda: total.backward(seed), [])
     assert [step.primitive.name for step in trace.steps].count("embed") == 1
     wanted = 1 + 6 * nove.arange(6.0)[:, None] + 5 * (nove.arange(5) == 1)
     assert x.grad.equal(wanted) and seed.eq(1).all()

@@ -13,12 +13,9 @@ import pytest
 
 import nove
 from nove import nn
-from nove.backend.devices import IndexRange
-from nove.backend.tape import recording
 from nove.errors import ArgumentError, ShapeError
-from nove.kernels.decoding import attend_next
-from nove.kernels.indexing import gather
 from nove.kernels.pool import max_pool
+from nove.ops.decoding import attend_next
 from tests.cpu.bad_arguments import (
     assert_agree,
     mapped,
@@ -29,6 +26,7 @@ from tests.cpu.bad_arguments import (
 from tests.cpu.cases import Draw
 from tests.cpu.cases.windows import window
 from tests.cpu.test_conformance import arrays_in, cases, every_stand_in
+from tests.traces import Traced
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
@@ -90,15 +88,14 @@ def test_the_contract_admits_every_good_case(kernel):
 
 
 @pytest.mark.parametrize("index", [-1, 3, 1 << 40])
-def test_a_tape_does_not_follow_an_index_that_has_gone_out_of_range(index):
-    table, ids = fenced(np.ones((3, 512), "f")), np.zeros(1, np.int64)
-    new, kept = np.ones((1, 1, 4), "f"), [fenced(np.ones((1, 1, 3, 4), "f")) for _ in range(2)]
-    with recording([table, ids, new, *kept]) as tape:
-        rows = gather.stand_ins["cpu"](table, ids, 0, IndexRange("id", 0, 3))
-        mixed = attend_next.stand_ins["cpu"](new, new, new, kept[:1], kept[1:], ids, 1.0)
-    ids[0] = index
-    tape.finish(mixed)()
-    assert np.isnan(rows).all() and np.isnan(mixed).all()
+def test_a_replay_does_not_follow_an_index_that_has_gone_out_of_range(index):
+    table, new = nove.from_numpy(fenced(np.ones((3, 512), "f"))), nove.ones(1, 1, 1, 4)
+    keys, values = ([nove.from_numpy(fenced(np.ones((1, 1, 3, 4), "f")))] for _ in range(2))
+    good, bad = [nove.tensor([0])], [nove.tensor([index])]
+    trace = Traced(lambda ids: [attend_next(new, new, new, keys, values, ids, 1.0)], good)
+    assert trace.replay(bad)[0].isnan().all()
+    with pytest.raises(IndexError, match=f"index {index} is out of range"):
+        Traced(lambda ids: [table.index_select(0, ids)], good).replay(bad)
 
 
 def test_a_window_whose_positions_would_overflow_is_declined():

@@ -2,13 +2,21 @@
 
 import pkgutil
 from importlib import import_module
+from itertools import islice
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import nove.cpu
+from nove.autograd.primitive import PRIMITIVES, Primitive
+from nove.autograd.tensor import array_of, tensors_in, wrap
+from nove.backend.recorder import tuned_at_any_size
 from nove.backend.table import KERNELS
 from nove.backend.threads import set_num_threads
+from nove.compiler.replay import Program
+from nove.compiler.trace import Trace
+from nove.compiler.tracing import traced_by
 from tests.cpu.cases import LAYOUTS, Draw
 
 pytest.importorskip("numba", reason="the tuned kernels need nove[fast]")
@@ -96,6 +104,39 @@ def test_results_repeat_bit_for_bit(kernel):
         first, second = (arrays_in([kernel.stand_ins["cpu"](*args), args]) for args in pair)
         for a, b in zip(first, second, strict=True):
             assert a is b or a.tobytes() == b.tobytes()
+
+
+def as_tensors(value):
+    if type(value) is list:
+        return [*map(as_tensors, value)]
+    return wrap(value.copy(order="K")) if isinstance(value, np.ndarray) else value
+
+
+@every_stand_in
+def test_its_launches_alone_repeat_it_on_other_values(kernel):
+    """It is traced on finite values, and replayed on some with a NaN, which may change its way."""
+    set_num_threads(2)
+    writes = [kernel.contract._parameters[at] for at in kernel.contract._written]
+    with mock.patch.dict(PRIMITIVES):
+        primitive = Primitive("it", kernel, writes=writes, launch_only=True)
+    pairs = zip(cases(kernel, Draw()), cases(kernel, Draw(special=np.nan)), strict=True)
+    for first, second in islice(pairs, 0, None, 3):
+        traced, replayed, direct = (as_tensors(list(args)) for args in (first, second, second))
+        if [x.shape for x in tensors_in(traced)] != [x.shape for x in tensors_in(direct)]:
+            continue  # the cases' sizes are drawn too
+        trace = Trace()
+        with mock.patch.object(Trace, "_check"), traced_by(trace):
+            found = primitive(*traced)
+        outputs = [trace.value_of(array_of(x)) for x in tensors_in([found])]
+        program = Program(trace.steps, outputs, outputs)
+        given = zip(tensors_in(traced), tensors_in(replayed), strict=True)
+        arrays = {trace.value_of(array_of(old)): array_of(new) for old, new in given}
+        found = program([arrays[root] for root in program.inputs])
+        with tuned_at_any_size():
+            expected = tensors_in([primitive(*direct), *direct])
+        found += map(array_of, tensors_in(replayed))
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(ours, array_of(theirs))
 
 
 @every_stand_in

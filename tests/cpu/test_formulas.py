@@ -22,7 +22,8 @@ LEFT_TO_NUMPY = {"floor_div", "fmod", "remainder", "trunc_div_int"}
 FORMULAS = [
     name
     for name, each in PRIMITIVES.items()
-    if isinstance(each, Pointwise) and not name.startswith("bitwise") and "_by_" not in name
+    if isinstance(each, Pointwise) and "_by_" not in name
+    if not name.startswith("bitwise") and name != "pow_int"  # which take no floats
 ]
 ROUNDING = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 VALUES = np.float32([0, -0.0, 0.25, -0.75, 1, -1, 2, 3, -3, 7.5, -30, np.inf, -np.inf, np.nan])

@@ -23,13 +23,16 @@ def assert_same_end(folder, other, tolerance):
             assert np.abs(np.subtract(value, twin[name])).max() <= tolerance, name
 
 
-def test_a_rank_killed_during_a_save_changes_no_bit(tmp_path):
+def test_a_rank_killed_during_a_save_changes_no_bit_and_compiling_only_rounds(tmp_path):
     calm, killed = tmp_path / "calm-dropout", tmp_path / "killed-dropout"
     assert launch(2, "fitting", calm).count("Epoch 3/3  lr") == 1
     launch(2, "fitting", killed, "killed", succeeds=False)
     assert steps_in(killed) == [4, 6]
     assert "Restored step 6" in launch(2, "fitting", killed)
     assert_same_end(killed, calm, 0)
+    printed = launch(2, "fitting", compiled := tmp_path / "compiled-dropout")
+    assert "its backward pass" in printed and ": 0 of" not in printed
+    assert_same_end(compiled, calm, 1e-12)
 
 
 def test_four_sharded_ranks_stop_together_and_go_on_as_two_and_as_one(tmp_path):

@@ -86,17 +86,17 @@ def test_a_weight_may_be_computed_from_parameters():
 
 
 @pytest.mark.parametrize(
-    ("alter", "plain", "builtin"),
+    ("alter", "plain"),
     [
-        (lambda model: None, True, True),
-        (lambda model: nn.quantize(model, "int8"), True, True),
-        (lambda model: model[0].register_forward_hook(print).remove(), True, True),
-        (lambda model: nn.lora.attach(model, "0"), False, True),
-        (lambda model: parametrize.register(model[0], Gain(), nove.ones(1)), False, False),
-        (lambda model: model[0].register_forward_pre_hook(print), False, False),
-        (lambda model: setattr(model[0], "forward", model[0].forward), False, False),
+        (lambda model: None, True),
+        (lambda model: nn.quantize(model, "int8"), True),
+        (lambda model: model[0].register_forward_hook(print).remove(), True),
+        (lambda model: nn.lora.attach(model, "0"), True),
+        (lambda model: parametrize.register(model[0], Gain(), nove.ones(1)), False),
+        (lambda model: model[0].register_forward_pre_hook(print), False),
+        (lambda model: setattr(model[0], "forward", model[0].forward), False),
     ],
 )
-def test_what_is_plain(alter, plain, builtin):
+def test_what_is_plain(alter, plain):
     alter(model := nn.Sequential(nn.Linear(2, 2)))
-    assert (is_plain(model[0]), is_plain(model[0], allow_builtin=True)) == (plain, builtin)
+    assert is_plain(model[0]) == plain

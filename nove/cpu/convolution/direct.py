@@ -8,11 +8,12 @@ convolution and the filters' gradient are the same sum with other offsets.
 from collections.abc import Callable
 from functools import lru_cache
 from math import inf, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.recorder import flag, table
 from nove.backend.threads import get_num_threads
 from nove.cpu.convolution.direct_tiles import DENSE, DEPTHWISE, DOTS, ROWS, VECTORS, tiles_of
 from nove.cpu.convolution.regions import (
@@ -34,6 +35,8 @@ from nove.cpu.jit.vector import copy, fill, sum_of
 from nove.cpu.layout import row_major
 from nove.cpu.linalg import column_sums
 from nove.cpu.matmul.gemm import copy_matrix
+from nove.kernels.elementwise import assign
+from nove.kernels.reduction import fold
 from nove.kernels.windows import Window, channels_first, padded
 
 _PANEL = VECTORS * LANES
@@ -227,10 +230,21 @@ def _plan(
     blocks = blocks_for(regions, _BLOCK)
     bands, across, blocks, shares = _grid(positions, blocks, len(panels), size, work, for_filters)
     counts = len(regions), len(panels), gap, bands, across, blocks, for_filters
-    arguments = regions, np.array(panels, np.int64), *counts
+    arguments = regions, table(panels, np.int64), *counts
     return _Plan(
         kind, shares * across, arguments, groups, inputs, outputs, width, len(panels), shares
     )
+
+
+def _nan_unless_finite(m: Any, total: Array, count: int) -> Array:
+    return abs(total * 0)
+
+
+def _is_finite(x: Array) -> bool:
+    """It may also say no if the sum overflows."""
+    total = fold(x, tuple(range(x.ndim)), False, "add", _nan_unless_finite)
+    assign(spoilt := flag(FLOAT32), total[...])
+    return not spoilt[0]
 
 
 def _packed(weight: Array, plan: _Plan, transposed: bool) -> tuple[Array, bool]:
@@ -239,11 +253,11 @@ def _packed(weight: Array, plan: _Plan, transposed: bool) -> tuple[Array, bool]:
     if plan.kind == DOTS:
         grouped = weight.reshape(plan.groups, -1, weight.shape[1], taps)
         order = (0, 2, 3, 1) if transposed else (0, 1, 3, 2)
-        return row_major(grouped.transpose(order)), bool(np.isfinite(weight).all())
+        return row_major(grouped.transpose(order)), _is_finite(weight)
     step = min(LANES, SCRATCH // (plan.width * taps))
     if not step:
         raise Unsupported
-    filters, spoilt = empty((plan.panels, taps, plan.inputs, plan.width)), np.zeros(1, FLOAT32)
+    filters, spoilt = empty((plan.panels, taps, plan.inputs, plan.width)), flag(FLOAT32)
     sizes = plan.groups, plan.inputs, plan.outputs, taps, plan.width, step
     turned = transposed and plan.kind == DENSE
     _pack(parts_for(2 * weight.size), row_major(weight), filters, spoilt, *sizes, turned)
@@ -277,7 +291,7 @@ def window_sums(x: Array, window: Window, scale: float, transposed: bool) -> Arr
     channels = x.shape[-1]
     plan = _plan(window, transposed, len(x), (channels,) * 2, channels, "sums", get_num_threads())
     y = empty((len(x), *(window.input if transposed else window.output), channels))
-    _TASKS[DEPTHWISE](plan.parts, x, np.full(_PANEL, scale, FLOAT32), None, y, *plan.arguments)
+    _TASKS[DEPTHWISE](plan.parts, x, table([scale] * _PANEL, FLOAT32), None, y, *plan.arguments)
     return y
 
 
@@ -317,6 +331,6 @@ def _reads_only_padding(window: Window) -> bool:
 def weight_grad(grad: Array, x: Array, window: Window, groups: int) -> Array:
     """The gradient of `convolve` for its weight, in row-major order."""
     result = _correlated(grad, x, window, groups)
-    if np.isfinite(grad if _reads_only_padding(window) else result).all():
+    if _is_finite(grad if _reads_only_padding(window) else result):
         return result
     return _correlated(grad, *_with_padding(x, window), groups)

@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.backend.recorder import table
 from nove.cpu.convolution.windows import Axis, check_range
 from nove.cpu.jit.compiler import routine
 from nove.cpu.jit.language import I64, Builder, Floats, Ints, inline, nothing, primitive
@@ -123,7 +124,7 @@ def regions_of(
     batch = images, units[0] * prod(sizes[0]), units[1] * prod(sizes[1])
     boxes = (zip(*region, strict=True) for region in product(*per_axis))
     words = [(_box([batch], places, []), _box([], taps, [channels])) for places, taps in boxes]
-    return np.array(words, np.int64)
+    return table(words, np.int64)
 
 
 def blocks_for(regions: Array, most: int) -> int:

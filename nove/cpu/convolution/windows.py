@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.backend.recorder import table
 from nove.cpu.jit.language import Ints, inline
 from nove.cpu.jit.tasks import GRAIN, Unsupported, parts_for
 from nove.cpu.layout import row_major
@@ -35,7 +36,7 @@ def check_range(window: Window) -> None:
 def geometry_of(window: Window) -> Array:
     """A window of two dimensions as a task's argument, which `axes` reads."""
     check_range(window)
-    return np.array(list(zip(*window, strict=True)), np.int64)
+    return table(list(zip(*window, strict=True)), np.int64)
 
 
 def pixels(x: Array) -> Array:

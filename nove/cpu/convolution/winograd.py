@@ -8,9 +8,8 @@ spread NaN and infinity over whole tiles, so each function gives None if it meet
 import os
 from math import prod
 
-import numpy as np
-
 from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.recorder import flag
 from nove.cpu.convolution.windows import geometry_of, small_parts
 from nove.cpu.convolution.winograd_tiles import (
     SKEW,
@@ -218,7 +217,7 @@ def _apply(
     geometry, tiles = geometry_of(window), _tiles(len(x), window)
     inputs, outputs = weight.shape[:2]
     y, work = empty((len(x), *window.output, outputs)), _work(tiles, inputs, outputs)
-    spoilt = np.zeros(1, FLOAT32)
+    spoilt = flag(FLOAT32)
     if tiles > outputs:
         filters = _bands(inputs, outputs, PANEL)
         _expand_all_filters(parts_for(8 * weight.size), weight, flipped, filters)
@@ -257,7 +256,7 @@ def weight_grad(grad: Array, x: Array, window: Window) -> Array | None:
     blocks = -(-inputs // tallest) * -(-outputs // PANEL)
     shares = -(-small_parts(work, blocks * -(-tiles // (4 * _TILES_FOR_SUMS))) // blocks)
     piece = _even(-(-tiles // shares), _TILES_FOR_SUMS, 1)
-    results, spoilt = empty((shares, outputs * inputs * TAPS)), np.zeros(1, FLOAT32)
+    results, spoilt = empty((shares, outputs * inputs * TAPS)), flag(FLOAT32)
     sizes = geometry_of(window), tiles, inputs, outputs, shares, piece, tallest
     _correlate(small_parts(work, shares * blocks), grad, x, results, spoilt, *sizes)
     if spoilt[0]:

@@ -22,7 +22,7 @@ from nove.cpu.jit.interpreter import data_of
 from nove.cpu.jit.lanes import F64, Lanes, select, vector_of
 from nove.cpu.jit.language import F32, I8, I32, I64, Raw, Value, call, emitter
 from nove.cpu.jit.target import LANES
-from nove.cpu.jit.tasks import starter
+from nove.cpu.jit.tasks import Task, starter
 from nove.cpu.jit.vector import BITS, broadcast, first
 from nove.kernels.program import Steps
 
@@ -34,6 +34,9 @@ FOLDS = {
     "minimum": ("minimum", inf),
 }
 """For each function that can fold, its name in a formula and the value that it starts from."""
+
+_ROUNDINGS = {f"as_{dtype}": dtype for dtype in (*STORED, BOOL)}
+"""The steps by which a fused formula rounds what would have been stored."""
 
 _SHARE = 64  # columns; threads that split a row do so at multiples of this
 _LINES, _OUTER, _BLOCK, _DEPTH, _AXES = range(5)
@@ -69,6 +72,14 @@ def geometry_words(axes: Sequence[Sequence[int]], block: int = 0, depth: int = 0
     return [lines, len(axes) - 3, block, depth, *(word for axis in axes for word in axis)]
 
 
+def axes_of(words: Sequence[int]) -> tuple[list[tuple[int, ...]], int, int]:
+    """What `geometry_words` was given."""
+    count, rest = words[_OUTER] + 3, words[_AXES:]
+    width = len(rest) // count
+    axes = [tuple(rest[at : at + width]) for at in range(0, len(rest), width)]
+    return axes, words[_BLOCK], words[_DEPTH]
+
+
 def can_generate(steps: Steps) -> bool:
     """Whether each step has a vector form."""
     return all(name in FUNCTIONS or name in ("array", "constant") for name, *_ in steps)
@@ -78,7 +89,7 @@ def can_generate(steps: Steps) -> bool:
 def task_for(loop: Loop) -> Callable[..., None]:
     """The task `(parts, geometry, constants, result, *operands)`; the first two are addresses."""
     code = Generated(repr(loop), Path(__file__), lambda function: _Emitter(loop, function).task())
-    return starter(code, [int, int, *[Raw] * len(loop.dtypes)])
+    return starter(Task(code, [int, int, *[Raw] * len(loop.dtypes)], loop))
 
 
 class _Emitter:
@@ -258,6 +269,11 @@ class _Emitter:
         for name, *taken in steps:
             if name in FUNCTIONS:
                 found.append(FUNCTIONS[name](*(found[at] for at in taken)))
+            elif name in _ROUNDINGS:
+                x, dtype = found[taken[0]], _ROUNDINGS[name]
+                found.append(
+                    x.mask() if dtype == BOOL else decoded(encoded(x.number(), dtype), dtype)
+                )
             else:
                 found.append(array(taken[0]) if name == "array" else constants[taken[0]])
         return found[-1]

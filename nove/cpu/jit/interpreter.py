@@ -30,8 +30,10 @@ from nove.cpu.jit.language import (
     primitive,
 )
 
-_HEADER = object.__basicsize__
+HEADER = object.__basicsize__
 _ITEMS = tuple.__basicsize__
+TUPLE_GAP = (_ITEMS - HEADER) // 8 - 1
+"""The words between a tuple's length and its items."""
 # Words of PyArrayObject after the header. NumPy's inline accessors make these part of its ABI.
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
 _C_CONTIGUOUS, _ALIGNED = 0x1, 0x100
@@ -50,10 +52,10 @@ def check_layouts() -> None:
         return ctypes.cast(address, ctypes.POINTER(ctypes.c_int64))
 
     array = np.zeros((3, 5, 14), ">f4")[1:, :, ::2]
-    pair, fields = (array, None), read(id(array) + _HEADER)
-    dtype = read(id(array.dtype) + _HEADER)
+    pair, fields = (array, None), read(id(array) + HEADER)
+    dtype = read(id(array.dtype) + HEADER)
     if not (
-        (fields[-1], read(id(pair) + _HEADER)[0]) == (id(np.ndarray), 2)
+        (fields[-1], read(id(pair) + HEADER)[0]) == (id(np.ndarray), 2)
         and read(id(pair) + _ITEMS)[:2] == [id(array), id(None)]
         and (fields[_DATA], fields[_NDIM] & 0xFF) == (array.ctypes.data, 3)
         and (fields[_BASE], fields[_DTYPE]) == (id(array.base), id(array.dtype))
@@ -178,13 +180,13 @@ def words(builder: Builder, address: int) -> Ints:
 @inline
 def type_of(instance: int) -> int:
     """An object's class."""
-    return words(instance + _HEADER)[-1]
+    return words(instance + HEADER)[-1]
 
 
 @inline
 def length(sequence: int) -> int:
     """The length of a tuple."""
-    return words(sequence + _HEADER)[0]
+    return words(sequence + HEADER)[0]
 
 
 @inline
@@ -196,7 +198,7 @@ def items(sequence: int) -> Ints:
 @inline
 def size_of(array: int) -> int:
     """The number of elements in an array."""
-    fields, size = words(array + _HEADER), 1
+    fields, size = words(array + HEADER), 1
     for axis in range(fields[_NDIM] & 0xFF):
         size *= words(fields[_SHAPE])[axis]
     return size
@@ -205,8 +207,8 @@ def size_of(array: int) -> int:
 @inline
 def is_usable(array: int, kind: int, itemsize: int, contiguous: bool) -> bool:
     """Whether an array is aligned, not empty, of this dtype, and row-major if that is asked."""
-    fields = words(array + _HEADER)
-    dtype = words(fields[_DTYPE] + _HEADER)
+    fields = words(array + HEADER)
+    dtype = words(fields[_DTYPE] + HEADER)
     needed = _ALIGNED | (_C_CONTIGUOUS if contiguous else 0)
     return (
         size_of(array) > 0
@@ -219,7 +221,7 @@ def is_usable(array: int, kind: int, itemsize: int, contiguous: bool) -> bool:
 
 
 def _field(builder: Builder, array: Value, index: int) -> Value:
-    return builder.load(emitter(words)(builder, builder.add(array, I64(_HEADER + 8 * index))))
+    return builder.load(emitter(words)(builder, builder.add(array, I64(HEADER + 8 * index))))
 
 
 @primitive

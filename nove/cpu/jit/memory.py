@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from nove.backend.dtypes import FLOAT32, Array, NumpyDType
-from nove.backend.tape import recorder
+from nove.backend.recorder import recorder
 
 _SMALL = 1 << 16  # bytes; malloc itself reuses anything smaller
 _ALIGNMENT = 64
@@ -195,8 +195,7 @@ def release_memory() -> None:
 
 def empty(shape: tuple[int, ...], dtype: NumpyDType = FLOAT32) -> Array:
     """A row-major array with arbitrary contents. Every stand-in allocates through this."""
+    if recorder.recording is not None:
+        return recorder.recording.empty(shape, dtype)
     size = prod(shape) * dtype.itemsize
-    array = np.empty(shape, dtype) if size < _SMALL else _BLOCKS.take(shape, dtype, size)
-    if recorder.tape is not None:
-        recorder.tape.adopt(array)
-    return array
+    return np.empty(shape, dtype) if size < _SMALL else _BLOCKS.take(shape, dtype, size)

@@ -10,9 +10,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 
-from nove.backend.dtypes import FLOAT32, Array, NumpyDType
+from nove.backend.dtypes import FLOAT32, NumpyDType
+from nove.backend.recorder import recorder
 from nove.backend.table import Kernel
-from nove.backend.tape import recorder
 from nove.backend.threads import get_num_threads
 from nove.cpu.jit import interpreter as py
 from nove.cpu.jit.compiler import Code, Routine
@@ -53,6 +53,14 @@ class Part(NamedTuple):
     scratch: Floats
 
 
+class Task(NamedTuple):
+    """An entry point and its parameters' annotations, with its `Loop` if it is generated."""
+
+    entry: Code
+    parameters: list[Any]
+    loop: Any = None
+
+
 class Unsupported(Exception):
     """An array does not fit a task's annotation. The stand-in that passed it declines."""
 
@@ -75,8 +83,6 @@ _MAX_ARGUMENTS = 32
 _FLOATING, _INTEGRAL = ord("f"), ord("i")
 # Words of a task's plan.
 _ENTRY, _NONE, _NDARRAY, _UNSUPPORTED, _COUNT, _FIRST_KIND = range(6)
-# Words of a launch on a tape, after its `_ENTRY`.
-_PARTS, _FRAME = 1, 2
 
 
 @inline
@@ -135,10 +141,10 @@ def _all_fit(plan: Ints, arrays: int, model: int) -> bool:
 def _launch(module: int, request: int) -> int:
     """Check the arguments, put one word for each in a frame, and run the job without the GIL.
 
-    Python calls it as a `builtin`. A sixth field is the memory for a frame that is to be kept.
+    Python calls it as a `builtin`. With a negative number of parts, it only checks.
     """
     fields = py.items(request)
-    frame = py.data_of(fields[5]) if py.length(request) > 5 else _new_frame()
+    frame = _new_frame()
     plan, args = py.words(py.data_of(fields[0])), fields[4]
     fits, model = py.length(args) == plan[_COUNT], 0
     for index in range(plan[_COUNT] if fits else 0):
@@ -162,10 +168,11 @@ def _launch(module: int, request: int) -> int:
         py.set_error(plan[_UNSUPPORTED])
     if py.pending_error():
         return 0
-    scratch = py.data_of(fields[3])
-    thread = py.release_gil()
-    run(state, plan[_ENTRY], frame, max(parts, 1), scratch)
-    py.take_gil(thread)
+    if parts >= 0:
+        scratch = py.data_of(fields[3])
+        thread = py.release_gil()
+        run(state, plan[_ENTRY], frame, max(parts, 1), scratch)
+        py.take_gil(thread)
     return py.new_true()
 
 
@@ -182,7 +189,7 @@ class _Caller(threading.local):
         self.scratch = new_scratch()
 
 
-_caller = _Caller()
+caller = _Caller()
 
 
 def _unpack(builder: Builder, word: Value, annotation: object) -> Value:
@@ -219,44 +226,36 @@ def task(function: Callable[..., None]) -> Callable[..., None]:
     parameters = annotations(function)[1:]
     if len(parameters) > _MAX_ARGUMENTS:
         raise TypeError(f"A task takes at most {_MAX_ARGUMENTS} arguments.")
-    return starter(_entry_point(Routine(function), parameters), parameters)
+    return starter(Task(_entry_point(Routine(function), parameters), parameters))
 
 
-def starter(entry: Code, parameters: list[Any]) -> Callable[..., None]:
-    """The function `(parts, ...)` that checks its arguments and runs an entry point on the pool."""
-    header = [0, id(None), id(np.ndarray), id(Unsupported), len(parameters)]
-    plan = np.array(header + [_KINDS[annotation] for annotation in parameters], np.int64)
+def resize_pool() -> None:
+    """Give the pool the number of threads that is now asked for."""
+    if (threads := get_num_threads()) != POOL.threads:
+        POOL.resize(threads)
+
+
+def starter(own: Task) -> Callable[..., None]:
+    """The function `(parts, ...)` that checks its arguments and runs a task on the pool."""
+    header = [0, id(None), id(np.ndarray), id(Unsupported), len(own.parameters)]
+    plan = np.array(header + [_KINDS[annotation] for annotation in own.parameters], np.int64)
     launch: Callable[..., object] | None = None
 
     def start(parts: int, *args: Any) -> None:
         nonlocal launch
         if launch is None:
-            plan[_ENTRY] = entry.address()
+            plan[_ENTRY] = own.entry.address()
             launch = _launcher()
-        if parts > 1 and (threads := get_num_threads()) != POOL.threads:
-            POOL.resize(threads)
-        if recorder.tape is None:
-            launch(plan, POOL.address, parts, _caller.scratch, args)
+        if recorder.recording is not None:
+            launch(plan, 0, -1, None, args)
+            recorder.recording.add(own, parts, args)
             return
-        kept = np.zeros(_FRAME + _MAX_ARGUMENTS, np.int64)
-        kept[_ENTRY], kept[_PARTS] = plan[_ENTRY], max(parts, 1)
-        launch(plan, POOL.address, parts, _caller.scratch, args, kept[_FRAME:])
-        recorder.tape.add(kept, args, _play)
+        if parts > 1:
+            resize_pool()
+        launch(plan, POOL.address, parts, caller.scratch, args)
 
+    start.task = own  # type: ignore[attr-defined]
     return start
-
-
-@task
-def _run_all(part: Part, launches: Raw, state: int, scratch: Raw) -> None:
-    for index in range(launches.shape[0]):
-        address = launches.address + index * launches.strides[0]
-        entry, parts = py.words(address)[_ENTRY], py.words(address)[_PARTS]
-        run(py.words(state), entry, address + 8 * _FRAME, parts, scratch.address)
-
-
-def _play(launches: Array) -> None:
-    """Run a tape's launches. A job of one part leaves the pool free for them."""
-    _run_all(1, launches, POOL.address, _caller.scratch)
 
 
 def stand_in(

@@ -17,7 +17,6 @@ from nove.models.text_model import (
     split_heads,
 )
 from nove.nn import functional as F
-from nove.nn.fusion import activated
 
 _ENCODERS = "BertModel", "BertForMaskedLM", "BertForPreTraining", "BertForNextSentencePrediction"
 _OF_TEXTS, _OF_TOKENS = "BertForSequenceClassification", "BertForTokenClassification"
@@ -91,7 +90,7 @@ class Dense(nn.Module):
         self.dense, self.activation = dense, activation
 
     def forward(self, x: Tensor) -> Tensor:
-        return activated(self.dense, self.activation, x)
+        return self.activation(self.dense(x))
 
 
 class Block(nn.Module):

@@ -9,7 +9,6 @@ from nove.autograd.tensor import Tensor
 from nove.backend.devices import DeviceLike
 from nove.errors import ArgumentError
 from nove.nn.functional import gelu, relu
-from nove.nn.fusion import activated
 from nove.nn.module import Module
 from nove.nn.modules.attention import MultiheadAttention
 from nove.nn.modules.dropout import Dropout
@@ -88,7 +87,7 @@ class _Layer(Module):
         return attention(x, source, source, need_weights=False, **options)[0]
 
     def _feed_forward(self, x: Tensor) -> Tensor:
-        return self.linear2(self.dropout(activated(self.linear1, self.activation, x)))
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
 class TransformerEncoderLayer(_Layer):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,7 +15,8 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, array_of, stamp_of, wrap
 from nove.backend import devices
 from nove.backend.arguments import is_whole
-from nove.backend.tape import tuned_at_any_size
+from nove.backend.recorder import tuned_at_any_size
+from nove.compiler.function import CompiledFunction
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.models.decoder import Decoder
 from nove.models.writer import describe
@@ -23,9 +25,9 @@ from nove.store.files.format import checksum, digest
 from nove.store.load.sources import PathLike
 from nove.text.decode.constraints import Grammars
 from nove.text.decode.eval_mode import for_evaluation
-from nove.text.decode.kv_cache import PackedCache
-from nove.text.decode.replay import Replay
+from nove.text.decode.kv_cache import KVCache, PackedCache
 from nove.text.decode.settings import Logits
+from nove.text.decode.step import next_logits
 from nove.text.state import State, as_state
 from nove.text.tokenizers.templates import Message, render
 from nove.text.tokenizers.tokenization import Tokenization
@@ -35,6 +37,7 @@ Text: TypeAlias = str | Sequence[int] | Tensor
 Prompt: TypeAlias = Text | Sequence[Message]
 
 _LONGEST_TEXT = 1 << 24  # characters
+_FREE_TRACES = 64  # there is one for each number of sequences and their buffers' capacities
 _LEAD = "\0"  # it merges with nothing
 
 
@@ -54,6 +57,9 @@ class Engine:
         self.grammars = Grammars(tokenization.tokenizer, model.vocab_size, tokenization.ends)
         self._known: tuple[object, str] = None, ""
         self._frozen = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_next_logits"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -136,7 +142,7 @@ class Engine:
         self.check(other)
         state._copy_from(other, self.device)
 
-    def forward(self, chunks: Sequence[Chunk], replay: Replay) -> list[Logits]:
+    def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
         """Read all the chunks in one pass, and give each its logits. A failure changes none."""
         ids, positions, rows = list[int](), list[int](), list[int]()
         for state, count, wanted in chunks:
@@ -144,37 +150,43 @@ class Engine:
             ids += state._tokens[start : start + count]
             positions += range(start, start + count)
             rows += range(len(ids) - wanted, len(ids))
-        cache = PackedCache([c.state._cache for c in chunks], [c.size for c in chunks])
-        logits = self._logits(ids, positions, rows, cache, replay)
-        cache.commit()
+        caches, counts = [c.state._cache for c in chunks], [c.size for c in chunks]
+        tokens, position_ids = self._row(ids), self._row(positions)
+        with no_grad(), casting({}), tuned_at_any_size():
+            if len(rows) == len(ids) == len(caches) and all(positions):
+                logits = self._decode(tokens, position_ids, caches)
+            else:
+                cache = PackedCache(caches, counts)
+                logits = self._prefill(tokens, position_ids, rows, cache)
+                cache.commit()
         edges = accumulate((chunk.wanted for chunk in chunks), initial=0)
         return [logits[start:stop] for start, stop in pairwise(edges)]
 
-    def _logits(
-        self,
-        ids: list[int],
-        positions: list[int],
-        rows: list[int],
-        cache: PackedCache,
-        replay: Replay,
+    def _row(self, values: list[int]) -> Tensor:
+        return wrap(devices.move(np.array([values], np.int64), self.device))
+
+    @cached_property
+    def _next_logits(self) -> CompiledFunction:
+        return CompiledFunction(next_logits, quiet=True, free_traces=_FREE_TRACES)
+
+    def _decode(self, ids: Tensor, positions: Tensor, caches: list[KVCache]) -> Logits:
+        lengths = wrap(np.array([cache.length for cache in caches], np.int64))
+        buffers, states = [c.for_one_more() for c in caches], [c.recurrent for c in caches]
+        logits, states = self._next_logits(self.model, ids, positions, lengths, buffers, states)
+        found = devices.to_host(array_of(logits))
+        for cache, own in zip(caches, states, strict=True):
+            cache.advance(1, own)
+        return found
+
+    def _prefill(
+        self, ids: Tensor, positions: Tensor, rows: list[int], cache: PackedCache
     ) -> Logits:
-        where = self.device
-
-        def as_row(values: list[int]) -> Tensor:
-            return wrap(devices.move(np.array([values], np.int64), where))
-
-        model = for_evaluation(self.model, replay.modules(self.model))
-        with no_grad(), casting({}), tuned_at_any_size():
-            tokens, position_ids = as_row(ids), as_row(positions)
-            if len(rows) == len(ids):
-                logits = replay.logits(model, tokens, position_ids, cache)
-                if logits is not None:
-                    return logits
-            hidden = model.forward_features(tokens, None, position_ids, cache)[0]
-            if not rows:
-                return np.empty((0, self.model.vocab_size), np.float32)
-            hidden = hidden if len(rows) == len(ids) else hidden[as_row(rows)[0]]
-            return devices.to_host(array_of(model.forward_head(hidden).float()))
+        model = for_evaluation(self.model)
+        hidden = model.forward_features(ids, None, positions, cache)[0]
+        if not rows:
+            return np.empty((0, self.model.vocab_size), np.float32)
+        hidden = hidden if len(rows) == len(hidden) else hidden[self._row(rows)[0]]
+        return devices.to_host(array_of(model.forward_head(hidden).float()))
 
 
 def _continuing(tokenizer: Tokenizer, text: str) -> list[int]:

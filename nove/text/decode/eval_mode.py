@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TypeVar
 
 from nove.errors import ArgumentError
@@ -12,14 +11,14 @@ from nove.nn.parametrize import is_plain
 M = TypeVar("M", bound=Module)
 
 
-def for_evaluation(model: M, modules: Sequence[Module]) -> M:
-    """The model, or if any of its `modules` is training, a copy that shares all but the mode."""
-    return _eval_copy(model) if any(module.training for module in modules) else model
+def for_evaluation(model: M) -> M:
+    """The model, or if any of its modules is training, a copy that shares all but the mode."""
+    return _eval_copy(model) if any(module.training for module in model.modules()) else model
 
 
 def _eval_copy(module: M) -> M:
     # A user's code may count on being given this very object, or on calling it.
-    if not is_plain(module, allow_builtin=True):
+    if not is_plain(module):
         raise ArgumentError(
             f"The model is in training mode, and a {type(module).__name__} of it has a hook or a "
             "replaced forward. Call model.eval() before generating."

@@ -13,7 +13,6 @@ import numpy as np
 
 from nove.errors import NoveError
 from nove.text.decode.engine import Chunk, Engine
-from nove.text.decode.replay import Replay
 from nove.text.decode.settings import Logits
 from nove.text.state import State
 
@@ -41,7 +40,6 @@ class Job(Generic[R]):
     def __init__(self, steps: Steps[R]) -> None:
         self._steps = steps
         self._read: Read | None = None
-        self.replay = Replay()  # of the passes in which this job comes first
         self.pieces: list[str] = []
         self.done = False
         self.error: BaseException | None = None
@@ -56,7 +54,7 @@ class Job(Generic[R]):
         self._end()
 
     def _end(self) -> None:
-        self.done, self._read, self.replay = True, None, Replay()
+        self.done, self._read = True, None
 
     def chunk(self, limit: int) -> Chunk | None:
         """What the model must read next, or None if the job is done."""
@@ -100,7 +98,7 @@ def step(engine: Engine, jobs: Sequence[Job[R]], chunk_size: int) -> None:
     if not chunks:
         return
     try:
-        results = engine.forward(list(chunks.values()), next(iter(chunks)).replay)
+        results = engine.forward(list(chunks.values()))
     except Exception as error:
         for job in chunks:
             if len(chunks) == 1:

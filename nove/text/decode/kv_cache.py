@@ -10,21 +10,21 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from nove.autograd.tensor import Tensor, shape_of
+from nove.autograd.views import overwrite
 from nove.backend import devices, dtypes
 from nove.backend.trees import map_leaves
 from nove.ops.attention import scaled_dot_product_attention
 from nove.ops.conversion import ROW_MAJOR
-from nove.ops.decoding import attend_next, cache_append
 from nove.ops.join import cat
-from nove.ops.protocols import constant
 
 RecurrentState: TypeAlias = Any
 """A recurrent layer's state: a tensor, or tuples, lists and dicts of them."""
 
-_LEAST_SPARE = 64  # tokens
+RecurrentStates: TypeAlias = dict[int | str, RecurrentState]
+Buffers: TypeAlias = dict[int, tuple[Tensor, Tensor]]
+
+_LEAST_CAPACITY = 256  # tokens
 
 
 class KVCache:
@@ -32,12 +32,12 @@ class KVCache:
 
     def __init__(self) -> None:
         self.length = 0
-        self.buffers: dict[int, tuple[Tensor, Tensor]] = {}
+        self.buffers: Buffers = {}
         """Keys and values, `(1, heads, capacity, width)`. What lies past `length` means nothing."""
-        self.recurrent: dict[int | str, RecurrentState] = {}
+        self.recurrent: RecurrentStates = {}
         """These are replaced and never written to, so copies share them."""
 
-    def used(self) -> dict[int, tuple[Tensor, Tensor]]:
+    def used(self) -> Buffers:
         """Views of the keys and values that count."""
         end = self.length
         return {layer: (k[:, :, :end], v[:, :, :end]) for layer, (k, v) in self.buffers.items()}
@@ -60,7 +60,7 @@ class KVCache:
         if shape_of(keys)[2] < end:
             self.buffers[layer] = larger = _new_buffer(keys, end), _new_buffer(values, end)
             for new, old in zip(larger, (keys, values), strict=True):
-                cache_append(new, old, 0)
+                overwrite(new[:, :, : self.length], old[:, :, : self.length])
         return self.buffers[layer]
 
     def write(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,13 +69,25 @@ class KVCache:
         if layer not in self.buffers:
             self.buffers[layer] = _new_buffer(key, count), _new_buffer(value, count)
         keys, values = self.reserve(layer, count)
-        return cache_append(keys, key, self.length), cache_append(values, value, self.length)
+        end = self.length + count
+        overwrite(keys[:, :, self.length : end], key)
+        overwrite(values[:, :, self.length : end], value)
+        return keys[:, :, :end], values[:, :, :end]
+
+    def for_one_more(self) -> Buffers:
+        """All the buffers, grown if need be to hold one more token."""
+        return {layer: self.reserve(layer, 1) for layer in self.buffers}
+
+    def advance(self, count: int, states: RecurrentStates) -> None:
+        """Count new tokens as cached, with the recurrent states that they have led to."""
+        self.recurrent = self.recurrent | _each_tensor(states, lambda x: x)
+        self.length += count
 
 
 def _new_buffer(like: Tensor, tokens: int) -> Tensor:
-    """An empty buffer for `tokens`, with capacity to spare."""
+    """An empty buffer for more than `tokens`. Capacities are few, since each needs a trace."""
     batch, heads, _, width = shape_of(like)
-    return like.new_empty((batch, heads, tokens + max(tokens // 2, _LEAST_SPARE), width))
+    return like.new_empty((batch, heads, max(1 << tokens.bit_length(), _LEAST_CAPACITY), width))
 
 
 def _each_tensor(state: RecurrentState, change: Callable[[Tensor], Tensor]) -> RecurrentState:
@@ -92,7 +104,7 @@ class _Span(NamedTuple):
     cache: KVCache
     start: int
     stop: int
-    recurrent: dict[int | str, RecurrentState]
+    recurrent: RecurrentStates
 
 
 class PackedCache:
@@ -104,23 +116,11 @@ class PackedCache:
             self._spans.append(_Span(cache, start, start + count, {}))
             start += count
         self._masks: dict[int, Tensor] = {}
-        lengths = [cache.length for cache in caches]
-        self.lengths = constant(np.array(lengths), dtypes.INT64, devices.CPU)
-        self._decoding = start == len(caches) and all(lengths)
-
-    def kv_buffers(self) -> list[Tensor]:
-        """Each layer's KV-cache buffers, grown to hold one more token. Empty during prefill."""
-        caches = [span.cache for span in self._spans] if self._decoding else []
-        return [x for cache in caches for layer in cache.buffers for x in cache.reserve(layer, 1)]
 
     def attend(
         self, layer_index: int, query: Tensor, key: Tensor, value: Tensor, scale: float
     ) -> Tensor:
         """Causal attention over `(1, heads, new tokens, width)` and each sequence's own past."""
-        if self._decoding:
-            buffers = [span.cache.reserve(layer_index, 1) for span in self._spans]
-            keys, values = map(list, zip(*buffers, strict=True))
-            return attend_next(query, key, value, keys, values, self.lengths, scale)
         results = [self._prefill(s, layer_index, query, key, value, scale) for s in self._spans]
         if len(results) == 1:
             return results[0]
@@ -159,11 +159,11 @@ class PackedCache:
             own = inputs if len(self._spans) == 1 else [x[:, start:stop] for x in inputs]
             output, state = function(cache.recurrent.get(layer_index), *own)
             # A view, such as of the last token, would keep the whole row alive.
-            recurrent[layer_index] = _each_tensor(state, Tensor.clone) if stop > 1 else state
+            recurrent[layer_index] = _each_tensor(state, Tensor.clone)
             outputs.append(output)
         return outputs[0] if len(outputs) == 1 else cat(outputs, 1)
 
     def commit(self) -> None:
         """Count the new tokens as cached."""
         for cache, start, stop, recurrent in self._spans:
-            cache.recurrent, cache.length = cache.recurrent | recurrent, cache.length + stop - start
+            cache.advance(stop - start, recurrent)

@@ -12,6 +12,7 @@ from nove.autograd.autocast import autocast
 from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, map_tensors
 from nove.backend import devices, dtypes
+from nove.compiler import compile
 from nove.distributed.parallel import rank_stream
 from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, DTypeError
@@ -28,6 +29,9 @@ Sums: TypeAlias = dict[str, Any]
 
 class Objective:
     """A model with its `loss` or `step` and its metrics."""
+
+    compiles = False
+    _compiled: tuple[Module, Module] | None = None
 
     def __init__(
         self,
@@ -60,6 +64,14 @@ class Objective:
             taken.add(metric.name)
         if self.metrics and self.step is not None:
             raise ArgumentError("Metrics need an output and a target, which step= does not give.")
+
+    def _called(self) -> Module:
+        """The model, compiled if that is asked for. A callback may have replaced it."""
+        if not self.compiles:
+            return self.model
+        if self._compiled is None or self._compiled[0] is not self.model:
+            self._compiled = self.model, compile(self.model)
+        return self._compiled[1]
 
     def _device(self) -> devices.device:
         return next((param.device for param in self.model.parameters()), devices.CPU)
@@ -107,7 +119,7 @@ class Objective:
     def _forward(self, batch: Any) -> tuple[Any, Any, tuple[Any, ...]]:
         if self.step is not None:
             with rank_stream(self.model):  # `step` may call the model's parts directly
-                result = self.step(self.model, batch)
+                result = self.step(self._called(), batch)
             Ranks().watch(self.model)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise DTypeError("step must return the mean loss and the count it is a mean of.")
@@ -126,9 +138,10 @@ class Objective:
         return map_tensors(Tensor.cpu, self._call(self._output, batch))
 
     def _output(self, batch: Any) -> Any:
+        model = self._called()
         if isinstance(batch, tuple | list):
-            return self.model(*(batch[:-1] or batch))
-        return self.model(**batch) if isinstance(batch, Mapping) else self.model(batch)
+            return model(*(batch[:-1] or batch))
+        return model(**batch) if isinstance(batch, Mapping) else model(batch)
 
     def values(self, sums: Sums) -> dict[str, Any]:
         """The mean loss and each metric, over all that was added to `sums`."""

@@ -57,6 +57,7 @@ class Trainer:
     accumulate: batches to a step, weighted so that they give the gradient of one large batch.
     clip_norm: the most that the norm of a step's whole gradient may be.
     autocast, scaler: the dtype for `nove.autocast`, and a `GradScaler`.
+    compile: run the model through `nove.compile`.
     save_every: steps between checkpoints, beside the one after each epoch.
     keep, best, mode: as for a `Checkpointer`. `best` defaults to "val_loss", or else "loss",
         and `mode` to the way in which that metric improves.
@@ -79,6 +80,7 @@ class Trainer:
         clip_norm: float | None = None,
         autocast: dtype | None = None,
         scaler: GradScaler | None = None,
+        compile: bool = False,
         folder: PathLike | None = None,
         save_every: int | None = None,
         keep: int | None = 3,
@@ -106,6 +108,7 @@ class Trainer:
         self._shows = flag("progress", progress) and Ranks().is_main
 
         self._objective = Objective(model, loss, step, metrics, autocast)
+        self._objective.compiles = flag("compile", compile)
         self._best, self._mode = best, self._mode_of(best, mode)
         scaler = scaler or GradScaler(enabled=False)
         self._components = Components(self._objective, optimizer, scaler, callbacks)

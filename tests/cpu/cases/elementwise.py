@@ -43,3 +43,9 @@ def embed(draw):
     yield draw(130, 65), (131, 130), (slice(1, None), slice(None, None, 2))
     yield draw(7, 13, 19), (7, 33, 13, 19), (slice(None), 5, ...)
     yield draw(7, 30, 13, 19), (7, 33, 13, 19), (slice(None), slice(3, None))
+
+
+def copy_in_order(draw):
+    yield draw(), (3, 37), (4, 12)
+    yield draw(70, 1), (70, 65), (260, 4)
+    yield draw(70, 65), (70, 65), (4, 280)

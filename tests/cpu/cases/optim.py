@@ -49,3 +49,8 @@ def sum_of_squares(draw):
 def scale(draw):
     for (arrays,) in sum_of_squares(draw):
         yield arrays, np.array(0.3, np.float32)
+
+
+def count_step(draw):
+    for count, step in (1, 0), (3, 41):
+        yield ([np.array(step, np.float32) for _ in range(count)],)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 
 import nove
 from nove import distributed as dist
@@ -12,6 +13,7 @@ from nove.train.checkpoint import writer
 from nove.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 folder, mishap = sys.argv[1], sys.argv[2:]
+warnings.filterwarnings("ignore", "nove.compile gains little")
 dist.init_process_group()
 rank = dist.get_rank()
 nove.manual_seed(0)
@@ -43,9 +45,12 @@ trainer = nove.Trainer(
     folder=folder,
     save_every=4,
     keep=None,
+    compile="compiled" in folder,
 )
 history = trainer.fit(train, val, epochs=3)
 result = {"model": model.state_dict(), "history": history, "outputs": trainer.predict(val)}
+if "compiled" in folder:
+    print(nove.compiler.explain(trainer._objective._called()))
 own = {"rank": rank}
 with nove.Checkpointer(f"{folder}/background", {"model": model, "own": own}) as checkpoints:
     checkpoints.save(1, wait=False)

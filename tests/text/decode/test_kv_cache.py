@@ -1,14 +1,12 @@
-"""Prefill and decoding run through primitives, so their traces are closed and can be replayed."""
+"""Prefill runs through primitives, so its traces can be replayed."""
 
 import pytest
 
 import nove
-from nove.compiler.replay import replay
-from nove.compiler.trace import Trace
 from nove.text.decode.kv_cache import KVCache, PackedCache
 from tests.models.configs import error
 from tests.text import small
-from tests.traces import assert_rules_hold, portable_kernels
+from tests.traces import Traced, portable_kernels
 
 each_family = pytest.mark.parametrize("family", small.CONFIGS)
 
@@ -26,9 +24,9 @@ def logits(model, packed, ids, positions):
     return found
 
 
-def contents(caches, whole=False):
-    """The keys, values and recurrent states; with `whole`, the spare capacity too."""
-    pairs = [pair for c in caches for pair in (c.buffers if whole else c.used()).values()]
+def contents(caches):
+    """The keys, values and recurrent states."""
+    pairs = [pair for cache in caches for pair in cache.used().values()]
     states = [state for cache in caches for state in cache.recurrent.values()]
     return [x for pair in pairs for x in pair] + states
 
@@ -53,6 +51,7 @@ def assert_close(found, expected):
     ids=["prefill", "next chunk", "mixed batch", "decoding", "decoding two"],
 )
 @nove.no_grad()
+@portable_kernels()
 def test_a_pass_is_closed_and_replays_on_other_tokens(family, lengths, counts, device):
     model = small.model(family).to(device)
     caches = filled(model, lengths, device)
@@ -61,30 +60,7 @@ def test_a_pass_is_closed_and_replays_on_other_tokens(family, lengths, counts, d
         copies = [cache.copy() for cache in caches]
         return [logits(model, PackedCache(copies, counts), ids, positions), *contents(copies)]
 
-    stored = [*model.parameters(), *contents(caches, whole=True)]
-    trace = Trace(run, inputs_for(caches, counts, device), stored)
-    assert trace.holes == []
-    assert_rules_hold(trace)
+    trace = Traced(run, inputs_for(caches, counts, device))
+    assert trace.obstacle is None
     inputs = inputs_for(caches, counts, device)
-    expected = run(*inputs)
-    with portable_kernels():
-        assert_close(replay(trace, inputs), expected)
-
-
-@pytest.mark.parametrize("family", ["gpt2", "llama", "phi"])
-@nove.no_grad()
-def test_one_trace_decodes_the_later_tokens_in_the_same_buffers(family, device):
-    model, counts = small.model(family).to(device), [1, 1]
-    caches = filled(model, [4, 9], device)
-    packed = PackedCache(caches, counts)
-    trace = Trace(
-        lambda ids, positions, lengths: logits(model, packed, ids, positions),
-        [*inputs_for(caches, counts, device), packed.lengths],
-        [*model.parameters(), *packed.kv_buffers()],
-    )
-    eager = [cache.copy() for cache in caches]
-    for _ in range(3):
-        inputs, packed = inputs_for(eager, counts, device), PackedCache(eager, counts)
-        with portable_kernels():
-            found = replay(trace, [*inputs, packed.lengths])
-        assert_close(found, [logits(model, packed, *inputs)])
+    assert_close(trace.replay(inputs), run(*inputs))
