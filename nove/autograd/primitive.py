@@ -126,7 +126,7 @@ class Primitive:
 
     A compiled function repeats a kernel's native launches and not its Python. It does so for a
     kernel of integers or float64 only if that is `launch_only`: it looks at no value itself.
-    `assumes` is a condition on the arguments that the caller has seen to, and a replay must test.
+    `assumes` is a condition on its arrays that the caller has seen to, and a replay must test.
 
     It refuses complex tensors until `allow_complex` is called on it.
     """

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ from nove.compiler.inputs import Inputs
 from nove.compiler.outputs import Slot, contents_of, rebuilt
 from nove.compiler.reads import Untraceable
 from nove.compiler.replay import Program, counted
-from nove.compiler.trace import Trace, Value, values_in, with_values
+from nove.compiler.trace import Trace, Value, values_in
 
 _UNLOCKED = nullcontext()
 
@@ -171,11 +171,10 @@ class Capture:
             raise Untraceable(
                 *run.inputs.place(at).obstacle("it writes to {}, which shares memory with another")
             )
-        self._assumptions = []
+        self._assumptions: list[tuple[Any, list[int]]] = []
         for step in self._steps:
-            is_given = all(x in self._sources for x in values_in(step.arguments))
-            if step.primitive.assumes is not None and is_given:
-                numbers = with_values(lambda x: Slot(self._sources[x]), step.arguments)
+            numbers = [self._sources.get(x, -1) for x in values_in(step.arguments)]
+            if step.primitive.assumes is not None and -1 not in numbers:
                 self._assumptions.append((step.primitive.assumes, numbers))
 
     def _note_holders(self, run: Run) -> None:
@@ -198,26 +197,29 @@ class Capture:
         return Program(self._steps, [*self._outputs, *self._saved], fresh)
 
     @cached_property
-    def _feeds(self) -> list[Any]:
-        """For each of the program's inputs, a tensor's number or where a setting is."""
-        return [self._settings.get(root) or self._sources[root] for root in self._program.inputs]
+    def _feeds(self) -> tuple[list[int], list[tuple[int, int, str, int | None]]]:
+        """The numbers of the program's inputs that are tensors, and the places of the others."""
+        inputs, settings = self._program.inputs, self._settings
+        tensors = [self._sources[root] for root in inputs if root not in settings]
+        return tensors, [(at, *settings[x]) for at, x in enumerate(inputs) if x in settings]
 
     def can_replay(self, inputs: Inputs) -> bool:
         """Whether what the trace assumed of some values holds."""
-        given = partial(_array_in, inputs.tensors)
-        return all(holds(*rebuilt(numbers, given)) for holds, numbers in self._assumptions)
+        get = inputs.tensors.__getitem__
+        return all(holds(map(array_of, map(get, numbers))) for holds, numbers in self._assumptions)
 
     def replay(self, inputs: Inputs) -> Any:
         """Do what the function would, and give its result. `inputs` cannot be used again."""
         self.hits += 1
         tensors, holders = inputs.tensors, inputs.state.snapshot.holders
-        arrays = [
-            array_of(tensors[feed]) if type(feed) is int else _setting(holders, *feed)
-            for feed in self._feeds
-        ]
+        numbers, settings = self._feeds
+        arrays = [*map(array_of, map(tensors.__getitem__, numbers))]
+        for at, number, key, item in settings:
+            value = holders[number][key]
+            arrays.insert(at, np.array(float(value if item is None else value[item])))
         for at, required in self._flags:
             tensors[at].requires_grad_(required)
-        written = [tensors[at] for at in self._written]
+        written = [*map(tensors.__getitem__, self._written)]
         with updating(written) if written else _UNLOCKED:
             begin_write(written)
             self._drop_gradients(tensors)
@@ -268,12 +270,3 @@ class Capture:
         if self.gradients is not None:
             lines += ["its backward pass:", *(f"  {x}" for x in self.gradients.describe())]
         return lines
-
-
-def _array_in(tensors: Sequence[Tensor], slot: Slot) -> Any:
-    return array_of(tensors[slot.number])
-
-
-def _setting(holders: Sequence[Any], number: int, key: str, index: int | None) -> Any:
-    value = holders[number][key]
-    return np.array(float(value if index is None else value[index]))

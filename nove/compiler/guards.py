@@ -223,9 +223,9 @@ class Snapshot:
         why = f"it reaches over {MOST_OBJECTS:,} objects, as in {{}}"
         self.overflow = self._queue[-1][1].obstacle(why) if self._queue else None
         """Why the key is incomplete, if it is."""
-        self._containers = [container for container, _, _ in self._listed]
+        self._containers = [container for container, items, _ in self._listed if items]
         self._contents = [item for _, items, _ in self._listed for item in items]
-        self._counted = [*self._containers, *(holder for holder, _ in self._sized)]
+        self._counted = [entry[0] for entry in (*self._listed, *self._sized)]
         self._lengths = [*map(len, self._counted)]
         self._tensor_arrays = [*map(array_of, self.tensors)]
         self._histories = [*map(history_of, self.tensors)]
@@ -240,7 +240,7 @@ class Snapshot:
                 and self._attributes.hold()
                 and all(map(is_, map(array_of, self.tensors), self._tensor_arrays))
                 and all(map(is_, map(history_of, self.tensors), self._histories))
-                and all(array.tobytes() == old for array, old, _ in self._arrays)
+                and not (self._arrays and any(x.tobytes() != old for x, old, _ in self._arrays))
             )
         except (KeyError, AttributeError, ValueError, RuntimeError):
             return False
@@ -252,7 +252,7 @@ class Snapshot:
         for container, items, place in self._listed:
             if not _is_same(tuple(items), tuple(container)):
                 return place
-        lengths = self._lengths[len(self._containers) :]
+        lengths = self._lengths[len(self._listed) :]
         for (holder, place), length in zip(self._sized, lengths, strict=True):
             if len(holder) != length:
                 return place
@@ -398,7 +398,8 @@ class Snapshot:
         if kind not in _TRANSPARENT:
             self._queue.append((self._attributes.add(value, "__class__", place), place))
         if issubclass(kind, _MAPPINGS):
-            keys, values = self._list(value.keys(), place), self._list(value.values(), place)
+            keys = self._list(value, place) if kind is dict else self._list(value.keys(), place)
+            values = self._list(value.values(), place) if keys else []
             self._note(len(keys), place)
             self._queue.extend((key, place) for key in keys)
             self._add_items(zip(keys, values, strict=True), place)

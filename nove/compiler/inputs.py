@@ -42,25 +42,23 @@ class Forms:
         self.tokens: list[Any] = []
         self.tensors: list[Any] = [] if earlier is None else earlier.tensors.copy()
         self._earlier = {} if earlier is None else earlier._by_owner
-        self._by_owner: dict[int, list[int]] = {}
+        self._by_owner: dict[int, tuple[int, ...]] = {}
 
     def add(self, tensors: Iterable[Tensor | None]) -> None:
         """Describe more tensors. None stands for a gradient that is absent."""
-        tokens, known, by_owner = self.tokens, self.tensors, self._by_owner
-        for tensor in tensors:
-            if tensor is None:
-                tokens.append(None)
-            else:
-                x, history = array_of(tensor), history_of(tensor)
-                owner = id(x if x.base is None else owner_of(x))
-                aliases = None
-                if owner in by_owner or owner in self._earlier:
-                    aliases = self._aliases(tensor, owner)
-                by_owner.setdefault(owner, []).append(len(known))
-                where = x.flags.writeable if type(x) is np.ndarray else tensor.device
-                is_leaf = history and type(history) is Leaf
-                tokens.append((x.dtype, x.shape, x.strides, where, is_leaf, aliases))
+        add, known, by_owner = self.tokens.append, self.tensors, self._by_owner
+        for at, tensor in enumerate(tensors, len(known)):
             known.append(tensor)
+            if tensor is None:
+                add(None)
+                continue
+            x, history, aliases = array_of(tensor), history_of(tensor), None
+            owner = id(x if x.base is None else owner_of(x))
+            if owner in by_owner or owner in self._earlier:
+                aliases = self._aliases(tensor, owner)
+            by_owner[owner] = (*by_owner[owner], at) if owner in by_owner else (at,)
+            where = x.flags.writeable if type(x) is np.ndarray else tensor.device
+            add((x.dtype, x.shape, x.strides, where, history and type(history) is Leaf, aliases))
 
     def _aliases(self, tensor: Tensor, owner: int) -> tuple[tuple[int, bool, bool], ...] | None:
         """The earlier tensors that may overlap it; whether each is it, and has its array."""

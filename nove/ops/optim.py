@@ -18,7 +18,7 @@ count_step = Primitive(
     lambda _: Spec((), FLOAT64),
     writes=("counters",),
     launch_only=True,
-    assumes=lambda counters: len({counter.item() for counter in counters}) == 1,
+    assumes=lambda counters: len(set(map(float, counters))) == 1,
 )
 """Add 1 to equal counters on the host, and give their new value."""
 
