@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests start hundreds of processes, each of which would compile nove's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test portable slow parity fingerprints vision-fingerprints lint bench gpu
 
@@ -41,7 +43,7 @@ lint: $(VENV)/test.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/parity.installed
+bench: $(VENV)/bench.installed
 	$(BIN)/python -m benchmarks.steps $(ARGS)
 
 # Its own environment, because CuPy's builds for CUDA 12 and 13 cannot share one.
@@ -54,6 +56,7 @@ gpu:
 EXTRAS_train := fast,examples
 EXTRAS_test := $(EXTRAS_train),vision,hub,gguf,mpi,grammar,plot,tensorboard,dev,cuda-checks
 EXTRAS_parity := $(EXTRAS_test),parity
+EXTRAS_bench := $(EXTRAS_parity),bench
 EXTRAS_gpu := $(subst cuda-checks,,$(EXTRAS_test))$(GPU_EXTRAS)
 
 # The tests validate cuDNN graphs, which needs none of the frontend's 600 MB of dependencies.
@@ -62,7 +65,7 @@ AFTER_test := $(BIN)/pip install --quiet --no-deps "nvidia-cudnn-frontend==1.35.
 endif
 
 $(VENV)/%.installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$(EXTRAS_$*)]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$(EXTRAS_$*)]"
 	$(AFTER_$*)
 	@touch $@
 

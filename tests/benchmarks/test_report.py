@@ -39,3 +39,10 @@ def test_each_set_has_its_mean_and_a_baseline_its_ratio():
     assert "| nove | baseline | floor | nove over baseline |" in text
     assert "| *geometric mean, everyday* |  | 0.50 | 2.00 | 1.00 | 0.25 |" in text
     assert "| *geometric mean, further* |  | 10.00 | 2.00 | 1.00 | 5.00 |" in text
+
+
+def test_a_compiled_step_is_compared_with_the_other_compilers():
+    rounds = {"nove": [4], "torch": [8], "nove-compile": [1], "jax": [2]}
+    row = {"rounds": rounds, "peaks": {"nove": 1, "torch": 1}, "operations": 4, "rate": 1}
+    assert ratios({"tiny": row})["tiny"]["nove-compile over jax"] == 0.5
+    assert "| *geometric mean, all* |  | 0.50 | 0.12 |" in table({"tiny": row, "policy": row})
