@@ -81,7 +81,7 @@ def without_repeats(
 
 def _copy_of(result: Value, array: Array, constants: dict[Value, Array]) -> Step:
     constants[source := Value(array)] = array
-    return Step(_copy, (source, result.shape, result.strides), [result])
+    return Step(_copy, (source, result.shape, result.steps), [result])
 
 
 def _is_uniform(array: Array) -> bool:

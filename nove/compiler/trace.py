@@ -43,6 +43,11 @@ class Value:
         """The value whose memory this one lies in."""
         return self._base or self
 
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides, in elements."""
+        return tuple(stride // self.dtype.itemsize for stride in self.strides)
+
     def over(self, root: Value) -> Value:
         """The same view of another root."""
         if self._base is None:
@@ -77,7 +82,7 @@ class Value:
                 f"A result was {self.dtype} {self.shape} when it was traced, and is "
                 f"{array.dtype} {array.shape} now."
             )
-        return array if self.is_laid_out(array) else copy_in_order(array, self.shape, self.strides)
+        return array if self.is_laid_out(array) else copy_in_order(array, self.shape, self.steps)
 
 
 class Step(NamedTuple):

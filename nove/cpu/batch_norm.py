@@ -388,8 +388,8 @@ def _decline_few_pixels(x: Array) -> None:
 
 def _each_channel(members: int, *statistics: Array) -> list[Array]:
     """Each group's value, for each of its channels."""
-    shape, strides = (statistics[0].size, members), (4 * members, 4)
-    return [copy_in_order(x.reshape(-1, 1), shape, strides).reshape(-1) for x in statistics]
+    shape, steps = (statistics[0].size, members), (members, 1)
+    return [copy_in_order(x.reshape(-1, 1), shape, steps).reshape(-1) for x in statistics]
 
 
 @stand_in(portable.group_norm)

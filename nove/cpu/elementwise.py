@@ -70,9 +70,9 @@ def _copy_like(like: Array, values: Array) -> Any:
 
 
 @stand_in(portable.copy_in_order, KINDS)
-def _copy_in_order(x: Array, shape: Shape, strides: Shape) -> Any:
-    flat = empty((portable.span_of(shape, strides, x.itemsize),), x.dtype)
-    result = np.ndarray(shape, x.dtype, flat, 0, strides)
+def _copy_in_order(x: Array, shape: Shape, steps: Shape) -> Any:
+    flat = empty((portable.span_of(shape, steps),), x.dtype)
+    result = np.ndarray(shape, x.dtype, flat, 0, tuple(step * x.itemsize for step in steps))
     return result if copy_into(result, x) is None else NotImplemented
 
 

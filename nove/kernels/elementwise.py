@@ -56,16 +56,17 @@ def copy_like(like: Array, values: Array) -> Array:
 
 @expects(x="*S", tuned_from=WORTH_A_TASK)
 @exact_kernel
-def copy_in_order(x: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
-    """`x` broadcast to `shape`, in new memory with these `strides`."""
-    flat = namespace(x).empty(span_of(shape, strides, x.itemsize), x.dtype)
-    assign(result := backend_of(x).as_strided(flat, shape, strides), x)
+def copy_in_order(x: Array, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
+    """`x` broadcast to `shape`, in new memory. `steps` are its strides, in elements."""
+    flat = namespace(x).empty(span_of(shape, steps), x.dtype)
+    result = backend_of(x).as_strided(flat, shape, tuple(step * x.itemsize for step in steps))
+    assign(result, x)
     return result
 
 
-def span_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
+def span_of(shape: tuple[int, ...], steps: tuple[int, ...]) -> int:
     """The elements of memory from an array's first to its last."""
-    return 1 + sum(max(n - 1, 0) * step for n, step in zip(shape, strides, strict=True)) // itemsize
+    return 1 + sum(max(n - 1, 0) * step for n, step in zip(shape, steps, strict=True))
 
 
 @expects(x="any", tuned_from=WORTH_A_TASK)

@@ -42,7 +42,7 @@ def test_each_set_has_its_mean_and_a_baseline_its_ratio():
 
 
 def test_a_compiled_step_is_compared_with_the_other_compilers():
-    rounds = {"nove": [4], "torch": [8], "nove-compile": [1], "jax": [2]}
+    rounds = {"nove": [4], "torch": [8], "nove-compile": [2], "jax": [4]}
     row = {"rounds": rounds, "peaks": {"nove": 1, "torch": 1}, "operations": 4, "rate": 1}
     assert ratios({"tiny": row})["tiny"]["nove-compile over jax"] == 0.5
-    assert "| *geometric mean, all* |  | 0.50 | 0.12 |" in table({"tiny": row, "policy": row})
+    assert "| *geometric mean, all* |  | 0.50 | 0.25 |" in table({"tiny": row, "policy": row})

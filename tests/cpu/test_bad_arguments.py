@@ -13,6 +13,7 @@ import pytest
 
 import nove
 from nove import nn
+from nove.backend.recorder import tuned_at_any_size
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.pool import max_pool
 from nove.ops.decoding import attend_next
@@ -49,10 +50,15 @@ def protect(pages, access, libc=ctypes.CDLL(None)):  # noqa: B008
     )
 
 
+@pytest.fixture(autouse=True)
+def as_when_compiled():
+    """Small arrays reach native code too."""
+    with tuned_at_any_size():
+        yield
+
+
 def good_arguments(kernel):
     def accepts(args):
-        if arrays_in(args)[0].size < kernel.tuned_from:
-            return False
         return kernel.stand_ins["cpu"](*mapped(np.copy, args)) is not NotImplemented
 
     return smallest_accepted(cases(kernel, Draw()), accepts)

@@ -47,13 +47,13 @@ def in_float64(value):
     return value
 
 
-def assert_close(actual, expected, case):
+def assert_close(actual, expected, case, floats=np.float32):
     for index, (got, wanted) in enumerate(zip(arrays_in(actual), arrays_in(expected), strict=True)):
         where = f"array {index} of {case}"
         assert (got is None) == (wanted is None), where
         if wanted is not None:
             assert got.shape == wanted.shape, where
-            assert got.dtype == (np.float32 if wanted.dtype == np.float64 else wanted.dtype), where
+            assert got.dtype == (floats if wanted.dtype == np.float64 else wanted.dtype), where
             scale = np.abs(wanted[np.abs(wanted) < 1e30]).max(initial=1)
             np.testing.assert_allclose(got, wanted, TOLERANCE, TOLERANCE * scale, err_msg=where)
 
@@ -67,7 +67,8 @@ def check(stand_in, kernel, draw):
         result = stand_in(*args)
         if result is not NotImplemented:
             accepted += 1
-            assert_close(result, kernel.portable(*wide), case)
+            floats = np.float64 if kernel.name == "count_step" else np.float32
+            assert_close(result, kernel.portable(*wide), case, floats)
             for array in (array for array in arrays_in(result) if array is not None):
                 assert array.flags.writeable, case
                 assert not any(np.may_share_memory(array, arg) for arg in arrays_in(args)), case
@@ -121,6 +122,7 @@ def test_its_launches_alone_repeat_it_on_other_values(kernel):
         primitive = Primitive("it", kernel, writes=writes, launch_only=True)
     pairs = zip(cases(kernel, Draw()), cases(kernel, Draw(special=np.nan)), strict=True)
     for first, second in islice(pairs, 0, None, 3):
+        second = [new if arrays_in(new) else old for old, new in zip(first, second, strict=True)]
         traced, replayed, direct = (as_tensors(list(args)) for args in (first, second, second))
         if [x.shape for x in tensors_in(traced)] != [x.shape for x in tensors_in(direct)]:
             continue  # the cases' sizes are drawn too
@@ -136,13 +138,14 @@ def test_its_launches_alone_repeat_it_on_other_values(kernel):
             expected = tensors_in([primitive(*direct), *direct])
         found += map(array_of, tensors_in(replayed))
         for ours, theirs in zip(found, expected, strict=True):
-            np.testing.assert_array_equal(ours, array_of(theirs))
+            assert (ours.shape, ours.tobytes()) == (theirs.shape, array_of(theirs).tobytes())
 
 
 @every_stand_in
 def test_float64_is_left_to_the_portable_kernel(kernel):
     for args in cases(kernel, Draw()):
-        assert kernel.stand_ins["cpu"](*in_float64(args)) is NotImplemented
+        if any(x is not None and x.dtype != np.int64 for x in arrays_in(args)):
+            assert kernel.stand_ins["cpu"](*in_float64(args)) is NotImplemented
 
 
 @pytest.mark.parametrize("spoil", [lambda y: y * np.float32(1.001), np.nan_to_num, np.float64])

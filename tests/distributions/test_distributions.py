@@ -9,11 +9,9 @@ import pytest
 
 import nove
 from nove import distributions
-from nove.compiler.replay import replay
-from nove.compiler.trace import Trace
 from tests.distributions.cases import CASES, attempt, make, with_gradients
 from tests.fingerprints import fingerprint_test
-from tests.traces import assert_rules_hold
+from tests.traces import Traced, portable_kernels
 
 each_case = pytest.mark.parametrize("case", CASES)
 
@@ -170,13 +168,13 @@ def test_a_step_is_a_closed_trace(case):
         loss = found.log_prob(draws).sum() + found.log_prob(found.sample()).sum()
         return [draws, *nove.autograd.grad(loss, leaves, materialize_grads=True)]
 
-    trace = Trace(step, leaves)
-    assert trace.holes == []
-    assert_rules_hold(trace)
-    nove.manual_seed(1)
-    expected = step(*leaves)
-    nove.manual_seed(1)
-    assert all(map(nove.equal, replay(trace, leaves), expected))
+    with portable_kernels():
+        trace = Traced(step, leaves)
+        assert trace.obstacle is None
+        nove.manual_seed(1)
+        expected = step(*leaves)
+        nove.manual_seed(1)
+        assert all(map(nove.equal, trace.replay(leaves), expected))
 
 
 @each_case

@@ -10,9 +10,9 @@ import pytest
 
 import nove
 from nove import linalg
-from nove.compiler.trace import Trace
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from tests.op_table import WIDE, case, complex_normal, normal, suite
+from tests.traces import Traced
 
 
 def both(expression, *shapes):
@@ -115,7 +115,7 @@ def test_checks_leave_a_trace_closed():
     def step(a):
         return linalg.cholesky(a).inverse().det() + linalg.pinv(a).sum()
 
-    assert Trace(step, [nove.eye(2)]).holes == []
+    assert Traced(step, [nove.eye(2)]).obstacle is None
 
 
 @pytest.mark.parametrize(

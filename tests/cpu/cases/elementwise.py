@@ -46,6 +46,6 @@ def embed(draw):
 
 
 def copy_in_order(draw):
-    yield draw(), (3, 37), (4, 12)
-    yield draw(70, 1), (70, 65), (260, 4)
-    yield draw(70, 65), (70, 65), (4, 280)
+    yield draw(), (3, 37), (1, 3)
+    yield draw(70, 1), (70, 65), (65, 1)
+    yield draw(70, 65), (70, 65), (1, 70)
