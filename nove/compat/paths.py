@@ -103,7 +103,7 @@ ALIASES: dict[str, dict[str, str]] = {
     "nove.nn.parallel": {"nove.distributed": "DistributedDataParallel", "nove.nn": "DataParallel"},
     "nove.nn.parameter": {
         "nove.nn": "Buffer Parameter UninitializedBuffer UninitializedParameter",
-        "nove.autograd.parameter": "is_lazy",
+        "nove.nn.modules.lazy": "is_lazy",
     },
     "nove.distributions.utils": {
         "nove.distributions.parameters": """broadcast_all clamp_probs lazy_property logits_to_probs

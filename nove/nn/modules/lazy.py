@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from nove.autograd.modes import no_grad
-from nove.autograd.parameter import is_lazy, open_sizes, uninitialized_like
+from nove.autograd.parameter import is_lazy as is_lazy
+from nove.autograd.parameter import open_sizes, uninitialized_like
 from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.devices import DeviceLike
 from nove.backend.lock import exclusive
