@@ -1,9 +1,12 @@
 """Time saves and loads beside PyTorch and the safetensors library, and check nove's targets.
 
-Usage: python benchmarks/files.py [speed] [background] [scaling] [--mebibytes 512] [--rounds 5]
+Usage: python benchmarks/files.py [speed] [background] [scaling] [remote] [--mebibytes 512]
+       [--rounds 5]
 """
 
 import argparse
+import contextlib
+import io
 import itertools
 import os
 import statistics
@@ -19,6 +22,7 @@ import safetensors.numpy
 
 import nove
 from nove import nn
+from nove.cli.main import main as command
 
 TENSORS = 64
 
@@ -160,10 +164,40 @@ def scaling(folder: Path) -> bool:
     return all(results)
 
 
+def remote(mebibytes: int) -> bool:
+    """The bytes that `nove inspect` and a load ask of a remote file, beside its header and size."""
+    import fsspec
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    class Counting(MemoryFileSystem):
+        def cat_file(self, *args: object, **kwargs: object) -> bytes:
+            sizes.append(len(data := super().cat_file(*args, **kwargs)))
+            return data
+
+    fsspec.register_implementation("memory", Counting, clobber=True)
+    model = nn.ParameterList(nove.rand(mebibytes * 2**18 // TENSORS) for _ in range(TENSORS))
+    sizes: list[int] = []
+    file = model.store.save("memory://bucket")
+    size, header = file.stat().st_size, 8 + int.from_bytes(file.read_range(0, 8), "little")
+    sizes.clear()
+    with contextlib.redirect_stdout(io.StringIO()):
+        status = command(["inspect", str(file)])
+    inspected = sum(sizes)
+    sizes.clear()
+    model.store.load(file)
+    file.unlink()
+    detail = f"{inspected:,} bytes, for a header of {header:,} in {size:,}"
+    results = [
+        verdict("remote inspect's bytes / header", inspected / header, 1.1, detail),
+        verdict("remote load's bytes / file", sum(sizes) / size, 1.01, f"{len(sizes)} requests"),
+    ]
+    return status == 0 and all(results)
+
+
 def main() -> int:
     """Run the parts that the command line asks for. The status is 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help="speed, background, scaling; by default all")
+    parser.add_argument("parts", nargs="*", help="the parts to run; by default all")
     parser.add_argument("--mebibytes", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--folder", help="on the disk to measure; by default the temporary one")
@@ -172,6 +206,7 @@ def main() -> int:
         parts = {
             "speed": lambda: speed(Path(name), options.mebibytes, options.rounds),
             "background": lambda: background(Path(name), options.mebibytes, options.rounds),
+            "remote": lambda: remote(options.mebibytes),
             "scaling": lambda: scaling(Path(name)),
         }
         if unknown := set(options.parts) - set(parts):

@@ -1,11 +1,13 @@
 """Kill training runs at random instants, and check that each ends as an undisturbed one does.
 
-Usage: python benchmarks/soak.py [--kills 1000] [--seed 0] [--folder DIR]
+Usage: python benchmarks/soak.py [--kills 1000] [--seed 0] [--epochs 5] [--folder DIR]
+       python benchmarks/soak.py --folder s3://bucket/soak --storage-options JSON
 
 The runs take turns: a loop that saves in the foreground, one that saves in the background, and the
 Trainer. A kill is a SIGKILL, a Ctrl-C, or a SIGTERM whose handler saves and exits. After each, the
 process must end, and every checkpoint must verify. A kill is counted by the stage that it met,
 which wrappers put around the stages record in shared memory. A tenth must land in each stage.
+With a URL, the undisturbed runs are local ones, and an upload counts as a write.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import contextlib
 import hashlib
 import io
 import itertools
+import json
 import mmap
 import multiprocessing
 import os
@@ -36,8 +39,10 @@ from nove import nn, optim
 from nove.cli.main import main as command
 from nove.data import DataLoader, Dataset
 from nove.store.files import layout
+from nove.store.files.storage import AnyPath, locate
 from nove.train import Accuracy
 from nove.train.checkpoint import writer
+from nove.train.checkpoint.in_objects import InObjects
 
 STYLES = "foreground", "background", "trainer"
 STAGES = "pruning", "commit", "write", "step"
@@ -46,7 +51,9 @@ SIGNALS = signal.SIGKILL, signal.SIGINT, signal.SIGTERM
 READY = len(STAGES)
 """The place of the byte that a process sets once it has its signal handlers."""
 PATIENCE_SECONDS = 300
-EPOCHS, BATCHES, BATCH_SIZE = 5, 8, 8
+BATCHES, BATCH_SIZE = 8, 8
+SETTINGS = argparse.Namespace()
+"""The command line's, which the forked runs inherit."""
 
 
 class Noisy(Dataset):
@@ -69,7 +76,8 @@ def build(seed: int) -> dict[str, Any]:
         *(nn.Dropout(0.3), nn.Linear(512, 64), nn.ReLU(), nn.Linear(64, 4)),
     )
     optimizer = optim.AdamW(model.parameters())
-    scheduler = optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=EPOCHS * BATCHES + 1)
+    steps = SETTINGS.epochs * BATCHES
+    scheduler = optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps + 1)
     loader = DataLoader(Noisy(), BATCH_SIZE, shuffle=True, num_workers=2)
     return {"model": model, "optimizer": optimizer, "scheduler": scheduler, "loader": loader}
 
@@ -84,7 +92,7 @@ def take_step(state: dict[str, Any], x: nove.Tensor, y: nove.Tensor) -> float:
     return loss.item()
 
 
-def train(folder: Path, style: str, last_saves: list[Callable[[], object]]) -> None:
+def train(folder: AnyPath, style: str, last_saves: list[Callable[[], object]]) -> None:
     """Go on with a run to its end, and leave a digest of all that it ended with.
 
     `last_saves` is kept filled with what a signal handler should call.
@@ -99,12 +107,12 @@ def train(folder: Path, style: str, last_saves: list[Callable[[], object]]) -> N
         trainer = nove.Trainer(
             model, optimizer, F.cross_entropy, folder=folder, save_every=1, keep=1, **options
         )
-        ending.update(repr(trainer.fit(loader, epochs=EPOCHS)).encode())
+        ending.update(repr(trainer.fit(loader, epochs=SETTINGS.epochs)).encode())
         ending.update((folder / "log.jsonl").read_bytes())
     else:
         with nove.Checkpointer(folder, state, keep=1, best="loss") as checkpoints:
             step = checkpoints.restore()
-            while step < EPOCHS * BATCHES:
+            while step < SETTINGS.epochs * BATCHES:
                 for x, y in loader:
                     step += 1
                     metrics = {"loss": take_step(state, x, y)}
@@ -116,10 +124,10 @@ def train(folder: Path, style: str, last_saves: list[Callable[[], object]]) -> N
                for name in ("exp_avg", "exp_avg_sq")]  # fmt: skip
     for tensor in *model.state_dict().values(), *moments, nove.rand(4):
         ending.update(tensor.detach().numpy().tobytes())
-    (folder / "ending").write_text(ending.hexdigest())
+    (folder / "ending").write_bytes(ending.digest())
 
 
-def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
+def watched_train(folder: AnyPath, style: str, inside: mmap.mmap) -> None:
     """`train`, with a byte of `inside` set during each stage. A damaged checkpoint is an error."""
 
     def marked(function: Callable[..., Any], place: int) -> Callable[..., Any]:
@@ -140,6 +148,7 @@ def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
     warnings.filterwarnings("error", "Passing over")
     for owner, name, stage in (
         (writer, "write", "write"),
+        (InObjects, "collect", "write"),
         (writer, "commit", "commit"),
         (writer, "prune", "pruning"),
         (sys.modules["nove.train.trainer.trainer"], "update", "step"),
@@ -158,7 +167,7 @@ def watched_train(folder: Path, style: str, inside: mmap.mmap) -> None:
 
 
 def run_and_kill(
-    folder: Path, style: str, aim: str | None, number: signal.Signals, chance: random.Random
+    folder: AnyPath, style: str, aim: str | None, number: signal.Signals, chance: random.Random
 ) -> str | None:
     """Where a kill landed, at or soon after `aim`; None if the run ended, as with no aim."""
     inside = mmap.mmap(-1, READY + 1)
@@ -174,9 +183,10 @@ def run_and_kill(
     met = inside[:]
     if aim is not None:
         wait_for(READY)
-        process.join(chance.uniform(0, 0.08))
+        pace = 1 if isinstance(folder, Path) else 20  # a stage then takes several requests
+        process.join(chance.uniform(0, 0.08 * pace))
         wait_for(STAGES.index(aim) if aim in STAGES else READY)
-        time.sleep(chance.uniform(0, 0.001))
+        time.sleep(chance.uniform(0, 0.001 if aim == "step" else 0.001 * pace))
         if process.is_alive() and process.pid is not None:
             met = inside[:]
             os.kill(process.pid, number)
@@ -193,16 +203,16 @@ def run_and_kill(
     return next((stage for place, stage in enumerate(STAGES) if met[place]), "elsewhere")
 
 
-def verify(folder: Path) -> None:
+def verify(folder: AnyPath) -> None:
     """Exit unless all that has been committed in a run's folder is whole."""
     if layout.list_checkpoints(folder) or (folder / "model.safetensors").exists():
         with contextlib.redirect_stdout(io.StringIO()) as report:
-            status = command(["verify", str(folder)])
+            status = command(["verify", str(folder), "--storage-options", SETTINGS.storage_options])
         if status:
             raise SystemExit(report.getvalue())
 
 
-def soak(root: Path, kills: int, seed: int) -> bool:
+def soak(root: Path, place: AnyPath, kills: int, seed: int) -> bool:
     """Print the counts, and say whether every run ended right and every stage had its share."""
     nove.set_num_threads(1)
     for style in STYLES:
@@ -213,7 +223,8 @@ def soak(root: Path, kills: int, seed: int) -> bool:
         if landed.total() == kills:
             break
         runs += 1
-        folder, quota = root / f"run-{runs}", min(kills, landed.total() + max(kills // 20, 2))
+        each = max(kills // (20 if isinstance(place, Path) else 6), 2)
+        folder, quota = place / f"run-{runs}", min(kills, landed.total() + each)
         while True:
             aim = min(STAGES, key=landed.__getitem__) if chance.random() < 0.8 else "anywhere"
             number, spent = min(SIGNALS, key=by_signal.__getitem__), landed.total() >= quota
@@ -223,7 +234,7 @@ def soak(root: Path, kills: int, seed: int) -> bool:
             landed[stage] += 1
             by_style[style] += 1
             by_signal[number] += 1
-        wrong += (folder / "ending").read_text() != (root / style / "ending").read_text()
+        wrong += (folder / "ending").read_bytes() != (root / style / "ending").read_bytes()
     print(f"{kills} kills:", ", ".join(f"{landed[s]} {s}" for s in (*STAGES[::-1], "elsewhere")))
     print("By signal:", ", ".join(f"{by_signal[number]} {number.name}" for number in SIGNALS))
     print("By run:", ", ".join(f"{by_style[style]} {style}" for style in STYLES))
@@ -236,10 +247,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--folder", help="on the disk to try; by default the temporary one")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.folder) as name:
-        return 0 if soak(Path(name), options.kills, options.seed) else 1
+    parser.add_argument("--folder", help="a URL, or on the disk to try; by default a temporary one")
+    parser.add_argument("--storage-options", default="{}", metavar="JSON")
+    parser.add_argument("--epochs", type=int, default=5)
+    options = parser.parse_args(namespace=SETTINGS)
+    is_url = "://" in (options.folder or "")
+    with tempfile.TemporaryDirectory(dir=None if is_url else options.folder) as name:
+        folder = f"{options.folder}/{Path(name).name}" if is_url else name
+        place = locate(folder, json.loads(options.storage_options))
+        return 0 if soak(Path(name), place, options.kills, options.seed) else 1
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 import nove
 from nove import models, nn
-from nove.cli.main import main
 from nove.errors import ArgumentError
 
 URL = "memory://bucket/run"
@@ -40,26 +40,30 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("url", [URL, Path(URL), f"simplecache::{URL}"], ids=str)
 @pytest.mark.parametrize("use", USES)
-def test_a_url_is_refused(use, url):
+def test_a_url_in_a_path_is_refused(use):
     with pytest.raises(ArgumentError, match="is a URL"):
+        USES[use](Path(URL))
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("url", [URL, f"simplecache::{URL}"])
+@pytest.mark.parametrize("use", ["lora.save", "models.load"])
+def test_a_call_that_is_local_refuses_a_url(use, url):
+    with pytest.raises(ArgumentError, match="only a local path"):
         USES[use](url)
     assert os.listdir() == []
 
 
-def test_the_command_refuses_a_url(capsys):
-    with nove.Checkpointer("run", {"model": nn.Linear(1, 1)}) as checkpoints:
-        checkpoints.save(1, {"loss": 1})
-    for line in "convert run {}", "plot run -o {}.png", "verify {}", "inspect {}", "diff run {}":
-        assert main(line.format(URL).split()) == 2
-        assert "is a URL" in capsys.readouterr().err
-    assert os.listdir() == ["run"]
+def test_a_url_needs_the_cloud_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    with pytest.raises(ModuleNotFoundError, match='"cloud" extra'):
+        nove.save(1, URL)
 
 
 def test_a_local_name_may_have_a_colon(tmp_path):
     nove.save(1, tmp_path / "memory:/bucket/run")
     nove.save(2, "at 12:30/run")
     assert (nove.load("./memory:/bucket/run"), nove.load("at 12:30/run")) == (1, 2)
-    with pytest.raises(ArgumentError, match="absolute path"):
+    with pytest.raises(FileNotFoundError, match=URL):
         nove.load(URL)

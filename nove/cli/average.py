@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from nove.cli import targets
 from nove.cli.output import OK, Add, one_line, size_text
@@ -16,9 +15,16 @@ from nove.store.load.source import FileSource
 def add_commands(add: Add) -> None:
     """Add `average`."""
     parser = add("average", run)
-    parser.add_argument("sources", type=Path, nargs="+", metavar="source", help=targets.HELP)
+    targets.add_storage_options(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, required=True, help="a .safetensors path, or a folder"
+        "sources", type=targets.Location, nargs="+", metavar="source", help=targets.HELP
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=targets.Location,
+        required=True,
+        help="a .safetensors path, or a folder",
     )
     parser.add_argument(
         "--weights", type=float, nargs="+", metavar="W", help="one for each source (default: equal)"

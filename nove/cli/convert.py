@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
 
@@ -26,8 +25,11 @@ _FLOATS = {dtype.name: dtype for dtype in DTYPES.values() if is_floating(dtype)}
 def add_commands(add: Add) -> None:
     """Add `convert`."""
     parser = add("convert", run)
-    parser.add_argument("source", type=Path, help=targets.HELP)
-    parser.add_argument("destination", type=Path, help="a .safetensors path, or a folder")
+    targets.add_storage_options(parser)
+    parser.add_argument("source", type=targets.Location, help=targets.HELP)
+    parser.add_argument(
+        "destination", type=targets.Location, help="a .safetensors path, or a folder"
+    )
     parser.add_argument("--dtype", choices=_FLOATS, help="cast the floating-point tensors")
     parser.add_argument("--max-shard-size", metavar="SIZE", help="write shards, such as 2GB each")
     parser.add_argument(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +29,9 @@ class _Difference(NamedTuple):
 def add_commands(add: Add) -> None:
     """Add `diff`."""
     parser = add("diff", run)
-    parser.add_argument("first", type=Path, help=targets.HELP)
-    parser.add_argument("second", type=Path, help="likewise")
+    targets.add_storage_options(parser)
+    parser.add_argument("first", type=targets.Location, help=targets.HELP)
+    parser.add_argument("second", type=targets.Location, help="likewise")
     parser.add_argument("--atol", type=float, default=0, help="pass over differences up to this")
     parser.add_argument("--top", type=int, default=20, help="lines of each kind (default: 20)")
     add_json_flag(parser)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import os
 import reprlib
 import time
-from pathlib import Path
 from typing import Any
 
 from nove.cli import targets
 from nove.cli.output import OK, Add, add_json_flag, one_line, print_json, print_table, size_text
 from nove.store.files import layout, reader
 from nove.store.files.format import DTYPES
+from nove.store.files.storage import AnyPath
 from nove.store.load.rename import below
 from nove.store.load.sources import read_live
 from nove.store.outline import Leaf, render
@@ -24,7 +25,8 @@ _BRIEF.maxstring = _BRIEF.maxother = 80
 def add_commands(add: Add) -> None:
     """Add `inspect`."""
     parser = add("inspect", run)
-    parser.add_argument("path", type=Path, help=targets.HELP)
+    targets.add_storage_options(parser)
+    parser.add_argument("path", type=targets.Location, help=targets.HELP)
     add_json_flag(parser)
 
 
@@ -45,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     return OK
 
 
-def _shown(path: Path, checkpoints: list[layout.Checkpoint]) -> list[Path]:
+def _shown(path: AnyPath, checkpoints: list[layout.Checkpoint]) -> list[AnyPath]:
     """For a run, only the stores of its last checkpoint; otherwise every file."""
     if not checkpoints or checkpoints[0].path == path:
         return targets.files_in(path)
@@ -127,7 +129,7 @@ def _file_text(saved: reader.Saved) -> str:
         )
         for name, key in below(saved.notes.root or "", saved.tensors).items()
     }
-    tree = render(saved.notes.root or Path(saved.label).name, leaves, {})
+    tree = render(saved.notes.root or os.path.basename(saved.label), leaves, {})
     shown = list(saved.values.items())[:_MOST_VALUES]
     values = [one_line(f"{key} = {_BRIEF.repr(value)}") for key, value in shown]
     if rest := len(saved.values) - len(shown):

@@ -9,21 +9,36 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from nove import __version__
-from nove.cli import average, convert, diff, doctor, generate, inspect, launch, plot, verify
+from nove.cli import (
+    average,
+    convert,
+    diff,
+    doctor,
+    generate,
+    inspect,
+    launch,
+    plot,
+    targets,
+    verify,
+)
 from nove.cli.output import ERROR, Run, complain
 from nove.errors import NoveError
+from nove.store.remote.credentials import redact
 
 _MODULES = launch, inspect, verify, diff, convert, average, plot, generate, doctor
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        # argparse repeats what it cannot place, which may be a URL or the storage options.
+        message = re.sub(r"\{.*\}", "{...}", redact(message), flags=re.S)
         complain(f"{message}. See `{self.prog} --help`.")
         raise SystemExit(ERROR)
 
@@ -55,6 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            targets.locate_all(options)
             code = options.run(options)
         sys.stdout.flush()
         return code

@@ -6,17 +6,16 @@ import argparse
 import io
 import math
 from collections import defaultdict
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nove.backend.extras import require
+from nove.cli import targets
 from nove.cli.output import OK, Add, one_line
 from nove.errors import ArgumentError
 from nove.store.files import layout
-from nove.store.files.atomic import write_bytes
-from nove.store.load.sources import as_path
+from nove.store.files.storage import AnyPath, storage_of
 from nove.train.trainer.log import LOG, PLACE, Row, read_log
 
 Curves: TypeAlias = dict[str, dict[str, dict[int, float]]]
@@ -33,8 +32,11 @@ _MOST_PANELS = 24
 def add_commands(add: Add) -> None:
     """Add `plot`."""
     parser = add("plot", run)
-    parser.add_argument("path", type=Path, help=f"a run's folder, or its {LOG}")
-    parser.add_argument("-o", "--output", type=Path, help="default: curves.png in the run's folder")
+    targets.add_storage_options(parser)
+    parser.add_argument("path", type=targets.Location, help=f"a run's folder, or its {LOG}")
+    parser.add_argument(
+        "-o", "--output", type=targets.Location, help="default: curves.png in the run's folder"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -49,12 +51,12 @@ def run(options: argparse.Namespace) -> int:
             f"{options.path} has {len(curves)} curves in its {LOG} or its checkpoints; "
             f"plot draws from 1 to {_MOST_PANELS}."
         )
-    write_bytes(as_path(output), _draw(curves))
+    storage_of(output).write_bytes(output, _draw(curves))
     print(one_line(str(output)))
     return OK
 
 
-def read_curves(path: Path) -> Curves:
+def read_curves(path: AnyPath) -> Curves:
     """The numbers that a run has recorded."""
     if path.is_dir() and not (path / LOG).exists():
         manifests = [each.manifest for each in layout.list_checkpoints(path) if each.manifest]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from nove.cli import targets
 from nove.cli.output import FOUND, OK, Add, add_json_flag, one_line, print_json
 from nove.errors import CorruptFileError
 from nove.store.files import layout, reader
+from nove.store.files.storage import AnyPath
 from nove.store.load.sources import read_live
 from nove.train.checkpoint import restore
 
@@ -24,7 +24,10 @@ class _Verdict(NamedTuple):
 def add_commands(add: Add) -> None:
     """Add `verify`."""
     parser = add("verify", run)
-    parser.add_argument("paths", type=Path, nargs="+", metavar="path", help=targets.HELP)
+    targets.add_storage_options(parser)
+    parser.add_argument(
+        "paths", type=targets.Location, nargs="+", metavar="path", help=targets.HELP
+    )
     add_json_flag(parser)
 
 
@@ -41,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
     return FOUND if any(verdict.status == "damaged" for verdict in verdicts) else OK
 
 
-def _check(path: Path, checkpoints: list[layout.Checkpoint]) -> list[_Verdict]:
+def _check(path: AnyPath, checkpoints: list[layout.Checkpoint]) -> list[_Verdict]:
     if not checkpoints:
         return list(map(_check_file, targets.files_in(path)))
     verdicts = [
@@ -57,7 +60,7 @@ def _check(path: Path, checkpoints: list[layout.Checkpoint]) -> list[_Verdict]:
     return verdicts
 
 
-def _check_file(path: Path) -> _Verdict:
+def _check_file(path: AnyPath) -> _Verdict:
     try:
         saved = reader.open_path(path)
         reader.verify(saved.tensors.values())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
 from nove.autograd.hooks import Hooks, RemovableHandle
@@ -14,6 +13,7 @@ from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend.devices import DeviceLike
 from nove.backend.lock import exclusive, updating
 from nove.errors import ArgumentError, DTypeError, StoreError
+from nove.store.files.storage import AnyPath, StorageOptions, locate
 from nove.store.files.store_file import contents_of, note_file, warn_if_renamed
 from nove.store.files.writer import write_live
 from nove.store.flags import set_frozen
@@ -231,19 +231,31 @@ class ParamStore:
         """Undo `freeze` for what `patterns` select, or for all."""
         set_frozen(self, patterns, False)
 
-    def save(self, path: PathLike, max_shard_size: int | str | None = None) -> Path:
+    def save(
+        self,
+        path: PathLike,
+        max_shard_size: int | str | None = None,
+        *,
+        storage_options: StorageOptions = None,
+    ) -> AnyPath:
         """Write one moment to `<name>.safetensors` in a folder, or to a .safetensors path.
 
         The save is atomic and durable. With `max_shard_size`, such as "2GB", it writes shards and
-        an index. Returns the file or the index.
+        an index. Returns the file or the index. For a URL, `storage_options` go to fsspec.
         """
+        path = locate(path, storage_options)
         file = write_live(store_file(path, self.name), lambda: contents_of(self), max_shard_size)
         note_file(self, path)
         warn_if_renamed(self, path)
         return file
 
     def load(
-        self, path: PathLike, device: DeviceLike = None, hook: LoadHook | None = None
+        self,
+        path: PathLike,
+        device: DeviceLike = None,
+        hook: LoadHook | None = None,
+        *,
+        storage_options: StorageOptions = None,
     ) -> LoadReport:
         """Fill the existing tensors from a folder or a file that has exactly their names.
 
@@ -251,6 +263,7 @@ class ParamStore:
         or a `CorruptFileError` leaves the store as it was. Afterwards `hook(path, store)` runs
         for every store in the tree, parents first.
         """
+        path = locate(path, storage_options)
         source = FileSource(open_saved(path, self.name))
         note_file(self, path)
         prefix = prefix_for_load(source, self.name, all_tensors(self))
@@ -265,6 +278,8 @@ class ParamStore:
         skip: Patterns = (),
         strict: bool = True,
         hook: LoadHook | None = None,
+        *,
+        storage_options: StorageOptions = None,
     ) -> LoadReport:
         """Load from a file of any format, a folder, a run, a store, a mapping or any `Source`.
 
@@ -277,8 +292,9 @@ class ParamStore:
         skip: patterns on the new names, left out on both sides.
         strict: if False, missing and unexpected names are reported and not raised. A wrong
             shape, two keys renamed to one, and loading nothing always raise.
+        storage_options: for fsspec, if the source is a URL.
         """
-        opened = open_source(source, self.name)
+        opened = open_source(source, self.name, storage_options=storage_options)
         prefix = prefix_for_transfer(opened, prefix)
         request = LoadRequest(
             self, opened, prefix, rename, convert, as_list(skip), strict, hook=hook

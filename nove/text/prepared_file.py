@@ -23,7 +23,7 @@ from nove.store.files.format import CODES, DTYPES
 from nove.store.files.store_file import contents_of
 from nove.store.load import stages
 from nove.store.load.source import FileSource
-from nove.store.load.sources import PathLike, store_file
+from nove.store.load.sources import PathLike, as_path, store_file
 from nove.text.half_precision import compute_in_float32
 from nove.text.state import State, as_state, header_of, read_state
 from nove.text.tokenizers.tokenization import KINDS, Tokenization
@@ -92,7 +92,8 @@ def _empty_model(header: Mapping[str, Any], label: str, device: devices.device) 
 
 def save(prepared: Prepared, file: PathLike) -> Path:
     """Write the file atomically; in a folder, model.safetensors."""
-    model, tokenization, path = prepared.model, prepared.tokenization, store_file(file, "model")
+    model, tokenization = prepared.model, prepared.tokenization
+    path = store_file(as_path(file), "model")
     if path.name == WEIGHTS and path.with_name(CONFIG).exists():
         raise ArgumentError(
             f"{path.parent} is a checkpoint's folder, and its weights would be lost. Nothing was "
@@ -119,7 +120,7 @@ def save(prepared: Prepared, file: PathLike) -> Path:
     for number, state in enumerate(prepared.states.values()):
         blobs[f"/state{number}"] = writer.to_bytes(state._contents())
     arrays = {**contents.arrays, **{k: np.frombuffer(blob, np.uint8) for k, blob in blobs.items()}}
-    return writer.write(path, contents._replace(arrays=arrays))
+    return Path(writer.write(path, contents._replace(arrays=arrays)))
 
 
 def load(path: Path, device: devices.device) -> Prepared | None:

@@ -63,7 +63,8 @@ class State:
     def save(self, file: PathLike) -> Path:
         """Write a safetensors file, atomically; in a folder, session.safetensors."""
         path = as_path(file)
-        return writer.write(store_file(path, _KIND) if path.is_dir() else path, self._contents())
+        target = store_file(path, _KIND) if path.is_dir() else path
+        return Path(writer.write(target, self._contents()))
 
     @property
     def _unread(self) -> int:

@@ -10,7 +10,6 @@ import time
 import warnings
 import wave
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -22,6 +21,7 @@ from nove.errors import ShapeError
 from nove.nn.module import Module
 from nove.ops.creation import as_tensor
 from nove.ops.protocols import host_values
+from nove.store.files.storage import AnyPath, storage_of
 from nove.store.load.sources import PathLike, as_path
 
 Step = Any
@@ -43,15 +43,15 @@ def scalars(numbers: Mapping[str, float]) -> Any:
 
 
 class EventFile:
-    """A new file of events in `folder`. It is open only during a write, so a crash loses none.
+    """A new file of events in `folder`.
 
     TensorBoard drops the points of earlier files from `purge_step` on.
     """
 
-    def __init__(self, folder: Path, suffix: str, purge_step: int | None = None) -> None:
+    def __init__(self, folder: AnyPath, suffix: str, purge_step: int | None = None) -> None:
         protos = _part("proto.event_pb2")
-        folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder.absolute() / f"events.out.tfevents.{time.time_ns()}{suffix}"
+        path = folder.absolute() / f"events.out.tfevents.{time.time_ns()}{suffix}"
+        self.journal = storage_of(path).journal(path, 0)
         self._append(file_version="brain.Event:2")
         if purge_step is not None:
             start = protos.SessionLog(status=protos.SessionLog.START)
@@ -63,17 +63,11 @@ class EventFile:
         event = _part("proto.event_pb2").Event(wall_time=when, **fields).SerializeToString()
         checksum = _part("record_writer").masked_crc32c
         parts = struct.pack("<Q", len(event)), event
-        with self._path.open("ab") as file:
-            file.write(b"".join(part + struct.pack("<I", checksum(part)) for part in parts))
+        self.journal.append(b"".join(part + struct.pack("<I", checksum(part)) for part in parts))
 
     def add(self, summary: Any, step: Step = None, walltime: float | None = None) -> None:
         """Append a summary."""
         self._append(walltime, summary=summary, step=0 if step is None else int(step))
-
-    def sync(self) -> None:
-        """Wait until the events are on the disk."""
-        with self._path.open("ab") as file:
-            os.fsync(file.fileno())
 
 
 class SummaryWriter:
@@ -288,7 +282,7 @@ class SummaryWriter:
     def flush(self) -> None:
         """Wait until the events are on the disk. TensorBoard sees them without this."""
         for file in self._files.values():
-            file.sync()
+            file.journal.sync()
 
     close = flush
 

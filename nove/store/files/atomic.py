@@ -1,4 +1,4 @@
-"""The one way that nove writes files: whole and durable, or not at all.
+"""The one way that nove writes files on a disk: whole and durable, or not at all.
 
 Files are written in a hidden folder beside their place, synced, and renamed; then the folder is
 synced. The last rename commits. A kill at any instant leaves either the earlier files or the new
@@ -14,26 +14,22 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from nove.backend.signals import deferring_signals, uninterrupted
 from nove.errors import ArgumentError
 from nove.store.files.format import digest
-from nove.store.files.lockfile import MARKER_SUFFIX, UNSUPPORTED, LockFile
+from nove.store.files.lockfile import MARKER_SUFFIX, LockFile
+from nove.store.files.system import (
+    UNSUPPORTED,
+    remove,
+    replace,
+    sync_file,
+    sync_folder,
+    unless_in_use,
+)
 
 _HIDDEN = re.compile(rf"(\.nove-tmp-[0-9a-f]{{16}})(\.lock({re.escape(MARKER_SUFFIX)})?)?")
-
-
-def sync(path: Path) -> None:
-    """Wait until a file's bytes, or a folder's names, are on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        # Some network and FUSE file systems cannot sync a folder.
-        if error.errno not in (errno.EINVAL, *UNSUPPORTED) or not path.is_dir():
-            raise
-    finally:
-        os.close(descriptor)
 
 
 def make_folder(folder: Path) -> None:
@@ -41,21 +37,12 @@ def make_folder(folder: Path) -> None:
     missing = [path for path in (folder, *folder.parents) if not path.is_dir()]
     for path in reversed(missing):
         path.mkdir(exist_ok=True)
-        sync(path.parent)
+        sync_folder(path.parent)
 
 
 def through_links(path: Path) -> Path:
     """The file that a save to `path` replaces: for a symbolic link, the one that it points to."""
     return Path(os.path.realpath(path)) if path.is_symlink() else path
-
-
-def version_of(path: Path | str) -> tuple[int, ...] | None:
-    """Something that differs once `path` has been replaced or changed. None if it is absent."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def refuse_special(path: Path) -> None:
@@ -80,7 +67,7 @@ class Staging:
         self._folder, self.hidden = folder, hidden
         self._names: list[str] = []
 
-    def add(self, name: str, write: Callable[[Path], object], like: Iterable[Path] = ()) -> None:
+    def add(self, name: str, write: Callable[[Path], object], like: Iterable[Any] = ()) -> None:
         """Have `write` make the file `name`.
 
         Whatever `write` does, its mode is that of the file which it replaces, or else of the first
@@ -100,37 +87,43 @@ class Staging:
     def seal(self) -> Path:
         """In place of `commit`: sync, and give the hidden folder, to be renamed as a whole."""
         for name in self._names:
-            sync(self.hidden / name)
-        sync(self.hidden)
+            sync_file(self.hidden / name)
+        sync_folder(self.hidden)
         return self.hidden
 
     def commit(self, superseded: Callable[[], Iterable[Path]] = tuple) -> None:
         """Put the files in place, the last one last, and then remove those `superseded` lists."""
         for name in self._names:
-            sync(self.hidden / name)
-        # A file and its shard index share a lock. One that a kill leaves is cleared as a leftover.
-        stem = digest({"stem": self._names[-1].partition(".")[0]})
-        with deferring_signals(), _lock_of(self._folder / f".nove-tmp-{stem}"), uninterrupted():
+            sync_file(self.hidden / name)
+        lock = LockFile(self._folder / commit_lock_name(self._names[-1]))
+        with deferring_signals(), lock, uninterrupted():
             stale = list(superseded())
             self._rename_all()
-            sync(self._folder)
-            for position, path in enumerate(stale):
-                path.unlink(missing_ok=True)
-                if position == 0:  # the one that refers to the others, or hides the new files
-                    sync(self._folder)
+            sync_folder(self._folder)
+            for path in stale[:1]:  # the one that refers to the others, or hides the new files
+                remove(path)
+                sync_folder(self._folder)
+            with unless_in_use():
+                for path in stale[1:]:
+                    remove(path)
 
     def _rename_all(self) -> None:
         *parts, last = self._names
         try:
             for name in parts:
-                os.replace(self.hidden / name, self._folder / name)
+                replace(self.hidden / name, self._folder / name)
             if parts:
-                sync(self._folder)
-            os.replace(self.hidden / last, self._folder / last)
+                sync_folder(self._folder)
+            replace(self.hidden / last, self._folder / last)
         finally:
             if (self.hidden / last).exists():
                 for name in parts:
                     (self._folder / name).unlink(missing_ok=True)
+
+
+def commit_lock_name(name: str) -> str:
+    """A file and its shard index share a lock. One that a kill leaves is cleared as a leftover."""
+    return f".nove-tmp-{digest({'stem': name.partition('.')[0]})}.lock"
 
 
 def _lock_of(hidden: Path) -> LockFile:

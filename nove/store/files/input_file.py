@@ -11,7 +11,7 @@ import numpy as np
 
 from nove.backend.dtypes import Array
 from nove.errors import CorruptFileError
-from nove.store.files.memory_map import Bytes
+from nove.store.files.system import Bytes
 
 AGAIN = "Copy or download it again."
 
@@ -42,6 +42,9 @@ class InputFile:
 
     def _view(self, start: int, count: int) -> Array:
         return np.frombuffer(self.read(start, count), np.uint8)
+
+    def end_header(self) -> None:
+        """Hear that what is read from now on is tensors, for which it pays to read ahead."""
 
     def require(self, size: int) -> None:
         """Raise unless the file has at least `size` bytes."""

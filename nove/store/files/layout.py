@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from nove.errors import CorruptFileError, StoreError
-from nove.store.files.atomic import version_of
 from nove.store.files.format import SUFFIX, digest
+from nove.store.files.storage import AnyPath, names_in, storage_of
 
 T = TypeVar("T")
 
@@ -27,6 +25,8 @@ REPLACED = ".replaced"
 """Ends a checkpoint's name while a new one of the same step takes its place."""
 PRUNED = ".nove-pruned"
 """Marks a folder where pruning has left only someone else's files."""
+INCOMPLETE = ".nove-incomplete"
+"""Marks a folder in object storage that is being filled or emptied."""
 BASE_KINDS = {"module": "store", "wrapper": "optimizer"}
 """Kinds whose files hold more than those of their base kind. Older readers refuse them."""
 
@@ -62,13 +62,13 @@ class Manifest(NamedTuple):
 class Checkpoint(NamedTuple):
     """One checkpoint's folder, with its manifest or else what is wrong with that."""
 
-    path: Path
+    path: AnyPath
     step: int
     manifest: Manifest | None
     damage: str = ""
 
 
-def checkpoint_path(run: Path, step: int) -> Path:
+def checkpoint_path(run: AnyPath, step: int) -> AnyPath:
     """The folder for a step."""
     return run / f"step-{step:08d}"
 
@@ -101,11 +101,12 @@ def encode_manifest(manifest: Manifest) -> bytes:
     return data
 
 
-def read_json(path: Path, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
+def read_json(path: AnyPath, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
     """`parse` of the fields of a JSON file with a "digest", and a "version" of up to `version`."""
     try:
-        with open(path, "rb") as file:
-            fields = json.loads(file.read(MAX_MANIFEST_BYTES))
+        if path.stat().st_size > MAX_MANIFEST_BYTES:
+            raise ValueError("too large")
+        fields = json.loads(path.read_bytes())
         if fields.pop("digest") != digest(fields):  # first, as the damage may be in the version
             raise ValueError("wrong digest")
         if fields["version"] > version:
@@ -120,7 +121,7 @@ def read_json(path: Path, version: int, parse: Callable[[dict[str, Any]], T]) ->
         raise CorruptFileError(f"{path} is damaged: it is not as it was written.") from None
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: AnyPath) -> Manifest:
     """A checkpoint's manifest. Raises `CorruptFileError` if it is absent or damaged."""
 
     def parse(fields: dict[str, Any]) -> Manifest:
@@ -131,7 +132,7 @@ def read_manifest(folder: Path) -> Manifest:
     return read_json(folder / MANIFEST, VERSION, parse)
 
 
-def read_checkpoint(folder: Path, step: int) -> Checkpoint:
+def read_checkpoint(folder: AnyPath, step: int) -> Checkpoint:
     """The checkpoint in a folder that is named for `step`."""
     try:
         manifest = read_manifest(folder)
@@ -157,7 +158,7 @@ class MovedError(StoreError):
 class Listing:
     """A run's checkpoints. Asked again, it reads only the manifests that have changed."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: AnyPath) -> None:
         self._run = run
         self._known: dict[tuple[Any, ...], Checkpoint | None] = {}
 
@@ -179,27 +180,27 @@ class Listing:
         )
 
     def _scan(self) -> list[tuple[Any, ...]]:
-        run = os.fspath(self._run)
-        names = sorted(filter(_NAME.fullmatch, os.listdir(run))) if os.path.lexists(run) else ()
-        return [(n, version_of(f"{run}/{n}"), version_of(f"{run}/{n}/{MANIFEST}")) for n in names]
+        run, storage = self._run, storage_of(self._run)
+        names = sorted(filter(_NAME.fullmatch, names_in(run)))
+        return [(name, storage.folder_version(run / name, MANIFEST)) for name in names]
 
     def _read(self, name: str) -> Checkpoint | None:
         folder = self._run / name
         return read_checkpoint(folder, step_of(name) or 0) if _holds_checkpoint(folder) else None
 
 
-def list_checkpoints(run: Path) -> list[Checkpoint]:
+def list_checkpoints(run: AnyPath) -> list[Checkpoint]:
     """`Listing.checkpoints`, for a caller that asks once."""
     return Listing(run).checkpoints()
 
 
-def _holds_checkpoint(folder: Path) -> bool:
-    """False for a file, and for a folder where pruning has left only someone else's files."""
+def _holds_checkpoint(folder: AnyPath) -> bool:
+    """False for a file, an unfinished upload, and what pruning has left of someone else's."""
     try:
-        names = os.listdir(folder)
+        names = storage_of(folder).names(folder)
     except (FileNotFoundError, NotADirectoryError):
         return False
-    if PRUNED in names:
+    if PRUNED in names or INCOMPLETE in names:
         return MANIFEST in names
     return not names or any(name == MANIFEST or name.endswith(SUFFIX) for name in names)
 

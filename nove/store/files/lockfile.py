@@ -1,27 +1,59 @@
-"""The one lock between processes: a file of nove's own, which is there only while it is held."""
+"""Locks between processes. On a disk, one is a file that is there only while it is held."""
 
 from __future__ import annotations
 
-import errno
 import os
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from nove.backend.signals import deferring_signals
 from nove.errors import StoreError
+from nove.store.files.system import UNSUPPORTED
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-UNSUPPORTED = errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP
-"""How a file system says that it lacks a feature."""
 MARKER_SUFFIX = ".owner"
 _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.005
 
 
-class LockFile:
+class Lock(ABC):
+    """The right to change something in `folder`. As a block, it waits for another holder."""
+
+    folder: object
+
+    @abstractmethod
+    def acquire(self, timeout: float = 0) -> bool:
+        """Take the lock within `timeout` seconds, and say whether that worked."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise `StoreError` if the holder has lost it."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let go, if it is held."""
+
+    @abstractmethod
+    def advice(self) -> str:
+        """What to tell someone who could not get the lock."""
+
+    def __enter__(self) -> Self:
+        if not self.acquire(_PATIENCE_SECONDS):
+            raise StoreError(
+                f"Nothing was saved, after {_PATIENCE_SECONDS} seconds of waiting for another save "
+                f"in {self.folder}. {self.advice()}"
+            )
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
+class LockFile(Lock):
     """An `flock`, which ends with its holder, and which NFS shares between hosts.
 
     Where the file system has no locks, a marker file names the holder's process and host. That of
@@ -29,7 +61,7 @@ class LockFile:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self.folder = path, path.parent
         self.marker = path.with_name(path.name + MARKER_SUFFIX)
         self._flock: BaseFileLock | None = None
         self._marked: BaseFileLock | None = None
@@ -40,7 +72,6 @@ class LockFile:
         return self._flock is not None and self._flock.is_locked
 
     def acquire(self, timeout: float = 0) -> bool:
-        """Take the lock within `timeout` seconds, and say whether that worked."""
         import filelock
 
         with deferring_signals():
@@ -72,32 +103,22 @@ class LockFile:
             if not existed:  # or else it may be held from a host that does have locks
                 self._path.unlink(missing_ok=True)
 
+    def check(self) -> None:
+        """It is never taken from a live holder."""
+
     def release(self) -> None:
-        """Let go, if it is held."""
         with deferring_signals():
             if self._marked is not None:
                 self._marked.release()
             if self._flock is not None and self.has_flock:
-                with suppress(OSError):
+                with suppress(OSError):  # Windows refuses, and there `filelock` removes it
                     os.unlink(self._path)  # first, so that it is never the next holder's
                 self._flock.release()
 
     def advice(self) -> str:
-        """What to tell someone who could not get the lock."""
         if not self.marker.exists():
             return f"A running process holds {self._path}."
         return (
             f"This file system has no locks, so a killed writer leaves {self.marker} behind. If "
             "the process and host named in that file are not writing here, delete it."
         )
-
-    def __enter__(self) -> Self:
-        if not self.acquire(_PATIENCE_SECONDS):
-            raise StoreError(
-                f"Nothing was saved, after {_PATIENCE_SECONDS} seconds of waiting for another save "
-                f"in {self._path.parent}. {self.advice()}"
-            )
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()

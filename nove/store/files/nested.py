@@ -24,12 +24,13 @@ from nove.backend.dtypes import Array
 from nove.backend.lock import exclusive
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
 from nove.ops.protocols import from_foreign
-from nove.store.files import reader, writer
+from nove.store.files import reader, storage, writer
 from nove.store.files.format import CODES, DTYPES, MAX_NESTING, Notes, code_of
 from nove.store.files.saved import Locator
+from nove.store.files.storage import PathLike, StorageOptions
 from nove.store.files.subtypes import rebuild, tag_of
-from nove.store.load.sources import PathLike, as_path
 from nove.store.patterns import join
+from nove.store.remote.credentials import redact
 
 MapLocation: TypeAlias = (
     devices.DeviceLike | Mapping[str, devices.DeviceLike] | Callable[[Any, str], Any]
@@ -42,15 +43,16 @@ _BASE_TYPES = frozenset(
 _SURROGATE_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")  # JSON reads it as one character
 
 
-def save(obj: object, f: PathLike | IO[bytes]) -> None:
+def save(obj: object, f: PathLike | IO[bytes], *, storage_options: StorageOptions = None) -> None:
     """Write nested dicts, lists and tuples of tensors and plain values to a safetensors file.
 
     Each value comes back from `load` with its type, or else `DTypeError` is raised here. A flat
     dict of tensors gives a file with just its keys, which PyTorch's tools open. A path is written
-    atomically and durably. `f` may also be a binary file object.
+    atomically and durably. `f` may also be a binary file object, or a URL, for which
+    `storage_options` go to fsspec.
     """
     if isinstance(f, (str, os.PathLike)):
-        writer.write_live(as_path(f), lambda: pack(obj))
+        writer.write_live(storage.locate(f, storage_options), lambda: pack(obj))
         return
     if not hasattr(f, "write") or isinstance(f, io.TextIOBase):
         raise ArgumentError(f'save needs a path or a binary file ("wb"), not {type(f).__name__}.')
@@ -69,6 +71,7 @@ def load(
     weights_only: bool | None = None,
     mmap: bool | None = None,
     encoding: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Read what `save` or `torch.save` wrote, or any other file of weights as a dict of its keys.
 
@@ -76,13 +79,13 @@ def load(
     locations to devices, or a function as for `torch.load`. No code is ever run: an object in a
     PyTorch file that is not plain data comes back as a `store.Placeholder`. So `pickle_module`,
     `weights_only` and `mmap` change nothing. `encoding` is that of strings from Python 2.
-    Raises `CorruptFileError` for a damaged file.
+    `storage_options` go to fsspec, if `f` is a URL. Raises `CorruptFileError` for a damaged file.
     """
     locate = _locator(map_location)
     if isinstance(f, (str, os.PathLike)):
-        saved = reader.open_path(as_path(f))
+        saved = reader.open_path(storage.locate(f, storage_options))
     elif hasattr(f, "read") and not isinstance(f, io.TextIOBase):
-        saved = reader.open_bytes(f.read(), str(getattr(f, "name", "The stream")))
+        saved = reader.open_bytes(f.read(), redact(str(getattr(f, "name", "The stream"))))
     else:
         raise ArgumentError(f'load needs a path or a binary file ("rb"), not {type(f).__name__}.')
     if saved.build is None:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from nove.errors import CorruptFileError, StoreError
 from nove.store.files import safetensors_file, shards
-from nove.store.files.atomic import refuse_special, version_of
 from nove.store.files.diagnosis import diagnose
 from nove.store.files.format import Notes
 from nove.store.files.input_file import InputFile, MemoryFile
-from nove.store.files.memory_map import map_file
 from nove.store.files.parallel import shared_map
 from nove.store.files.saved import Saved as Saved
 from nove.store.files.saved import Stored as Stored
+from nove.store.files.storage import AnyPath, storage_of
 from nove.store.formats import archive, gguf, npz, pytorch
 
 _FORMATS = safetensors_file, pytorch, gguf
@@ -24,6 +21,12 @@ _TELLING_BYTES = 512
 
 def open_file(file: InputFile) -> Saved:
     """Open one file, wherever it is."""
+    saved = _read_header(file)
+    file.end_header()
+    return saved
+
+
+def _read_header(file: InputFile) -> Saved:
     start = file.read(0, _TELLING_BYTES)
     for module in _FORMATS:
         if module.recognises(start):
@@ -42,36 +45,38 @@ def open_bytes(data: bytes, label: str) -> Saved:
     return open_file(MemoryFile(data, label))
 
 
-def open_path(path: Path) -> Saved:
+def open_path(path: AnyPath) -> Saved:
     """Open a file or an index. A file that was saved in shards is found through its index."""
-    refuse_special(path)
-    index = shards.index_path(path)
+    storage, index = storage_of(path), shards.index_path(path)
     while True:
-        before = version_of(path), version_of(index)
+        before = storage.version(path), storage.version(index)
         try:
-            return _open_either(index if before[1] and not os.path.lexists(path) else path)
+            return _open_either(index if before[1] and not storage.has(path) else path)
         except (FileNotFoundError, CorruptFileError):
-            if (version_of(path), version_of(index)) == before:  # or a save has come between
+            if (
+                storage.version(path),
+                storage.version(index),
+            ) == before:  # or a save has come between
                 raise
 
 
-def _mapped(path: Path) -> InputFile:
-    return MemoryFile(map_file(path), str(path))
+def _opened(path: AnyPath) -> InputFile:
+    return storage_of(path).open(path)
 
 
-def _open_either(path: Path) -> Saved:
-    file = _mapped(path)
+def _open_either(path: AnyPath) -> Saved:
+    file = _opened(path)
     if shards.is_index(file.read(0, _TELLING_BYTES)):
         return _open_index(path)
     saved = open_file(file)
-    parts = [open_file(_mapped(path.parent / name)) for name in gguf.later_parts(saved, path.name)]
+    parts = [open_file(_opened(path.parent / name)) for name in gguf.later_parts(saved, path.name)]
     return merge(saved.label, [saved, *parts]) if parts else saved
 
 
-def _open_index(path: Path) -> Saved:
+def _open_index(path: AnyPath) -> Saved:
     weight_map = shards.read_index(path)
     names = dict.fromkeys(weight_map.values())
-    parts = {name: open_file(_mapped(path.parent / name)) for name in names}
+    parts = {name: open_file(_opened(path.parent / name)) for name in names}
     for key, name in weight_map.items():
         if key not in parts[name].tensors:
             raise CorruptFileError(f"{path} says that {name} holds {key!r}, and it does not.")

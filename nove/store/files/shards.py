@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath, PureWindowsPath
 
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, CorruptFileError
 from nove.store.files.format import INDEX_SUFFIX, MAX_HEADER_BYTES, SUFFIX
+from nove.store.files.storage import AnyPath, names_in
 
 _NUMBERED = r"-\d{5,}-of-\d{5,}\.safetensors"
 
@@ -43,12 +43,12 @@ def partition(arrays: Mapping[str, Array], limit: int) -> list[dict[str, Array]]
     return groups
 
 
-def index_path(path: Path) -> Path:
+def index_path(path: AnyPath) -> AnyPath:
     """The index that stands for the file `path` when it is saved in shards."""
     return path.parent / (path.name + INDEX_SUFFIX)
 
 
-def shard_name(path: Path, save: str, number: int, count: int) -> str:
+def shard_name(path: AnyPath, save: str, number: int, count: int) -> str:
     """The name of one shard of `path`, where `save` is eight hex digits."""
     return f"{path.name.removesuffix(SUFFIX)}-{save}-{number:05}-of-{count:05}{SUFFIX}"
 
@@ -63,11 +63,11 @@ def is_index(start: bytes) -> bool:
     return start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") and b"\0" not in start
 
 
-def existing_shards(path: Path) -> list[Path]:
+def existing_shards(path: AnyPath) -> list[AnyPath]:
     """The shards of `path` now in its folder: nove's, and another writer's that its index lists."""
     stem = re.escape(path.name.removesuffix(SUFFIX))
     ours = re.compile(stem + "-[0-9a-f]{8}" + _NUMBERED)
-    names = set(filter(ours.fullmatch, os.listdir(path.parent)))
+    names = set(filter(ours.fullmatch, names_in(path.parent)))
     with suppress(OSError, CorruptFileError):
         listed = read_index(index_path(path)).values()
         names.update(filter(re.compile(stem + _NUMBERED).fullmatch, listed))
@@ -80,7 +80,7 @@ def index_text(weight_map: dict[str, str], total_size: int) -> str:
     return json.dumps(index, indent=2) + "\n"
 
 
-def read_index(path: Path) -> dict[str, str]:
+def read_index(path: AnyPath) -> dict[str, str]:
     """The shard of each key, as a name inside the index's folder."""
     if path.stat().st_size > MAX_HEADER_BYTES:
         raise CorruptFileError(
@@ -102,4 +102,5 @@ def read_index(path: Path) -> dict[str, str]:
 def _stays_inside(name: str) -> bool:
     path = PurePosixPath(name)
     plain = name.isprintable() and "\\" not in name and bool(path.parts)
+    plain = plain and not PureWindowsPath(name).drive
     return plain and not path.is_absolute() and ".." not in path.parts

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from nove.autograd.tensor import array_of
 from nove.store.files.format import Notes, checksum
 from nove.store.files.shards import index_path
+from nove.store.files.storage import AnyPath
 from nove.store.files.writer import Contents
 from nove.store.load.match import tie_groups
-from nove.store.load.sources import PathLike, store_file
+from nove.store.load.sources import store_file
 from nove.store.tree import Store, all_tensors
 
-_unnamed_files: WeakKeyDictionary[Store, set[Path]] = WeakKeyDictionary()
+_unnamed_files: WeakKeyDictionary[Store, set[AnyPath]] = WeakKeyDictionary()
 """The files that each store was saved to or loaded from while it had no name of its own."""
 
 
@@ -37,13 +37,13 @@ def contents_of(store: Store, leave_out: Collection[str] = (), extra: Any = None
     return Contents(arrays, Notes(root, tied, omitted, extra=extra))
 
 
-def note_file(store: Store, path: PathLike) -> None:
+def note_file(store: Store, path: AnyPath) -> None:
     """Remember a save or a load, since becoming an attribute may yet give the store a name."""
     if store._name is None:
         _unnamed_files.setdefault(store, set()).add(store_file(path, store.name).resolve())
 
 
-def warn_if_renamed(store: Store, path: PathLike) -> None:
+def warn_if_renamed(store: Store, path: AnyPath) -> None:
     """After a save to a folder, warn if the store's earlier file there has been left behind."""
     old, new = store_file(path, "model"), store_file(path, store.name)
     used = old != new and old.resolve() in _unnamed_files.get(store, ())

@@ -17,7 +17,7 @@ from nove.backend.dtypes import Array
 from nove.backend.lock import exclusive
 from nove.errors import StoreError
 from nove.store.files import shards
-from nove.store.files.atomic import Staging, staging, through_links
+from nove.store.files.atomic import through_links
 from nove.store.files.format import (
     DTYPES,
     MAX_HEADER_BYTES,
@@ -29,6 +29,7 @@ from nove.store.files.format import (
     to_metadata,
 )
 from nove.store.files.parallel import shared_map
+from nove.store.files.storage import AnyPath, Stage, storage_of
 
 _LIBRARY_NAMES = {dtype: dtype.name for dtype in DTYPES.values()}  # `name` is slow to compute
 
@@ -68,28 +69,29 @@ def _bytes_on_host(pair: tuple[Array, Array]) -> int:
     return pair[1].nbytes if isinstance(pair[1], np.ndarray) else 0
 
 
-def write(path: Path, contents: Contents, max_shard_size: int | str | None = None) -> Path:
+def write(path: AnyPath, contents: Contents, max_shard_size: int | str | None = None) -> AnyPath:
     """Write arrays that nothing is changing. Returns `path`, or the index that stands for it."""
     return _write(path, lambda: contents, max_shard_size, nullcontext())
 
 
 def write_live(
-    path: Path, gather: Callable[[], Contents], max_shard_size: int | str | None = None
-) -> Path:
+    path: AnyPath, gather: Callable[[], Contents], max_shard_size: int | str | None = None
+) -> AnyPath:
     """`write` for tensors in use. Updates wait until the system has the bytes, not for the disk."""
     return _write(path, gather, max_shard_size, exclusive())
 
 
 def _write(
-    path: Path,
+    path: AnyPath,
     gather: Callable[[], Contents],
     max_shard_size: int | str | None,
     lock: AbstractContextManager[None],
-) -> Path:
+) -> AnyPath:
     limit = None if max_shard_size is None else shards.parse_size(max_shard_size)
     index = shards.index_path(path)
-    file = through_links(path) if limit is None else path  # an index needs its shards beside it
-    with staging(file) as stage:
+    # An index needs its shards beside it.
+    file = through_links(path) if limit is None and isinstance(path, Path) else path
+    with (storage := storage_of(path)).staging(file) as stage:
         with lock:
             contents = gather()
             if limit is not None and contents.arrays:
@@ -99,21 +101,21 @@ def _write(
                 stage.add(file.name, partial(_serialize_file, contents, None), like=[index])
                 written, other_form = path, index
 
-        def superseded() -> list[Path]:
+        def superseded() -> list[AnyPath]:
             if path.suffix != SUFFIX and written is path:
                 return []  # such a file does not share its name with a shard set
-            return list(filter(os.path.lexists, [other_form, *shards.existing_shards(path)]))
+            return list(filter(storage.has, [other_form, *shards.existing_shards(path)]))
 
         stage.commit(superseded)
     return written
 
 
-def stage_file(stage: Staging, name: str, contents: Contents) -> None:
+def stage_file(stage: Stage, name: str, contents: Contents) -> None:
     """Write one file among those that `stage` will commit together."""
     stage.add(name, partial(_serialize_file, contents, None))
 
 
-def _stage_shards(stage: Staging, path: Path, contents: Contents, limit: int) -> None:
+def _stage_shards(stage: Stage, path: AnyPath, contents: Contents, limit: int) -> None:
     groups, save = shards.partition(contents.arrays, limit), os.urandom(4).hex()
     weight_map: dict[str, str] = {}
     earlier = path, shards.index_path(path)
@@ -126,7 +128,9 @@ def _stage_shards(stage: Staging, path: Path, contents: Contents, limit: int) ->
         stage.add(name, partial(_serialize_file, part, shard), like=earlier)
         weight_map.update(dict.fromkeys(arrays, name))
     text = shards.index_text(weight_map, sum(array.nbytes for array in contents.arrays.values()))
-    stage.add(shards.index_path(path).name, lambda file: file.write_text(text), like=earlier)
+    stage.add(
+        shards.index_path(path).name, lambda file: file.write_text(text, newline=""), like=earlier
+    )
 
 
 def to_bytes(contents: Contents) -> bytes:

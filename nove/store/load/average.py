@@ -14,10 +14,12 @@ from nove.backend.arguments import real_number
 from nove.backend.devices import to_host
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, MismatchError
+from nove.store.files.storage import StorageOptions
 from nove.store.load.rename import below, prefix_for_transfer
 from nove.store.load.source import Source, TensorInfo, read_array
 from nove.store.load.sources import SourceLike, open_source
 from nove.store.patterns import join
+from nove.store.remote.credentials import redact
 
 _SHOWN = 10
 
@@ -26,6 +28,8 @@ def average(
     sources: Sequence[SourceLike],
     weights: Sequence[float] | None = None,
     prefix: str | None = None,
+    *,
+    storage_options: StorageOptions = None,
 ) -> Source:
     """The weighted mean of checkpoints that have the same names and shapes, as a `Source`.
 
@@ -36,7 +40,9 @@ def average(
         model.store.transfer(nove.store.average(["a", "b"], weights=[0.7, 0.3]))
     """
     if not isinstance(sources, list | tuple) or not sources:
-        raise ArgumentError(f"average takes a list of checkpoints, not {sources!r:.80}.")
+        raise ArgumentError(
+            f"average takes a list of checkpoints, not {redact(repr(sources)):.80}."
+        )
     given = [1.0] * len(sources) if weights is None else weights
     numbers = [real_number("Each weight", weight) for weight in np.ravel(given).tolist()]
     if len(numbers) != len(sources):
@@ -44,7 +50,8 @@ def average(
     if not all(map(math.isfinite, numbers)) or not (total := math.fsum(numbers)):
         raise ArgumentError(f"The weights must be finite, and not add up to 0: {numbers}.")
     parts = []
-    for source, number in zip(map(open_source, sources), numbers, strict=True):
+    for each, number in zip(sources, numbers, strict=True):
+        source = open_source(each, storage_options=storage_options)
         keys = below(prefix_for_transfer(source, prefix), source)
         parts.append(_Part(source, keys, number / total))
     roots = {part.source.root for part in parts}

@@ -8,7 +8,6 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias, TypeVar, cast
 
 from nove.autograd.tensor import Tensor, array_of
@@ -16,9 +15,13 @@ from nove.errors import ArgumentError, CorruptFileError, StoreError
 from nove.store.files import layout, reader, shards
 from nove.store.files.format import INDEX_SUFFIX, MAX_NESTING, SUFFIX
 from nove.store.files.input_file import InputFile
+from nove.store.files.storage import AnyPath, StorageOptions, locate, storage_of
+from nove.store.files.storage import PathLike as PathLike
+from nove.store.files.storage import as_path as as_path
 from nove.store.formats import gguf
 from nove.store.load.source import FileSource, MappingSource, Source
 from nove.store.patterns import join
+from nove.store.remote.credentials import redact
 from nove.store.tree import Store, all_tensors
 
 T = TypeVar("T")
@@ -29,7 +32,6 @@ class _StoreOwner(Protocol):
     def store(self) -> Store: ...
 
 
-PathLike: TypeAlias = str | os.PathLike[str]
 SourceLike: TypeAlias = (
     PathLike | Iterable[PathLike] | IO[bytes] | Store | _StoreOwner | Mapping[str, Any]
 )
@@ -37,34 +39,21 @@ SourceLike: TypeAlias = (
 OTHER_SUFFIXES = ".bin", ".ckpt", ".gguf", ".npz", ".pt", ".pth"
 """Those of other formats. They pick a folder's files of weights, and say nothing of the bytes."""
 
-_URL = re.compile(r"([A-Za-z][\w+.:-]+:)/(/?)")  # a Path has kept only one of the two slashes
 _NO_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.\w+")
 """What transformers' Trainer leaves beside a model."""
 
 
-def as_path(path: PathLike) -> Path:
-    """A user's path, with any `~` expanded. A URL is refused."""
-    if not isinstance(path, (str, os.PathLike)) or not os.fspath(path):
-        raise ArgumentError(f"Expected the path of a file or a folder, not {path!r:.80}.")
-    if (url := _URL.match(os.fspath(path))) and (url[2] or not os.path.isdir(url[1])):
-        raise ArgumentError(
-            f"{path} is a URL, and nove reads and writes only local paths. Mount the storage or "
-            f"copy the files. For a local folder called {url[1]!r}, give its absolute path."
-        )
-    return Path(os.path.expanduser(path))
-
-
-def store_file(path: PathLike, name: str) -> Path:
+def store_file(path: PathLike, name: str) -> AnyPath:
     """The file that `path` means to a store called `name`: itself, or the store's in a folder."""
-    path = as_path(path)
+    path = locate(path)
     if path.name.endswith(SUFFIX + INDEX_SUFFIX):
         return path.with_name(path.name.removesuffix(INDEX_SUFFIX))
     return path if path.suffix == SUFFIX and not path.is_dir() else path / (name + SUFFIX)
 
 
-def weight_files(folder: Path) -> list[str]:
+def weight_files(folder: AnyPath) -> list[str]:
     """The names of a folder's files of weights, a shard set's once and without ".index.json"."""
-    listed = sorted(file for file in os.listdir(folder) if not file.startswith("."))
+    listed = sorted(file for file in storage_of(folder).names(folder) if not file.startswith("."))
     stems = dict.fromkeys(file.removesuffix(INDEX_SUFFIX) for file in listed)
     others = [file for file in stems if file.endswith(OTHER_SUFFIXES)]
     others = [file for file in others if not _NO_WEIGHTS.fullmatch(file)]
@@ -81,7 +70,7 @@ def open_saved(path: PathLike, name: str, any_name: bool = False) -> reader.Save
 
     With `any_name` a folder's `model` file, or else its only one, will do.
     """
-    path = as_path(path)
+    path = locate(path)
     if not path.is_dir():
         return reader.open_path(path)
     found = weight_files(path)
@@ -109,7 +98,7 @@ def open_saved(path: PathLike, name: str, any_name: bool = False) -> reader.Save
     )
 
 
-def _only_store(folder: Path) -> list[str]:
+def _only_store(folder: AnyPath) -> list[str]:
     """The file of a checkpoint's model, if it has just one."""
     if not (folder / layout.MANIFEST).exists() or layout.step_of(folder.resolve().name) is None:
         return []
@@ -118,15 +107,15 @@ def _only_store(folder: Path) -> list[str]:
     return [layout.file_name(key) for key in stores] if len(stores) == 1 else []
 
 
-def checkpoints_in(path: Path) -> list[layout.Checkpoint]:
+def checkpoints_in(path: AnyPath) -> list[layout.Checkpoint]:
     """The checkpoints of a run, or the one that `path` is; none for anything else."""
-    if not as_path(path).is_dir():
+    if not path.is_dir():
         return []
     step = layout.step_of(path.resolve().name)
     return layout.list_checkpoints(path) if step is None else [layout.read_checkpoint(path, step)]
 
 
-def read_live(path: Path, read: Callable[[list[layout.Checkpoint]], T]) -> T:
+def read_live(path: AnyPath, read: Callable[[list[layout.Checkpoint]], T]) -> T:
     """`read` of `checkpoints_in(path)`, begun again if a live run's writer came between."""
     while True:
         checkpoints = checkpoints_in(path)
@@ -137,7 +126,7 @@ def read_live(path: Path, read: Callable[[list[layout.Checkpoint]], T]) -> T:
                 raise
 
 
-def open_last(path: Path, name: str) -> reader.Saved:
+def open_last(path: AnyPath, name: str) -> reader.Saved:
     """`open_saved` with any name, but in a run always from the last checkpoint."""
 
     def read(checkpoints: list[layout.Checkpoint]) -> reader.Saved:
@@ -154,11 +143,14 @@ def open_last(path: Path, name: str) -> reader.Saved:
     return read_live(path, read)
 
 
-def open_source(source: SourceLike, name: str = "model") -> Source:
+def open_source(
+    source: SourceLike, name: str = "model", *, storage_options: StorageOptions = None
+) -> Source:
     """A `Source` for a file, a shard index, a folder, a run, a list of files, a store or a mapping.
 
     Only headers are read. A file may be given as a seekable binary file object, which must stay
     open. In a folder the file is that of the store called `name`, else `model`, else the only one.
+    `storage_options` go to fsspec, for a URL.
 
         source = nove.store.open_source("last.ckpt")
         shapes = {name: source.info(name).shape for name in source}
@@ -170,16 +162,16 @@ def open_source(source: SourceLike, name: str = "model") -> Source:
     if isinstance(source, Mapping):
         return _in_memory(f"The {type(source).__name__}", dict(_flatten(source)))
     if isinstance(source, (str, os.PathLike)):
-        return FileSource(open_saved(source, name, any_name=True))
+        return FileSource(open_saved(locate(source, storage_options), name, any_name=True))
     if hasattr(source, "seek") and not isinstance(source, io.TextIOBase):
-        label = str(getattr(source, "name", "The stream"))
+        label = redact(str(getattr(source, "name", "The stream")))
         return FileSource(reader.open_file(InputFile(cast(IO[bytes], source), label)))
     if not isinstance(source, Iterable) or isinstance(source, (bytes, Tensor, io.IOBase)):
         raise ArgumentError(
             "transfer reads a file, a shard index, a folder, a list of files, a store or a "
             f"mapping, not {type(source).__name__}."
         )
-    parts = [open_saved(path, name, any_name=True) for path in source]
+    parts = [open_saved(locate(path, storage_options), name, any_name=True) for path in source]
     label = ", ".join(part.label for part in parts) or "An empty list"
     return FileSource(reader.merge(label, parts))
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import concurrent.futures.thread  # noqa: F401  (see the end of the file)
 import os
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 
+_running: set[BackgroundSave] = set()
 _unreported: set[BackgroundSave] = set()
 
 
@@ -18,7 +21,12 @@ class BackgroundSave:
     def __init__(self, work: Callable[[], None]) -> None:
         self.error: BaseException | None = None
         self._ended = threading.Event()  # unlike Thread.join, safe to interrupt with Ctrl-C
-        threading.Thread(target=self._run, args=(work,), name="nove-save", daemon=False).start()
+        _running.add(self)
+        try:
+            threading.Thread(target=self._run, args=(work,), name="nove-save", daemon=False).start()
+        except RuntimeError:
+            _running.discard(self)
+            raise
 
     def _run(self, work: Callable[[], None]) -> None:
         try:
@@ -28,6 +36,7 @@ class BackgroundSave:
             self.error = error
             _unreported.add(self)
         finally:
+            _running.discard(self)
             self._ended.set()
 
     def wait(self) -> BaseException | None:
@@ -50,5 +59,16 @@ def _fail_if_unreported() -> None:
         os._exit(1)  # an exception raised at exit would leave the status 0
 
 
+def _wait_for_all() -> None:
+    for job in list(_running):
+        job._ended.wait()
+
+
+# An upload needs asyncio's thread pools, which shut down before the interpreter waits for threads.
+# These callbacks run in reverse, and the pools' one was registered by the import above.
+with suppress(RuntimeError):  # the first import came during the exit
+    threading._register_atexit(_wait_for_all)  # type: ignore[attr-defined]
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_running.clear)
     os.register_at_fork(after_in_child=_unreported.clear)

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, Self, SupportsFloat
 
 from nove.backend.arguments import is_whole, whole_number
@@ -22,11 +21,18 @@ from nove.data.seeds import read_streams
 from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, CorruptFileError, DTypeError, StoreError
 from nove.store.files import layout
-from nove.store.files.atomic import clear_leftovers, make_folder
 from nove.store.files.layout import Checkpoint, Manifest
-from nove.store.files.lockfile import LockFile
+from nove.store.files.lockfile import Lock
+from nove.store.files.storage import (
+    AnyPath,
+    Journal,
+    PathLike,
+    Stage,
+    StorageOptions,
+    locate,
+    storage_of,
+)
 from nove.store.files.writer import Contents, Scratch
-from nove.store.load.sources import PathLike, as_path
 from nove.store.load.stages import run_hooks
 from nove.train.checkpoint import writer
 from nove.train.checkpoint.background import BackgroundSave
@@ -47,6 +53,7 @@ class Checkpointer:
     best, mode: the checkpoint with the lowest ("min") or highest ("max") of this metric stays too.
         The default is "max" for a name such as "val_accuracy" or "f1", and otherwise "min".
     trainable_only: leave frozen tensors out. A restore checks that the model already holds them.
+    storage_options: for fsspec, if the folder is a URL such as "s3://bucket/run".
 
     Use it from one thread at a time, in a `with` block or with `close` at the end. In a job
     of several ranks, all make the same calls. Signal handlers wait for the end of a call, so one
@@ -62,14 +69,16 @@ class Checkpointer:
         best: str | None = None,
         mode: str | None = None,
         trainable_only: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
         if not isinstance(best, str | None):
             raise ArgumentError(f'best is the name of a metric, such as "loss", not {best!r}.')
-        self._run = as_path(folder).absolute()
+        self._run = locate(folder, storage_options).absolute()
         self._state = CheckpointState(state, trainable_only)
         self._keep = None if keep is None else whole_number("keep", keep, least=1)
         self._best, self._mode = best, mode_for(best, mode)
-        self._lock: LockFile | None = None
+        self._lock: Lock | None = None
+        self._journals: list[Journal] = []  # a Trainer's logs, which no checkpoint may be ahead of
         self._listing = layout.Listing(self._run)
         self._savers: list[int] = []  # the threads that are inside `save`
         self._job: BackgroundSave | None = None
@@ -81,8 +90,9 @@ class Checkpointer:
         self._unranked = best is not None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle of version 1 lacks these three.
+        # A pickle of version 1 lacks these.
         self._listing, self._savers, self._spared = layout.Listing(state["_run"]), [], set()
+        self._journals = []
         vars(self).update(state)
 
     def restore(self, step: int | Literal["best"] | None = None) -> int:
@@ -179,8 +189,7 @@ class Checkpointer:
     def _claim(self) -> None:
         if self._lock is not None:
             return
-        make_folder(self._run)
-        lock = LockFile(self._run / _LOCK)
+        lock = storage_of(self._run).lock(self._run / _LOCK)
         with ExitStack() as on_failure:
             if not lock.acquire():
                 raise StoreError(
@@ -194,14 +203,13 @@ class Checkpointer:
                     f"{self._run} has checkpoints that this Checkpointer has not restored. Call "
                     "restore() to go on from them, or choose another folder to start afresh."
                 )
-            writer.settle_replacements(self._run)
-            clear_leftovers(self._run)
+            writer.folders_for(self._run).recover(self._run)
             on_failure.pop_all()
         self._lock = lock
 
     def save(
         self, step: int, metrics: Mapping[str, SupportsFloat] | None = None, *, wait: bool = True
-    ) -> Path:
+    ) -> AnyPath:
         """Save one moment as this step's checkpoint, prune older ones, and return its folder.
 
         With `wait=False` the state is copied, and written while training goes on. A failure is
@@ -220,7 +228,7 @@ class Checkpointer:
             finally:
                 self._savers.remove(thread)
 
-    def _save(self, step: int, values: dict[str, float], wait: bool) -> Path:
+    def _save(self, step: int, values: dict[str, float], wait: bool) -> AnyPath:
         self.wait()
         self.claim()
         target = layout.checkpoint_path(self._run, step)
@@ -265,25 +273,38 @@ class Checkpointer:
     def _write(
         self,
         ranks: Ranks,
-        target: Path,
+        target: AnyPath,
         lock: AbstractContextManager[object],
         gather: Callable[[], tuple[dict[str, Contents], Manifest]],
     ) -> None:
         """Write what `gather` gives while holding `lock`, and then commit and prune."""
-        with writer.shared_staging(ranks, target) as stage:
+        folders = writer.folders_for(target)
+        with folders.staging(ranks, target) as stage:
             with ranks.together("writing a checkpoint"):
                 with lock:
                     files, manifest = gather()
                     writer.write(stage, files)
-                if not ranks.is_main:  # its file is on disk before the main rank hears of it
-                    stage.seal()
-            ranks.on_main("committing a checkpoint", writer.commit, stage, manifest, target)
+                self._sync_journals()
+            folders.collect(ranks, stage, manifest, target)
+            ranks.on_main("committing a checkpoint", self._commit, stage, manifest, target)
         ranks.on_main("pruning checkpoints", self._prune, manifest)
+
+    def _check_lock(self) -> None:
+        if self._lock is not None:  # only the first rank has it
+            self._lock.check()
+
+    def _sync_journals(self) -> None:
+        self._check_lock()
+        for journal in self._journals:
+            journal.sync()
+
+    def _commit(self, stage: Stage, manifest: Manifest, target: AnyPath) -> None:
+        self._check_lock()
+        writer.commit(stage, manifest, target)
 
     def _prune(self, last: Manifest) -> None:
         if self._keep is None:
             return
-        clear_leftovers(self._run)
         found = self._listing.checkpoints()
         surplus = writer.surplus(found, self._keep, last, self._damaged)
         if self._unranked and surplus and last.metrics:
@@ -299,7 +320,7 @@ class Checkpointer:
                 writer.prune(checkpoint)
 
     def wait(self) -> None:
-        """Wait until a background save is on disk, and raise its failure if it had one."""
+        """Wait until a background save is durable, and raise its failure if it had one."""
         with deferring_signals():
             if self._job is not None:
                 error, self._job = self._job.wait(), None
@@ -311,10 +332,12 @@ class Checkpointer:
         with deferring_signals():
             try:
                 self.wait()
+                if self._journals:
+                    self._sync_journals()
             finally:
                 if self._job is None and self._lock is not None:  # the wait may have been abandoned
                     self._lock.release()
-                    self._lock = None
+                    self._lock, self._journals = None, []
                     self._scratch.clear()
 
     def __enter__(self) -> Self:
@@ -324,7 +347,7 @@ class Checkpointer:
         self.close()
 
 
-def _refuse_one_checkpoint(run: Path) -> None:
+def _refuse_one_checkpoint(run: AnyPath) -> None:
     """Taken for a run, a checkpoint's own folder would look like a new one."""
     try:
         step = layout.read_manifest(run).step

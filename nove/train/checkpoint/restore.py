@@ -6,7 +6,6 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from nove.autograd.tensor import Tensor
@@ -23,6 +22,7 @@ from nove.optim.plain import plain
 from nove.store.files import layout, reader
 from nove.store.files.layout import BASE_KINDS, Checkpoint, Manifest, file_name, part_key
 from nove.store.files.nested import unpack
+from nove.store.files.storage import AnyPath
 from nove.store.flags import Flags, write_flags
 from nove.store.load import stages
 from nove.store.load.source import FileSource
@@ -36,7 +36,7 @@ from nove.train.checkpoint.state import CheckpointState
 class Staged(NamedTuple):
     """A checkpoint whose files are whole and whose stores fit. Nothing has changed yet."""
 
-    path: Path
+    path: AnyPath
     manifest: Manifest
     plans: dict[str, stages.Plan]
     flags: dict[str, Flags]
@@ -47,7 +47,7 @@ class Staged(NamedTuple):
 
 
 def stage_first(
-    candidates: list[Checkpoint], state: CheckpointState, damaged: set[str], run: Path
+    candidates: list[Checkpoint], state: CheckpointState, damaged: set[str], run: AnyPath
 ) -> Staged:
     """Stage the first that is not damaged. The IDs of those passed over go into `damaged`."""
     faults = []
@@ -96,7 +96,7 @@ def stage(checkpoint: Checkpoint, state: CheckpointState) -> Staged:
     return Staged(path, manifest, plans, flags, values, modules)
 
 
-def _check_keys(path: Path, saved: dict[str, str], ours: dict[str, str]) -> None:
+def _check_keys(path: AnyPath, saved: dict[str, str], ours: dict[str, str]) -> None:
     missing = [key for key in ours if key not in saved]
     mismatched = [key for key in ours if saved.get(key, ours[key]) != ours[key]]
     lines = [f"  {key}  not in the checkpoint\n" for key in missing]
@@ -110,7 +110,7 @@ def _check_keys(path: Path, saved: dict[str, str], ours: dict[str, str]) -> None
         )
 
 
-def open_file(path: Path, manifest: Manifest) -> reader.Saved:
+def open_file(path: AnyPath, manifest: Manifest) -> reader.Saved:
     """One of a checkpoint's files. Raises `CorruptFileError` if it is absent or another's."""
     try:
         saved = reader.open_path(path)

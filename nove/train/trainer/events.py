@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from pathlib import Path
 
+from nove.store.files.storage import AnyPath
 from nove.train.tensorboard import EventFile, scalars
 from nove.train.trainer.log import LOG, Row, numbers_in, read_log
 
@@ -15,9 +15,10 @@ class LogEvents:
     Earlier files stay, as an open TensorBoard is reading them. It drops their later points itself.
     """
 
-    def __init__(self, run: Path, rows: int, step: int) -> None:
+    def __init__(self, run: AnyPath, rows: int, step: int) -> None:
         earlier = any(run.glob("events.out.tfevents.*.nove"))
         self._file = EventFile(run, ".nove", purge_step=step + 1)
+        self.journal = self._file.journal
         for row in itertools.islice(read_log(run / LOG), rows if earlier else 0, None):
             self.write(row)
 
@@ -25,4 +26,3 @@ class LogEvents:
         """Add a row's numbers, with tags such as "step/loss" and "epoch/val_loss"."""
         if numbers := {f"{row['kind']}/{name}": x for name, x in numbers_in(row).items()}:
             self._file.add(scalars(numbers), row["step"])
-            self._file.sync()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import warnings
-from pathlib import Path
 from typing import NamedTuple
 
 from nove.errors import CorruptFileError
-from nove.store.files.atomic import write_bytes
 from nove.store.files.format import digest
 from nove.store.files.layout import read_json
+from nove.store.files.storage import AnyPath, storage_of
 
 FITS = "fits.json"
 _VERSION = 1
@@ -28,7 +27,7 @@ class FinishedFit(NamedTuple):
         return f"fit-end-{self.done}-{self.step}"
 
 
-def read_fits(run: Path) -> list[FinishedFit]:
+def read_fits(run: AnyPath) -> list[FinishedFit]:
     """The calls after which another has trained, in order."""
     if not (path := run / FITS).exists():
         return []
@@ -39,10 +38,12 @@ def read_fits(run: Path) -> list[FinishedFit]:
         return []
 
 
-def write_fits(run: Path, fits: list[FinishedFit]) -> None:
+def write_fits(run: AnyPath, fits: list[FinishedFit]) -> None:
     """Replace the record. A run with one call has none."""
     if not fits:
         (run / FITS).unlink(missing_ok=True)
         return
     fields = {"version": _VERSION, "fits": [each._asdict() for each in fits]}
-    write_bytes(run / FITS, json.dumps({**fields, "digest": digest(fields)}).encode())
+    storage_of(run).write_bytes(
+        run / FITS, json.dumps({**fields, "digest": digest(fields)}).encode()
+    )

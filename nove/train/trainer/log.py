@@ -10,16 +10,14 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import warnings
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from nove.backend.arguments import is_whole
 from nove.errors import CorruptFileError
-from nove.store.files.atomic import sync
+from nove.store.files.storage import AnyPath, storage_of
 
 LOG = "log.jsonl"
 PLACE = ("kind", "step", "epoch")
@@ -33,7 +31,7 @@ def numbers_in(row: Row) -> dict[str, float]:
     return {k: v for k, v in row.items() if k not in PLACE and isinstance(v, int | float)}
 
 
-def read_log(path: Path) -> Iterator[Row]:
+def read_log(path: AnyPath) -> Iterator[Row]:
     """The rows of a log file, but for one still being written. Damaged lines give a warning."""
     damaged = []
     for number, line in enumerate(_lines(path), 1):
@@ -44,8 +42,8 @@ def read_log(path: Path) -> Iterator[Row]:
     _warn_of(damaged, path)
 
 
-def _lines(path: Path) -> Iterator[bytes]:
-    with open(path, "rb") as file:
+def _lines(path: AnyPath) -> Iterator[bytes]:
+    with path.open("rb") as file:
         yield from (line for line in file if line.endswith(b"\n"))
 
 
@@ -58,7 +56,7 @@ def _parse(line: bytes) -> Row | None:
     return row if is_row else None
 
 
-def _warn_of(damaged: list[int], path: Path) -> None:
+def _warn_of(damaged: list[int], path: AnyPath) -> None:
     if damaged:
         more = f", and {len(damaged) - 1} more" if damaged[1:] else ""
         warnings.warn(f"Passing over damaged line {damaged[0]} of {path}{more}.", stacklevel=1)
@@ -67,32 +65,26 @@ def _warn_of(damaged: list[int], path: Path) -> None:
 class Log:
     """Appends to a log, once it has been cut back to the `rows` that a checkpoint knew of."""
 
-    def __init__(self, path: Path, rows: int) -> None:
-        self._path, self.rows = path, 0
-        path.touch()
-        if not rows and any(_lines(path)) and not any(map(_parse, _lines(path))):
+    def __init__(self, path: AnyPath, rows: int) -> None:
+        self.rows, present = 0, path.exists()
+        if present and not rows and any(_lines(path)) and not any(map(_parse, _lines(path))):
             raise CorruptFileError(
                 f"Line 1 of {path} is not a row of a Trainer's log. Move that file away, or choose "
                 "another folder."
             )
         size, damaged = 0, []
-        for line in islice(_lines(path), rows):
+        for line in islice(_lines(path), rows if present else 0):
             self.rows, size = self.rows + 1, size + len(line)
             if _parse(line) is None:
                 damaged.append(self.rows)
         _warn_of(damaged, path)
-        os.truncate(path, size)
+        self.journal = storage_of(path).journal(path, size)
 
     def write(self, row: Row) -> None:
-        """Add a row, where readers see it at once."""
+        """Add a row. On a disk, readers see it at once."""
         finite = {
             name: None if isinstance(value, float) and not math.isfinite(value) else value
             for name, value in row.items()
         }
-        with open(self._path, "a", encoding="utf-8") as file:
-            file.write(json.dumps(finite) + "\n")
+        self.journal.append(json.dumps(finite).encode() + b"\n")
         self.rows += 1
-
-    def sync(self) -> None:
-        """Wait until the rows are on disk."""
-        sync(self._path)

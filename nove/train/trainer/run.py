@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nove.data.seeds import read_streams, write_streams
@@ -15,7 +13,10 @@ from nove.distributed.ranks import Ranks
 from nove.errors import CorruptFileError, MismatchError, StoreError
 from nove.store.files import layout, reader
 from nove.store.files.nested import unpack
+from nove.store.files.storage import AnyPath
 from nove.store.flags import read_flags, write_flags
+from nove.store.remote.path import RemotePath
+from nove.train.checkpoint import writer
 from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.checkpoint.restore import open_file
 from nove.train.trainer.callback_runner import CallbackRunner
@@ -45,12 +46,12 @@ _SCHEDULED = {"lr": "initial_lr", "betas": "max_momentum", "momentum": "max_mome
 class SavedRun(NamedTuple):
     """What a checkpoint says about the run, read ahead of its restore."""
 
-    folder: Path
+    folder: AnyPath
     manifest: layout.Manifest
     progress: Progress
 
 
-def _read(folder: Path, step: int | None) -> SavedRun | None:
+def _read(folder: AnyPath, step: int | None) -> SavedRun | None:
     """The checkpoint that a restore of `step` would take, if there is one."""
     for path, number, manifest, _ in reversed(layout.list_checkpoints(folder)):
         if manifest is None or step not in (None, number) or "trainer" not in manifest.kinds:
@@ -75,7 +76,7 @@ class Run:
 
     def __init__(
         self,
-        folder: Path,
+        folder: AnyPath,
         components: Components,
         progress: Progress,
         callbacks: CallbackRunner,
@@ -107,6 +108,7 @@ class Run:
 
     def has_checkpoints(self) -> bool:
         """Whether anything has been saved."""
+        self._checkpoints.wait()
         return bool(layout.list_checkpoints(self.folder))
 
     def _load_weights(self, step: int | Literal["best"] | None) -> int:
@@ -122,6 +124,7 @@ class Run:
 
     def restore(self, step: int | Literal["best"] | None) -> int:
         """Load a checkpoint's weights. Before any `fit`, also choose it to go on from."""
+        self._checkpoints.wait()
         found = layout.list_checkpoints(self.folder)
         if not found:
             raise StoreError(f"{self.folder} has no checkpoint to restore.")
@@ -320,10 +323,12 @@ class Run:
         if not Ranks().is_main:
             return
         self._log = Log(self.folder / LOG, progress.log_rows)
+        self._checkpoints._journals = [self._log.journal]
         if progress.event_rows is None:
             progress.event_rows = progress.log_rows
         if self._tensorboard:
             self._events = LogEvents(self.folder, progress.event_rows, progress.step)
+            self._checkpoints._journals.append(self._events.journal)
         for line in edits:
             print(f"Edited since the checkpoint: {line}", file=sys.stderr)
             self.record("edit", {"step": progress.step, "epoch": progress.epoch, "change": line})
@@ -351,9 +356,10 @@ class Run:
         saved = _read(self.folder, end.step)
         if saved is not None and saved.progress.fit != self._progress.fit:
             copy = layout.checkpoint_path(self.folder / end.copy_name(), end.step)
-            shutil.copytree(self.folder / copy.name, copy, dirs_exist_ok=True)
+            folders = writer.folders_for(self.folder)
+            folders.copy(self.folder / copy.name, copy)
             for old in set(self._finished) - set(self._kept_ends()):
-                shutil.rmtree(self.folder / old.copy_name(), ignore_errors=True)
+                folders.erase(self.folder / old.copy_name())
 
     def _gather(self) -> None:
         self._state.clear()
@@ -369,10 +375,10 @@ class Run:
                 self._progress.event_rows = self._log.rows
 
     def save(self, row: Row) -> None:
-        """Save a checkpoint with the numbers in `row`, once the log is on disk."""
-        if self._log is not None:
-            self._log.sync()
+        """Save a checkpoint with the numbers in `row`. Training goes on during an upload."""
+        self._checkpoints.wait()
         if self._finished and self._finished[-1].step == self._progress.step:
             Ranks().on_main("keeping the end of a fit", self._copy_end, self._finished[-1])
         self._gather()
-        self._checkpoints.save(self._progress.step, numbers_in(row))
+        is_local = not isinstance(self.folder, RemotePath)
+        self._checkpoints.save(self._progress.step, numbers_in(row), wait=is_local)

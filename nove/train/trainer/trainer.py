@@ -25,7 +25,7 @@ from nove.ops.join import cat
 from nove.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from nove.optim.optimizer import Optimizer
 from nove.optim.scaler import GradScaler
-from nove.store.load.sources import PathLike, as_path
+from nove.store.files.storage import PathLike, StorageOptions, locate
 from nove.store.tree import was_loaded
 from nove.train.callbacks import Callback, watched_value
 from nove.train.metrics import Metric, mode_for
@@ -63,6 +63,7 @@ class Trainer:
         and `mode` to the way in which that metric improves.
     tensorboard: write events beside the folder's `log.jsonl`.
     progress: show a bar, and a line for each epoch.
+    storage_options: for fsspec, if the folder is a URL such as "s3://bucket/run".
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class Trainer:
         mode: str | None = None,
         tensorboard: bool = False,
         progress: bool = True,
+        storage_options: StorageOptions = None,
     ) -> None:
         if not isinstance(model, Module) or not isinstance(optimizer, Optimizer):
             kinds = f"{type(model).__name__} and {type(optimizer).__name__}"
@@ -119,7 +121,8 @@ class Trainer:
         if folder is not None:
             saving = keep, best, self._mode
             parts = self._components, self._progress, self._callbacks
-            self._run = Run(as_path(folder).absolute(), *parts, self._say, tensorboard, *saving)
+            place = locate(folder, storage_options).absolute()
+            self._run = Run(place, *parts, self._say, tensorboard, *saving)
         self._first_versions = _versions(model)
         self._signals = StopSignals()
         self._fitted = self._asked_to_stop = self._unsaved = False

@@ -16,7 +16,7 @@ import pytest
 import safetensors
 
 import nove
-from nove.store.files import atomic, lockfile
+from nove.store.files import atomic, lockfile, reader
 from tests.store.models import bits, classifier, store_of
 
 
@@ -296,14 +296,14 @@ def test_a_load_does_not_wait_for_a_pipe(tmp_path):
 
 @pytest.mark.parametrize("size", [None, 40])
 def test_a_load_begins_again_if_a_save_removes_its_shards(tmp_path, monkeypatch, size):
-    new, store, safe_open = classifier(), classifier(), safetensors.safe_open
+    new, store, open_file = classifier(), classifier(), reader.open_file
     classifier().save(tmp_path, 40)
 
     def save_first(*arguments):
         monkeypatch.undo()
         new.save(tmp_path, size)
-        return safe_open(*arguments)
+        return open_file(*arguments)
 
-    monkeypatch.setattr(safetensors, "safe_open", save_first)
+    monkeypatch.setattr(reader, "open_file", save_first)
     store.load(tmp_path)
     assert bits(store) == bits(new)

@@ -15,6 +15,7 @@ import safetensors
 from nove import Checkpointer, nn
 from nove.cli.main import main
 from nove.store.files import layout
+from nove.store.files import reader as files
 from nove.train.checkpoint import writer
 from tests.train.runs import steps_in
 
@@ -58,9 +59,9 @@ def test_ctrl_c_as_a_background_save_starts_does_not_orphan_it(tmp_path, monkeyp
 
 def test_a_save_inside_the_lock_while_another_thread_restores(tmp_path, monkeypatch):
     model, opening, steps = nn.Linear(2, 2), threading.Event(), []
-    reader, safe_open = Checkpointer(tmp_path, {"model": nn.Linear(2, 2)}), safetensors.safe_open
+    reader, open_file = Checkpointer(tmp_path, {"model": nn.Linear(2, 2)}), files.open_file
     other = threading.Thread(target=lambda: steps.append(reader.restore()), daemon=True)
-    monkeypatch.setattr(safetensors, "safe_open", lambda *a: (safe_open(*a), opening.set()))
+    monkeypatch.setattr(files, "open_file", lambda file: (open_file(file), opening.set())[0])
     with Checkpointer(tmp_path, {"model": model}, keep=1) as checkpoints:
         checkpoints.save(1)
         with model.store.lock():
@@ -74,7 +75,7 @@ def test_a_save_inside_the_lock_while_another_thread_restores(tmp_path, monkeypa
 @pytest.mark.parametrize("step", [2, 3], ids=["replaced", "pruned"])
 @pytest.mark.parametrize("reader", ["restore", "verify", "inspect", "diff"])
 @pytest.mark.parametrize(
-    ("owner", "name"), [(layout, "read_manifest"), (safetensors, "safe_open")], ids=["list", "open"]
+    ("owner", "name"), [(layout, "read_manifest"), (files, "open_path")], ids=["list", "open"]
 )
 def test_a_reader_that_a_writer_overtakes_begins_again(
     tmp_path, monkeypatch, owner, name, reader, step
