@@ -67,12 +67,13 @@ class Header(Options):
 def config_of(saved: Saved) -> Config:
     """The config of the model in a GGUF. Raises if nove lacks its architecture."""
     header = Header(saved)
-    ids = {
-        name: header.general.size(key, least=0)
+    rows = header.rows("token_embd.weight")
+    ids = {  # one outside the vocabulary stands for none
+        name: token
         for name in ("bos_token_id", "eos_token_id")
-        if (key := f"tokenizer.ggml.{name}") in saved.values
+        if type(token := saved.values.get(f"tokenizer.ggml.{name}")) is int and 0 <= token < rows
     }
-    return {"vocab_size": header.rows("token_embd.weight"), **ids, **_CONFIGS[header.arch](header)}
+    return {"vocab_size": rows, **ids, **_CONFIGS[header.arch](header)}
 
 
 def _sizes(header: Header) -> Config:

@@ -130,7 +130,8 @@ class _RWKV(NamedTuple):
     fused: list[str]
     """The vectors that are stacked in "time_mix_lerp_fused"."""
 
-    def __call__(self, header: Header, key: _Key, shape: tuple[int, ...]) -> list[_Piece] | None:
+    def pieces(self, header: Header, key: _Key, shape: tuple[int, ...]) -> list[_Piece] | None:
+        """This version's `_Change`."""
         layer, vector = key.layer, (1, 1, header.width)
         if layer == "time_mix_lerp_fused":
             rows = len(self.fused), header.width
@@ -242,6 +243,6 @@ _LAYOUTS = {
         ),
         _bert,
     ),
-    "rwkv6": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV6),
-    "rwkv7": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV7),
+    "rwkv6": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV6.pieces),
+    "rwkv7": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV7.pieces),
 }

@@ -33,4 +33,4 @@ def crc32(data: Array) -> int:
         result[_GAP:] ^= overflow
         result[_GAP - _MIDDLE : _GAP] ^= overflow
         rest, result = result, rest
-    return zlib.crc32(rest, _ONES)
+    return zlib.crc32(rest.data, _ONES)

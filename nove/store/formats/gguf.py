@@ -175,9 +175,11 @@ def is_first_part(name: str) -> bool:
 
 def later_parts(saved: Saved, name: str) -> list[str]:
     """The names of the other files, if the one called `name` is the first of a split GGUF."""
-    count = saved.values.get("split.count") if saved.format == FORMAT else None
-    if type(count) is not int or count < 2 or saved.values.get("split.no") != 0:
-        return []
+    match saved.values if saved.format == FORMAT else None:
+        case {"split.count": int(count), "split.no": int(0)} if count > 1:
+            pass
+        case _:
+            return []
     if (found := _FIRST_PART.fullmatch(name)) is None or int(found[2]) != count:
         raise StoreError(
             f"{saved.label} is the first of {count} parts, and the others are found by its name, "

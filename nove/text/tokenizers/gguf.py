@@ -186,7 +186,7 @@ class Vocabulary:
                 token: text.encode().decode("unicode_escape").encode("latin1")
                 for token, text in self._typed(_NORMAL)
             }
-        except UnicodeError as error:
+        except (UnicodeError, Warning) as error:
             raise CorruptFileError(f"{self._label} has a malformed token: {error}.") from None
         lines = (f"{token} {piece!r} {len(piece)}\n" for token, piece in pieces.items() if token)
         return WorldTokenizer("".join(lines).encode(), self._label)
