@@ -24,18 +24,21 @@ portable: $(VENV)/test.installed
 slow: $(VENV)/test.installed
 	$(PYTEST) --maxprocesses 2 -m slow
 
-parity: $(VENV)/parity.installed
-	$(PYTEST) --maxprocesses 2 -m parity
+parity: $(VENV)/parity.installed $(VENV)/torchvision
+	NOVE_TEST_TORCHVISION=$(abspath $(VENV)/torchvision) $(PYTEST) --maxprocesses 2 -m parity
 
 # Records PyTorch's results for the cases in the tests' tables, which `make test` compares with.
 fingerprints: $(VENV)/parity.installed
 	$(BIN)/python -m tests.make_fingerprints
 
-# The same for torchvision. It gets a folder of its own, because transformers fails to import
-# beside a torchvision whose compiled ops do not fit the installed PyTorch.
-vision-fingerprints: $(VENV)/parity.installed
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/torchvision torchvision==0.28.0
+# The same for torchvision.
+vision-fingerprints: $(VENV)/parity.installed $(VENV)/torchvision
 	PYTHONPATH=$(VENV)/torchvision $(BIN)/python -m tests.vision.make_fingerprints
+
+# It gets a folder of its own, because transformers fails to import beside a torchvision whose
+# compiled ops do not fit the installed PyTorch.
+$(VENV)/torchvision: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --target $@ torchvision==0.28.0
 
 lint: $(VENV)/test.installed
 	$(BIN)/ruff check .
