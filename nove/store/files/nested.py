@@ -28,7 +28,7 @@ from nove.store.files import reader, storage, writer
 from nove.store.files.format import CODES, DTYPES, MAX_NESTING, Notes, code_of
 from nove.store.files.saved import Locator
 from nove.store.files.storage import PathLike, StorageOptions
-from nove.store.files.subtypes import rebuild, tag_of
+from nove.store.files.subtypes import as_base, rebuild, tag_of
 from nove.store.patterns import join
 from nove.store.remote.credentials import redact
 
@@ -43,13 +43,21 @@ _BASE_TYPES = frozenset(
 _SURROGATE_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")  # JSON reads it as one character
 
 
-def save(obj: object, f: PathLike | IO[bytes], *, storage_options: StorageOptions = None) -> None:
+def save(
+    obj: object,
+    f: PathLike | IO[bytes],
+    pickle_module: object = None,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+    *,
+    storage_options: StorageOptions = None,
+) -> None:
     """Write nested dicts, lists and tuples of tensors and plain values to a safetensors file.
 
     Each value comes back from `load` with its type, or else `DTypeError` is raised here. A flat
     dict of tensors gives a file with just its keys, which PyTorch's tools open. A path is written
     atomically and durably. `f` may also be a binary file object, or a URL, for which
-    `storage_options` go to fsspec.
+    `storage_options` go to fsspec. The options of PyTorch's format change nothing.
     """
     if isinstance(f, (str, os.PathLike)):
         writer.write_live(storage.locate(f, storage_options), lambda: pack(obj))
@@ -148,7 +156,7 @@ class _Packer:
         if type(value) not in _BASE_TYPES:
             if (tag := tag_of(value)) is None:
                 raise _refusal(value, path)
-            self.tags[str(number)] = tag
+            self.tags[str(number)], value = tag, as_base(value)
         if isinstance(value, (dict, list, tuple)):
             return self._container(value, path, depth + 1)
         if isinstance(value, Tensor):

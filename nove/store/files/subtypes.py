@@ -1,11 +1,13 @@
-"""The subtypes that `nove.save` keeps. Each is written as its base type, with a tag beside it.
+"""The other types that `nove.save` keeps. Each is written as a base type, with a tag beside it.
 
 No file runs code, so a type that is not listed here could not be built again, and is refused.
 """
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict, defaultdict
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict, deque
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from nove.store.files.format import CODES
 
 _SCALARS = [dtype.type for dtype in CODES if dtype.kind != "c"]
 _SCALARS += [np.longlong, np.ulonglong, np.str_, np.bytes_]
-_BY_CONSTRUCTOR = {kind.__name__: kind for kind in (Counter, Size, *_SCALARS)}
+_BY_CONSTRUCTOR = {kind.__name__: kind for kind in (Counter, Size, set, frozenset, *_SCALARS)}
 _FACTORIES = {
     getattr(kind, "__name__", "None"): kind
     for kind in (None, bool, int, float, str, bytes, list, tuple, set, dict, OrderedDict, Counter)
@@ -28,8 +30,12 @@ def tag_of(value: Any) -> list[Any] | None:
     """The name of the value's type and what else `rebuild` needs, or None for an unlisted type."""
     kind = type(value)
     name = kind.__name__
-    if kind is _BY_CONSTRUCTOR.get(name) or kind is ValuesIndices:
+    if kind is _BY_CONSTRUCTOR.get(name) or kind in (Namespace, ValuesIndices):
         return [name]
+    if kind is deque:
+        return [name, value.maxlen]
+    if kind is type(Path()):
+        return ["Path"]
     if kind is OrderedDict:  # a state_dict keeps its modules' versions in an attribute
         return [name, vars(value)["_metadata"]] if "_metadata" in vars(value) else [name]
     if kind is defaultdict:
@@ -37,6 +43,15 @@ def tag_of(value: Any) -> list[Any] | None:
     if kind is Parameter:
         return [name, value.requires_grad]
     return [name, bool(value.persistent)] if kind is Buffer else None
+
+
+def as_base(value: Any) -> Any:
+    """What is written for a value that has a tag."""
+    if isinstance(value, set | frozenset | deque):
+        return list(value)
+    if isinstance(value, Namespace):
+        return vars(value)
+    return str(value) if isinstance(value, Path) else value
 
 
 def rebuild(base: Any, tag: list[Any]) -> Any:
@@ -50,6 +65,12 @@ def rebuild(base: Any, tag: list[Any]) -> Any:
             return ordered
         case ["defaultdict", factory]:
             return defaultdict(_FACTORIES[factory], base)
+        case ["deque", maxlen]:
+            return deque(base, maxlen)
+        case ["Namespace"]:
+            return Namespace(**base)
+        case ["Path"]:
+            return Path(base)
         case ["ValuesIndices"]:
             return ValuesIndices(*base)
         case ["Parameter", requires_grad]:

@@ -4,6 +4,7 @@ import random
 import resource
 import shutil
 import sys
+from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
@@ -108,6 +109,12 @@ def test_the_first_files_with_subtypes_and_times_open():
     assert [(type(x), repr(x)) for x in loaded] == [(type(x), repr(x)) for x in wanted]
     assert loaded[0]._metadata == wanted[0]._metadata
     assert not loaded[-2].requires_grad and not loaded[-1].persistent
+
+
+def test_the_first_files_with_arguments_paths_sets_and_queues_open():
+    args, *others = nove.load(GOLDEN / "types-2.safetensors")
+    assert args == Namespace(lr=0.1, data=Path("a/b"))
+    assert repr(others) == "[{1}, frozenset({'a'}), deque([2], maxlen=3)]"
 
 
 def test_other_writers_files_load(shared_data):

@@ -1,3 +1,4 @@
+import argparse
 import collections
 import datetime
 import enum
@@ -7,6 +8,7 @@ import math
 import os
 import random
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,19 +53,20 @@ KEPT = [
     np.longlong(-3), np.uint64(2**64 - 1), np.float32(0.1),
     np.float16("-inf"), np.float64("nan"), np.str_("a"), np.bytes_(b"b"), np.datetime64("NaT", "s"),
     np.datetime64("2020-02-29"), np.datetime64(1, "ns"), np.timedelta64(-5, "10ms"),
-    nove.Size([2, 3]),
+    nove.Size([2, 3]), Path("runs/é"), frozenset([1]),
 ]  # fmt: skip
 KEPT_UNHASHABLE = [
     *(np.ones((2, 3), dtype).T for dtype in CODES), np.array(2.5), np.zeros((0, 2)),
     nove.arange(6).view(2, 3).t(), nn.Parameter(nove.ones(2)), nn.Parameter(nove.ones(1), False),
     nn.Buffer(nove.ones(1), persistent=False), nove.arange(3.0).max(0),
+    argparse.Namespace(lr=0.1, data=Path("a/b")), {1, (2, 3)}, collections.deque([1], 5),
 ]  # fmt: skip
 REFUSED = [
     enum.IntEnum("Stage", "A").A, enum.StrEnum("Mode", "A").A, enum.Enum("Kind", "A").A,
     collections.namedtuple("Point", "x y")(1, 2), collections.defaultdict(lambda: 1),
-    collections.UserDict(a=1), collections.deque([1]), types.MappingProxyType({}),
+    collections.UserDict(a=1), subclass(argparse.Namespace), types.MappingProxyType({}),
     *(subclass(base) for base in (dict, list, tuple, int, float, str, bytes, collections.Counter)),
-    {1}, range(2), 1j, bytearray(1), fractions.Fraction(1, 3), datetime.date(2020, 1, 1),
+    range(2), 1j, bytearray(1), fractions.Fraction(1, 3), datetime.date(2020, 1, 1),
     "\ud83d\ude00", np.complex64(1), np.void(b"a"), np.zeros((), "i4,f4")[()], np.array(["a"]),
     np.ones(1, ">f4"), np.array([1], "M8[ns]"), np.array([None]), np.ma.array([1], mask=[True]),
 ]  # fmt: skip
