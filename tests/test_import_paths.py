@@ -147,6 +147,16 @@ def test_pytorchs_files_and_single_names_lead_somewhere():
         assert all(attrgetter(name)(nove) is find(target) for name in names.split())
 
 
+def test_the_names_that_published_code_uses_most_exist():
+    _, *lines = Path(__file__).with_name("pytorch_names.txt").read_text().splitlines()
+    absent = []
+    for path, names in (line.split(":") for line in lines):
+        is_class = path.rpartition(".")[2][0].isupper()
+        holder = attrgetter(path[5:])(nove) if is_class else importlib.import_module(path)
+        absent += [f"{path}.{name}" for name in names.split() if not hasattr(holder, name)]
+    assert absent == []
+
+
 @pytest.mark.parametrize(
     ("code", "error"),
     [

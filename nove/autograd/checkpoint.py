@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from nove.autograd.modes import GradMode, mode
 from nove.autograd.node import Node
 from nove.autograd.tensor import Storage, Tensor
 from nove.autograd.views import overwrite
+from nove.backend.arguments import whole_number
 from nove.backend.random import Stream, current_stream, using_stream
 from nove.errors import AutogradError
 
@@ -120,3 +121,25 @@ def checkpoint(
     segment = _Segment(function, args, kwargs, preserve_rng_state)
     with _watching(segment.drop, segment.note_write, mode.undo):
         return function(*args, **kwargs)
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Run layers in turn, as this many `checkpoint`s. The last segment keeps its activations."""
+    layers = list(functions)
+    size = len(layers) // whole_number("segments", segments, 1, len(layers))
+
+    def run(start: int, end: int, x: Any) -> Any:
+        for layer in layers[start:end]:
+            x = layer(x)
+        return x
+
+    last = size * (segments - 1)
+    for start in range(0, last, size):
+        input = checkpoint(partial(run, start, start + size), input, **options)
+    return run(last, len(layers), input)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 from nove.autograd.graph import OpNode, Saved, edge_to, record, tracks
@@ -96,6 +97,21 @@ class Function:
             return output
         results = _record(cls, ctx, args, output if isinstance(output, tuple) else (output,))
         return tuple(results) if isinstance(output, tuple) else results[0]
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a `backward` that is not made of tensor ops. A second derivative then raises."""
+
+    class Once(Function):
+        @staticmethod
+        def forward(_: Any, ctx: FunctionCtx, count: int, *tensors: Any) -> Any:
+            return backward(ctx, *tensors[:count])
+
+        @staticmethod
+        def backward(ctx: Any, *grad_outputs: Any) -> Any:
+            raise AutogradError("A once_differentiable backward cannot be differentiated.")
+
+    return wraps(backward)(lambda ctx, *grads: Once.apply(ctx, len(grads), *grads, *ctx._saved))
 
 
 def _position(tensor: object, among: Sequence[object]) -> int | None:

@@ -8,7 +8,7 @@ _INSTEAD = {
         Tensor.coalesce optim.SparseAdam""",
     "Pad the tensors and keep a mask.": "nested masked",
     "Use nove.nn.quantize.": "ao quantization quantize_per_tensor qint8 quint8 nn.quantized",
-    "Use nove.compile to run faster. nove exports no graphs.": "export package",
+    "Use nove.compile to run faster. nove exports no graphs.": "export onnx.export package",
     "Write an op of your own as a nove.autograd.Function.": "library utils.cpp_extension",
     "Use DistributedDataParallel, with ZeroRedundancyOptimizer to save memory.": """
         distributed.fsdp distributed.tensor distributed.device_mesh distributed.pipelining

@@ -13,6 +13,7 @@ from nove.store import load
 from nove.store.load.sources import PathLike, as_path
 from nove.vision.datasets.download import download_file
 
+HASH_REGEX = re.compile(r"-([0-9a-f]+)\.")
 _folder: str | None = None
 
 
@@ -48,7 +49,7 @@ def load_state_dict_from_url(
     name = file_name or os.path.basename(urlparse(url).path)
     path = as_path(model_dir or Path(get_dir(), "checkpoints")) / name
     if not path.is_file():
-        found = re.search(r"-([0-9a-f]+)\.", name) if check_hash else None
+        found = HASH_REGEX.search(name) if check_hash else None
         if check_hash and not found:
             raise ArgumentError(f"check_hash needs a name such as net-1a2b3c4d.pth, not {name!r}.")
         download_url_to_file(url, path, found[1] if found else None, progress)

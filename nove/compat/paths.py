@@ -115,11 +115,12 @@ ALIASES: dict[str, dict[str, str]] = {
         "nove.optim.cycles": "SWALR",
     },
     "nove.utils": {},
-    "nove.utils.checkpoint": {"nove.autograd.checkpoint": "checkpoint"},
+    "nove.utils.checkpoint": {"nove.autograd.checkpoint": "checkpoint checkpoint_sequential"},
     "nove.utils.data": {
-        "nove.data": """BatchSampler ConcatDataset DataLoader Dataset IterableDataset RandomSampler
-            Sampler SequentialSampler Subset SubsetRandomSampler TensorDataset
-            WeightedRandomSampler default_collate get_worker_info random_split""",
+        "nove.data": """BatchSampler ChainDataset ConcatDataset DataLoader Dataset IterableDataset
+            RandomSampler Sampler SequentialSampler StackDataset Subset SubsetRandomSampler
+            TensorDataset WeightedRandomSampler default_collate default_convert get_worker_info
+            random_split""",
         "nove.distributed": "DistributedSampler",
     },
     "nove.utils.data.distributed": {"nove.distributed": "DistributedSampler"},
@@ -160,7 +161,12 @@ FILES: dict[str, str] = {
     "nove.cuda.amp": "cuda.amp.autocast_mode cuda.amp.grad_scaler",
     "nove.utils.tensorboard": "utils.tensorboard.writer",
     "nove.amp": "amp.autocast_mode amp.grad_scaler",
-    "nove.utils.data": "utils.data.dataloader utils.data.dataset utils.data.sampler",
+    "nove.utils.data": """
+        utils.data._utils utils.data._utils.collate utils.data.dataloader utils.data.dataset
+        utils.data.sampler""",
+    "nove": "autograd.grad_mode functional",
+    "nove.vision.io": "vision.io.image",
+    "nove.vision.ops": "vision.ops.misc",
     "nove.vision.datasets": "vision.datasets.vision",
 }
 """For a namespace, the files of it that PyTorch's users import from. Each gives all its names."""
@@ -172,14 +178,16 @@ SPELLINGS: dict[str, str] = {
         cuda.ipc_collect cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
         mps.empty_cache mps.manual_seed multiprocessing.set_sharing_strategy
         serialization.add_safe_globals set_num_interop_threads xpu.empty_cache xpu.manual_seed
-        xpu.manual_seed_all""",
+        xpu.manual_seed_all vision.disable_beta_transforms_warning""",
     "nove.compat.switches:block": """
         autograd.profiler.emit_nvtx autograd.profiler.record_function cuda.nvtx.range
         jit.optimized_execution profiler.record_function serialization.safe_globals""",
     "nove.compat.switches:never": """
         _C._get_tracing_state compiler.is_exporting cuda.is_current_stream_capturing
         jit.is_scripting jit.is_tracing mps.is_available overrides.has_torch_function
-        set_flush_denormal xpu.is_available""",
+        set_flush_denormal xpu.is_available distributed.is_torchelastic_launched mtia.is_available
+        onnx.is_in_onnx_export overrides.has_torch_function_unary
+        overrides.has_torch_function_variadic""",
     "nove.compat.switches:unchanged": """
         _dynamo.allow_in_graph compiler.allow_in_graph fx.wrap
         jit._overload jit._overload_method jit.export jit.ignore jit.interface jit.script_if_tracing
@@ -188,8 +196,9 @@ SPELLINGS: dict[str, str] = {
     "nove.compiler:is_compiling": "_dynamo.is_compiling compiler.is_dynamo_compiling",
     "nove.compiler:reset": "_dynamo.reset",
     "nove.compat.switches:no_devices": "mps.device_count xpu.device_count",
-    "nove.compat.switches:nothing": "distributed.group.WORLD version.cuda version.hip version.xpu",
-    "nove.compat.switches:check": "_assert",
+    "nove.compat.switches:nothing": """
+        distributed.group.WORLD newaxis version.cuda version.hip version.xpu""",
+    "nove.compat.switches:check": "_assert _assert_async",
     "nove.compat.switches:dynamo_config": "_dynamo.config",
     "nove.compat.switches:inductor_config": "_inductor.config",
     "nove.compat.switches:fork_rng": "random.fork_rng",
@@ -209,6 +218,22 @@ SPELLINGS: dict[str, str] = {
     "nove:seed": "random.seed",
     "nove:set_rng_state": "random.set_rng_state",
     "typing": "jit.annotations",
+    "math:e": "e",
+    "nove:Tensor.detach": "detach",
+    "nove.autograd:Variable": "autograd.variable.Variable",
+    "nove.autograd:set_detect_anomaly": "set_anomaly_enabled",
+    "nove.autograd.function:FunctionCtx": "autograd.function.FunctionCtx",
+    "nove.compat.hub:HASH_REGEX": "hub.HASH_REGEX",
+    "urllib.parse:urlparse": "hub.urlparse",
+    "nove.nn.utils.fusion:fuse_conv_bn_eval": "nn.utils.fuse_conv_bn_eval",
+    "nove.compat.pytree": "utils._pytree",
+    "nove.cuda:is_available": "cuda.is_initialized",
+    "nove.cuda:reset_peak_memory_stats": "cuda.reset_max_memory_allocated",
+    "nove.errors:OutOfMemoryError": "OutOfMemoryError",
+    **{
+        f"nove.ops.creation:{name}Tensor": f"{name}Tensor"
+        for name in ("BFloat16", "Char", "Half", "Short")
+    },
     "nove.autograd.hooks:RemovableHandle": "utils.hooks.RemovableHandle",
     "nove.distributions.parameters:standard_normal": "distributions.utils._standard_normal",
     "nove.distributions.parameters:sum_rightmost": "distributions.utils._sum_rightmost",

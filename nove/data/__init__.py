@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from nove.data.collate import default_collate
+from nove.data.collate import default_collate, default_convert
 from nove.data.datasets import (
+    ChainDataset,
     ConcatDataset,
     Dataset,
     IterableDataset,
+    StackDataset,
     Subset,
     TensorDataset,
     random_split,
@@ -28,8 +30,9 @@ if TYPE_CHECKING:  # compat/paths.py finds these on first use
     from nove.vision.datasets.tensor_readers import CIFAR10, CIFAR100, MNIST, FashionMNIST
 
 __all__ = [
-    "CIFAR10", "CIFAR100", "MNIST", "BatchSampler", "ConcatDataset", "DataLoader", "Dataset",
-    "FashionMNIST", "ImageFolder", "IterableDataset", "RandomSampler", "Sampler",
-    "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler",
-    "default_collate", "get_worker_info", "random_split", "transforms",
+    "CIFAR10", "CIFAR100", "MNIST", "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader",
+    "Dataset", "FashionMNIST", "ImageFolder", "IterableDataset", "RandomSampler", "Sampler",
+    "SequentialSampler", "StackDataset", "Subset", "SubsetRandomSampler", "TensorDataset",
+    "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info",
+    "random_split", "transforms",
 ]  # fmt: skip

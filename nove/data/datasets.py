@@ -43,6 +43,9 @@ class IterableDataset(Dataset[T_co]):
     def __iter__(self) -> Iterator[T_co]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
 
+    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
+        return ChainDataset([self, other])
+
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample `i` is the tuple of row `i` of each tensor."""
@@ -103,6 +106,44 @@ class ConcatDataset(Dataset[T_co]):
 
     def __len__(self) -> int:
         return self.cumulative_sizes[-1]
+
+
+class StackDataset(Dataset[Any]):
+    """Datasets side by side. A sample is a tuple of theirs or, given keywords, a dict."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        lengths = [len(dataset) for dataset in (*args, *kwargs.values())]
+        if (args and kwargs) or len(set(lengths)) != 1:
+            raise ArgumentError(
+                "StackDataset needs datasets of one length, all by position or all by keyword, "
+                f"not lengths {lengths}."
+            )
+        self.datasets, self._length = args or kwargs, lengths[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {key: dataset[index] for key, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
+    def __len__(self) -> int:
+        return self._length
+
+
+class ChainDataset(IterableDataset[T_co]):
+    """Several IterableDatasets, one after the other."""
+
+    def __init__(self, datasets: Iterable[Dataset[T_co]]) -> None:
+        self.datasets: list[Any] = list(datasets)
+        if not all(isinstance(dataset, IterableDataset) for dataset in self.datasets):
+            raise ArgumentError(
+                "ChainDataset takes IterableDatasets. For others, use ConcatDataset."
+            )
+
+    def __iter__(self) -> Iterator[T_co]:
+        return itertools.chain.from_iterable(self.datasets)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
 
 
 def under_subsets(dataset: Any, indices: Sequence[Any]) -> tuple[Any, Sequence[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import abc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -250,11 +251,11 @@ class DataLoader(Generic[T_co]):
         else:
             requests = self._lookups(position)
         self._resuming = False
-        return self._batches(position, requests, self._restores)
+        return _Epoch(self, self._batches(position, requests, self._restores))
 
     def _batches(
         self, position: Position, requests: Iterator[BatchRequest], restores: int
-    ) -> Iterator[Any]:
+    ) -> abc.Generator[Any]:
         """Hand batches to the loop. Only this moves the position, so reading ahead does not."""
         self._check_not_restored_since(restores)
         with self._reading(position, requests) as replies:
@@ -396,3 +397,22 @@ def close_workers(loader: DataLoader[Any]) -> None:
     workers, loader._idle_workers = loader._idle_workers, None
     if workers is not None:
         workers.close()
+
+
+class _Epoch:
+    """What `iter(loader)` gives: its batches and, as in PyTorch, its length."""
+
+    def __init__(self, loader: DataLoader[Any], batches: abc.Generator[Any]) -> None:
+        self._loader, self._batches, self.close = loader, batches, batches.close
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return True  # also where there is no length

@@ -6,7 +6,15 @@ import builtins
 import copy
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
 from functools import partial
 from importlib import import_module
 from types import MappingProxyType, MethodType
@@ -599,6 +607,15 @@ class _Submodules(MutableMapping[str, Module]):
 
     def __len__(self) -> int:
         return len(self._found)
+
+    def keys(self) -> KeysView[str]:
+        return self._found.keys()  # a dict's views can be reversed
+
+    def values(self) -> ValuesView[Module]:
+        return self._found.values()
+
+    def items(self) -> ItemsView[str, Module]:
+        return self._found.items()
 
 
 class _Tensors(MutableMapping[str, Any]):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -182,3 +184,11 @@ def integers(values: Sequence[Any]) -> tuple[int, ...]:
     if len(values) == 1 and isinstance(values[0], (tuple, list)):
         values = values[0]
     return tuple(map(operator.index, values))
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however many layers and wrappers lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("nove.", "numpy.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -332,6 +332,10 @@ class ConversionMethods:
         """Whether it is in main memory."""
         return self.device.type == "cpu"
 
+    def is_pinned(self: Any) -> builtins.bool:
+        """False: `pin_memory` is only a hint."""
+        return False
+
     def get_device(self: Any) -> builtins.int:
         """The index of the GPU that holds it, or -1."""
         return -1 if self.device.index is None else self.device.index

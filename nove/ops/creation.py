@@ -113,6 +113,8 @@ def _plain(data: Any, kinds: set[NumpyDType], depth: int = 0) -> Any:
         return data
     data = from_foreign(data)
     array = host_values(data) if isinstance(data, Tensor) else np.asarray(data)
+    if isinstance(data, Tensor) and array.size == 1:
+        array = array.reshape(())  # in a list, PyTorch takes it as a number
     if array.dtype.kind in "OUS":
         raise DTypeError(f"A tensor holds numbers, and this {type(data).__name__} is not numeric.")
     kinds.add(dtypes.to_numpy_dtype(dtypes.from_numpy_dtype(array.dtype.newbyteorder("="))))
@@ -299,6 +301,9 @@ IntTensor = _LegacyType("IntTensor")
 LongTensor = _LegacyType("LongTensor")
 FloatTensor = _LegacyType("FloatTensor")
 DoubleTensor = _LegacyType("DoubleTensor")
+CharTensor, ShortTensor, HalfTensor, BFloat16Tensor = (
+    _LegacyType(f"{name}Tensor") for name in ("Char", "Short", "Half", "BFloat16")
+)
 
 
 @methods

@@ -16,11 +16,11 @@ from nove.ops.op import op_in
 
 @op_in(Cast.FLOAT32_ON_GPU)
 def normalize(
-    input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: None = None
+    input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """`input` divided by its p-norm along `dim`, or by `eps` if that is larger."""
     if out is not None:
-        raise ArgumentError("normalize does not support out.")
+        raise ArgumentError("normalize takes out only as a keyword.")
     check_inexact("normalize", input)
     x = upcast(input)
     return (x / x.norm(p, dim, True).clamp_min(eps)).to(input.dtype)

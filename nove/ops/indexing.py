@@ -22,12 +22,12 @@ from nove.backend.dtypes import BOOL, INT64, Array, NumpyDType, int64
 from nove.errors import ShapeError
 from nove.kernels.elementwise import embed
 from nove.kernels.indexing import add_at, take, take_backward
-from nove.ops.arguments import Operand, as_operand, check_indices
+from nove.ops.arguments import Operand, as_operand, check_indices, warn
 from nove.ops.creation import tensor, zeros
 from nove.ops.gather import beside, by_tensor
 from nove.ops.op import op
 from nove.ops.protocols import from_foreign
-from nove.ops.selection import masked_fill
+from nove.ops.selection import as_mask, masked_fill
 
 __all__ = ["index_put"]
 
@@ -55,7 +55,7 @@ def _item(item: Any, x: Tensor) -> Any:
             return operator.index(item)
         except TypeError:
             raise IndexError(f"A {type(item).__name__} cannot be an index.") from None
-    if dtype_of(item).kind not in "ib":
+    if dtype_of(item := as_mask(item)).kind not in "ib":
         raise IndexError(f"An index tensor must be long, int or bool, not {item.dtype}.")
     return int(item) if item.ndim == 0 and dtype_of(item) != BOOL else beside(item, x)
 
@@ -67,14 +67,19 @@ def _width(item: Any) -> int:
     return 0 if item is None or item is ... else 1
 
 
+def _stands_for_tuple(key: list[Any]) -> bool:
+    """PyTorch's rule, from early NumPy: a short list that holds more than numbers."""
+    parts = Tensor, np.ndarray, Sequence, slice, type(None), type(...)
+    return len(key) < 32 and any(isinstance(item, parts) for item in key)
+
+
 def _stages(x: Tensor, key: Any) -> tuple[Key, Key]:
     """The key that takes a view, and the key of slices and index tensors, empty if unneeded."""
     if type(key) is int:
         return (key, ...), ()
-    if isinstance(key, list) and any(isinstance(item, (list, tuple, slice)) for item in key):
-        raise IndexError("A nested list is ambiguous as an index; use a tuple or a tensor.")
-    if isinstance(key, list) and any(isinstance(item, Tensor) for item in key):
-        raise IndexError("A list of tensors is ambiguous as an index; use a tuple, or stack them.")
+    if isinstance(key, list) and _stands_for_tuple(key):
+        warn("This list indexes as a tuple does, one item a dimension. Write a tuple or a tensor.")
+        key = tuple(key)
     items = [_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     shape = shape_of(x)
     spare = len(shape) - sum(map(_width, items))

@@ -6,8 +6,6 @@
 from __future__ import annotations
 
 import math
-import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,19 +18,11 @@ from nove.backend.dtypes import Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels.formulas import Elementwise, Formula
 from nove.ops.activation import log_one_plus_exp, logsigmoid
-from nove.ops.arguments import check_floating, common_type, operands
+from nove.ops.arguments import check_floating, common_type, operands, warn
 from nove.ops.conversion import upcast
 from nove.ops.op import op_in
 from nove.ops.pointwise import Pointwise
 from nove.ops.selection import where
-
-
-def _warn(message: str) -> None:
-    """Warn at the user's line, however many layers and wrappers lie between."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("nove.", "numpy.")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def checked_reduction(
@@ -47,7 +37,7 @@ def checked_reduction(
         averages = size_average is None or flag("size_average", size_average)
         reduces = reduce is None or flag("reduce", reduce)
         reduction = "none" if not reduces else "mean" if averages else "sum"
-        _warn(f'{name}: size_average and reduce are deprecated; use reduction="{reduction}".')
+        warn(f'{name}: size_average and reduce are deprecated; use reduction="{reduction}".')
     if reduction not in ("mean", "sum", "none") and not (batchmean and reduction == "batchmean"):
         others = '"batchmean", ' if batchmean else ""
         raise ArgumentError(
@@ -132,7 +122,7 @@ def _pair(
         sizes = zip(reversed(shape_of(input)), reversed(shape_of(target)), strict=False)
         if any(m != n and 1 not in (m, n) for m, n in sizes):
             _check_same_shape(name, input, target, "target")
-        _warn(
+        warn(
             f"{name}: the input has shape {shape_of(input)}, but the target has shape "
             f"{shape_of(target)}. They are broadcast, which is seldom what is meant."
         )
@@ -317,7 +307,7 @@ def kl_div(
     check_floating("kl_div", input)
     check_floating("kl_div", target)
     if reduction == "mean":
-        _warn('kl_div: "mean" divides by every element; the divergence needs "batchmean".')
+        warn('kl_div: "mean" divides by every element; the divergence needs "batchmean".')
     x, t = upcast(input), upcast(target)
     losses = t.exp() * (t - x) if log_target else t * (where(t == 0, 1, t).log() - x)
     if reduction == "batchmean":

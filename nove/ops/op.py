@@ -11,7 +11,8 @@ from nove.autograd.modes import mode
 from nove.autograd.primitive import intercept
 from nove.autograd.tensor import Tensor, shape_of, tensors_in
 from nove.autograd.views import apply_in_place
-from nove.errors import ArgumentError, DeviceError, DTypeError, NoveError, ShapeError
+from nove.backend.trees import like
+from nove.errors import ArgumentError, AutogradError, DeviceError, DTypeError, NoveError, ShapeError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,15 +27,17 @@ _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 def op(function: F, autocast: Cast | None = None) -> F:
     """Decorator for a public op.
 
-    Observers see it as one call. It takes `axis` and `keepdims` as PyTorch does, and restates an
-    array library's complaint in terms of the op and its tensors.
+    Observers see it as one call. It takes `axis`, `keepdims` and `out` as PyTorch does, and
+    restates an array library's complaint in terms of the op and its tensors.
     """
     name = function.__name__
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs and ("axis" in kwargs or "keepdims" in kwargs):
+        if kwargs and ("axis" in kwargs or "keepdims" in kwargs or "out" in kwargs):
             kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+            if (out := kwargs.pop("out", None)) is not None:
+                return _written_to(name, out, call(*args, **kwargs))
         try:
             if mode.observers or (autocast is not None and mode.autocast):
                 return intercept(name, autocast, function, *args, **kwargs)
@@ -46,6 +49,22 @@ def op(function: F, autocast: Cast | None = None) -> F:
             raise clearer from error
 
     return cast(F, call)
+
+
+def _written_to(name: str, out: Any, result: Any) -> Any:
+    """`out=`: store each result in its tensor. One with no elements takes the result's shape."""
+    targets, values = list(tensors_in([out])), list(tensors_in([result]))
+    if not values or len(targets) != len(values):
+        raise ArgumentError(f"{name}: out needs a tensor for each of its {len(values)} results.")
+    if mode.grad and any(tensor.requires_grad for tensor in (*targets, *values)):
+        raise AutogradError(f"{name}: out= records no gradient. Leave it out, or use no_grad().")
+    for target, value in zip(targets, values, strict=True):
+        if target.device != value.device:
+            raise DeviceError(f"{name}: out is on {target.device}, and not on {value.device}.")
+        if not target.numel():
+            target.resize_(value.shape)
+        apply_in_place(name, lambda _, stored: stored, target, value)
+    return out if isinstance(result, Tensor) else like(result, targets)
 
 
 def op_in(autocast: Cast) -> Callable[[F], F]:

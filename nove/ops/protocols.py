@@ -170,6 +170,9 @@ class ProtocolMethods:
             raise DTypeError("A 0-d tensor cannot be iterated over.")
         return iter(self.unbind())
 
+    def __reversed__(self: Any) -> Tensor:
+        return self.flip(0) if self.ndim else self
+
     def __contains__(self: Any, value: object) -> bool:
         return bool(self.eq(value).any())
 

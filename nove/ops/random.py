@@ -19,6 +19,7 @@ from nove.backend.dtypes import (
     LOW_PRECISION,
     Array,
     NumpyDType,
+    bool_,
     compute_type,
     finfo,
     iinfo,
@@ -371,6 +372,33 @@ def normal_(
     return _refill(input, _normal, std, mean, generator)
 
 
+def random_(
+    input: Tensor,
+    low: int | None = None,
+    /,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Overwrite with integers from [low, to), or with one bound from 0 up to it.
+
+    With none they reach the largest integer below which the dtype holds them all.
+    """
+    if to is None:
+        low, to = 0, low
+    if to is None:
+        kind = input.dtype
+        is_float = kind.is_floating_point
+        to = (
+            2
+            if kind is bool_
+            else int(2 / finfo(kind).eps) + 1
+            if is_float
+            else iinfo(kind).max + 1
+        )
+    return input.copy_(randint(low or 0, to, input.shape, generator=generator, device=input.device))
+
+
 @methods
 class RandomMethods:
     """Random draws as methods."""
@@ -380,3 +408,4 @@ class RandomMethods:
     multinomial = multinomial
     uniform_ = uniform_
     normal_ = normal_
+    random_ = random_

@@ -10,7 +10,7 @@ from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend.devices import namespace
 from nove.backend.dtypes import BOOL, BY_NUMPY, finfo, is_inexact
 from nove.errors import ArgumentError, DTypeError, ShapeError
-from nove.ops.arguments import Operand, as_operand, common_type, operands
+from nove.ops.arguments import Operand, as_operand, common_type, operands, warn
 from nove.ops.op import Method, in_place, op
 from nove.ops.pointwise import Pointwise
 
@@ -18,6 +18,14 @@ __all__ = [
     "clamp", "clamp_max", "clamp_min", "clip", "masked_fill", "maximum", "minimum", "nan_to_num",
     "tril", "triu", "where",
 ]  # fmt: skip
+
+
+def as_mask(mask: Tensor) -> Tensor:
+    """Bytes as booleans, for `where` and indices, in which PyTorch still takes them."""
+    if dtype_of(mask).char != "B":
+        return mask
+    warn("A uint8 tensor is taken as a mask. Say so with bool(), or use long() for positions.")
+    return mask != 0
 
 
 def check_mask(name: str, mask: Tensor) -> None:
@@ -51,7 +59,7 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor | t
     """`input` where `condition` holds and `other` elsewhere; alone, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
-    return _choose("where", condition, input, other)
+    return _choose("where", as_mask(condition), input, other)
 
 
 def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:

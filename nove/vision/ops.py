@@ -10,10 +10,11 @@ from nove.autograd.tensor import Tensor
 from nove.backend.arguments import real_number
 from nove.errors import ArgumentError
 from nove.nn import functional as F
+from nove.ops.creation import ones, zeros
 
 __all__ = [
-    "MLP", "Conv2dNormActivation", "Permute", "SqueezeExcitation", "StochasticDepth",
-    "stochastic_depth",
+    "MLP", "Conv2dNormActivation", "FrozenBatchNorm2d", "Permute", "SqueezeExcitation",
+    "StochasticDepth", "stochastic_depth",
 ]  # fmt: skip
 
 MakeLayer = Callable[..., nn.Module]
@@ -52,6 +53,28 @@ class Permute(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.permute(*self.dims)
+
+
+class FrozenBatchNorm2d(nn.Module):
+    """A batch norm whose statistics, weight and bias are all fixed buffers."""
+
+    def __init__(self, num_features: int, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.eps = eps
+        self.weight, self.bias = nn.Buffer(ones(num_features)), nn.Buffer(zeros(num_features))
+        self.running_mean = nn.Buffer(zeros(num_features))
+        self.running_var = nn.Buffer(ones(num_features))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        state_dict.pop(f"{prefix}num_batches_tracked", None)  # a BatchNorm2d's state has it
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = self.weight * (self.running_var + self.eps).rsqrt()
+        return x * scale[:, None, None] + (self.bias - self.running_mean * scale)[:, None, None]
+
+    def extra_repr(self) -> str:
+        return f"{len(self.weight)}, eps={self.eps}"
 
 
 class Conv2dNormActivation(nn.Sequential):

@@ -120,3 +120,17 @@ def test_libraries_that_look_for_torch_take_tensors(python):
             writer.add_scalar("loss", x.requires_grad_().sum(), 1)
             writer.add_scalars("losses", {"a": x.sum()}, 1)
     """)
+
+
+def test_pytree_takes_a_tree_apart_and_puts_it_together():
+    from nove.utils._pytree import tree_flatten, tree_map, tree_map_only, tree_unflatten
+
+    tree = {"a": (1, [2.0, None]), "b": nove.ones(1)}
+    leaves, spec = tree_flatten(tree)
+    assert tree_unflatten("wxyz", spec) == {"a": ("w", ["x", "y"]), "b": "z"} and len(leaves) == 4
+    assert tree_map_only(int, str, tree)["a"] == ("1", [2.0, None])
+    assert tree_map(max, [1, (5,)], [2, (3,)]) == [2, (5,)]
+    with pytest.raises(ValueError, match="one structure"):
+        tree_map(max, {"a": 1, "b": 2}, {"b": 1, "a": 2})
+    with pytest.raises(ValueError, match="4 leaves"):
+        tree_unflatten([], spec)

@@ -21,4 +21,4 @@ def test_bad_input():
     with pytest.raises(ShapeError, match=r"cosine_similarity.*\(2, 3\) and \(2, 4\)"):
         F.cosine_similarity(nove.ones(2, 3), nove.ones(2, 4))
     with pytest.raises(ArgumentError, match="out"):
-        F.normalize(nove.ones(2, 3), out=nove.ones(2, 3))
+        F.normalize(nove.ones(2, 3), 2, 1, 1e-12, nove.ones(2, 3))

@@ -59,13 +59,27 @@ def test_overlapping_assignment_reads_before_it_writes(device):
         (0.5, "float cannot be an index"),
         (nove.tensor([0.0]), "must be long, int or bool"),
         (nove.tensor([True]), r"mask of shape \(1,\) does not fit shape \(2, 3\)"),
-        ([[0, 1], [1, 2]], "ambiguous"),
-        ([nove.tensor(0), nove.tensor(1)], "ambiguous"),
     ],
 )
 def test_bad_keys(key, message):
     with pytest.raises(IndexError, match=message):
         nove.zeros(2, 3)[key]
+
+
+def test_the_keys_that_pytorch_deprecates_mean_the_same_and_warn():
+    x, mask = nove.arange(6).view(2, 3), nove.ByteTensor([0, 1])
+    for key, wanted in [
+        ([[0, 1], [1, 2]], [1, 5]),
+        ([nove.tensor(1), nove.tensor(2)], 5),
+        ([slice(None), 0], [0, 3]),
+        (mask, [[3, 4, 5]]),
+    ]:
+        with pytest.warns(UserWarning, match="tuple|uint8") as caught:
+            assert x[key].tolist() == wanted
+        assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="uint8"):
+        assert nove.where(mask, 7, 8).tolist() == [8, 7]
+    assert x[[nove.tensor(1)] * 32].shape == (32, 3)
 
 
 @pytest.mark.parametrize(

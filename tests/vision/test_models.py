@@ -175,3 +175,14 @@ def test_stochastic_depth_drops_whole_rows_and_keeps_the_mean():
     assert nove.equal(rows[:, 0], rows[:, 2]) and rows.mean().item() == pytest.approx(1, abs=0.05)
     assert rows.unique().tolist() == pytest.approx([0, 4 / 3])
     assert len(ops.stochastic_depth(nove.ones(50, 3), 0.5, "batch").unique()) == 1
+
+
+def test_a_frozen_batch_norm_takes_a_batch_norms_state_and_gives_its_result():
+    norm, frozen, x = (
+        nove.nn.BatchNorm2d(3),
+        nove.vision.ops.FrozenBatchNorm2d(3),
+        nove.randn(2, 3, 4, 4),
+    )
+    nove.nn.init.normal_(norm.weight), nove.nn.init.normal_(norm.bias), norm(x)
+    frozen.load_state_dict(norm.state_dict())
+    assert nove.allclose(frozen(x), norm.eval()(x), atol=1e-5) and not list(frozen.parameters())

@@ -129,7 +129,10 @@ class LeakyReLU(_InPlace):
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
-        self.negative_slope = number("negative_slope", negative_slope)
+        # `nn.LeakyReLU(True)` is a common slip, which PyTorch takes as a slope of 1.
+        self.negative_slope = number(
+            "negative_slope", 1 if negative_slope is True else negative_slope
+        )
 
 
 class ELU(_InPlace):
