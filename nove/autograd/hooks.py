@@ -14,6 +14,11 @@ class RemovableHandle:
     def __init__(self, entries: list[tuple[RemovableHandle, H]]) -> None:
         self._entries = entries
 
+    @property
+    def id(self) -> int:
+        """A number that no other registered hook has."""
+        return id(self)
+
     def remove(self) -> None:
         """Unregister the hook, if it is still registered."""
         for entry in list(self._entries):

@@ -7,6 +7,8 @@ _INSTEAD = {
         sparse sparse_coo_tensor sparse_csr_tensor spmm smm Tensor.to_sparse Tensor.to_dense
         Tensor.coalesce optim.SparseAdam""",
     "Pad the tensors and keep a mask.": "nested masked",
+    "Multiply by a mask with nn.utils.parametrize.register_parametrization.": "nn.utils.prune",
+    "Use nn.CrossEntropyLoss on all the logits.": "nn.AdaptiveLogSoftmaxWithLoss",
     "Use nove.nn.quantize.": "ao quantization quantize_per_tensor qint8 quint8 nn.quantized",
     "Use nove.compile to run faster. nove exports no graphs.": "export onnx.export package",
     "Write an op of your own as a nove.autograd.Function.": "library utils.cpp_extension",

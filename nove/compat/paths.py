@@ -256,6 +256,28 @@ SPELLINGS: dict[str, str] = {
     "nove.nn.modules.transformer_layers:_get_activation_fn": """
         nn.modules.transformer._get_activation_fn""",
     "nove.nn.common_types": "nn.common_types",
+    "nove.nn.utils.state_dicts:consume_prefix_in_state_dict_if_present": """
+        nn.modules.utils.consume_prefix_in_state_dict_if_present""",
+    "nove.nn.utils:clip_grad_norm_": "nn.utils.clip_grad_norm",
+    "nove.nn:NLLLoss": "nn.NLLLoss2d",
+    **{
+        f"nove.nn.init:{name}_": f"nn.init.{name}"
+        for name in """constant dirac kaiming_normal kaiming_uniform normal orthogonal sparse
+            uniform xavier_normal xavier_uniform""".split()  # noqa: SIM905
+    },
+    **{
+        f"nove.nn.functional:{name}": name
+        for name in """adaptive_avg_pool1d alpha_dropout avg_pool1d celu_ dropout
+            feature_alpha_dropout max_pool1d max_pool2d max_pool3d pixel_shuffle pixel_unshuffle
+            relu_ rrelu rrelu_ selu_ threshold threshold_""".split()  # noqa: SIM905
+    },
+    **{
+        f"nove.nn.forward_hooks:register_module_{kind}": f"nn.modules.module.register_module_{kind}"
+        for kind in ("forward_pre_hook", "forward_hook", "full_backward_pre_hook")
+    },
+    "nove.nn.forward_hooks:register_module_full_backward_hook": """
+        nn.modules.module.register_module_full_backward_hook
+        nn.modules.module.register_module_backward_hook""",
     "nove.nn:Linear": "nn.modules.linear.NonDynamicallyQuantizableLinear",
     "nove.distributed:SyncBatchNorm": "nn.SyncBatchNorm",
     "nove.store.load.report:IncompatibleKeys": "nn.modules.module._IncompatibleKeys",

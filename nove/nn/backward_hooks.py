@@ -31,16 +31,22 @@ class BackwardHook(Function):
 def _watched(
     values: tuple[Any, ...], function: Callable[[Grads], Grads], zeros: bool
 ) -> tuple[Any, ...]:
-    """`values`, whose gradients go through `function`. Those that need none have None there."""
+    """`values`, whose gradients go through `function`.
+
+    One without a gradient has None there, or with `zeros`, if it is a tensor, zeros.
+    """
     places = [at for at, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad]
-    count = len(values)
+    constants = [
+        x if zeros and isinstance(x, Tensor) and not x.requires_grad else None for x in values
+    ]
 
     def spread(items: Sequence[Any], others: Sequence[Any]) -> list[Any]:
         by_place = dict(zip(places, items, strict=True))
         return [by_place.get(at, other) for at, other in enumerate(others)]
 
     def passed(grads: Grads) -> Grads:
-        found = function(tuple(spread(grads, [None] * count)))
+        others = [None if x is None else x.new_zeros(x.shape) for x in constants]
+        found = function(tuple(spread(grads, others)))
         return tuple(found[at] for at in places)
 
     if not places:

@@ -28,7 +28,13 @@ from nove.backend.devices import DeviceLike
 from nove.backend.lock import exclusive, updating
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
-from nove.nn.forward_hooks import ForwardHook, ForwardHooks
+from nove.nn.forward_hooks import (
+    OF_ALL_MODULES,
+    ForwardHook,
+    ForwardHooks,
+    hook_dict,
+    with_global_hooks,
+)
 from nove.nn.overrides import (
     StateHooks,
     custom_loaders,
@@ -63,6 +69,8 @@ class Module:
 
     _names_children = True
     """False in containers and wrappers, whose keys would make poor names for a child's file."""
+    _takes_global_hooks = True
+    """False in wrappers, or those hooks would see one output twice."""
     training = True
     _version = 1  # for `_load_from_state_dict`, as `local_metadata["version"]`
     _hooks_of_forward: ForwardHooks | None = None
@@ -315,14 +323,19 @@ class Module:
     forward: Callable[..., Any] = _missing_forward  # an attribute, so any signature may replace it
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if OF_ALL_MODULES.entries and self._takes_global_hooks:
+            return with_global_hooks(self._hooks_of_forward).call(self, args, kwargs)
         if self._hooks_of_forward is None:
             return self.forward(*args, **kwargs)
         return self._hooks_of_forward.call(self, args, kwargs)
 
-    def compile(self, **options: Any) -> None:
+    def compile(self, *args: Any, **kwargs: Any) -> None:
         """Replace `forward` by what `nove.compile` makes of it with these options."""
         forward = MethodType(type(self).forward, self)
-        vars(self)["forward"] = import_module("nove.compiler").compile(forward, **options)
+        vars(self)["forward"] = import_module("nove.compiler").compile(forward, *args, **kwargs)
+
+    _forward_pre_hooks, _forward_hooks = hook_dict("before"), hook_dict("after")
+    _backward_pre_hooks, _backward_hooks = hook_dict("before_backward"), hook_dict("after_backward")
 
     def _hooks(self) -> ForwardHooks:
         return vars(self).setdefault("_hooks_of_forward", ForwardHooks())
@@ -360,7 +373,9 @@ class Module:
         """
         return self._hooks().after_backward.add(hook, prepend)
 
-    register_backward_hook = register_full_backward_hook
+    def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """The older name of `register_full_backward_hook`."""
+        return self.register_full_backward_hook(hook)
 
     def _state_hooks(self) -> StateHooks:
         module = next(self.modules())  # what a wrapper such as DistributedDataParallel wraps
@@ -670,5 +685,6 @@ def restore(module: Module, parts: tuple[ParamStore, Any]) -> None:
 
 
 def forward_hooks_of(module: Module) -> ForwardHooks | None:
-    """A module's forward hooks, if it has ever had any."""
-    return module._hooks_of_forward
+    """The hooks that a call of the module runs, if it has ever had any or there are global ones."""
+    own = module._hooks_of_forward
+    return with_global_hooks(own) if OF_ALL_MODULES.entries else own

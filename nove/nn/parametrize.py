@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from nove.autograd.modes import no_grad
 from nove.autograd.parameter import Parameter, is_lazy
@@ -145,7 +145,7 @@ def take_off(layer: Module, parametrization: Parametrization, tensor: Tensor | N
         hold(layer, parametrization.name, tensor)
     if hooks := forward_hooks_of(layer):
         for handle, hook in [*hooks.before.entries, *hooks.after.entries]:
-            if hook.function is parametrization:
+            if hook.function is cast("object", parametrization):
                 handle.remove()
     for name in parametrization.names:
         layer.store.remove(name)

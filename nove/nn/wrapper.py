@@ -17,6 +17,7 @@ class Wrapper(Module):
     """
 
     module: Module
+    _takes_global_hooks = False
 
     @property
     def training(self) -> bool:  # type: ignore[override]

@@ -315,9 +315,9 @@ def _overwriting(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return overwrite
 
 
-celu_, elu_, hardtanh_, leaky_relu_, relu_, rrelu_, selu_, threshold_ = map(
-    _overwriting, (celu, elu, hardtanh, leaky_relu, relu, rrelu, selu, threshold)
-)
+celu_, elu_, selu_ = _overwriting(celu), _overwriting(elu), _overwriting(selu)
+relu_, leaky_relu_, rrelu_ = _overwriting(relu), _overwriting(leaky_relu), _overwriting(rrelu)
+hardtanh_, threshold_ = _overwriting(hardtanh), _overwriting(threshold)
 
 _gated = Pointwise(
     "glu",

@@ -51,7 +51,10 @@ def _adaptive_max_pool(
     name = f"adaptive_max_pool{dims}d"
     x = batched(name, input, dims)
     source, size = shape_of(x)[2:], pooled_size(name, x, output_size)
-    if (window := tiling(source, size)) and math.prod(size) > 1:  # one window needs no sliding
+    if math.prod(size) == 1:
+        best = [batched_as(y.reshape(*x.shape[:2], *size), input) for y in x.flatten(2).max(2)]
+        return tuple(best) if return_indices else best[0]
+    if window := tiling(source, size):
         pool = (max_pool1d, max_pool2d, max_pool3d)[dims - 1]
         return pool(input, window.size, return_indices=return_indices)
     windows = [tensor(_bins(*sizes), device=x.device) for sizes in zip(source, size, strict=True)]

@@ -188,6 +188,14 @@ def test_hooks_of_tensors_and_of_all_optimizers_are_noticed():
         assert weight.item() == 0
 
 
+def test_a_hook_of_all_modules_is_noticed_and_runs_once():
+    model, x = nove.compile(nn.ReLU()), nove.ones(1)
+    assert warmed(model, x).item() == 1
+    with nn.modules.module.register_module_forward_hook(lambda module, args, y: y * 2):
+        assert model(x).item() == warmed(model, x).item() == 2
+    assert model(x).item() == 1
+
+
 COUNTER, CALLS = itertools.count(), []
 
 

@@ -41,7 +41,7 @@ def story(lib):
 def test_hooks_see_and_replace_the_modules_own_gradients():
     assert story(nove) == [
         ["before", [[1], None, [5], None]],
-        ["after", [[11], None, None, [0]], [[2], None, [5], None]],
+        ["after", [[11], None, [0], [0]], [[2], None, [5], None]],
         [112],
     ]
 

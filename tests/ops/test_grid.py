@@ -7,6 +7,8 @@ from tests.op_table import WIDE, between, case, suite
 
 IMAGE, POINTS = (1, 2, 2, 3), between((1, 1, 3, 2), -1.5, 1.5)
 
+pytestmark = pytest.mark.filterwarnings("ignore:Since version 1.3.0")  # PyTorch, of a size of 1
+
 TestGrid = suite(
     case("F.grid_sample(a, b, 'bilinear', 'zeros', False)", IMAGE, POINTS, dtypes=WIDE),
     case("F.grid_sample(a, b, 'bicubic', 'reflection', True)", IMAGE, POINTS, order=1, dtypes=WIDE),

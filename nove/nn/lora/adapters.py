@@ -161,6 +161,11 @@ def _add_to_weight(layer: Any) -> None:
 def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
     stores, tensors = dict(walk(model.store)), all_tensors(model.store, transient=True)
     for path, layer in layers.items():
+        if "weight" in layer._computed:
+            raise StoreError(
+                f"Cannot merge into {path!r}: its weight is computed. Remove its parametrization "
+                "first. Nothing was merged."
+            )
         weight = getattr(layer, "weight", None)
         if not isinstance(weight, Parameter) or not weight.is_floating_point():
             raise StoreError(

@@ -100,7 +100,8 @@ class Embedding(_Table):
     ) -> Self:
         """A layer around an existing `(V, D)` table, which by default is not trained."""
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*cls._sizes(embeddings), *options, embeddings, freeze)
+        rows, width = cls._sizes(embeddings)
+        return cls(rows, width, *options, embeddings, freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.padding_idx, self.max_norm, self.norm_type
@@ -151,7 +152,8 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A layer around an existing `(V, D)` table, which by default is not trained."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(*cls._sizes(embeddings), *options, embeddings, include_last_offset, padding_idx)
+        rows, width = cls._sizes(embeddings)
+        layer = cls(rows, width, *options, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(

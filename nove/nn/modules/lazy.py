@@ -292,18 +292,18 @@ class LazyBatchNorm3d(_LazyNorm, BatchNorm3d):
 
 
 class LazyInstanceNorm1d(_LazyNorm, InstanceNorm1d):
-    """A `InstanceNorm1d` that takes `num_features` from its first input, or from a load."""
+    """An `InstanceNorm1d` that takes `num_features` from its first input, or from a load."""
 
     cls_to_become = InstanceNorm1d
 
 
 class LazyInstanceNorm2d(_LazyNorm, InstanceNorm2d):
-    """A `InstanceNorm2d` that takes `num_features` from its first input, or from a load."""
+    """An `InstanceNorm2d` that takes `num_features` from its first input, or from a load."""
 
     cls_to_become = InstanceNorm2d
 
 
 class LazyInstanceNorm3d(_LazyNorm, InstanceNorm3d):
-    """A `InstanceNorm3d` that takes `num_features` from its first input, or from a load."""
+    """An `InstanceNorm3d` that takes `num_features` from its first input, or from a load."""
 
     cls_to_become = InstanceNorm3d

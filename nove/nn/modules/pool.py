@@ -202,11 +202,8 @@ class _FractionalMaxPool(Module):
         super().__init__()
         if (output_size is None) == (output_ratio is None):
             raise ArgumentError(f"{type(self).__name__} needs either output_size or output_ratio.")
-        self.kernel_size, self.output_size, self.output_ratio = (
-            kernel_size,
-            output_size,
-            output_ratio,
-        )
+        self.kernel_size = kernel_size
+        self.output_size, self.output_ratio = output_size, output_ratio
         self.return_indices = switch("return_indices", return_indices)
         self.register_buffer("_random_samples", _random_samples)
 

@@ -141,8 +141,9 @@ def unpad_sequence(
     padded_sequences: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False
 ) -> list[Tensor]:
     """The first `lengths[i]` steps of each sequence of `(T, B, ...)`."""
-    pairs = zip(padded_sequences.unbind(0 if batch_first else 1), lengths, strict=True)
-    return [sequence[: int(length)].clone() for sequence, length in pairs]
+    counts = lengths.tolist() if isinstance(lengths, Tensor) else lengths
+    pairs = zip(padded_sequences.unbind(0 if batch_first else 1), counts, strict=True)
+    return [sequence[:count].clone() for sequence, count in pairs]
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nove
-from nove.errors import ArgumentError, AutogradError
-from nove.nn.utils import clip_grad_norm_, clip_grad_value_
+from nove.errors import ArgumentError, AutogradError, DTypeError
+from nove.nn.utils import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
 
 
 def with_gradients(lib, *values, **options):
@@ -69,3 +69,12 @@ def test_refusals_leave_the_gradients():
         with pytest.raises(ArgumentError, match="at least 0"):
             clip(param, -1)
     assert param.grad.tolist() == [inf, 5]
+
+
+def test_the_norm_and_the_clipping_can_be_taken_apart(device):
+    params = with_gradients(nove, [3.0], [4.0], device=device)
+    total = get_total_norm(param.grad for param in params)
+    clip_grads_with_norm_(params[0], 1, total)
+    assert [x.item() for x in (total, params[0].grad, params[1].grad)] == pytest.approx([5, 0.6, 4])
+    with pytest.raises(DTypeError, match="int64"):
+        get_total_norm(nove.arange(3))

@@ -191,3 +191,12 @@ def test_parameters_go_to_a_vector_and_back():
     assert other.weight.equal(layer.weight) and other.bias.equal(layer.bias)
     vector.sum().backward()
     assert layer.bias.grad.tolist() == [1, 1, 1]
+
+
+def test_what_would_overwrite_a_computed_weight_is_refused():
+    model = nn.Sequential(nn.utils.weight_norm(nn.Linear(4, 4)))
+    nn.lora.attach(model, "0", 2)
+    with pytest.raises(nove.errors.StoreError, match="Remove its parametrization"):
+        nn.lora.merge(model)
+    with pytest.raises(ArgumentError, match="not a parameter"):
+        nn.quantize(model, "int8")
