@@ -1,38 +1,55 @@
 """PyTorch's own test databases. To run some entries alone, see `python -m tests.opinfo --help`."""
 
-import subprocess
-import sys
-from pathlib import Path
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pprint import pformat
+from unittest import mock
 
 import pytest
 
-ROOT, SHARDS = Path(__file__).parent.parent, 2
+import nove
 
 pytestmark = pytest.mark.parity
 
 
-def examine(*arguments, fault=""):
-    code = f"import nove, tests.opinfo\n{fault}\ntests.opinfo.main()"
-    command = [sys.executable, "-c", code, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+def results_and_failures(arguments, fault):
+    from tests import opinfo
+
+    with mock.patch.dict(vars(nove)):
+        exec(fault)
+        results = dict(opinfo.examine_all(opinfo.parse_options(arguments.split())))
+    return results, opinfo.failures(results)
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_the_listed_entries_pass_and_none_differs_or_crashes(shard):
-    run = examine("--extreme", "--shard", shard, SHARDS)
-    assert run.returncode == 0, run.stdout + run.stderr
+@pytest.fixture(scope="module")
+def examine():
+    """Runs the databases in a process of their own, which imports them once."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        yield lambda arguments, fault="": pool.submit(
+            results_and_failures, arguments, fault
+        ).result()
 
 
-def test_complex_inputs():
+def test_enough_entries_pass_and_none_differs_or_crashes(examine):
+    results, failed = examine("--extreme")
+    assert not failed, pformat(failed)
+    passing = Counter(result["kind"] for result in results.values() if result["class"] == "passes")
+    assert passing["ops"] >= 500
+    assert passing["modules"] >= 95
+    assert passing["optimizers"] >= 13
+
+
+def test_complex_inputs(examine):
     names = """linalg fft cholesky* stft istft view_as_real imag conj angle abs sgn sigmoid log mul
         div pow prod var norm matmul einsum nn.functional.conv1d optim.AdamW"""
-    run = examine(*names.split(), "--dtypes", "complex64", "--samples", 10)
-    assert run.returncode == 0, run.stdout + run.stderr
+    results, failed = examine(f"{names} --dtypes complex64 --samples 10")
+    assert not failed, pformat(failed)
+    assert {results[name]["class"] for name in ("istft", "view_as_real", "imag")} == {"passes"}
 
 
-def test_each_kind_of_fault_is_found():
-    fault = "nove.sin = nove.cos; nove.tan = nove.cat; nove.exp = lambda x: x.nothing"
-    fault += "; del nove.log, nove.Tensor.log"
-    run = examine("sin", "cos", "tan", "exp", "log", fault=fault)
-    failed = run.stderr.rpartition("Failed: ")[2].strip().split(", ")
-    assert sorted(failed) == ["exp (crashes)", "log (absent)", "sin (differs)", "tan (refuses)"]
+def test_each_kind_of_fault_is_found(examine):
+    fault = "nove.sin = nove.cos; nove.tan = nove.cat; nove.exp = lambda x: x.x; del nove.vstack"
+    _, failed = examine("sin cos tan exp vstack", fault)
+    found = {name: result["class"] for name, result in failed.items()}
+    assert found == {"sin": "differs", "tan": "refuses", "exp": "crashes", "vstack": "absent"}

@@ -5,6 +5,7 @@ negative one.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -39,6 +40,15 @@ def lgamma(x: Array) -> Array:
     return xp.where(xp.isinf(x), math.inf, xp.where((x == 1) | (x == 2), 0, y))
 
 
+@cache
+def _cotangent_derivative(n: int) -> list[float]:
+    """Derivative `n` of the cotangent as a polynomial in it, highest power first."""
+    polynomial = np.poly1d([1.0, 0])
+    for _ in range(n):
+        polynomial = polynomial.deriv() * np.poly1d([-1.0, 0, -1])
+    return [float(coefficient) for coefficient in polynomial.coefficients]
+
+
 def polygamma(x: Array, n: int) -> Array:
     """Derivative `n + 1` of `lgamma`."""
     xp, sign, factorial = namespace(x), (-1) ** (n + 1), float(math.factorial(n))
@@ -50,11 +60,8 @@ def polygamma(x: Array, n: int) -> Array:
     y = sign * (factorial * steps + leading + (rest if n > 1 else xp.where(xp.isinf(z), 0, rest)))
     # As in PyTorch, the first derivative is huge and not infinite at a negative integer.
     turns = x if n == 1 else x - xp.rint(x)
-    # Each derivative of the cotangent is a polynomial in it.
-    polynomial, cotangent, reflection = np.poly1d([1.0, 0]), 1 / xp.tan(math.pi * turns), 0
-    for _ in range(n):
-        polynomial = polynomial.deriv() * np.poly1d([-1.0, 0, -1])
-    for coefficient in polynomial.coefficients.tolist():
+    cotangent, reflection = 1 / xp.tan(math.pi * turns), 0
+    for coefficient in _cotangent_derivative(n):
         reflection = reflection * cotangent + coefficient
     y = xp.where(x < 0, -sign * y - math.pi ** (n + 1) * reflection, y)
     at_pole = sign * math.inf if n else xp.where(x == 0, -1 / x, math.nan)
