@@ -98,7 +98,8 @@ _HOMES = {
     **dict.fromkeys(
         """conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cosine_similarity
         group_norm layer_norm rms_norm bilinear celu channel_shuffle hardshrink pairwise_distance
-        pdist prelu selu""".split(),  # noqa: SIM905
+        pdist prelu selu adaptive_avg_pool1d avg_pool1d max_pool1d pixel_shuffle pixel_unshuffle
+        relu_""".split(),  # noqa: SIM905
         "nn.functional",
     ),
     **{name: home for home, names in _DEFERRED.items() for name in names.split()},
@@ -135,6 +136,8 @@ if _typing.TYPE_CHECKING:
     from nove import vision as vision
     from nove.compiler import compile as compile
     from nove.func import vmap as vmap
+    from nove.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d
+    from nove.nn.functional import avg_pool1d as avg_pool1d
     from nove.nn.functional import conv1d as conv1d
     from nove.nn.functional import conv2d as conv2d
     from nove.nn.functional import conv3d as conv3d
@@ -144,6 +147,10 @@ if _typing.TYPE_CHECKING:
     from nove.nn.functional import cosine_similarity as cosine_similarity
     from nove.nn.functional import group_norm as group_norm
     from nove.nn.functional import layer_norm as layer_norm
+    from nove.nn.functional import max_pool1d as max_pool1d
+    from nove.nn.functional import pixel_shuffle as pixel_shuffle
+    from nove.nn.functional import pixel_unshuffle as pixel_unshuffle
+    from nove.nn.functional import relu_ as relu_
     from nove.nn.functional import rms_norm as rms_norm
     from nove.ops.arrangement import *
     from nove.ops.binary import *

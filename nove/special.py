@@ -28,7 +28,7 @@ from nove.ops.unary import erf, erfinv, exp2, expm1, log1p, sigmoid, sinc
 
 __all__ = [
     "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "i0",
-    "i0e", "i1", "i1e", "log1p", "log_softmax", "logit", "logsumexp", "multigammaln",
+    "i0e", "i1", "i1e", "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln",
     "ndtr", "ndtri", "polygamma", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy",
 ]  # fmt: skip
 
@@ -36,6 +36,10 @@ expit, gammaln, multigammaln, psi = sigmoid, lgamma, mvlgamma, digamma
 
 _erfcx: Method = in_float64(
     kernels.erfcx, lambda g, x: g * 2 * (x * _erfcx(x.double()) - 1 / math.sqrt(math.pi))
+)
+_log_ndtr: Method = in_float64(
+    kernels.log_ndtr,
+    lambda g, x: g * (-_log_ndtr(x.double()) - x.double() ** 2 / 2).exp() / math.sqrt(math.tau),
 )
 _ndtri = in_float64(kernels.ndtri, lambda g, y: g * math.sqrt(math.tau) * (y * y / 2).exp())
 _xlog1py = times_log("xlog1py", "log1p", -1)
@@ -64,6 +68,12 @@ def ndtr(input: Tensor) -> Tensor:
     """The standard normal distribution function."""
     x = as_floating(input)
     return (erfc(x.double() * -math.sqrt(0.5)) / 2).to(x.dtype)
+
+
+@op
+def log_ndtr(input: Tensor) -> Tensor:
+    """`log(ndtr(input))`, accurate in both tails."""
+    return _log_ndtr(input)
 
 
 @op

@@ -9,8 +9,8 @@ followed by a description of each input: a shape for standard normal values, or 
 Each case is checked against finite differences, to the first and second order; for the same result
 on the strict device, on a GPU if there is one, and for non-contiguous inputs; against the
 shape and dtype rules of its primitives, and a replay of their trace; and against PyTorch
-in four float dtypes: in full by `make parity`, and by its fingerprint without PyTorch. A new case
-needs `make fingerprints`.
+in four float dtypes: by its fingerprint without PyTorch, and in full by `make parity`, unless
+PyTorch's databases do that for its ops. A new case needs `make fingerprints`.
 """
 
 import os
@@ -146,7 +146,11 @@ def with_gradients(lib, case, inputs):
     leaves = [x for x in inputs if x.requires_grad]
     if tracked:
         rng = np.random.default_rng(1)
-        seeds = [y.new_tensor(np.asarray(rng.integers(1, 9, y.shape) / 4)) for y in tracked]
+        draws = [np.asarray(rng.integers(1, 9, y.shape) / 4) for y in tracked]
+        seeds = [
+            lib.tensor(draw, dtype=y.dtype, device=y.device)
+            for y, draw in zip(tracked, draws, strict=True)
+        ]
         results += lib.autograd.grad(tracked, leaves, seeds, materialize_grads=True)
     return results
 
@@ -165,9 +169,15 @@ def listed_gradients(case, *inputs):
     return with_gradients(nove, case, inputs)
 
 
+def as_floats(y):
+    """In float64, with the parts of complex numbers in a last dimension."""
+    if y.is_complex():
+        return np.stack([as_floats(y.real), as_floats(y.imag)], -1)
+    return y.double().numpy(force=True)
+
+
 def described(results):
-    results = [nove.view_as_real(y) if y.is_complex() else y for y in results]
-    return [(str(y.dtype).split(".")[1], y.detach().cpu().double().numpy()) for y in results]
+    return [(str(y.real.dtype).split(".")[1], as_floats(y.detach().cpu())) for y in results]
 
 
 def outcome(lib, case, inputs):
@@ -198,8 +208,12 @@ def outcomes(lib, case):
     ]
 
 
-def suite(*cases, with_pytorch=True):
-    """The test class for a table of cases. Those that `opinfo.py` covers can do without PyTorch."""
+def suite(*cases, in_databases=False):
+    """The test class for a table of cases.
+
+    For ops that `opinfo.py` compares with PyTorch's in full, `in_databases` keeps the fingerprints
+    and leaves out the same comparison of each case.
+    """
 
     def each(chosen):
         return pytest.mark.parametrize("case", list(chosen), ids=str)
@@ -240,9 +254,8 @@ def suite(*cases, with_pytorch=True):
         if case.order > 1:
             assert gradgradcheck(function, inputs, atol=1e-6, rtol=1e-5)
 
-    if with_pytorch:
-        Suite.test_fingerprint = staticmethod(fingerprint_test(outcomes, cases, identity))
-    else:
+    Suite.test_fingerprint = staticmethod(fingerprint_test(outcomes, cases, identity))
+    if in_databases:
         del Suite.test_matches_pytorch
     if differentiable := [case for case in cases if case.order]:
         Suite.test_finite_differences = each(differentiable)(test_finite_differences)

@@ -21,7 +21,7 @@ DEFERRED = {
         heaviside hypot isneginf isposinf lcm ldexp nextafter positive rsub signbit""",
     "ops.buffers": "UntypedStorage asarray frombuffer",
     "ops.calculus": "cumulative_trapezoid gradient trapezoid trapz",
-    "ops.histogram": "bincount bucketize histc histogram isin unique_consecutive",
+    "ops.histogram": "bincount bucketize histc histogram histogramdd isin unique_consecutive",
     "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
         lu_solve lu_unpack matrix_exp matrix_power orgqr ormqr pca_lowrank pinverse qr slogdet svd
         svd_lowrank triangular_solve""",
@@ -319,7 +319,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.ops.binary": "MantissaExponent",
         "nove.ops.conversion": "Layout TensorLayout",
         "nove.ops.creation": "_LegacyType",
-        "nove.ops.histogram": "Histogram",
+        "nove.ops.histogram": "Histogram HistogramDD",
         "nove.ops.decompositions": "EigResult GeqrfResult LstsqResult QRResult SVDResult",
         "nove.ops.linear_systems": """CholeskyResult InverseResult LUFactorExResult LUFactorResult
             LUResult SlogdetResult SolveResult""",

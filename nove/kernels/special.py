@@ -92,6 +92,12 @@ def erfc(x: Array) -> Array:
     return xp.where(abs(x) < 0.5, 1 - erf(x), xp.where(x < 0, 2 - y, y))
 
 
+def log_ndtr(x: Array) -> Array:
+    """The logarithm of the standard normal distribution function, for float64."""
+    xp, t = namespace(x), x * math.sqrt(0.5)
+    return xp.where(x < 0, xp.log(erfcx(-t) / 2) - t * t, xp.log1p(-erfc(t) / 2))
+
+
 def ndtri(p: Array) -> Array:
     """The standard normal quantile, for float64, by Newton's method on the logarithm of `p`."""
     xp = namespace(p)

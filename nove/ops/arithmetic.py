@@ -59,6 +59,8 @@ def _scaled_sum(name: str, a: Operand, b: Operand, alpha: complex) -> Tensor:
     floats = isinstance(a, Tensor) and dtype_of(a) is FLOAT32
     if isinstance(alpha, float) and not (floats or is_inexact(common_type(a, b))):
         raise DTypeError(f"{name}: alpha must be an integer for integer tensors, not {alpha}.")
+    if not floats and alpha < 0 and common_type(a, b).kind == "u":
+        return _sub(a, mul(b, -alpha))
     return _add_scaled(a, b, alpha)
 
 

@@ -29,7 +29,9 @@ from nove.ops.join import cat
 from nove.ops.op import op
 from nove.ops.sort import searchsorted
 
-__all__ = ["bincount", "bucketize", "histc", "histogram", "isin", "unique_consecutive"]
+__all__ = [
+    "bincount", "bucketize", "histc", "histogram", "histogramdd", "isin", "unique_consecutive",
+]  # fmt: skip
 
 
 def _totals(bins: Array, weights: Array, least: int) -> Array:
@@ -110,23 +112,71 @@ def histogram(
     density: bool = False,
 ) -> Histogram:
     """The counts between the given edges, or in so many equal bins over `range`."""
-    check_floating("histogram", input, weight)
-    x = input.detach().reshape(-1)
-    if weight is not None and weight.numel() != len(x):
-        raise ShapeError(f"histogram needs {len(x)} weights, not shape {shape_of(weight)}.")
-    if isinstance(bins, Tensor):
-        check_same_dtype("histogram", input, bins)
-        if bins.ndim != 1 or len(bins) < 2:
-            raise ShapeError(f"histogram needs a vector of edges, not shape {shape_of(bins)}.")
-        edges = bins.detach().clone()
-    else:
-        low, high = _ends("histogram", x, range, 0.5)
-        steps = whole_number("histogram: bins", bins, 1) + 1
-        edges = linspace(low, high, steps, dtype=x.dtype, device=x.device)
-    places, inside = searchsorted(edges, x, right=True) - 1, (x >= edges[0]) & (x <= edges[-1])
+    hist, (edges,) = _histogram("histogram", input.reshape(-1, 1), [bins], range, weight, density)
+    return Histogram(hist, edges)
+
+
+class HistogramDD(NamedTuple):
+    """The count in each cell of a grid, and the edges of the bins in each dimension."""
+
+    hist: Tensor
+    bin_edges: tuple[Tensor, ...]
+
+
+@op
+def histogramdd(
+    input: Tensor,
+    bins: int | Sequence[int] | Sequence[Tensor],
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> HistogramDD:
+    """`histogram` of points of shape `(..., N)`. `range` lists the two ends of each dimension."""
+    if input.ndim < 2 or not input.shape[-1]:
+        raise ShapeError(f"histogramdd needs points of shape (..., N), not {shape_of(input)}.")
+    each = bins if isinstance(bins, Sequence) else [bins] * input.shape[-1]
+    return _histogram("histogramdd", input.flatten(0, -2), each, range, weight, density)
+
+
+def _edges(name: str, x: Tensor, bins: int | Tensor, ends: Sequence[float] | None) -> Tensor:
+    if not isinstance(bins, Tensor):
+        low, high = _ends(name, x, ends, 0.5)
+        steps = whole_number(f"{name}: bins", bins, 1) + 1
+        return linspace(low, high, steps, dtype=x.dtype, device=x.device)
+    check_same_dtype(name, x, bins)
+    if bins.ndim != 1 or len(bins) < 2:
+        raise ShapeError(f"{name} needs a vector of edges, not shape {shape_of(bins)}.")
+    return bins.detach().clone()
+
+
+def _histogram(
+    name: str,
+    points: Tensor,
+    bins: Sequence[int | Tensor],
+    ends: Sequence[float] | None,
+    weight: Tensor | None,
+    density: bool,
+) -> HistogramDD:
+    check_floating(name, points, weight)
+    count, dims = points.shape
+    if len(bins) != dims or (ends is not None and len(ends) != 2 * dims):
+        raise ArgumentError(f"{name} needs bins, and two ends of a range, for {dims} dimension(s).")
+    if weight is not None and weight.numel() != count:
+        raise ShapeError(f"{name} needs {count} weights, not shape {shape_of(weight)}.")
+    cells = points.new_zeros(count, dtype=dtypes.int64)
+    inside, volumes, grid = cells == 0, points.new_ones(()), []
+    for dim, x in enumerate(points.detach().unbind(1)):
+        edges = _edges(name, x, bins[dim], None if ends is None else ends[2 * dim : 2 * dim + 2])
+        size = len(edges) - 1
+        cells = cells * size + searchsorted(edges, x, right=True).clamp_max(size) - 1
+        inside = inside & (x >= edges[0]) & (x <= edges[-1])
+        volumes = volumes[..., None] * edges.diff()
+        grid.append(edges)
     weights = None if weight is None else weight.detach().reshape(-1)
-    counts = _counts(places, inside, len(edges) - 1, weights)
-    return Histogram((counts / counts.sum() / edges.diff() if density else counts).to(x), edges)
+    counts = _counts(cells, inside, volumes.numel(), weights).view(volumes.shape)
+    return HistogramDD(
+        (counts / counts.sum() / volumes if density else counts).to(points), (*grid,)
+    )
 
 
 @op

@@ -92,7 +92,9 @@ def _restate(name: str, error: Exception, arguments: Sequence[object]) -> NoveEr
     if isinstance(error, NoveError):
         return None
     if isinstance(error, AttributeError) and error.name == "_array":
-        return DTypeError(f"{name} needs a Tensor, not {type(error.obj).__name__}.")
+        kind = type(error.obj)
+        found = f"{kind.__module__}.Tensor" if kind.__name__ == "Tensor" else kind.__name__
+        return DTypeError(f"{name} needs a Tensor, not {found}.")
     tensors = list(tensors_in(arguments))
     places = sorted({str(tensor.device) for tensor in tensors})
     if len(places) > 1:

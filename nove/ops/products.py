@@ -126,7 +126,8 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] | Tensor
     for mine, other in zip(ours, theirs, strict=True):
         right[other] = left[mine]
     kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
-    return einsum(f"{left},{''.join(right)}->{''.join(kept)}", a, b)
+    result = einsum(f"{left},{''.join(right)}->{''.join(kept)}", a, b)
+    return result.to(a.dtype) if dtype_of(a).kind in "iu" else result  # a sum may have widened it
 
 
 @op

@@ -10,6 +10,7 @@ import numpy as np
 
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
+from nove.backend.arguments import whole_number
 from nove.backend.devices import DeviceLike, as_device, backend_on, create
 from nove.backend.dtypes import (
     BY_NUMPY,
@@ -19,7 +20,6 @@ from nove.backend.dtypes import (
     LOW_PRECISION,
     Array,
     NumpyDType,
-    bool_,
     compute_type,
     finfo,
     iinfo,
@@ -372,31 +372,27 @@ def normal_(
     return _refill(input, _normal, std, mean, generator)
 
 
+@op
 def random_(
-    input: Tensor,
-    low: int | None = None,
-    /,
-    to: int | None = None,
-    *,
-    generator: Generator | None = None,
+    input: Tensor, *bounds: int | None, to: int | None = None, generator: Generator | None = None
 ) -> Tensor:
-    """Overwrite with integers from [low, to), or with one bound from 0 up to it.
+    """Overwrite with uniform integers: `random_(low, to)`, or from 0 as `random_(to)`.
 
-    With none they reach the largest integer below which the dtype holds them all.
+    With no upper bound they reach as far as the dtype holds every integer.
     """
-    if to is None:
-        low, to = 0, low
-    if to is None:
-        kind = input.dtype
-        is_float = kind.is_floating_point
-        to = (
-            2
-            if kind is bool_
-            else int(2 / finfo(kind).eps) + 1
-            if is_float
-            else iinfo(kind).max + 1
-        )
-    return input.copy_(randint(low or 0, to, input.shape, generator=generator, device=input.device))
+    if input.is_floating_point():
+        most = round(2 / finfo(input.dtype).eps)
+        least = -most
+    elif dtype_of(input).kind == "b":
+        least, most = 0, 1
+    else:
+        least, most = iinfo(input.dtype).min, iinfo(input.dtype).max
+    if len(given := bounds if to is None else (*bounds, to)) > 2:
+        raise ArgumentError(f"random_ takes at most two bounds, not {given}.")
+    start, end = (0, *given)[-2:] if given else (0, None)
+    low = whole_number("random_: low", start, least, most)
+    high = most + 1 if end is None else whole_number("random_: to", end, low + 1, most + 1)
+    return input.copy_(randint(low, high, input.shape, generator=generator, device=input.device))
 
 
 @methods
@@ -406,6 +402,6 @@ class RandomMethods:
     bernoulli = bernoulli
     bernoulli_ = bernoulli_
     multinomial = multinomial
+    random_ = random_
     uniform_ = uniform_
     normal_ = normal_
-    random_ = random_

@@ -40,8 +40,8 @@ swapaxes = swapdims = views.transpose
 
 _IN_PLACE = """
     addbmm addmm addmv addr atan2 baddbmm bitwise_and bitwise_left_shift bitwise_not bitwise_or
-    bitwise_right_shift bitwise_xor copysign cumprod cumsum digamma eq erfc fmod gcd ge gt
-    heaviside hypot i0 index_reduce lcm ldexp le lgamma logical_and logical_not logical_or
+    bitwise_right_shift bitwise_xor copysign cumprod cumsum digamma eq erfc float_power fmod gcd ge
+    gt heaviside hypot i0 index_reduce lcm ldexp le lgamma logical_and logical_not logical_or
     logical_xor logit lt masked_scatter mvlgamma ne nextafter polygamma put renorm scatter_reduce
     xlogy
 """

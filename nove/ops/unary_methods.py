@@ -76,6 +76,7 @@ class UnaryMethods:
     expm1_: Method
     fix: Method
     fix_: Method
+    float_power_: Method
     floor: Method
     floor_: Method
     fmod_: Method

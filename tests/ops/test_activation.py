@@ -47,6 +47,7 @@ TestActivations = suite(
     case("F.linear(a, b, c)", (2, 3), (4, 3), (4,)),
     case("F.celu(a, 0.5), F.threshold(a, 0.1, 2), F.rrelu(a), F.softmin(a, 0)", (5,)),
     case("F.hardshrink(a), F.softshrink(a, 0.3), F.softsign(a), F.tanhshrink(a)", (5,)),
+    in_databases=True,
 )
 
 

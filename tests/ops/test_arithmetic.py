@@ -36,4 +36,6 @@ TestArithmetic = suite(
     case("a + b, a * b", ints((4,), 99, 0, "uint8"), ints((4,), 99, -99, "int8"), order=0),
     case("a + b", ints((4,), 99, 0, "uint8"), ints((), 99), order=0),
     case("a + a, a * a, a + 1, a * 0.5, a + True, a / 2", mask((6,)), order=0),
+    case("a.sub(a.flip(0), alpha=2), a.add(a, alpha=-3)", ints((5,), 99, dtype="uint8"), order=0),
+    in_databases=True,
 )

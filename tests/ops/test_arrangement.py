@@ -14,6 +14,13 @@ TestArrangement = suite(
         ints((5,), 12),
         order=0,
     ),
+    case(
+        "lib.atleast_1d(a[0, 0]), lib.atleast_3d(a), a.diagflat(1), a.fliplr(), a.flipud()",
+        (2, 1),
+    ),
+    case("a.vsplit(2), a[None].dsplit([1]), a.split_with_sizes([1, 1], 1), a.ravel()", (2, 2)),
+    case("lib.tril_indices(3, 2, -1, device=a.device)", (), order=0),
+    in_databases=True,
 )
 
 

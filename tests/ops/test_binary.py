@@ -15,6 +15,8 @@ TestBinary = suite(
     case("a.nextafter(a.flip(0)) != a", SPECIAL, order=0, dtypes=WIDE),
     case("a.gcd(b), a.lcm(b), a << b, a >> 1, 1 << b", ints((5,), 40, -9), ints((5,), 9), order=0),
     case("a ** b, 2 ** b", ints((9,), 3, -2), ints((9,), 3, -3), order=0),
+    case("a.bitwise_left_shift(a), a.bitwise_right_shift(1), a.positive()", ints((5,), 5), order=0),
+    in_databases=True,
 )
 
 

@@ -44,6 +44,7 @@ TestClassification = suite(
     ),
     case("F.cross_entropy(a, b)", given([[1000.0, -inf, 999]]), given([2], "int64"), order=0),
     case("F.one_hot(a), F.one_hot(a[0, 0], 7), F.one_hot(a[:0], 2)", ints((2, 3), 5), order=0),
+    in_databases=True,
 )
 
 

@@ -20,6 +20,7 @@ TestComparison = suite(
     case("a.clone().__iand__(b).__ior__(~a).__ixor__(b)", mask((5,)), mask((5,)), order=0),
     case("lib.logical_and(a, b), lib.logical_or(a, b)", ints((6,), 2), mask((6,)), order=0),
     case("lib.logical_xor(a, b), lib.logical_not(a)", ints((6,), 2), mask((6,)), order=0),
+    in_databases=True,
 )
 
 

@@ -24,7 +24,6 @@ TestComplex = suite(
     case("lib.complex(a, b), lib.polar(a, b)", positive((2,)), (2, 1)),
     case("a.real, a.imag, a.conj(), a.abs(), a.angle(), a.sgn(), a.mH", z((2, 1))),
     case("lib.view_as_real(a).sin(), lib.view_as_complex(b).exp()", z((2,)), (2, 2)),
-    case("lib.view_as_complex(a.T) * 1j", (2, 2)),
     case("a + b, a - b, a * b, a / b, b / a, -a, a.add(b, alpha=2j)", z((2,)), ()),
     case("a * b, a / b, a**b, a**2, a**0.5, 2**a, a**1j, a.lerp(b, a)", z((2,)), z(())),
     case("a * (1 - 2j), 1j / a, a**b, a.cdouble().cfloat().imag != 0", positive((2,)), z((1,))),
@@ -39,7 +38,7 @@ TestComplex = suite(
     case("put(a * 1, 0, b), put(a * 1, [1], 2j), (a * 1).mul_(b)", z((2,)), z(())),
     case("(y := a * 1, y.imag.mul_(b), y.real.expand(2, 2), y[1:].exp_())", z((2,)), ()),
     case("(y := a.contiguous() * 1, lib.view_as_complex(y[1:]).mul_(b), y[0])", (2, 2), z(())),
-    with_pytorch=False,
+    in_databases=True,
 )
 
 

@@ -38,6 +38,12 @@ TestCreation = suite(
         order=0,
     ),
     case("lib.DoubleTensor([1])", order=0),
+    case(
+        "lib.logspace(0, 2, 3, 3, device=a.device), lib.scalar_tensor(2, device=a.device)",
+        (),
+        order=0,
+    ),
+    in_databases=True,
 )
 
 

@@ -14,6 +14,7 @@ TestDistance = suite(
     case("F.cosine_similarity(a, b, 0)", given([0.0, 0]), (2,), order=0, dtypes=WIDE),
     case("F.pairwise_distance(a, b, 3), F.pdist(a)", (3, 2), (2,), dtypes=WIDE),
     case("F.bilinear(a, b, c, d)", (2, 2), (2, 3), (2, 2, 3), (2,), dtypes=WIDE),
+    in_databases=True,
 )
 
 

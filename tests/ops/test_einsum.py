@@ -10,6 +10,7 @@ TestEinsum = suite(
     case("lib.einsum('ii', a), lib.einsum('ii->i', a), lib.einsum('ji', a)", (3, 3)),
     case("lib.einsum('...i,i...->...', a, b), lib.einsum('...i->i', a)", (2, 2, 3), (3, 2)),
     case("lib.einsum('i,j,ij,->', a, b, c, d), lib.einsum('i,j', a, b)", (2,), (3,), (2, 3), ()),
+    in_databases=True,
 )
 
 

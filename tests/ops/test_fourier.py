@@ -11,6 +11,8 @@ from tests.op_table import WIDE, positive, suite
 from tests.op_table import complex_normal as z
 
 case = partial(op_table.case, dtypes=WIDE)
+WINDOWS = [f"{name}_window" for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")]
+WINDOWS += [f"signal.windows.{name}" for name in ("cosine", "exponential", "gaussian", "nuttall")]
 
 TestFourier = suite(
     case("lib.fft.fft(a, 4), lib.fft.ifft2(a, norm='ortho'), lib.fft.fftshift(a)", z((2, 2))),
@@ -19,7 +21,26 @@ TestFourier = suite(
     case(
         "lib.istft(y := lib.stft(a, 4, 2, 3, b, return_complex=True), 4, 2), y", (4,), positive(3)
     ),
-    with_pytorch=False,
+    case(
+        "[f(a) for f in (lib.fft.ifft, lib.fft.fft2, lib.fft.fftn, lib.fft.ifftn)]",
+        z((1, 3)),
+        order=1,
+    ),
+    case(
+        "[f(a) for f in (lib.fft.hfft, lib.fft.hfft2, lib.fft.irfftn, lib.fft.ifftshift)]",
+        z((2, 2)),
+        order=1,
+    ),
+    case(
+        "[f(a) for f in (lib.fft.ihfft, lib.fft.ihfftn, lib.fft.rfft2, lib.fft.rfftn)]",
+        (2, 2),
+        order=1,
+    ),
+    case(
+        "lib.fft.fftfreq(5, device=a.device), lib.fft.rfftfreq(4, 2, device=a.device)", (), order=0
+    ),
+    *(case(f"lib.{name}(5, device=a.device)", (), order=0) for name in WINDOWS),
+    in_databases=True,
 )
 
 

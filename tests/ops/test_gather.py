@@ -25,6 +25,7 @@ TestGathering = suite(
     ),
     case("lib.masked_select(a, b), a.masked_scatter(b, c)", (3, 4), mask((4,)), (2, 6)),
     case("lib.nonzero(a), a.nonzero(as_tuple=True), b.nonzero()", ints((3, 4), 2), (), order=0),
+    in_databases=True,
 )
 
 

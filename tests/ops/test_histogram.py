@@ -13,6 +13,13 @@ TestHistogram = suite(
     case(
         "a.unique_consecutive(True, True), a.view(10, 2).unique_consecutive(dim=0)", LABELS, order=0
     ),
+    case(
+        "lib.histogramdd(a.view(10, 2), [2, 3], weight=a[:10].abs(), density=True)",
+        VALUES,
+        order=0,
+        dtypes=WIDE,
+    ),
+    in_databases=True,
 )
 
 

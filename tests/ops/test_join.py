@@ -13,4 +13,5 @@ TestJoining = suite(
     case("a.repeat_interleave(b, 1), lib.repeat_interleave(b)", (2, 3), given([2, 0, 1], "int64")),
     case("lib.diag(a), a.diag(-1), b.diag(), b.diag(1)", (3,), (3, 4)),
     case("lib.meshgrid(a, b, indexing='ij'), lib.meshgrid([a, b, a], indexing='xy')", (2,), (3,)),
+    in_databases=True,
 )

@@ -12,6 +12,7 @@ TestLinalg = suite(
     case("lib.bmm(a, b)", (2, 3, 4), (2, 4, 2)),
     case("a @ b, b @ b.T", (2, 0), (0, 3)),
     case("a @ b", ints((3, 4), 9), ints((4, 2), 9), order=0),
+    in_databases=True,
 )
 
 

@@ -63,6 +63,7 @@ TestLosses = suite(
         positive((2,)),
         dtypes=WIDE,
     ),
+    in_databases=True,
 )
 
 

@@ -24,6 +24,7 @@ TestMargin = suite(
         given([[2, -1, 0], [0, 1, -1]], "int64"),
         dtypes=WIDE,
     ),
+    in_databases=True,
 )
 
 

@@ -15,17 +15,28 @@ from tests.op_table import WIDE, case, complex_normal, normal, suite
 from tests.traces import Traced
 
 
-def both(expression, *shapes):
-    """A real case and a complex one. `L` is `linalg`, and `H` a positive-definite matrix."""
+def expanded(expression):
+    """`L` is `linalg`, and `H` a positive-definite matrix."""
     text = expression.replace("L.", "lib.linalg.")
-    text = text.replace("(H", "(a @ a.mH + lib.eye(2, device=a.device)")
-    return [case(text, *map(kind, shapes), dtypes=WIDE) for kind in (normal, complex_normal)]
+    return text.replace("(H", "(a @ a.mH + lib.eye(2, device=a.device)")
+
+
+def both(expression, *shapes):
+    """A real case and a complex one."""
+    kinds = normal, complex_normal
+    return [case(expanded(expression), *map(kind, shapes), dtypes=WIDE) for kind in kinds]
+
+
+def derived(expression):
+    """A smaller check, for ops that are made of those in `both`."""
+    return case(expanded(expression), (2, 2), order=1, dtypes=WIDE)
 
 
 TestMatrices = suite(
     *both("L.solve(a, b), L.solve(a, b[0], left=False)", (2, 2), (2, 2, 2)),
     *both("L.inv(a), L.det(a), L.slogdet(a), L.matrix_power(a, -3)", (1, 2, 2)),
-    *both("L.solve_triangular(a, b, upper=False), b.triangular_solve(a, 1, 1, 1)", (2, 2), (2, 1)),
+    *both("L.solve_triangular(a, b, upper=False)", (2, 2), (2, 1)),
+    *both("b.triangular_solve(a, upper=True, transpose=True, unitriangular=True)", (2, 2), (2, 1)),
     *both("L.cholesky(H), b.cholesky_solve(L.cholesky(H, upper=True), True)", (2, 2), (2, 1)),
     *both("L.lu(a)[1:], L.lu(a.T)[1:]", (3, 2)),
     *both("L.lu_solve(*L.lu_factor(a), b, adjoint=True)", (2, 2), (2, 1)),
@@ -34,9 +45,20 @@ TestMatrices = suite(
     *both("(y := L.svd(a, False)).S, y.U @ y.Vh, (y := L.svd(a.T)).U @ y.Vh[:2]", (3, 2)),
     *both("L.qr(a), L.qr(a.T)", (3, 2)),
     *both("L.pinv(a), L.pinv(a.T), L.lstsq(a, a[:, 0] ** 2, driver='gels')[:2]", (3, 2)),
-    *both("L.matrix_exp(a), L.matrix_norm(a, 'nuc'), L.cond(a, 1), L.matrix_rank(a)", (2, 2)),
+    *both("L.matrix_exp(a), L.matrix_norm(a, 'nuc'), L.cond(a), L.matrix_rank(a)", (2, 2)),
     *both("L.householder_product(a, a[0]), L.vecdot(a, a), L.cross(a, a * a, dim=0)", (3, 1)),
-    with_pytorch=False,
+    derived("L.cholesky_ex(H), L.inv_ex(a), L.lu_factor_ex(a), L.solve_ex(a, a.exp())"),
+    derived("L.svdvals(a), L.eigvals(a).abs().sum(), L.vector_norm(a, 3), L.multi_dot([a] * 3)"),
+    derived("L.tensorinv(a, 1), L.tensorsolve(a, a[0].exp()), a.inverse(), a.pinverse()"),
+    derived("lib.cholesky_inverse(L.cholesky(H)), lib.logdet(H), lib.lu_unpack(*L.lu_factor(a))"),
+    derived("a.orgqr(a[0]), a.ormqr(a[0], a)"),
+    case(
+        "a.geqrf(), lib.svd_lowrank(a, 2)[1], lib.pca_lowrank(a, 2)[1]",
+        normal((3, 2), grad=False),
+        order=0,
+        dtypes=WIDE,
+    ),
+    in_databases=True,
 )
 
 

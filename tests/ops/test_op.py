@@ -49,3 +49,9 @@ def test_read_only_memory_is_named_at_any_size(write, size):
     x = nove.from_numpy(np.frombuffer(bytes(4 * size), np.float32))
     with pytest.raises(ArgumentError, match="memory is read-only"):
         write(x)
+
+
+def test_another_librarys_tensor_is_named_in_full():
+    foreign = type("Tensor", (), {"__module__": "other"})()
+    with pytest.raises(nove.errors.DTypeError, match=r"needs a Tensor, not other\.Tensor"):
+        nove.view_as_real(foreign)

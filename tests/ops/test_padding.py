@@ -23,6 +23,7 @@ TestPad = suite(
     case("[F.pad(a, (-2, 2), 'reflect'), F.pad(a, (2, -1), 'replicate')]", (1, 2, 4)),
     case("F.pad(a, (-1, 2), 'circular')", (1, 2, 4), order=2),
     case("F.pad(a, (1, 1, 1, 1), 'reflect')", (0, 2, 3, 3)),
+    in_databases=True,
 )
 
 

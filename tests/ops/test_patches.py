@@ -15,6 +15,7 @@ TestPatches = suite(
         "F.fold(a, (3, 2), 2, 1, (0, 1), (1, 2)), F.channel_shuffle(a, 2)", (1, 4, 4), dtypes=WIDE
     ),
     case("F.fold(a, 3, (1, 2), 2)", (4, 3), dtypes=WIDE),
+    in_databases=True,
 )
 
 

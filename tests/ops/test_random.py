@@ -10,6 +10,7 @@ DRAWS = {
     "rand_like": (lambda **how: nove.rand_like(nove.empty(20_000, **how)), 0.5, 12**-0.5),
     "randn_like": (lambda **how: nove.randn_like(nove.empty(20_000, **how)), 0, 1),
     "uniform_": (lambda **how: nove.empty(20_000, **how).uniform_(-1, 1), 0, 3**-0.5),
+    "random_": (lambda **how: nove.empty(20_000, **how).long().random_(2, 5), 3, (2 / 3) ** 0.5),
     "normal_": (lambda **how: nove.empty(20_000, **how).normal_(1, 0.5), 1, 0.5),
     "bernoulli": (lambda **how: nove.bernoulli(nove.full((20_000,), 0.2, **how)), 0.2, 0.4),
     "poisson": (lambda **how: nove.poisson(nove.full((20_000,), 0.5, **how)), 0.5, 0.5**0.5),
@@ -40,6 +41,25 @@ def test_draws_have_their_distribution_and_follow_the_seed(name, device):
 @pytest.mark.parametrize("dtype", [nove.float16, nove.bfloat16])
 def test_narrow_uniform_draws_stay_below_one(dtype):
     assert nove.rand(100_000, dtype=dtype).max() < 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bounds", "expected"),
+    [
+        ("bool", (), 2),
+        ("uint8", (), 256),
+        ("bfloat16", (), 257),
+        ("float32", (3,), 3),
+        ("int8", (0, None), 128),
+    ],
+)
+def test_random_reaches_every_integer_below_its_bound(dtype, bounds, expected):
+    drawn = nove.empty(20_000, dtype=getattr(nove, dtype)).random_(*bounds)
+    assert drawn.long().unique().tolist() == list(range(expected))
+
+
+def test_random_fills_int64():
+    assert nove.empty(100, dtype=nove.int64).random_().max() > 2**62
 
 
 def test_randperm(device):
@@ -78,6 +98,8 @@ def test_a_generator_is_apart_from_the_default_stream():
     [
         lambda: nove.rand(1, dtype=nove.int64),
         lambda: nove.randint(3, 3, (1,)),
+        lambda: nove.ones(1).random_(0),
+        lambda: nove.ones(1).byte().random_(300),
         lambda: nove.randint(300, (1,), dtype=nove.uint8),
         lambda: nove.bernoulli(nove.tensor([1.5])),
         lambda: nove.multinomial(nove.tensor([1.0, -1.0]), 1),

@@ -43,6 +43,7 @@ TestReduction = suite(
         "a.all(), lib.all(a, 1), a.any(0, True), lib.any(b), b.all()", mask((3, 2)), (0,), order=0
     ),
     case("lib.count_nonzero(a), a.count_nonzero(1)", ints((3, 4), 2), order=0),
+    in_databases=True,
 )
 
 

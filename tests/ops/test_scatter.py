@@ -25,6 +25,9 @@ TestScatter = suite(
     case(
         "a.select_scatter(b, 1, 2), a.diagonal_scatter(b), (a * 1).fill_diagonal_(2)", (2, 3), (2,)
     ),
+    case("a.slice_scatter(b, 1, 0, 3, 2), lib.fill(a, 2) * a", (2, 3), (2, 2)),
+    case("a.index_reduce(1, c, b, 'mean')", (2, 3), (2, 2), IDS, dtypes=WIDE),
+    in_databases=True,
 )
 
 

@@ -24,4 +24,5 @@ TestMasking = suite(
     case("(a * 1).nan_to_num_()", (3,)),
     case("lib.tril(a), lib.triu(a, 1), a.tril(-1), (a * 1).triu_().tril_(1)", (2, 3, 4)),
     case("a.tril(), b.triu()", mask((3, 3)), ints((0, 2), 4), order=0),
+    in_databases=True,
 )

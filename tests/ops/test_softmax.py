@@ -16,4 +16,5 @@ TestActivation = suite(
     case("a.softmax(0), b.softmax(1), a.log_softmax(-1)", (), (2, 0), order=0),
     case("a.softmax(1, dtype=lib.float64)", (2, 3)),
     case("a.softmax(0)", given([1000.0, -math.inf, 999.0]), order=0),
+    in_databases=True,
 )

@@ -41,6 +41,7 @@ TestOrdering = suite(
         "lib.unique(a), a.unique(return_inverse=True, return_counts=True)", ints((3, 4), 4), order=0
     ),
     case("lib.unique(a, dim=0, return_inverse=True)", ints((8, 2), 2), order=0),
+    in_databases=True,
 )
 
 

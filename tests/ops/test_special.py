@@ -21,6 +21,8 @@ TestSpecial = suite(
     case("a.logaddexp(b), a.logaddexp2(b)", (2, 3), (3,)),
     case("a.xlogy(b), lib.xlogy(2, b), a.xlogy(3), lib.special.xlog1py(a, b)", (4,), INSIDE),
     case("a.xlogy(a), a.lgamma(), a.erfinv()", ints((6,), 3), order=0),
+    case("lib.special.log_ndtr(a), lib.special.log_ndtr(-a)", given([-0.3, 2.5, 6.0]), dtypes=WIDE),
+    in_databases=True,
 )
 
 
@@ -29,6 +31,7 @@ TestSpecial = suite(
     [
         (nove.lgamma, math.lgamma, -20.123, 200),
         (nove.erfc, math.erfc, -5, 26),
+        (nove.special.log_ndtr, lambda x: math.log(math.erfc(-x / 2**0.5) / 2), -35, 1),
         (nove.special.ndtri, NormalDist().inv_cdf, 1e-300, 1 - 1e-15),
         (lambda x: x.erfinv().erf(), float, -1, 1),
         (nove.asinh, math.asinh, -1e3, 1e10),

@@ -6,4 +6,5 @@ TestSplitting = suite(
     case("lib.chunk(a, 3, 1), a.chunk(2), b.chunk(2)", (3, 4), (0, 2)),
     case("lib.tensor_split(a, 3, 1), a.tensor_split([1, 5])", (3, 4)),
     case("lib.unbind(a), a.unbind(-1)[2], list(a[0])", (3, 4)),
+    in_databases=True,
 )

@@ -19,6 +19,7 @@ TestStatistics = suite(
     case("a.cummax(0), a.cummin(1), a.logcumsumexp(1)", (2, 5)),
     case("lib.trapezoid(a, b), lib.cumulative_trapezoid(a, dx=2, dim=0)", (2, 3), (3,)),
     case("lib.gradient(a, spacing=[b.cumsum(0)], edge_order=2)", (4,), positive((4,)), dtypes=WIDE),
+    in_databases=True,
 )
 
 

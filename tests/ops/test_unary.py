@@ -34,6 +34,7 @@ TestUnary = suite(
     case("-a, +a, abs(a)", (3,)),
     case("(a * 1).neg_().abs_().sqrt_() * 1, (a * 1).exp_() * 1, (a * 1).log_()", positive((3,))),
     case("(a * 1).sign_(), (a * 1).floor_(), (a * 1).round_()", (3,)),
+    in_databases=True,
 )
 
 

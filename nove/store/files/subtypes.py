@@ -19,7 +19,8 @@ from nove.store.files.format import CODES
 
 _SCALARS = [dtype.type for dtype in CODES if dtype.kind != "c"]
 _SCALARS += [np.longlong, np.ulonglong, np.str_, np.bytes_]
-_BY_CONSTRUCTOR = {kind.__name__: kind for kind in (Counter, Size, set, frozenset, *_SCALARS)}
+_KINDS: list[type] = [Counter, Size, set, frozenset, *_SCALARS]
+_BY_CONSTRUCTOR = {kind.__name__: kind for kind in _KINDS}
 _FACTORIES = {
     getattr(kind, "__name__", "None"): kind
     for kind in (None, bool, int, float, str, bytes, list, tuple, set, dict, OrderedDict, Counter)
