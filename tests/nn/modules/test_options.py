@@ -56,6 +56,8 @@ def test_a_flag_as_text_and_a_nan_are_refused_at_once(row):
     for name, value in options.items():
         if isinstance(value, bool):
             wrong = ["False"]
+        elif name == "negative_slope":  # published code passes True, for a slope of 1
+            wrong = [float("nan"), "high"]
         else:
             wrong = [float("nan"), True, "high"] if isinstance(value, float) else []
         for other in wrong + ([-1e-5] if name.endswith("eps") else []):
