@@ -1,13 +1,15 @@
 """Time saves and loads beside PyTorch and the safetensors library, and check nove's targets.
 
-Usage: python benchmarks/files.py [speed] [background] [scaling] [remote] [--mebibytes 512]
-       [--rounds 5]
+Usage: python benchmarks/files.py [speed] [background] [scaling] [remote] [memory]
+       [--mebibytes 512] [--rounds 5]
 """
 
 import argparse
 import contextlib
+import gc
 import io
 import itertools
+import multiprocessing
 import os
 import statistics
 import sys
@@ -15,6 +17,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +26,18 @@ import safetensors.numpy
 import nove
 from nove import nn
 from nove.cli.main import main as command
+from nove.cpu.jit.memory import release_memory
 
 TENSORS = 64
+LOADS = {
+    "widen into float32": (1.15, {}),
+    "widen, an existing model": (1.15, {}),
+    "int8": (1.5, {"quant": "int8"}),
+    "int8, bfloat16": (1.5, {"quant": "int8", "dtype": nove.bfloat16}),
+    "nf4": (1.5, {"quant": "nf4"}),
+    "nf4, bfloat16": (1.5, {"quant": "nf4", "dtype": nove.bfloat16}),
+}
+"""The target for each load's peak over the final weights, and the options of its pipeline."""
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -61,19 +74,19 @@ def compare(
     return verdict(label, mine / peer, target, detail)
 
 
-def anonymous_bytes() -> int:
-    """This process's resident memory that no file backs. Linux only."""
+def resident_bytes(kind: str = "RssAnon") -> int:
+    """This process's resident memory, by default that which no file backs. Linux only."""
     fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(fields["RssAnon"].split()[0]) * 1024
+    return int(fields[kind].split()[0]) * 1024
 
 
 def anonymous_growth(action: Callable[[], object]) -> int:
     """The most anonymous memory that `action` adds, sampled every millisecond."""
-    before = peak = anonymous_bytes()
+    before = peak = resident_bytes()
     worker = threading.Thread(target=action)
     worker.start()
     while worker.is_alive():
-        peak = max(peak, anonymous_bytes())
+        peak = max(peak, resident_bytes())
         time.sleep(0.001)
     return peak - before
 
@@ -194,12 +207,55 @@ def remote(mebibytes: int) -> bool:
     return status == 0 and all(results)
 
 
+def loaded(case: str, location: str | Path) -> nn.Module:
+    """The model, loaded in one of the ways in `LOADS`."""
+    if options := LOADS[case][1]:
+        return nove.text.Pipeline(location, device="cpu", **options).model
+    if "existing" not in case:
+        return nove.models.load(location)
+    blank = nove.models.load(location, device="meta")
+    for param in blank.to_empty(device="cpu").parameters():
+        nn.init.ones_(param)
+    blank.store.transfer(blank.folder)
+    return blank
+
+
+def peak_of_load(case: str, location: str, small: Path) -> tuple[int, int, int]:
+    """In a fresh process: the baseline, the peak above it, and the bytes of the final weights."""
+    loaded(case, small)  # for the imports and the compiled kernels
+    gc.collect()
+    release_memory()
+    Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
+    baseline = resident_bytes("VmRSS")
+    tensors = loaded(case, location).store.state_dict().values()
+    return baseline, resident_bytes("VmHWM") - baseline, sum(x.nbytes for x in set(tensors))
+
+
+def memory(folder: Path, location: str) -> bool:
+    """The peak resident memory of loads that widen or quantise, the file's own pages included."""
+    import tokenizers
+
+    config = nove.models.load(location, device="meta").config
+    small = config | {"num_hidden_layers": 1, "vocab_size": 512}
+    nove.models.save(nove.models.build(small, dtype=nove.bfloat16), folder / "small")
+    tokenizers.ByteLevelBPETokenizer().save(str(folder / "small" / "tokenizer.json"))
+    results = []
+    for case, (target, _) in LOADS.items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            figures = process.submit(peak_of_load, case, location, folder / "small").result()
+        baseline, peak, weights = (count / 1e6 for count in figures)
+        detail = f"{peak:.0f} / {weights:.0f} MB, over {baseline:.0f} MB"
+        results.append(verdict(f"peak / weights: {case}", peak / weights, target, detail))
+    return all(results)
+
+
 def main() -> int:
     """Run the parts that the command line asks for. The status is 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help="the parts to run; by default all")
     parser.add_argument("--mebibytes", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Llama")
     parser.add_argument("--folder", help="on the disk to measure; by default the temporary one")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
@@ -208,6 +264,7 @@ def main() -> int:
             "background": lambda: background(Path(name), options.mebibytes, options.rounds),
             "remote": lambda: remote(options.mebibytes),
             "scaling": lambda: scaling(Path(name)),
+            "memory": lambda: memory(Path(name), options.model),
         }
         if unknown := set(options.parts) - set(parts):
             parser.error(f"unknown part {unknown.pop()!r}")

@@ -8,7 +8,7 @@ followed by a description of each input: a shape for standard normal values, or 
 
 Each case is checked against finite differences, to the first and second order; for the same result
 on the strict device, on a GPU if there is one, and for non-contiguous inputs; against the
-shape and dtype rules of its primitives, and a replay of their trace; and against PyTorch
+shape and dtype rules of its primitives, the meta device and a replayed trace; and against PyTorch
 in four float dtypes: by its fingerprint without PyTorch, and in full by `make parity`, unless
 PyTorch's databases do that for its ops. A new case needs `make fingerprints`.
 """
@@ -25,6 +25,7 @@ import pytest
 
 import nove
 from nove.autograd import gradcheck, gradgradcheck
+from nove.errors import DeviceError
 from tests.devices import ACCELERATORS
 from tests.fingerprints import fingerprint_test
 from tests.traces import Traced, portable_kernels
@@ -227,6 +228,19 @@ def suite(*cases, in_databases=False):
                 for options in *({"device": name} for name in ACCELERATORS), {"strided": True}:
                     found = outcome(nove, case, make_inputs(nove, case, dtype, **options))
                     assert_same(found, expected, dtype)
+
+        @each(cases)
+        def test_the_meta_device_gives_the_shapes_or_refuses(self, case):
+            def forms(device):
+                inputs = make_inputs(nove, case, case.dtypes[0], device)
+                return [(y.shape, y.dtype) for y in with_gradients(nove, case, inputs)]
+
+            try:
+                found = forms("meta")
+            except DeviceError as error:
+                assert "meta device has no values" in str(error)
+            else:
+                assert found == forms("cpu")
 
         @each(cases)
         def test_its_primitives_follow_their_rules_and_replay(self, case):

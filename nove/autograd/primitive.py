@@ -13,11 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nove.autograd.autocast import Cast, call_with_casts
 from nove.autograd.graph import Backward, Saved, record
+from nove.autograd.meta import results_by_rule
 from nove.autograd.modes import mode
 from nove.autograd.node import Edge
 from nove.autograd.observers import observe_forward
 from nove.autograd.tensor import Tensor, array_of, begin_write, wrap
 from nove.backend.dtypes import NumpyDType
+from nove.backend.meta import NoValuesError
 from nove.errors import DTypeError
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -185,7 +187,10 @@ class Primitive:
             if (arg := args[position]) is not None:
                 begin_write(arg if type(arg) is list else (arg,))
         tracer = mode.tracer
-        value = self.kernel(*arrays) if tracer is None else tracer.run(self, args, arrays)
+        try:
+            value = self.kernel(*arrays) if tracer is None else tracer.run(self, args, arrays)
+        except NoValuesError:
+            value = results_by_rule(self, args, arrays)
         returned: Any
         if type(value) in _SEQUENCES:
             results = returned = [None if array is None else wrap(array) for array in value]

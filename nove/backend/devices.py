@@ -12,11 +12,15 @@ import numpy as np
 
 from nove.backend.dtypes import Array, upcast_array
 from nove.backend.extras import numba_works
+from nove.backend.meta import NO_VALUES, MetaArray, refuse
 from nove.errors import DeviceError
 
 
 class device:
-    """Where a tensor's memory is: `device("cpu")`, `device("cuda:1")` or `device("cuda", 1)`."""
+    """Where a tensor's memory is: `device("cpu")`, `device("cuda:1")` or `device("cuda", 1)`.
+
+    A tensor on `device("meta")` has a shape and a dtype, and no memory.
+    """
 
     def __init__(self, type: str | device, index: int | None = None) -> None:
         name, colon, number = str(type).partition(":")
@@ -48,7 +52,7 @@ class device:
 
 
 DeviceLike: TypeAlias = device | str | None
-CPU = device("cpu")
+CPU, META = device("cpu"), device("meta")
 
 
 class _Default(threading.local):
@@ -169,6 +173,35 @@ class Backend:
         return stream
 
 
+class _NoLibrary:
+    __getattr__ = refuse
+
+
+class _Meta(Backend):
+    """It computes nothing: a kernel's first use of its arrays raises `NoValuesError`."""
+
+    name, xp, array_type = "meta", _NoLibrary(), MetaArray
+    create = as_strided = scatter_add = refuse
+
+    def tuned_package(self) -> None:
+        return None
+
+    def resolve(self, where: device) -> device:
+        return META
+
+    def device_of(self, array: Array) -> device:
+        return META
+
+    def to_host(self, array: Array) -> Array:
+        raise DeviceError(NO_VALUES)  # and no shape rule can stand in for them
+
+    def address(self, array: Array) -> int:
+        return 0
+
+    def check_indices(self, indices: Array, allowed: IndexRange) -> None:
+        pass
+
+
 _BY_NAME: dict[str, Backend] = {}
 _BY_ARRAY_TYPE: dict[type, Backend] = {}
 _discovery = threading.Lock()
@@ -180,6 +213,7 @@ def register_backend(backend: Backend) -> None:
 
 
 register_backend(Backend())
+register_backend(_Meta())
 
 
 def array_libraries() -> list[str]:
@@ -243,4 +277,6 @@ def move(array: Array, where: device) -> Array:
     """The values on `where`; no copy if they are there already."""
     if device_of(array) == where:
         return array
+    if where == META:
+        return MetaArray(array.shape, array.dtype)
     return create(where, lambda xp: xp.asarray(to_host(array)))

@@ -5,16 +5,16 @@ from __future__ import annotations
 import argparse
 import warnings
 
-import numpy as np
-
 from nove.backend.dtypes import Array, is_floating
+from nove.backend.meta import MetaArray
 from nove.cli import regroup, targets
 from nove.cli.output import OK, Add, one_line, size_text
 from nove.errors import ArgumentError, StoreError
 from nove.store.files import reader, writer
 from nove.store.files.format import DTYPES, Notes
 from nove.store.files.nested import nesting
-from nove.store.load.match import Misfit, fit
+from nove.store.load.match import misfit
+from nove.store.load.pieces import cast
 from nove.store.load.rename import below
 from nove.store.load.source import FileSource
 from nove.store.patterns import join
@@ -98,7 +98,6 @@ def _renamed_notes(saved: reader.Saved) -> Notes:
 def _cast(key: str, array: Array, dtype: str | None) -> Array:
     if dtype is None or not is_floating(array.dtype):
         return array
-    cast = fit(key, array, np.broadcast_to(np.zeros((), _FLOATS[dtype]), array.shape), "file")
-    if isinstance(cast, Misfit):
+    if misfit(key, array, MetaArray(array.shape, _FLOATS[dtype]), "file"):
         raise StoreError(f"{key!r} has values that are too large for {dtype}. Nothing was written.")
-    return cast
+    return cast(array, _FLOATS[dtype])

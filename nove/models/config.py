@@ -9,10 +9,9 @@ from typing import Any, TypeAlias, TypedDict
 
 from nove import nn
 from nove.backend import dtypes
-from nove.backend.devices import DeviceLike
+from nove.backend.devices import DeviceLike, get_default_device
 from nove.errors import ArgumentError
 from nove.nn import init
-from nove.nn.random_init import skipping_random
 
 Config: TypeAlias = dict[str, Any]
 
@@ -152,12 +151,19 @@ class ModelConfig(Options):
 
     def __init__(self, config: Config, label: str, placement: Placement) -> None:
         super().__init__(config, label)
-        self.as_dict, self.placement = config, placement
+        self.as_dict, where = config, placement["device"] or get_default_device()
+        self.placement: Placement = {
+            **placement,
+            "device": where,
+        }
+
+    def on_meta(self) -> ModelConfig:
+        """The same config, for layers that take no memory and make no draws."""
+        return ModelConfig(self.as_dict, self._label, {**self.placement, "device": "meta"})
 
     def linear(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1) -> nn.Linear:
         """A linear layer with normal weights and a zero bias."""
-        with skipping_random():
-            layer = nn.Linear(inputs, outputs, bias, **self.placement)
+        layer = nn.utils.skip_init(nn.Linear, inputs, outputs, bias, **self.placement)
         init.normal_(layer.weight, std=gain * self.fraction("initializer_range", 0.02))
         if layer.bias is not None:
             init.zeros_(layer.bias)
@@ -165,8 +171,7 @@ class ModelConfig(Options):
 
     def embedding(self, rows: int, width: int, padding: int | None = None) -> nn.Embedding:
         """A table of normal vectors."""
-        with skipping_random():
-            layer = nn.Embedding(rows, width, padding, **self.placement)
+        layer = nn.utils.skip_init(nn.Embedding, rows, width, padding, **self.placement)
         init.normal_(layer.weight, std=self.fraction("initializer_range", 0.02))
         if padding is not None:
             init.zeros_(layer.weight.detach()[padding])

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from nove import nn
 from nove.backend import dtypes
 from nove.backend.arguments import whole_number
-from nove.backend.devices import DeviceLike
+from nove.backend.devices import DeviceLike, as_device, get_default_device
 from nove.errors import DTypeError
 from nove.models.base import Model
 from nove.models.config import Config, Placement
@@ -23,7 +22,7 @@ from nove.models.hub import CONFIG, GENERATION, Repository, locate, read_bytes, 
 from nove.models.registry import create
 from nove.nn import init
 from nove.nn.lora.baseline import mark_drawn
-from nove.nn.random_init import skipping_random
+from nove.ops.creation import zeros_like
 from nove.store.formats.gguf import FORMAT as GGUF
 from nove.store.load.rename import below
 from nove.store.load.source import FileSource
@@ -60,7 +59,20 @@ def load(
     float32 unless `dtype` says otherwise. `revision` is a Hub branch, tag or commit.
     `model.report` tells what was and was not loaded. No code from a file is ever run.
     """
-    num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
+    where = as_device(device, get_default_device())
+    model, weights = open_model(location, num_classes, dtype, revision)
+    fill(model, weights, where, new_head=num_classes is not None)
+    return model
+
+
+def open_model(
+    location: PathLike,
+    num_classes: int | None = None,
+    dtype: dtypes.dtype | None = None,
+    revision: str | None = None,
+) -> tuple[Model, SourceLike]:
+    """The first half of `load`: the model on the meta device, and the weights for `fill`."""
+    num_classes, placement = _checked_classes(num_classes), _placement(dtype, "meta")
     path = _lone_gguf(as_path(location))
     weights = path if path.is_file() and revision is None else None
     if weights is not None and (described := _described_by_file(weights)):
@@ -68,13 +80,12 @@ def load(
     else:
         repository = locate(location, revision)
         config = read_json(path := repository.of_the_weights(CONFIG) or repository.folder / CONFIG)
-    with skipping_random():  # before the download, which a refused config then saves
-        model = create(config, str(path), placement, num_classes)
-    fill(model, weights or repository.weights(), new_head=num_classes is not None)
+    model = create(config, str(path), placement, num_classes)  # a refusal saves the download
+    weights = weights or repository.weights()
     model._repository = repository
     if isinstance(model, Decoder) and (file := repository.of_the_weights(GENERATION)):
         model._generation_config = read_bytes(file)
-    return model.eval()
+    return model.eval(), weights
 
 
 def _lone_gguf(path: Path) -> Path:
@@ -108,11 +119,11 @@ def build(
     Its weights are random, or else come from `weights`: anything that `store.transfer` takes, in
     the published layout or the model's own. The other options are those of `load`.
     """
-    num_classes, placement = _checked_classes(num_classes), _placement(dtype, device)
-    with nullcontext() if weights is None else skipping_random():
-        model = create(config, "The config", placement, num_classes)
+    where = as_device(device, get_default_device())
+    placement = _placement(dtype, where if weights is None else "meta")
+    model = create(config, "The config", placement, _checked_classes(num_classes))
     if weights is not None:
-        fill(model, weights, new_head=num_classes is not None)
+        fill(model, weights, where, new_head=num_classes is not None)
     return model
 
 
@@ -131,8 +142,17 @@ def matching(regex: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if regex and re.fullmatch(regex, name)]
 
 
-def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
-    """Load a model that was built without initial values, draw what is left, and set `report`."""
+def fill(
+    model: Model,
+    weights: SourceLike,
+    device: DeviceLike,
+    new_head: bool = False,
+    postponed: Collection[str] = (),
+) -> LoadRequest:
+    """Load a model from the meta device onto `device`, initialise what is left, and set `report`.
+
+    The `postponed` tensors stay where they are, for `on_demand` of the request that this returns.
+    """
 
     def own_name(key: str) -> str:
         return model._own_name(_WRAPPERS.sub("", key))
@@ -156,7 +176,10 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
     ):
         transposed = []
     convert: dict[Patterns, Conversion] = {tuple(transposed): lambda weight: weight.t()}
-    report = run(LoadRequest(model.store, source, prefix, own_name, convert, skip))
+    request = LoadRequest(model.store, source, prefix, own_name, convert, skip, device=device)
+    report = run(request := request._replace(postponed=postponed))
+    for name in own.keys() & skip:  # a head, a pooler, or a count of batches
+        own[name].data = zeros_like(own[name], device=device)
     for path in dict.fromkeys(name.rpartition(".")[0] for name in skip if name in own):
         if isinstance(layer := model.get_submodule(path), nn.Linear):
             _draw_unloaded(layer, path, skip)
@@ -164,6 +187,7 @@ def fill(model: Model, weights: SourceLike, new_head: bool = False) -> None:
         skipped=[name for name in report.skipped if name in offered],
         missing=[name for name in report.skipped if name not in offered],
     )
+    return request
 
 
 def _draw_unloaded(layer: nn.Linear, path: str, unloaded: list[str]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
@@ -14,7 +13,6 @@ from nove.models.decoder import Decoder, Past
 from nove.models.rotary import Rotary
 from nove.models.text_model import join_heads, split_heads
 from nove.nn import functional as F
-from nove.nn.random_init import skipping_random
 
 T = TypeVar("T")
 
@@ -259,10 +257,11 @@ class Transformer(Decoder):
         setattr(self, spec.body_name, body := Body(_Builder(spec, config)))
         table, tied = body._child("tokens").weight, config.flag(*spec.tied)
         self.vocab_size, width = table.shape
-        with skipping_random() if tied else nullcontext():
-            self.lm_head = config.linear(width, self.vocab_size, spec.head_bias)
+        head = (config.on_meta() if tied else config).linear(width, self.vocab_size, spec.head_bias)
         if tied:
-            self.lm_head.weight = table
+            head.weight = table
+            head.bias = nn.Parameter(table.new_zeros(self.vocab_size)) if spec.head_bias else None
+        self.lm_head = head
 
     @property
     def _body(self) -> Body:

@@ -14,7 +14,6 @@ from nove.models.config import Config, Placement
 from nove.models.hub import CONFIG, GENERATION, WEIGHTS, pending_name
 from nove.models.loader import matching
 from nove.models.registry import create
-from nove.nn.random_init import skipping_random
 from nove.store.files.atomic import write_bytes
 from nove.store.files.format import Notes
 from nove.store.files.writer import Contents, write_live
@@ -45,8 +44,7 @@ def save(model: Model, folder: PathLike, *, max_shard_size: int | str | None = N
         text = json.dumps(config, indent=2) + "\n"
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"The model's config cannot be written as JSON: {error}.") from None
-    with skipping_random():
-        described = create(config, "The model's config", Placement(device=None, dtype=None))
+    described = create(config, "The model's config", Placement(device="meta", dtype=None))
     advice = "Merge any LoRA adapter and save before quantising, or use model.store.save."
     check_described(model, described, advice)
     given = {GENERATION: model._generation_config, CONFIG: text.encode()}

@@ -6,9 +6,9 @@ text, and an error in their weights grows with them. Made-up tokens are enough t
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,29 +16,38 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, array_of
 from nove.backend.devices import to_host
 from nove.backend.dtypes import FLOAT32, Array
+from nove.cpu.jit.memory import release_memory
 from nove.nn.module import Module
 from nove.nn.modules.linear import Linear
 from nove.ops.creation import tensor
+
+Filling: TypeAlias = Callable[[str], AbstractContextManager[object]]
+"""Gives a block in which the layer with this path has its weight."""
 
 _TEXTS, _LENGTH = 4, 64
 _COMMON = 30  # Mandelbrot's offset to Zipf's law: about so many ids are equally likely
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-def input_importance(model: Module, layers: Collection[Linear]) -> dict[Module, Array]:
+def input_importance(
+    model: Module, layers: Mapping[str, Linear], filled: Filling
+) -> dict[Module, Array]:
     """Roughly the mean square of each input feature, for those `layers` that a text model calls.
 
     Each model of text from `nove.models` within `model` runs once, in evaluation mode.
     """
     powers: dict[Module, Array] = {}
+    paths: dict[Module, str] = {layer: path for path, layer in layers.items()}
 
     def measure(layer: Module, args: tuple[Any, ...]) -> None:
+        latest.close()
+        latest.enter_context(filled(paths[layer]))
         if args:
             x = to_host(array_of(args[0])).astype(FLOAT32, copy=False)
             powers[layer] = np.square(x).sum(tuple(range(x.ndim - 1)), np.float64)
 
-    with ExitStack() as undo, no_grad(), np.errstate(all="ignore"):
-        for layer in layers:
+    with ExitStack() as undo, ExitStack() as latest, no_grad(), np.errstate(all="ignore"):
+        for layer in paths:
             if layer._hooks_of_forward is None:  # an empty table would slow every later call
                 undo.callback(vars(layer).pop, "_hooks_of_forward")
             undo.callback(layer.register_forward_pre_hook(measure).remove)
@@ -46,6 +55,7 @@ def input_importance(model: Module, layers: Collection[Linear]) -> dict[Module, 
             for module in part.modules():
                 undo.callback(setattr, module, "training", module.training)
             part.eval()(_made_up_tokens(part))
+    release_memory()  # the pass's logits can be as large as all the codes
     return {layer: _coarse(p) for layer, p in powers.items() if 0 < p.sum() < np.inf}
 
 

@@ -11,7 +11,6 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, shape_of, wrap
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
-from nove.nn.random_init import is_skipping_random
 from nove.ops.arguments import check_floating, check_inexact
 from nove.ops.creation import eye
 from nove.ops.random import Generator, rand, stream_of
@@ -28,7 +27,7 @@ _GAINS = dict.fromkeys((*_LINEAR, "sigmoid"), 1) | {"tanh": 5 / 3, "relu": 2**0.
 
 def _draw(tensor: Tensor, fill: Callable[[], object], takes_complex: bool = False) -> Tensor:
     (check_inexact if takes_complex else check_floating)("A random initialiser", tensor)
-    if not is_skipping_random() and tensor.numel():
+    if tensor.numel() and not tensor.is_meta:
         with no_grad():
             fill()
     return tensor

@@ -36,6 +36,7 @@ from nove.nn.forward_hooks import (
     with_global_hooks,
 )
 from nove.nn.overrides import (
+    ASSIGN,
     StateHooks,
     custom_loaders,
     has_custom_load,
@@ -46,13 +47,15 @@ from nove.nn.overrides import (
     without_module,
 )
 from nove.ops.conversion import KEEP, Layout, parse_target
+from nove.ops.creation import zeros_like
 from nove.store.load.report import IncompatibleKeys
 from nove.store.load.source import MappingSource
 from nove.store.load.stages import LoadRequest, run, run_hooks
+from nove.store.load.unfilled import mark_unset
 from nove.store.moves import Conversion, Move
 from nove.store.paramstore import ParamStore, bind_attributes, register_child
 from nove.store.patterns import check_name, join
-from nove.store.tree import all_tensors, is_named, kind_of, registries, transient_names, walk
+from nove.store.tree import is_named, kind_of, own_tensors, registries, transient_names, walk
 
 T = TypeVar("T", bound=Tensor)
 
@@ -482,41 +485,46 @@ class Module:
         keys = IncompatibleKeys(missing_keys, unexpected_keys)
         for hook in self._hooks_of_state.before_load:
             hook(self, state_dict, prefix, local_metadata, strict, *keys, error_msgs)
-        load_own_tensors(self, state_dict, prefix, strict, keys)
+        load_own_tensors(self, state_dict, prefix, strict, keys, local_metadata.get(ASSIGN, False))
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copy values into the existing tensors: all of them or, on a `MismatchError`, none."""
+        """Copy values into the existing tensors: all of them or, on a `MismatchError`, none.
+
+        With `assign` nothing is copied: the tensors take the values' memory, dtype and device.
+        They stay the same objects, so ties and optimizers hold.
+        """
         if not isinstance(state_dict, Mapping):
             raise DTypeError(
                 f"load_state_dict takes a mapping, not {type(state_dict).__name__}. "
                 "For a file, use store.load."
             )
-        if assign:
-            raise ArgumentError("assign=True is not supported; use to() for another dtype.")
-        request = LoadRequest(
-            self.store, MappingSource("The state_dict", state_dict), strict=strict
-        )
+        source = MappingSource("The state_dict", state_dict)
+        request = LoadRequest(self.store, source, strict=strict, assign=assign)
         if custom_loaders(self):
             with rollback(self):
-                keys = load_by_module(self, state_dict, strict)
+                keys = load_by_module(self, state_dict, strict, assign)
             run_hooks(request)
             return keys
         report = run(request)
         return IncompatibleKeys(report.missing, report.unexpected)
 
-    def _convert(self, conversion: Conversion) -> Self:
+    def _stores(self, recurse: bool) -> list[ParamStore]:
+        return [store for _, store in walk(self.store, once=True)] if recurse else [self.store]
+
+    def _convert(self, conversion: Conversion, recurse: bool = True) -> Self:
         with exclusive():
+            stores = self._stores(recurse)
             # A buffer may be the caller's own tensor, or another model's, so it is replaced.
             buffers = [
                 (store, name, buffer)
-                for _, store in walk(self.store, once=True)
+                for store in stores
                 for name, buffer in store.buffers.items()
                 if buffer is not None and not (buffer.requires_grad or is_lazy(buffer))
             ]
             stand_ins = {buffer: wrap(array_of(buffer)) for _, _, buffer in buffers}
-            tensors = all_tensors(self.store, transient=True).values()
+            tensors = [x for store in stores for x in own_tensors(store, transient=True).values()]
             move = Move()
             move.convert([stand_ins.get(tensor, tensor) for tensor in tensors], conversion)
             with uninterrupted():
@@ -550,6 +558,14 @@ class Module:
             )
 
         return self._convert(conversion)
+
+    def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Self:
+        """Give all tensors new memory on `device`, for a load or an initialiser to fill."""
+        self._convert(lambda tensor: zeros_like(tensor, device=device), recurse)
+        for store in self._stores(recurse):
+            unsaved = (store.buffers[name] for name in transient_names(store))
+            mark_unset(buffer for buffer in unsaved if buffer is not None)
+        return self
 
     def cpu(self) -> Self:
         """Move all tensors to main memory."""

@@ -16,6 +16,7 @@ from nove.autograd.hooks import Hooks
 from nove.autograd.parameter import backup_lazy, is_lazy
 from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
 from nove.backend.lock import exclusive
+from nove.backend.meta import is_meta
 from nove.backend.signals import uninterrupted
 from nove.errors import MismatchError
 from nove.store.load.advice import mismatch_error
@@ -26,6 +27,9 @@ from nove.store.load.source import MappingSource, Source, read_array
 from nove.store.load.stages import LoadRequest, commit, mark_loaded, prepare
 from nove.store.paramstore import ParamStore
 from nove.store.tree import all_tensors, own_tensors, registries, transient_names, walk
+
+ASSIGN = "assign_to_params_buffers"
+"""The key of `local_metadata` under which an override is told of `assign`."""
 
 
 class StateHooks:
@@ -92,13 +96,18 @@ def saved_tensors(module: Module, prefix: str) -> dict[str, Tensor]:
 
 
 def load_own_tensors(
-    module: Module, state: Mapping[str, Any], prefix: str, strict: bool, keys: IncompatibleKeys
+    module: Module,
+    state: Mapping[str, Any],
+    prefix: str,
+    strict: bool,
+    keys: IncompatibleKeys,
+    assign: bool,
 ) -> None:
     """What `Module._load_from_state_dict` does."""
     own = saved_tensors(module, prefix)
     if found := {key: tensor for key, tensor in own.items() if key in state}:
         source = MappingSource("The state_dict", {key: state[key] for key in found})
-        commit([prepare(LoadRequest(mirror(found), source))])
+        commit([prepare(LoadRequest(mirror(found), source, assign=assign))])
     if strict:
         children = tuple(f"{prefix}{name}." for name in module._modules)
         others = (key for key in state if key.startswith(prefix) and key not in own)
@@ -106,7 +115,9 @@ def load_own_tensors(
         keys.unexpected_keys.extend(key for key in others if not key.startswith(children))
 
 
-def load_by_module(model: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+def load_by_module(
+    model: Module, state: Mapping[str, Any], strict: bool, assign: bool = False
+) -> IncompatibleKeys:
     """Call each module's `_load_from_state_dict`, parents first. It undoes nothing."""
     source, metadata = MappingSource("The state_dict", state), getattr(state, "_metadata", {})
     missing: list[str] = []
@@ -114,7 +125,7 @@ def load_by_module(model: Module, state: Mapping[str, Any], strict: bool) -> Inc
     errors: list[str] = []
 
     def visit(module: Module, part: dict[str, Any], prefix: str) -> None:
-        local = dict(metadata.get(prefix[:-1], {}))
+        local = dict(metadata.get(prefix[:-1], {})) | ({ASSIGN: True} if assign else {})
         module = next(module.modules())  # what a wrapper such as DistributedDataParallel wraps
         module._load_from_state_dict(part, prefix, local, True, missing, unexpected, errors)
         for name, child in module._modules.items():
@@ -187,7 +198,7 @@ def backup(model: Module) -> Callable[[], None]:
             container.clear()
             container.update(content)
         for tensor, (array, values) in arrays.items():
-            if not same_values(array, values):
+            if not (is_meta(array) or same_values(array, values)):
                 array_to_write(tensor)
                 array[...] = values
             if array_of(tensor) is not array:

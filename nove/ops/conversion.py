@@ -336,6 +336,11 @@ class ConversionMethods:
         """False: `pin_memory` is only a hint."""
         return False
 
+    @property
+    def is_meta(self: Any) -> builtins.bool:
+        """Whether it is on the meta device, and so has no values."""
+        return self.device.type == "meta"
+
     def get_device(self: Any) -> builtins.int:
         """The index of the GPU that holds it, or -1."""
         return -1 if self.device.index is None else self.device.index

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nove.autograd.tensor import Tensor, dtype_of, methods
+from nove.autograd.tensor import Tensor, dtype_of, methods, shape_of
 from nove.backend.devices import CPU
 from nove.backend.dtypes import DEFAULTS, Array, is_inexact, upcast_array
 from nove.errors import ArgumentError
@@ -70,18 +70,24 @@ def _complex_formatter(values: Array) -> Any:
 _FORMATTERS = {"f": _float_formatter, "c": _complex_formatter}
 
 
-def _text(self: Tensor) -> str:
-    values = upcast_array(host_values(self))
+def _elements(tensor: Tensor) -> str:
+    values = upcast_array(host_values(tensor))
     make = _FORMATTERS.get(values.dtype.kind)
     formatter: Any = make and {"all": make(values)}
     layout = {name: _options[name] for name in ("threshold", "edgeitems")}
     layout |= {"max_line_width": _options["linewidth"], "separator": ", ", "prefix": "tensor("}
-    parts = [np.array2string(values, formatter=formatter, **layout)]
-    if values.size == 0 and values.ndim > 1:
-        parts.append(f"size={values.shape}")
+    return np.array2string(values, formatter=formatter, **layout)
+
+
+def _text(self: Tensor) -> str:
+    parts, dtype = ["..." if self.is_meta else _elements(self)], dtype_of(self)
+    if not self.numel() and self.ndim > 1 and not self.is_meta:
+        parts.append(f"size={shape_of(self)}")
     if self.device != CPU:
         parts.append(f"device='{self.device}'")
-    if dtype_of(self) not in DEFAULTS or (not values.size and not is_inexact(values.dtype)):
+    if self.is_meta:
+        parts.append(f"size={shape_of(self)}")
+    if dtype not in DEFAULTS or ((self.is_meta or not self.numel()) and not is_inexact(dtype)):
         parts.append(f"dtype={self.dtype}")
     if self.requires_grad:
         parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
 from nove.autograd.parameter import backup_lazy, is_lazy
-from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
+from nove.autograd.tensor import Tensor, array_of, array_to_write, form_of, wrap
 from nove.backend.dtypes import Array
 from nove.backend.signals import uninterrupted
 from nove.errors import DTypeError
@@ -41,9 +41,9 @@ class Move:
                     self.assign(tensor, array_of(new))
 
     def commit_lazy(self, undo: ExitStack) -> None:
-        """Swap in now the memory of the tensors that have no shape yet. `undo` can take it back."""
+        """Swap in now the memory of lazy and of meta tensors. `undo` can take it back."""
         for tensor, _, array in list(self._staged.values()):
-            if is_lazy(tensor):
+            if is_lazy(tensor) or tensor.is_meta:
                 undo.callback(backup_lazy(tensor))
                 del self._staged[id(tensor)]
                 tensor.data = wrap(array)
@@ -58,3 +58,6 @@ class Move:
             for tensor, _, array in self._staged.values():
                 array_to_write(tensor)  # what backward has saved of it is out of date
                 tensor.data = wrap(array)
+            for tensor, _, _ in self._staged.values():
+                if tensor.grad is not None and form_of(tensor.grad) != form_of(tensor):
+                    tensor.grad = None  # a load has given the tensor another dtype or device

@@ -259,9 +259,9 @@ class ParamStore:
     ) -> LoadReport:
         """Fill the existing tensors from a folder or a file that has exactly their names.
 
-        Floats are cast to the store's dtypes, and `device` moves the tensors. A `MismatchError`
-        or a `CorruptFileError` leaves the store as it was. Afterwards `hook(path, store)` runs
-        for every store in the tree, parents first.
+        Floats are cast to the store's dtypes, and `device` moves the tensors. Those on the meta
+        device get memory. A `MismatchError` or a `CorruptFileError` leaves the store as it was.
+        Afterwards `hook(path, store)` runs for every store in the tree, parents first.
         """
         path = locate(path, storage_options)
         source = FileSource(open_saved(path, self.name))

@@ -43,7 +43,7 @@ def compute_in_float32(model: nn.Module) -> None:
         if dtype_of(weight) in LOW_PRECISION:
             kept.add(id(weight))
             if kind is nn.Embedding:
-                _cast_output(layer, weight.new_zeros(0, dtype=float32))
+                _cast_output(layer, weight.new_zeros(0, dtype=float32, device="cpu"))
     others = [tensor for tensor in model.store.state_dict().values() if id(tensor) not in kept]
     move = Move()
     move.convert(

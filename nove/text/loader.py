@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from nove import cuda, models, nn
+from nove import cuda, nn
 from nove.backend import devices, dtypes
 from nove.backend.arguments import is_real
 from nove.errors import ArgumentError, DTypeError, StoreError
 from nove.models.decoder import Decoder
 from nove.models.hub import CONFIG, WEIGHTS
+from nove.models.loader import fill, open_model
 from nove.models.text_model import vocabulary_layers
+from nove.nn.calibration import Filling
 from nove.nn.lora.adapters import adapted_layers, has_adapter
-from nove.store.load.sources import PathLike, as_path
+from nove.nn.modules.quantized import Quantizer
+from nove.store.load.sources import PathLike, SourceLike, as_path
+from nove.store.load.stages import on_demand
 from nove.text import prepared_file
 from nove.text.half_precision import compute_in_float32
 from nove.text.prepared_file import Prepared
@@ -85,13 +89,19 @@ def _from_prepared_file(options: LoadOptions) -> Prepared | None:
 
 
 def _from_model(options: LoadOptions, own: bool) -> Prepared:
-    adapters, given = _adapters(options.lora), options.model
+    adapters, given, quantizer = _adapters(options.lora), options.model, None
+    if options.quant is not None:
+        quantizer = Quantizer(options.quant, options.quant_layers, options.quant_scales)
+    filled: Filling | None = None
     if isinstance(given, str | os.PathLike):
-        model = _decoder(models.load(given, dtype=options.dtype, device=_device(options)))
+        device, (blank, weights) = _device(options), open_model(given, dtype=options.dtype)
+        tokenization = find_tokenization(model := _decoder(blank), options.tokenizer)
+        if quantizer is None or adapters:
+            fill(model, weights, device)
+        else:
+            filled = _fill_but_layers(model, weights, device, quantizer.layers(model))
     else:
-        model = _decoder(given)
-    tokenization = find_tokenization(model, options.tokenizer)
-    if model is given:
+        tokenization = find_tokenization(model := _decoder(given), options.tokenizer)
         here = next(model.parameters()).device
         if not (own or options.changes() or devices.as_device(options.device, here) != here):
             return Prepared(model, tokenization)
@@ -99,11 +109,24 @@ def _from_model(options: LoadOptions, own: bool) -> Prepared:
     for path, scale in adapters:
         nn.lora.load(model, path, scale)
         _merge(model)
-    if options.quant is not None:
-        nn.quantize(model, options.quant, options.quant_layers, scales=options.quant_scales)
+    if quantizer is not None:
+        quantizer.apply(model, filled)
     if next(model.parameters()).device == devices.CPU:
         compute_in_float32(model)
     return Prepared(model, tokenization)
+
+
+def _fill_but_layers(
+    model: Decoder, weights: SourceLike, device: devices.device, paths: Collection[str]
+) -> Filling:
+    """Load all but these layers' weights, which are then read one at a time, when needed."""
+    tensor = on_demand(fill(model, weights, device, postponed={f"{p}.weight" for p in paths}))
+
+    def filled(path: str) -> AbstractContextManager[object]:
+        is_postponed = model.store[name := f"{path}.weight"].is_meta  # a tied head is not
+        return tensor(name) if is_postponed else nullcontext()
+
+    return filled
 
 
 def _merge(model: Decoder) -> None:

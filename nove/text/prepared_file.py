@@ -17,7 +17,6 @@ from nove.models.hub import CONFIG, WEIGHTS
 from nove.models.registry import create
 from nove.models.text_model import vocabulary_layers
 from nove.models.writer import check_described, describe
-from nove.nn.random_init import skipping_random
 from nove.store.files import reader, writer
 from nove.store.files.format import CODES, DTYPES
 from nove.store.files.store_file import contents_of
@@ -76,13 +75,12 @@ def _without_null_theta(value: Any) -> Any:
 
 
 def _empty_model(header: Mapping[str, Any], label: str, device: devices.device) -> Decoder:
-    """The model that a header describes, with no values yet."""
-    placement = Placement(device=device, dtype=dtypes.BY_NUMPY[DTYPES[header["dtype"]]])
-    with skipping_random():
-        model = create(_without_null_theta(header["config"]), label, placement)
-        model.config = header["config"]  # which its states' fingerprint covers
-        for path, kind in header["quantized"].items():
-            nn.quantize(model.get_submodule(path), kind)
+    """The model that a header describes, on the meta device, for a load to take to `device`."""
+    placement = Placement(device=devices.META, dtype=dtypes.BY_NUMPY[DTYPES[header["dtype"]]])
+    model = create(_without_null_theta(header["config"]), label, placement)
+    model.config = header["config"]  # which its states' fingerprint covers
+    for path, kind in header["quantized"].items():
+        nn.quantize(model.get_submodule(path), kind)
     if not isinstance(model, Decoder):
         raise CorruptFileError(f"{label} does not describe a language model.")
     if device == devices.CPU:
@@ -147,5 +145,7 @@ def load(path: Path, device: devices.device) -> Prepared | None:
         prepared = Prepared(model, tokenization, states, header["default_state"])
     except (LookupError, AttributeError) as error:
         raise CorruptFileError(f"{saved.label} is a damaged prepared model: {error!r}.") from None
-    stages.run(stages.LoadRequest(model.store, FileSource(saved), saved.notes.root or ""))
+    stages.run(
+        stages.LoadRequest(model.store, FileSource(saved), saved.notes.root or "", device=device)
+    )
     return prepared

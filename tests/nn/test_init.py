@@ -1,5 +1,4 @@
 import math
-import threading
 
 import numpy as np
 import pytest
@@ -8,7 +7,6 @@ import nove
 from nove import nn
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.nn import init
-from nove.nn.random_init import skipping_random
 from tests.fingerprints import fingerprint_test
 
 RANDOM = [
@@ -93,20 +91,11 @@ def test_trunc_normal_reaches_a_far_tail():
     assert (values - 40).mean().item() == pytest.approx(1 / 40, rel=0.1)
 
 
-def test_skipping_holds_for_random_fills_in_one_thread():
-    here, there, state = nove.zeros(3, 3), nove.zeros(3, 3), nove.get_rng_state()
-    with skipping_random():
-        for name, args in RANDOM:
-            getattr(init, name)(here, *args)
-        nn.Sequential(nn.Linear(2, 2), nn.Conv2d(1, 1, 1), nn.Embedding(2, 2))
-        assert nove.equal(nove.get_rng_state(), state)
-        assert nn.BatchNorm1d(2).running_var.tolist() == [1, 1]
-        thread = threading.Thread(target=init.normal_, args=[there])
-        thread.start()
-        thread.join()
-    assert not here.any()
-    assert there.all()
-    assert init.normal_(here).all()
+def test_nothing_is_drawn_for_a_meta_tensor():
+    state = nove.get_rng_state()
+    for name, args in RANDOM:
+        assert getattr(init, name)(nove.empty(3, 3, device="meta"), *args).is_meta
+    assert nove.equal(nove.get_rng_state(), state)
 
 
 @pytest.mark.parametrize(

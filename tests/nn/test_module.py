@@ -77,7 +77,6 @@ def test_attributes_and_the_store_never_disagree():
         (lambda m: m.register_parameter("store", None), KeyError),
         (lambda m: m.to(nove.int32), TypeError),
         (lambda m: m.type(nove.int32), TypeError),
-        (lambda m: m.load_state_dict(m.state_dict(), assign=True), ValueError),
         (lambda m: m.load_state_dict({}, strict=False), nove.MismatchError),
         (lambda m: m(), NotImplementedError),
     ],

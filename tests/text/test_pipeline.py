@@ -340,3 +340,26 @@ def test_a_tokenizer_that_is_larger_than_the_model_is_named():
     pipe = Pipeline(small.model(vocab_size=100), small.tokenizer())
     with pytest.raises(ValueError, match="another model's tokenizer"):
         pipe.generate("the cat")
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama", {"quant": "nf4", "dtype": nove.bfloat16}),
+        ("gpt2", {"quant": "sf4"}),
+        ("phi", {"quant": "int8", "quant_layers": 1}),
+        ("rwkv", {"quant": "nf4"}),
+    ],
+    ids=str,
+)
+def test_quantising_while_reading_gives_the_bytes_of_quantising_afterwards(
+    family, options, tmp_path
+):
+    folder = small.folder(tmp_path, family)
+    whole = nove.models.load(folder, dtype=options.get("dtype"))
+    found, expected = (
+        Pipeline(model, small.tokenizer(), device="cpu", **options).model.state_dict()
+        for model in (folder, whole)
+    )
+    assert list(found) == list(expected)
+    assert all(found[name].equal(expected[name]) for name in expected)

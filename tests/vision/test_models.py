@@ -9,7 +9,6 @@ from PIL import Image
 import nove
 from nove import nn
 from nove.errors import ArgumentError, MismatchError
-from nove.nn.random_init import skipping_random
 from nove.vision import models, ops
 from tests.vision.fingerprints import fingerprint_test
 
@@ -22,7 +21,7 @@ def wave(lib, *shape):
 
 def outline(lib, vision, name):
     """A hash of every layer's name, class and options, every tensor's shape, and the weights."""
-    with skipping_random() if lib is nove else contextlib.nullcontext():
+    with nove.device("meta") if lib is nove else contextlib.nullcontext():
         model = vision.models.get_model(name)
     layers = [
         (path, type(layer).__name__, [np.ravel(getattr(layer, o, 0))[0].item() for o in OPTIONS])

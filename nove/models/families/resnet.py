@@ -13,7 +13,6 @@ from nove.models.base import Model
 from nove.models.config import Config, ModelConfig, Options
 from nove.nn import functional as F
 from nove.nn import init
-from nove.nn.random_init import skipping_random
 
 _STEM_WIDTH = 64
 _MODEL_ARGS = (
@@ -209,13 +208,15 @@ class ResNet(Model):
         for options in config, args:
             options.choice("global_pool", "avg", ["avg", "fast", "fastavg"])
         args.refuse("drop_block_rate", "drop_path_rate")
-        colours, placement = args.size("in_chans", 3), config.placement
-        with skipping_random():
-            self.conv1 = nn.Conv2d(colours, _STEM_WIDTH, 7, 2, 3, bias=False, **placement)
-            self.bn1 = nn.BatchNorm2d(_STEM_WIDTH, **placement)
-            self.act1 = nn.ReLU()
-            self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
-            self.num_features = self._add_stages(config, args, design)
+        colours, blank = args.size("in_chans", 3), config.on_meta()  # the draws come below
+        self.conv1 = nn.Conv2d(colours, _STEM_WIDTH, 7, 2, 3, bias=False, **blank.placement)
+        self.bn1 = nn.BatchNorm2d(_STEM_WIDTH, **blank.placement)
+        self.act1 = nn.ReLU()
+        self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
+        self.num_features = self._add_stages(blank, args, design)
+        for layer in self.to_empty(device=config.placement["device"]).modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.reset_parameters()
         initialise_convolutions(self)
         if args.flag("zero_init_last", True):
             zero_residuals(self)

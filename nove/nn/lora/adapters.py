@@ -25,7 +25,7 @@ from nove.nn.lora import baseline
 from nove.nn.module import Module
 from nove.nn.modules.lazy import check_initialized
 from nove.nn.modules.linear import Linear
-from nove.nn.random_init import skipping_random
+from nove.nn.utils.init import skip_init
 from nove.ops.random import randn
 from nove.store.patterns import Patterns, as_list, select
 from nove.store.tree import all_tensors, walk
@@ -90,12 +90,11 @@ def adapted_layers(model: Module) -> dict[str, Any]:
 
 
 def new_adapter(layer: Any, rank: int, alpha: float, dropout: float) -> tuple[Down, Up]:
-    """An adapter for `layer` that changes nothing yet, in float32 unless the layer is float64."""
+    """An adapter for `layer` whose `Down` has no values yet, in float32 or else float64."""
     weight = next(iter(layer.store.state_dict().values()))
     dtype = float64 if weight.dtype is float64 else float32
-    down = Down(layer.in_features, rank, False, weight.device, dtype)
-    with skipping_random():
-        up = Up(rank, layer.out_features, False, weight.device, dtype)
+    down = skip_init(Down, layer.in_features, rank, False, device=weight.device, dtype=dtype)
+    up = skip_init(Up, rank, layer.out_features, False, device=weight.device, dtype=dtype)
     init.zeros_(up.weight)
     down.dropout, up.alpha = dropout, alpha
     return down.train(layer.training), up.train(layer.training)
@@ -126,6 +125,8 @@ def attach(
     if taken := [path for path in paths if hasattr(layers[path], "lora_B")]:
         raise StoreError(f"{taken[0]!r} already has an adapter; merge it first.")
     adapters = {layers[path]: new_adapter(layers[path], rank, alpha, dropout) for path in paths}
+    for down, _ in adapters.values():
+        down.reset_parameters()
     with exclusive(), uninterrupted():
         if not adapted_layers(model):
             baseline.record(model)

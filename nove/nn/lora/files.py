@@ -29,7 +29,6 @@ from nove.nn.lora.adapters import (
     new_adapter,
 )
 from nove.nn.module import Module
-from nove.nn.random_init import skipping_random
 from nove.store.files import writer
 from nove.store.files.atomic import write_bytes
 from nove.store.files.format import Notes
@@ -275,8 +274,7 @@ def _empty_adapters(
                 f"{alpha}. Correct it; to change an adapter's strength, pass scale=."
             )
         dropout = recorded.get("lora_dropout", {}).get(path, config["lora_dropout"])
-        with skipping_random():
-            adapters[path] = new_adapter(layers[path], rank, alpha * scale, dropout)
+        adapters[path] = new_adapter(layers[path], rank, alpha * scale, dropout)
     if not adapters:
         raise MismatchError(f"{saved.label} holds no LoRA weights for linear layers.")
     return adapters

@@ -10,6 +10,7 @@ from nove.autograd.parameter import open_sizes, uninitialized_like
 from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.devices import DeviceLike
 from nove.backend.lock import exclusive
+from nove.backend.random import Stream, using_stream
 from nove.errors import ArgumentError, ShapeError
 from nove.nn.module import Module
 from nove.nn.modules.batch_norm import (
@@ -31,7 +32,6 @@ from nove.nn.modules.conv import (
 )
 from nove.nn.modules.linear import Linear
 from nove.nn.modules.weights import DTypeLike
-from nove.nn.random_init import skipping_random
 from nove.ops.windows import Sizes, batched
 from nove.store.tree import all_tensors, own_tensors
 
@@ -91,7 +91,7 @@ class _Lazy(LazyModuleMixin):
     """How many times the open size of the tensors goes into that of the input."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        with skipping_random():
+        with using_stream(Stream(0)):  # these values are dropped, so the script's stream stays
             super().__init__(0, *args, **kwargs)
         for name, tensor in own_tensors(self.store).items():
             if tensor.ndim:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,21 @@ import numpy as np
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import Tensor, array_of, wrap
 from nove.backend.arguments import whole_number
-from nove.backend.devices import DeviceLike, move, to_host
+from nove.backend.devices import META, DeviceLike, move, to_host
 from nove.backend.dtypes import FLOAT32, Array, uint8
 from nove.backend.lock import exclusive
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError
 from nove.kernels.quantized import BITS, LEVELS, pack, row_bytes
 from nove.nn import parametrize
-from nove.nn.calibration import input_importance
+from nove.nn.calibration import Filling, input_importance
 from nove.nn.module import Module
 from nove.nn.modules.lazy import check_initialized
 from nove.nn.modules.linear import Linear
 from nove.nn.modules.weights import DTypeLike
-from nove.nn.random_init import is_skipping_random
-from nove.ops.creation import zeros
+from nove.ops.creation import zeros, zeros_like
 from nove.ops.quantized import check_packed, quantized_linear, unpack
+from nove.store.load.pieces import cast, pieces
 
 
 class QuantizedLinear(Module):
@@ -108,25 +109,58 @@ def quantize(
     """
     if not isinstance(model, Module):
         raise DTypeError(f"quantize takes an nn.Module, not {type(model).__name__}.")
-    _check_kind(kind)
-    if scales not in ("search", "absmax"):
-        raise ArgumentError(f'scales must be "search" or "absmax", not {scales!r}.')
     check_initialized(model, "quantize")
-    search = scales == "search"
-    layers = None if layers is None else whole_number("layers", layers, 0)
-    with exclusive():
-        chosen = _choose(model, layers)
-        weighs = search and kind in LEVELS and not is_skipping_random()
-        importance = input_importance(model, chosen.values()) if weighs else {}
-        entries: dict[int, tuple[Tensor, Tensor]] = {}  # by array, so that tied layers stay tied
-        for path, layer in chosen.items():
-            if (key := id(array_of(layer.weight))) not in entries:
-                entries[key] = _buffers(path, layer.weight, kind, importance.get(layer), search)
-        staged = [(layer, entries[id(array_of(layer.weight))]) for layer in chosen.values()]
-        with uninterrupted():
-            for layer, tensors in staged:
-                parametrize.register(layer, Quantization(kind), *tensors)
-    return list(chosen)
+    return Quantizer(kind, layers, scales).apply(model)
+
+
+class Quantizer:
+    """The checked options of `quantize`."""
+
+    def __init__(self, kind: str, layers: int | None, scales: str) -> None:
+        _check_kind(kind)
+        if scales not in ("search", "absmax"):
+            raise ArgumentError(f'scales must be "search" or "absmax", not {scales!r}.')
+        self._kind, self._search = kind, scales == "search"
+        self._blocks = None if layers is None else whole_number("layers", layers, 0)
+
+    def layers(self, model: Module) -> dict[str, Linear]:
+        """The layers that it quantises, by path."""
+        return _choose(model, self._blocks)
+
+    def apply(self, model: Module, filled: Filling | None = None) -> list[str]:
+        """Quantise them. With `filled`, each has its weight only within `filled(its path)`."""
+        with exclusive():
+            chosen = self.layers(model)
+            has_values = filled or not all(layer.weight.is_meta for layer in chosen.values())
+            weighs = self._search and self._kind in LEVELS and has_values
+            filled = filled or nullcontext
+            importance = input_importance(model, chosen, filled) if weighs else {}
+            keys = {layer: id(array_of(layer.weight)) for layer in chosen.values()}
+            entries: dict[int, tuple[Tensor, Tensor]] = {}  # by array, so that ties are kept
+            # The largest go first, while the others' codes take no memory yet.
+            for path, layer in sorted(chosen.items(), key=lambda item: -item[1].weight.numel()):
+                if keys[layer] not in entries:
+                    with filled(path):
+                        entries[keys[layer]] = self._buffers(path, layer, importance.get(layer))
+            with uninterrupted():
+                for layer, key in keys.items():
+                    parametrize.register(layer, Quantization(self._kind), *entries[key])
+        return list(chosen)
+
+    def _buffers(self, path: str, layer: Linear, importance: Array | None) -> tuple[Tensor, Tensor]:
+        """The buffers that stand for the layer's weight."""
+        (rows, width), where = layer.weight.shape, layer.weight.device
+        blank, columns = _zero_buffers(rows, width, self._kind, META)
+        if where == META:
+            return blank, columns
+        values = to_host(array_of(layer.weight))
+        if not all(np.isfinite(cast(piece, FLOAT32)).all() for _, piece in pieces(values)):
+            raise ArgumentError(
+                f"Cannot quantise {path or 'the layer'!r}: its weight has values that are NaN or "
+                "infinite in float32. Nothing was changed."
+            )
+        packed = pack(values, self._kind, importance, self._search)
+        return wrap(move(packed, where)), zeros_like(columns, device=where)
 
 
 def _check_kind(kind: object) -> None:
@@ -157,21 +191,3 @@ def _zero_buffers(rows: int, width: int, kind: str, device: DeviceLike) -> tuple
     shapes = (rows, row_bytes(width, kind)), (0, width)
     packed, columns = (zeros(shape, device=device, dtype=uint8) for shape in shapes)
     return packed, columns
-
-
-def _buffers(
-    path: str, weight: Tensor, kind: str, importance: Array | None, search: bool
-) -> tuple[Tensor, Tensor]:
-    """The buffers that stand for `weight`; zeros while a model is built only to be loaded."""
-    rows, width = weight.shape
-    empty, columns = _zero_buffers(rows, width, kind, weight.device)
-    if is_skipping_random():
-        return empty, columns
-    with np.errstate(over="ignore"):
-        values = to_host(array_of(weight)).astype(FLOAT32, copy=False)
-    if not np.isfinite(values).all():
-        raise ArgumentError(
-            f"Cannot quantise {path or 'the layer'!r}: its weight has values that are NaN or "
-            "infinite in float32. Nothing was changed."
-        )
-    return wrap(move(pack(values, kind, importance, search), weight.device)), columns

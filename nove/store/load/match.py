@@ -10,9 +10,10 @@ import numpy as np
 from nove.autograd.parameter import Uninitialized, open_sizes
 from nove.autograd.tensor import Tensor, array_of, dtype_of
 from nove.backend.devices import to_host
-from nove.backend.dtypes import CATEGORY, INTEGRAL, Array, is_inexact, upcast_array
+from nove.backend.dtypes import CATEGORY, INTEGRAL, Array, NumpyDType, is_inexact, upcast_array
 from nove.store.files.format import raw_bytes
 from nove.store.flags import group_names, refuse_split_ties
+from nove.store.load.pieces import cast, pieces
 from nove.store.patterns import Patterns, select
 
 
@@ -59,7 +60,7 @@ def match_names(offered: Mapping[str, str], tensors: Mapping[str, Tensor], skip:
 
 
 def lazy_target(tensor: Uninitialized, shape: tuple[int, ...]) -> Array:
-    """For `fit`: an array like the one that the tensor becomes if it is offered this shape."""
+    """For `misfit`: an array like the one that the tensor becomes if it is offered this shape."""
     sizes = open_sizes(tensor)
     if sizes is not None and shape != (0,):  # which is how one was saved that had no shape either
         offered = shape if len(shape) == len(sizes) else (0,) * len(sizes)
@@ -67,26 +68,31 @@ def lazy_target(tensor: Uninitialized, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(np.empty((), dtype_of(tensor)), shape)
 
 
-def fit(name: str, value: Array, target: Array, side: str) -> Array | Misfit:
-    """`value` in the dtype of `target`, or why it cannot stand for it. `side` names its source."""
+def misfit(name: str, value: Array, target: Array, side: str) -> Misfit | None:
+    """Why `value`, once cast, cannot stand for `target`, if so. `side` names its source."""
     if value.shape != target.shape:
         transposed = value.ndim == 2 and value.shape[::-1] == target.shape
         detail = f"{side} {value.shape}, store {target.shape}"
         return Misfit(name, "wrong shape", detail, transposed)
     if value.dtype == target.dtype:
-        return value
+        return None
     detail = f"{side} {value.dtype}, store {target.dtype}"
     if max(CATEGORY[value.dtype], INTEGRAL) != max(CATEGORY[target.dtype], INTEGRAL):
         return Misfit(name, "wrong dtype", detail)
-    values = upcast_array(to_host(value))
+    # NumPy also calls some casts between small floats safe, which are not.
+    widens = target.itemsize >= 4 and np.can_cast(value.dtype, target.dtype)
+    if widens or all(_survives(piece, target.dtype) for _, piece in pieces(value)):
+        return None
+    return Misfit(name, "overflow", detail)
+
+
+def _survives(values: Array, dtype: NumpyDType) -> bool:
+    values = upcast_array(to_host(values))
+    if not is_inexact(dtype):
+        return np.array_equal(cast(values, dtype), values)
     with np.errstate(all="ignore"):
-        cast = values.astype(target.dtype)
-        if is_inexact(cast.dtype):
-            finite = np.isfinite(cast)
-            survived = finite.all() or np.array_equal(finite, np.isfinite(values))
-        else:
-            survived = np.array_equal(cast, values)
-    return cast if survived else Misfit(name, "overflow", detail)
+        finite = np.isfinite(cast(values, dtype))
+        return finite.all() or np.array_equal(finite, np.isfinite(values))
 
 
 def same_values(one: Array, other: Array) -> bool:
@@ -96,6 +102,4 @@ def same_values(one: Array, other: Array) -> bool:
     first, second = raw_bytes(one), raw_bytes(other)
     if first.ctypes.data == second.ctypes.data:
         return True
-    step = 1 << 22  # in pieces, so that the comparison is not itself the size of a tensor
-    pieces = (slice(start, start + step) for start in range(0, first.size, step))
-    return all(np.array_equal(first[piece], second[piece]) for piece in pieces)
+    return all(np.array_equal(piece, second[index]) for index, piece in pieces(first))

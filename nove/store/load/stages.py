@@ -7,29 +7,34 @@ as one change.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from nove.autograd.modes import no_grad
 from nove.autograd.parameter import is_lazy
-from nove.autograd.tensor import Tensor, array_of, array_to_write, wrap
+from nove.autograd.tensor import Tensor, array_of, array_to_write, dtype_of, wrap
 from nove.autograd.views import overlaps_itself
 from nove.backend import devices
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import Array, is_inexact
 from nove.backend.lock import exclusive
+from nove.backend.meta import MetaArray, is_meta
 from nove.backend.signals import uninterrupted
-from nove.errors import ArgumentError, DTypeError
+from nove.errors import ArgumentError, CorruptFileError, DTypeError
 from nove.store.files.format import checksum
 from nove.store.load.advice import mismatch_error
-from nove.store.load.match import Match, Misfit, fit, lazy_target, match_names, same_values
+from nove.store.load.match import Match, Misfit, lazy_target, match_names, misfit, same_values
+from nove.store.load.pieces import cast, copy_into, copy_of, mapping_of, release_pages
 from nove.store.load.regroup import is_rule, regroup
 from nove.store.load.rename import Renaming, rename_keys
 from nove.store.load.report import LoadReport
 from nove.store.load.source import Source, read_array
+from nove.store.load.unfilled import warn_of_unfilled
 from nove.store.moves import Move
 from nove.store.patterns import Patterns, as_list, join, matches, select
 from nove.store.tree import Store, all_tensors, walk
+
+_BATCHES = 32
 
 
 class LoadRequest(NamedTuple):
@@ -46,10 +51,14 @@ class LoadRequest(NamedTuple):
     hook: Callable[..., object] | None = None
     may_be_empty: bool = True
     """Whether a store with no tensors may be filled with nothing."""
+    assign: bool = False
+    """Whether the tensors take the source's own memory, with its dtype and device."""
+    postponed: Collection[str] = ()
+    """Meta tensors that are checked like the others, but left for `on_demand` to fill."""
 
 
 class Write(NamedTuple):
-    """Values that fit the array which these tensors all held when the load was prepared."""
+    """Values that, once cast, fit the array which these tensors held when the load was prepared."""
 
     tensors: list[Tensor]
     target: Array
@@ -84,16 +93,16 @@ def prepare(request: LoadRequest) -> Plan:
         with exclusive():  # halfway through a move, tied tensors would look untied
             tensors = all_tensors(request.store)
             match = match_names(keys, tensors, request.skip)
-        wanted = [keys[name] for group in match.filled for name in group if name in keys]
-        source.verify(key for key in wanted if key not in source.omitted)
-        values = _Values(request, source, keys, tensors)
-        for group in match.filled:
-            values.add(group)
+        values, staging = _Values(request, source, keys, tensors), _Staging(request, source, device)
+        fails = request.strict and (match.missing or match.unexpected)
+        for group, value in values.for_groups(match.filled):
+            if not (fails or values.misfits or all(name in request.postponed for name in group)):
+                staging.add([tensors[name] for name in group], value)
     _refuse_mismatch(request, match, values.misfits, (len(keys), len(tensors)))
-    writes, move = _stage(request.store, values.writes, device)
+    staging.move_the_rest()
     skipped = match.skipped + values.held
     report = LoadReport(values.loaded, skipped, match.missing, match.unexpected, values.cast)
-    return Plan(request, writes, move, report)
+    return Plan(request, staging.writes, staging.move, report)
 
 
 def _renamed(request: LoadRequest) -> tuple[Source, dict[str, str]]:
@@ -108,49 +117,94 @@ def _renamed(request: LoadRequest) -> tuple[Source, dict[str, str]]:
 
 
 class _Values:
-    """Reads, converts and casts the values for each tensor, and notes those that do not fit."""
+    """Verifies, reads and converts the values for each tensor, and notes those that do not fit."""
 
     def __init__(
         self, request: LoadRequest, source: Source, keys: dict[str, str], tensors: dict[str, Tensor]
     ) -> None:
-        self._source, self._keys, self._tensors = source, keys, tensors
+        self._request, self._source, self._keys, self._tensors = request, source, keys, tensors
         rules = (request.convert or {}).items()
         self._conversions = [(select(key, keys), f) for key, f in rules if not is_rule(key)]
-        self.writes: list[Write] = []
         self.misfits: list[Misfit] = []
         self.loaded: list[str] = []
         self.cast: list[str] = []
         self.held: list[str] = []  # left out of the source, and the same in the store
 
-    def add(self, group: list[str]) -> None:
-        """Find the values for the tensor that has these names."""
-        source, target = self._source, array_of(self._tensors[group[0]])
+    def for_groups(self, groups: list[list[str]]) -> Iterator[tuple[list[str], Array]]:
+        """The names of each tensor that fits, with its values, which are not yet cast.
+
+        A load that allocates or casts goes batch by batch, so that little of a file is resident.
+        """
+        frugal = not self._source._live and not all(map(self._is_plain_copy, groups))
+        for batch in self._batches(groups) if frugal else [groups]:
+            try:
+                self._verify(batch)
+            except CorruptFileError:
+                self._verify(groups)  # for an error that names all the damage
+                raise
+            for group in batch:
+                if (value := self._find(group)) is not None:
+                    yield group, value
+                    if frugal:
+                        release_pages(value)
+
+    def _stored_keys(self, group: list[str]) -> list[str]:
+        keys = (self._keys[name] for name in group if name in self._keys)
+        return [key for key in keys if key not in self._source.omitted]
+
+    def _verify(self, groups: list[list[str]]) -> None:
+        self._source.verify(key for group in groups for key in self._stored_keys(group))
+
+    def _is_plain_copy(self, group: list[str]) -> bool:
+        tensor, opened = self._tensors[group[0]], self._request.source
+        keys = (key for key in self._stored_keys(group) if key in opened)
+        return not tensor.is_meta and all(opened.info(key).dtype is tensor.dtype for key in keys)
+
+    def _batches(self, groups: list[list[str]]) -> list[list[list[str]]]:
+        sizes = [array_of(self._tensors[group[0]]).nbytes for group in groups]
+        batches: list[list[list[str]]] = []
+        room, capacity = -1, sum(sizes) // _BATCHES
+        for group, size in zip(groups, sizes, strict=True):
+            if size > room:
+                batches.append([])
+                room = capacity
+            batches[-1].append(group)
+            room -= size
+        return batches
+
+    def _find(self, group: list[str]) -> Array | None:
+        """The values for the tensor that has these names."""
+        tensor = self._tensors[group[0]]
+        target, side = array_of(tensor), self._source._kind
         values: dict[str, Array] = {}
-        was_cast = False
         for name in filter(self._keys.__contains__, group):
-            if self._keys[name] in source.omitted:
+            if self._keys[name] in self._source.omitted:
                 self._check_held(name, target)
                 continue
-            offered, tensor = self._read(name), self._tensors[name]
-            like = lazy_target(tensor, offered.shape) if is_lazy(tensor) else target
-            value = fit(name, offered, like, source._kind)
-            if isinstance(value, Misfit):
-                self.misfits.append(value)
+            value = self.read(name)
+            if is_lazy(tensor):
+                target = lazy_target(tensor, value.shape)
+            if self._request.assign and (is_inexact(value.dtype) or not tensor.requires_grad):
+                target = MetaArray(target.shape, value.dtype)
+            if is_meta(value):
+                self.misfits.append(Misfit(name, "no values", f"on the meta device in the {side}"))
+            elif problem := misfit(name, value, target, side):
+                self.misfits.append(problem)
             else:
-                was_cast |= value is not offered
-                values[name] = value.copy() if source._live and value is offered else value
-        if values:
-            value = self._agreed(values)
-            self.writes.append(Write([self._tensors[name] for name in group], target, value))
-            self.loaded += group
-            self.cast += group if was_cast else ()
+                values[name] = value
+        if not values:
+            return None
+        self.loaded += group
+        self.cast += group if any(x.dtype != target.dtype for x in values.values()) else ()
+        return self._agreed(values, target)
 
-    def _read(self, name: str) -> Array:
+    def read(self, name: str) -> Array:
+        """What the source has for this name, converted."""
         value = read_array(self._source, self._keys[name])
         for names, function in self._conversions:
             if name in names:
                 with no_grad():
-                    result = function(wrap(value.copy()))
+                    result = function(wrap(copy_of(value, value.dtype, devices.device_of(value))))
                 if not isinstance(result, Tensor):
                     raise DTypeError(f"convert gave {name!r} a {type(result).__name__}, no tensor.")
                 value = array_of(result).copy()  # the function may have returned a live tensor
@@ -158,7 +212,10 @@ class _Values:
 
     def _check_held(self, name: str, target: Array) -> None:
         key = self._keys[name]
-        if checksum(key, target) == self._source.omitted[key]:
+        if is_meta(target):
+            detail = "was saved as frozen, without its values; load the base model first"
+            self.misfits.append(Misfit(name, "no values", detail))
+        elif checksum(key, target) == self._source.omitted[key]:
             self.held.append(name)
         else:
             detail = "was saved as frozen, without its values, and the store has others"
@@ -166,10 +223,11 @@ class _Values:
                 detail += '; if nove 0.1 saved it, quantize with scales="absmax"'
             self.misfits.append(Misfit(name, "changed", detail))
 
-    def _agreed(self, values: dict[str, Array]) -> Array:
+    def _agreed(self, values: dict[str, Array], target: Array) -> Array:
         (first, value), *others = values.items()
         for name, other in others:
-            if not same_values(value, other):
+            identical = value.dtype == other.dtype and same_values(value, other)
+            if not (identical or same_values(cast(value, target.dtype), cast(other, target.dtype))):
                 detail = (
                     f"to {first} in the store, but has other values in the {self._source._kind}"
                 )
@@ -185,23 +243,45 @@ def _refuse_mismatch(
         raise mismatch_error(request.source, request.prefix, counts, match, misfits)
 
 
-def _stage(
-    store: Store, writes: list[Write], device: devices.device | None
-) -> tuple[list[Write], Move]:
-    """Split the writes into those made in place and those that need new memory."""
-    in_place, move = [], Move()
-    for write in writes:
-        home = devices.device_of(write.target)
-        if device in (None, home) and _writable(write.target) and not is_lazy(write.tensors[0]):
-            in_place.append(write)
-            continue
-        array = devices.move(write.value, device or home)
-        array = array.copy() if array is write.value else array
-        for tensor in write.tensors:
-            move.assign(tensor, array)
-    if device is not None:
-        move.convert(all_tensors(store, transient=True).values(), lambda tensor: tensor.to(device))
-    return in_place, move
+class _Staging:
+    """The writes that will be made in place, and new memory for the tensors that need it."""
+
+    def __init__(self, request: LoadRequest, source: Source, device: devices.device | None) -> None:
+        self._request, self._live, self._device = request, source._live, device
+        self.writes: list[Write] = []
+        self.move = Move()
+
+    def add(self, tensors: list[Tensor], value: Array) -> None:
+        """Plan to give these values to tensors that share one array."""
+        target, origin = array_of(tensors[0]), devices.device_of(value)
+        home = devices.device_of(target)
+        where = _destination(self._request, home)
+        if self._request.assign:
+            array = value if _writable(value) else copy_of(value, value.dtype, origin)
+        elif where != home or is_meta(target) or is_lazy(tensors[0]) or not _writable(target):
+            array = copy_of(value, target.dtype, where)
+        else:
+            # The cast waits for the commit, unless making it now leaves less memory in use.
+            if self._live or (value.itemsize > target.itemsize and mapping_of(value) is None):
+                value = copy_of(value, target.dtype, origin)
+            self.writes.append(Write(tensors, target, value))
+            return
+        for tensor in tensors:
+            self.move.assign(tensor, array)
+
+    def move_the_rest(self) -> None:
+        """Plan to take what the load does not fill to its device, unless that has no values."""
+        if (device := self._device) is not None:
+            tensors = all_tensors(self._request.store, transient=True).values()
+            self.move.convert(tensors, lambda x: x if x.is_meta else x.to(device))
+
+
+def _destination(request: LoadRequest, home: devices.device) -> devices.device:
+    """Where a tensor on `home` is after the load. From meta: the default device, or the CPU."""
+    if request.device is not None:
+        return devices.as_device(request.device)
+    choices = home, devices.get_default_device(), devices.CPU
+    return next(where for where in choices if where != devices.META)
 
 
 def _writable(array: Array) -> bool:
@@ -217,7 +297,11 @@ def commit(plans: Sequence[Plan]) -> list[Plan]:
                 for tensors, target, value in plan.writes:
                     for tensor in tensors:
                         array_to_write(tensor)
-                    target[...] = devices.move(value, devices.device_of(target))
+                    if value.dtype == target.dtype:
+                        target[...] = devices.move(value, devices.device_of(target))
+                    else:
+                        copy_into(target, value)
+                        release_pages(value)
                 plan.move.commit()
                 mark_loaded(plan.request.store, plan.report.loaded)
     return current
@@ -246,3 +330,23 @@ def run_hooks(request: LoadRequest) -> None:
             hooks = []
         for hook in hooks if request.hook is None else [*hooks, request.hook]:
             hook(join(root.name, path), store)
+    warn_of_unfilled(root)
+
+
+def on_demand(request: LoadRequest) -> Callable[[str], AbstractContextManager[Tensor]]:
+    """After a load: gives a block in which the `postponed` tensor of that name has its values."""
+    (source, keys), tensors = _renamed(request), all_tensors(request.store)
+    values = _Values(request, source, keys, tensors)
+    where = _destination(request, devices.META)
+
+    @contextmanager
+    def filled(name: str) -> Iterator[Tensor]:
+        tensor, value = tensors[name], values.read(name)
+        blank, tensor.data = tensor.data, wrap(copy_of(value, dtype_of(tensor), where))
+        release_pages(value)
+        try:
+            yield tensor
+        finally:
+            tensor.data = blank
+
+    return filled

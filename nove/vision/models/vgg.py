@@ -8,7 +8,7 @@ from typing import Any
 
 from nove import nn
 from nove.autograd.tensor import Tensor
-from nove.nn.random_init import skipping_random
+from nove.backend.devices import META, get_default_device
 from nove.vision.models.initial import initialise
 from nove.vision.models.weights import Builder, register
 
@@ -67,12 +67,13 @@ class VGG(_Plain):
         super().__init__()
         self.features = features
         self.avgpool = nn.AdaptiveAvgPool2d((7, 7))
-        with skipping_random() if init_weights else nullcontext():
+        with META if init_weights else nullcontext():
             self.classifier = nn.Sequential(
                 *_hidden(512 * 7 * 7), nn.Dropout(dropout), *_hidden(4096), nn.Dropout(dropout),
                 nn.Linear(4096, num_classes),
             )  # fmt: skip
         if init_weights:
+            self.classifier.to_empty(device=get_default_device())
             initialise(self)
 
 

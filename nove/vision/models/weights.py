@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 
 from nove import nn
 from nove.autograd.tensor import Tensor
+from nove.backend.devices import META
 from nove.errors import ArgumentError
 from nove.models.hub import locate
-from nove.nn.random_init import skipping_random
+from nove.ops.creation import zeros_like
 from nove.store import load
 from nove.vision.transforms import functional as F
 from nove.vision.transforms.arguments import BILINEAR
@@ -122,12 +123,12 @@ def register(
         if not isinstance(pretrained, int | None) or (pretrained and weights is not None):
             raise ArgumentError(f"Give {name} either weights=, by name, or pretrained=True.")
         state = _state(enum, enum.IMAGENET1K_V1 if pretrained else weights, kwargs)
-        with nullcontext() if state is None else skipping_random():
+        with nullcontext() if state is None else META:
             model = make(**kwargs)
         if state is not None:
             # Files from before BatchNorm counted its batches have no such entries.
-            counts = model.state_dict().items()
-            model.load_state_dict({k: v for k, v in counts if k.endswith("_tracked")} | state)
+            counts = ((k, v) for k, v in model.state_dict().items() if k.endswith("_tracked"))
+            model.load_state_dict({k: zeros_like(v, device="cpu") for k, v in counts} | state)
         return model
 
     build.__name__ = name

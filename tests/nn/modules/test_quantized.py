@@ -13,7 +13,6 @@ from nove.errors import ArgumentError, DTypeError, MismatchError, StoreError
 from nove.kernels.quantized import LEVELS, pack, record_bytes, unpack
 from nove.nn import functional as F
 from nove.nn import init
-from nove.nn.random_init import skipping_random
 from tests.models.configs import DECODERS, LLAMA, example, scrambled
 
 KINDS = "int8", "nf4", "sf4"
@@ -159,11 +158,9 @@ def test_tied_layers_hooks_and_flags_are_kept():
 def test_a_model_without_values_takes_a_saved_one(kind, tmp_path, device):
     model, ids = scrambled(LLAMA, device=device), example(LLAMA, device)
     nn.quantize(model, kind)
-    with skipping_random():
-        other = models.build(LLAMA, device=device).eval()
-        init.constant_(other.lm_head.weight, math.nan)
-        nn.quantize(other, kind)
-    other.store.load(model.store.save(tmp_path))
+    other = models.build(LLAMA, device="meta").eval()
+    nn.quantize(other, kind)
+    other.store.load(model.store.save(tmp_path), device=device)
     assert nove.equal(other(ids), model(ids))
     assert nove.equal(copy.deepcopy(model)(ids), model(ids))
 

@@ -11,7 +11,6 @@ from nove.autograd.tensor import Tensor
 from nove.models.config import ModelConfig
 from nove.models.decoder import Cache
 from nove.nn import init
-from nove.nn.random_init import skipping_random
 from nove.ops.creation import linspace, zeros
 from nove.ops.join import cat
 from nove.ops.wkv import wkv
@@ -56,8 +55,7 @@ class Mixer(nn.Module):
         return param
 
     def _linear(self, inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
-        with skipping_random():
-            layer = nn.Linear(inputs, outputs, False, **self._placement)
+        layer = nn.utils.skip_init(nn.Linear, inputs, outputs, False, **self._placement)
         init.normal_(layer.weight, std=gain * inputs**-0.5)
         return layer
 
