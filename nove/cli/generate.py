@@ -64,9 +64,9 @@ def _text(data: bytes, label: object) -> str:
         raise ArgumentError(f"{label} is not UTF-8 text: {error}.") from None
 
 
-def _adapter(text: str) -> tuple[str, float]:
+def _adapter(text: str) -> tuple[str, float] | str:
     scaled = re.fullmatch(r"(.+):([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", text)
-    return (scaled[1], float(scaled[2])) if scaled and not Path(text).exists() else (text, 1.0)
+    return (scaled[1], float(scaled[2])) if scaled and not Path(text).exists() else text
 
 
 def _pipeline(options: argparse.Namespace) -> Pipeline:

@@ -16,6 +16,8 @@ from nove.models.base import Model
 from nove.models.config import Config, Placement
 from nove.models.decoder import Decoder
 from nove.models.families.rwkv.detection import recognise
+from nove.models.families.rwkv.layout import Layout, as_published, check_layout
+from nove.models.families.rwkv.model import RWKV
 from nove.models.gguf.config import config_of
 from nove.models.gguf.tensors import published
 from nove.models.hub import CONFIG, GENERATION, Repository, locate, read_bytes, read_json
@@ -51,17 +53,19 @@ def load(
     dtype: dtypes.dtype | None = None,
     device: DeviceLike = None,
     revision: str | None = None,
+    layout: Layout | None = None,
 ) -> Model:
     """A pretrained model in eval mode, from a folder or else from the Hub repository of that name.
 
-    A GGUF or an RWKV may be given as its file, which needs no config.
+    A GGUF or an RWKV may be given as its file, which needs no config. `layout` says whether an
+    RWKV's file is as "published" or converted for "web-rwkv", if its tensors cannot tell.
     `num_classes` gives a ResNet or a BERT a new, random head, or none if it is 0. The weights are
     float32 unless `dtype` says otherwise. `revision` is a Hub branch, tag or commit.
     `model.report` tells what was and was not loaded. No code from a file is ever run.
     """
     where = as_device(device, get_default_device())
-    model, weights = open_model(location, num_classes, dtype, revision)
-    fill(model, weights, where, new_head=num_classes is not None)
+    model, weights = open_model(location, num_classes, dtype, revision, layout)
+    fill(model, weights, where, new_head=num_classes is not None, layout=layout)
     return model
 
 
@@ -70,12 +74,14 @@ def open_model(
     num_classes: int | None = None,
     dtype: dtypes.dtype | None = None,
     revision: str | None = None,
+    layout: Layout | None = None,
 ) -> tuple[Model, SourceLike]:
     """The first half of `load`: the model on the meta device, and the weights for `fill`."""
+    check_layout("layout", layout)
     num_classes, placement = _checked_classes(num_classes), _placement(dtype, "meta")
     path = _lone_gguf(as_path(location))
     weights = path if path.is_file() and revision is None else None
-    if weights is not None and (described := _described_by_file(weights)):
+    if weights is not None and (described := _described_by_file(weights, layout)):
         config, repository = described
     else:
         repository = locate(location, revision)
@@ -94,15 +100,14 @@ def _lone_gguf(path: Path) -> Path:
     return path / names[0] if len(names) == 1 and names[0].endswith(".gguf") else path
 
 
-def _described_by_file(path: Path) -> tuple[Config, Repository] | None:
+def _described_by_file(path: Path, layout: Layout | None) -> tuple[Config, Repository] | None:
     """The config that a file of weights holds or implies, if it is published with no other."""
     if path.name == CONFIG:
         return None
     saved, folder = open_saved(path, "model"), path.parent.absolute()
     if saved.format == GGUF:
         return config_of(saved), Repository(folder, gguf=path.absolute())
-    names = below(saved.notes.root or "", saved.tensors)
-    config = recognise({name: saved.tensors[key].shape for name, key in names.items()}, saved.label)
+    config = recognise(saved, layout)
     return None if config is None else (config, Repository(folder))
 
 
@@ -113,17 +118,19 @@ def build(
     num_classes: int | None = None,
     dtype: dtypes.dtype | None = None,
     device: DeviceLike = None,
+    layout: Layout | None = None,
 ) -> Model:
     """A model in training mode, from a dict like a config.json of transformers or timm.
 
     Its weights are random, or else come from `weights`: anything that `store.transfer` takes, in
     the published layout or the model's own. The other options are those of `load`.
     """
+    check_layout("layout", layout)
     where = as_device(device, get_default_device())
     placement = _placement(dtype, where if weights is None else "meta")
     model = create(config, "The config", placement, _checked_classes(num_classes))
     if weights is not None:
-        fill(model, weights, where, new_head=num_classes is not None)
+        fill(model, weights, where, new_head=num_classes is not None, layout=layout)
     return model
 
 
@@ -148,6 +155,7 @@ def fill(
     device: DeviceLike,
     new_head: bool = False,
     postponed: Collection[str] = (),
+    layout: Layout | None = None,
 ) -> LoadRequest:
     """Load a model from the meta device onto `device`, initialise what is left, and set `report`.
 
@@ -160,6 +168,8 @@ def fill(
     source = open_source(weights, "model")
     if isinstance(source, FileSource) and source.saved.format == GGUF:
         source = FileSource(published(source.saved))
+    elif isinstance(source, FileSource) and isinstance(model, RWKV):
+        source = FileSource(as_published(source.saved, model.version, model.width, layout))
     prefix = source.root or ""
     offered = {own_name(name): key for name, key in below(prefix, source).items()}
     own = model.store.state_dict()

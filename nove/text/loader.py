@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -14,10 +15,11 @@ from nove.backend import devices, dtypes
 from nove.backend.arguments import is_real
 from nove.errors import ArgumentError, DTypeError, StoreError
 from nove.models.decoder import Decoder
+from nove.models.families.rwkv.lora import Lora, is_lora_file
+from nove.models.families.rwkv.model import RWKV
 from nove.models.hub import CONFIG, WEIGHTS
 from nove.models.loader import fill, open_model
 from nove.models.text_model import vocabulary_layers
-from nove.nn.calibration import Filling
 from nove.nn.lora.adapters import adapted_layers, has_adapter
 from nove.nn.modules.quantized import Quantizer
 from nove.store.load.sources import PathLike, SourceLike, as_path
@@ -29,6 +31,8 @@ from nove.text.tokenizers.templates import check_template
 from nove.text.tokenizers.tokenization import find_tokenization
 
 Adapters: TypeAlias = PathLike | Sequence[PathLike | tuple[PathLike, float]] | None
+_Adapter: TypeAlias = tuple[Path, float] | Lora
+"""A PEFT adapter's folder with its scale, or an open LoRA file of an RWKV."""
 
 
 class LoadOptions(NamedTuple):
@@ -89,44 +93,71 @@ def _from_prepared_file(options: LoadOptions) -> Prepared | None:
 
 
 def _from_model(options: LoadOptions, own: bool) -> Prepared:
-    adapters, given, quantizer = _adapters(options.lora), options.model, None
+    given, quantizer = options.model, None
     if options.quant is not None:
         quantizer = Quantizer(options.quant, options.quant_layers, options.quant_scales)
-    filled: Filling | None = None
     if isinstance(given, str | os.PathLike):
         device, (blank, weights) = _device(options), open_model(given, dtype=options.dtype)
         tokenization = find_tokenization(model := _decoder(blank), options.tokenizer)
-        if quantizer is None or adapters:
-            fill(model, weights, device)
+        adapters = _open_adapters(options.lora, model)
+        loras = [adapter for adapter in adapters if isinstance(adapter, Lora)]
+        # A PEFT adapter is attached and then merged, which takes the whole model in floats.
+        if quantizer is not None and loras == adapters:
+            _load_quantised(model, weights, device, quantizer, loras)
         else:
-            filled = _fill_but_layers(model, weights, device, quantizer.layers(model))
+            fill(model, weights, device)
+            _blend_and_quantise(model, adapters, quantizer)
     else:
         tokenization = find_tokenization(model := _decoder(given), options.tokenizer)
-        here = next(model.parameters()).device
+        here, adapters = next(model.parameters()).device, _open_adapters(options.lora, model)
         if not (own or options.changes() or devices.as_device(options.device, here) != here):
             return Prepared(model, tokenization)
         model = _copy(model, options, keep_adapter=not adapters)
-    for path, scale in adapters:
-        nn.lora.load(model, path, scale)
-        _merge(model)
-    if quantizer is not None:
-        quantizer.apply(model, filled)
+        _blend_and_quantise(model, adapters, quantizer)
     if next(model.parameters()).device == devices.CPU:
         compute_in_float32(model)
     return Prepared(model, tokenization)
 
 
-def _fill_but_layers(
-    model: Decoder, weights: SourceLike, device: devices.device, paths: Collection[str]
-) -> Filling:
-    """Load all but these layers' weights, which are then read one at a time, when needed."""
-    tensor = on_demand(fill(model, weights, device, postponed={f"{p}.weight" for p in paths}))
+def _blend_and_quantise(
+    model: Decoder, adapters: Sequence[_Adapter], quantizer: Quantizer | None
+) -> None:
+    """Change all of the model that is in memory."""
+    for adapter in adapters:
+        if isinstance(adapter, Lora):
+            for name, tensor in model.store.state_dict().items():
+                if not tensor.is_meta:
+                    adapter.blend(name, tensor)
+        else:
+            nn.lora.load(model, *adapter)
+            _merge(model)
+    if quantizer is not None:
+        quantizer.apply(model)
 
-    def filled(path: str) -> AbstractContextManager[object]:
-        is_postponed = model.store[name := f"{path}.weight"].is_meta  # a tied head is not
-        return tensor(name) if is_postponed else nullcontext()
 
-    return filled
+def _load_quantised(
+    model: Decoder,
+    weights: SourceLike,
+    device: devices.device,
+    quantizer: Quantizer,
+    loras: Sequence[Lora],
+) -> None:
+    """Fill a model from the meta device, with one quantised layer at a time in floats."""
+    postponed = {f"{path}.weight" for path in quantizer.layers(model)}
+    read = on_demand(fill(model, weights, device, postponed=postponed))
+    _blend_and_quantise(model, loras, None)
+
+    @contextmanager
+    def filled(path: str) -> Iterator[None]:
+        if not model.store[name := f"{path}.weight"].is_meta:  # a head, tied to the embedding
+            yield
+            return
+        with read(name) as weight:
+            for lora in loras:
+                lora.blend(name, weight)
+            yield
+
+    quantizer.apply(model, filled)
 
 
 def _merge(model: Decoder) -> None:
@@ -159,16 +190,27 @@ def _copy(model: Decoder, options: LoadOptions, keep_adapter: bool) -> Decoder:
     return copy.to(device=options.device, dtype=options.dtype or prepared_file.dtype_of(copy))
 
 
-def _adapters(lora: Adapters) -> list[tuple[Path, float]]:
+def _open_adapters(lora: Adapters, model: Decoder) -> list[_Adapter]:
     entries = [lora] if isinstance(lora, str | os.PathLike) else lora or []
     adapters = []
     for entry in entries if isinstance(entries, list | tuple) else [None]:
         match entry:
             case str() | os.PathLike():
-                adapters.append((as_path(entry), 1.0))
-            case (path, scale) if is_real(scale):
-                adapters.append((as_path(path), float(scale)))
+                adapters.append(_open_adapter(as_path(entry), None, model))
+            case (path, scale) if is_real(scale) and math.isfinite(scale):
+                adapters.append(_open_adapter(as_path(path), float(scale), model))
             case _:
                 form = "a folder, or a list of folders and (folder, scale) pairs"
                 raise ArgumentError(f"lora must be {form}, not {lora!r:.200}.")
     return adapters
+
+
+def _open_adapter(path: Path, scale: float | None, model: Decoder) -> _Adapter:
+    if not (isinstance(model, RWKV) and is_lora_file(path)):
+        return path, 1.0 if scale is None else scale
+    if scale is None:
+        raise ArgumentError(
+            f"{path} is an RWKV LoRA, which does not record its alpha. Give the one that it was "
+            "trained with as its blend factor: lora=[(file, alpha)], or --lora FILE:ALPHA."
+        )
+    return Lora(path, scale, model)

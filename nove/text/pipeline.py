@@ -23,7 +23,7 @@ from nove.text.decode.jobs import CHUNK_SIZE, Job, finish, step
 from nove.text.decode.settings import DEFAULTS, Logits, Settings, updated
 from nove.text.loader import Adapters, LoadOptions, prepare
 from nove.text.results import Choice, Completion
-from nove.text.state import State
+from nove.text.state import State, initial_state
 from nove.text.tokenizers.templates import Message, check_messages
 
 
@@ -153,10 +153,11 @@ class Pipeline:
         return self._engine.chat_prompt(messages)
 
     def session(self, source: State | PathLike | None = None) -> Session:
-        """A new session, or a copy of a state or a saved one. Another model's is refused."""
+        """A new session, or a copy of a state or of a file's. Another model's is refused."""
         session = Session(self._engine, self._chunk_size)
         if (source := self._initial if source is None else source) is not None:
-            self._engine.fill(session, source)
+            state = initial_state(source, self._engine.model, session._model)
+            self._engine.fill(session, state)
         return session
 
     def stream(

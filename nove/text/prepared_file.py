@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from nove.store.load import stages
 from nove.store.load.source import FileSource
 from nove.store.load.sources import PathLike, as_path, store_file
 from nove.text.half_precision import compute_in_float32
-from nove.text.state import State, as_state, header_of, read_state
+from nove.text.state import State, header_of, read_state
 from nove.text.tokenizers.tokenization import KINDS, Tokenization
 
 _KIND, _VERSION = "prepared model", 1
@@ -39,13 +39,18 @@ class Prepared(NamedTuple):
     states: Mapping[str, State] = {}
     default_state: str | None = None
 
-    def with_states(self, states: Mapping[str, State | PathLike], default: str | None) -> Prepared:
+    def with_states(
+        self,
+        states: Mapping[str, State | PathLike],
+        default: str | None,
+        read: Callable[[State | PathLike], State],
+    ) -> Prepared:
         """The same with copies of more initial states. A `default` of "" stands for none."""
         if not isinstance(states, Mapping) or not all(isinstance(n, str) and n for n in states):
             raise ArgumentError(f"states must map names to states or files, not {states!r:.200}.")
         merged = dict(self.states)
         for name, source in states.items():
-            other = as_state(source)
+            other = read(source)
             merged[name] = State(other._model)  # a session would keep its own model alive
             merged[name]._copy_from(other)
         default = self.default_state if default is None else default or None

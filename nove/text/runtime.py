@@ -7,6 +7,7 @@ import gc
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, Unpack
 
@@ -18,6 +19,7 @@ from nove.backend.devices import CPU, DeviceLike
 from nove.backend.devices import device as Device
 from nove.cpu.jit.memory import release_memory
 from nove.errors import ArgumentError, NoModelError
+from nove.models.families.rwkv.layout import Layout, check_layout
 from nove.store.files.format import SUFFIX
 from nove.store.load.sources import PathLike
 from nove.text import prepared_file
@@ -30,10 +32,13 @@ from nove.text.decode.settings import DEFAULTS, Settings, updated
 from nove.text.loader import Adapters, LoadOptions, prepare
 from nove.text.request import Request
 from nove.text.results import Choice, Completion
-from nove.text.state import State
+from nove.text.state import State, initial_state
 from nove.text.tokenizers.templates import Message, check_messages
 
 Start: TypeAlias = State | PathLike | None
+
+_STATE_FILES = SUFFIX, ".pth", ".st", ".state"
+"""The endings by which a request's `state` is a file, and not a name."""
 
 
 class Info(NamedTuple):
@@ -58,11 +63,22 @@ class Info(NamedTuple):
 class _Served:
     """One loaded model, with its initial states."""
 
-    def __init__(self, ready: prepared_file.Prepared, name: str, limits: Limits) -> None:
+    def __init__(
+        self,
+        ready: prepared_file.Prepared,
+        name: str,
+        limits: Limits,
+        states: Mapping[str, State | PathLike],
+        default: str | None,
+        layout: Layout | None,
+    ) -> None:
         self.engine, self.name, self.limits = Engine(ready.model, ready.tokenization), name, limits
         # Nothing else holds this model, so it is hashed once, and no request waits for a lock.
         self.engine.freeze()
-        self.ready = ready
+        self._read = partial(
+            initial_state, model=ready.model, fingerprint=self.engine.fingerprint(), layout=layout
+        )
+        self.ready = ready = ready.with_states(states, default, self._read)
         for state in ready.states.values():
             self.engine.check(state)
         self.ids = {name: state.id for name, state in ready.states.items()}
@@ -74,14 +90,14 @@ class _Served:
         if isinstance(choice, str):
             choice = self._find(choice)
         if choice is not None:
-            self.engine.fill(state, choice)
+            self.engine.fill(state, self._read(choice))
         return state
 
     def _find(self, choice: str) -> State | str | None:
         by_id = {id_: self.ready.states[name] for name, id_ in self.ids.items()}
         if known := {**by_id, **self.ready.states}.get(choice):
             return known
-        if choice and not choice.endswith(SUFFIX):
+        if choice and not choice.endswith(_STATE_FILES):
             raise ArgumentError(
                 f"No initial state has the name or id {choice!r:.80}, and it is no {SUFFIX} file. "
                 f"The names are: {', '.join(self.ids) or 'none'}."
@@ -116,6 +132,7 @@ class Runtime:
         chat_template: str | None = None,
         states: Mapping[str, State | PathLike] | None = None,
         default_state: str | None = None,
+        state_layout: Layout | None = None,
         max_batch: int = 8,
         max_queue: int = 64,
         chunk_size: int = CHUNK_SIZE,
@@ -123,8 +140,11 @@ class Runtime:
         """Serve another model, with the options of `Pipeline`. A Module is always copied.
 
         Requests under way finish on the old model, which also goes on serving if this raises.
-        `states` are initial states by name, beside any in a prepared file.
+        `states` are initial states by name, beside any in a prepared file. An RWKV takes
+        state-tuned files too. `state_layout` says whether those that cannot tell are as
+        "published" or converted for "web-rwkv".
         """
+        check_layout("state_layout", state_layout)
         max_batch = whole_number("max_batch", max_batch, 1)
         max_queue = whole_number("max_queue", max_queue, 0)
         chunk_size = whole_number("chunk_size", chunk_size, 1)
@@ -133,8 +153,8 @@ class Runtime:
         )
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
         with self._swapping:
-            ready = prepare(options, own=True).with_states(states or {}, default_state)
-            served = _Served(ready, name, Limits(max_batch, max_queue, chunk_size))
+            ready, limits = prepare(options, own=True), Limits(max_batch, max_queue, chunk_size)
+            served = _Served(ready, name, limits, states or {}, default_state, state_layout)
             # One token shows up damage that no checksum covered, and compiles the kernels.
             finish(served.engine, Job(feed_steps(served.engine, State(""), [0])), chunk_size)
             self._served = served

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 
-from nove.autograd.tensor import wrap
+from nove.autograd.tensor import Tensor, wrap
 from nove.backend.devices import CPU, device
 from nove.errors import CorruptFileError, StoreError
+from nove.models.base import Model
+from nove.models.families.rwkv.layout import Layout
+from nove.models.families.rwkv.tuned_state import is_tuned_state, recurrent_states
 from nove.store.files import nested, reader, writer
 from nove.store.files.format import checksum, digest
 from nove.store.load.sources import PathLike, as_path, store_file
@@ -23,6 +27,9 @@ _KIND, _VERSION = "session", 1
 
 class State:
     """Tokens, and one model's KV cache or recurrent state for them. It holds no model."""
+
+    _tuned: Mapping[Any, Tensor] = MappingProxyType({})
+    """The recurrent states before the first token, if they came from a state-tuned file."""
 
     def __init__(self, model: str) -> None:
         self._model = model  # its fingerprint
@@ -73,6 +80,7 @@ class State:
     def _copy_from(self, other: State, where: device | None = None) -> None:
         self._tokens, self._generated = list(other._tokens), list(other._generated)
         self._cache, self._logits = other._cache.copy(where), other._logits
+        self._tuned = {name: x.to(device=where) for name, x in other._tuned.items()}
 
     def _shared_with(self, tokens: Sequence[int]) -> int:
         """How many first tokens a `_rewind` can keep, on the way to `tokens`."""
@@ -84,7 +92,8 @@ class State:
         del self._tokens[length:]
         self._generated = [place for place in self._generated if place < length]
         if length < self._cache.length:
-            self._logits, self._cache.length, self._cache.recurrent = None, length, {}
+            self._logits, self._cache.length = None, length
+            self._cache.recurrent = dict(self._tuned)
 
     def _contents(self) -> writer.Contents:
         used = self._cache.used()
@@ -97,6 +106,7 @@ class State:
                 "keys": {layer: keys for layer, (keys, _) in used.items()},
                 "values": {layer: values for layer, (_, values) in used.items()},
                 "recurrent": self._cache.recurrent,
+                **({"tuned": dict(self._tuned)} if self._tuned else {}),
             }
         )
         extra = {"kind": _KIND, "version": _VERSION, "model": self._model}
@@ -120,8 +130,26 @@ def as_state(source: State | PathLike) -> State:
     """The state itself, or the one in a file or in a folder's session.safetensors."""
     if isinstance(source, State):
         return source
-    path = as_path(source)
-    return read_state(reader.open_path(store_file(path, _KIND) if path.is_dir() else path))
+    return read_state(_open(source))
+
+
+def _open(file: PathLike) -> reader.Saved:
+    path = as_path(file)
+    return reader.open_path(store_file(path, _KIND) if path.is_dir() else path)
+
+
+def initial_state(
+    source: State | PathLike, model: Model, fingerprint: str, layout: Layout | None = None
+) -> State:
+    """`as_state`, which for this model also takes an RWKV's state-tuned file."""
+    if isinstance(source, State):
+        return source
+    if not is_tuned_state(saved := _open(source)):
+        return read_state(saved)
+    state = State(fingerprint)
+    state._tuned = recurrent_states(saved, model, layout)
+    state._cache.recurrent = dict(state._tuned)
+    return state
 
 
 def read_state(saved: reader.Saved) -> State:
@@ -134,6 +162,7 @@ def read_state(saved: reader.Saved) -> State:
         state._tokens, state._generated = parts["tokens"].tolist(), parts["generated"].tolist()
         state._logits, cache = parts["logits"], state._cache
         cache.length, cache.recurrent = parts["read"], parts["recurrent"]
+        state._tuned = dict(parts.get("tuned", {}))
         for layer, keys in parts["keys"].items():
             cache.buffers[layer] = keys.detach(), parts["values"][layer].detach()
     except (LookupError, TypeError, AttributeError) as error:

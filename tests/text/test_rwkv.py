@@ -77,16 +77,3 @@ def test_two_tokenizers_beside_a_lone_file_are_ambiguous(tmp_path):
     with pytest.raises(ArgumentError, match=r"both tokenizer\.json and rwkv_vocab"):
         Pipeline(file)
     assert Pipeline(file, tmp_path / VOCABULARY).encode("the cat") == [257, 258]
-
-
-@pytest.mark.parametrize("version", [5, 6, 7])
-def test_a_file_converted_for_web_rwkv_is_refused(version, tmp_path):
-    converted = {
-        name.replace("time_faaaa", "time_first").replace("time_maa", "time_mix"): (
-            tensor.mT if name.endswith(("w1", "w2")) else tensor
-        )
-        for name, tensor in small.model("rwkv", version=version, decay_rank=8).state_dict().items()
-    }
-    nove.save(converted, tmp_path / "rwkv.safetensors")
-    with pytest.raises(nove.MismatchError, match="converted for web-rwkv"):
-        Pipeline(tmp_path / "rwkv.safetensors", small.tokenizer())

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
 from nove.errors import MismatchError
 from nove.models.config import Config
+from nove.models.families.rwkv.layout import Layout, as_published
+from nove.store.files.saved import Saved
+from nove.store.load.rename import below
 
 MODEL_TYPE = "rwkv_lm"
 """Not "rwkv", which transformers uses for files with other names."""
@@ -30,8 +32,14 @@ _SIZES = {
 """For each version's own options, the tensor and the dimension that show them."""
 
 
-def recognise(shapes: Mapping[str, tuple[int, ...]], label: str) -> Config | None:
+def _shapes(saved: Saved) -> dict[str, tuple[int, ...]]:
+    names = below(saved.notes.root or "", saved.tensors)
+    return {name: saved.tensors[key].shape for name, key in names.items()}
+
+
+def recognise(saved: Saved, layout: Layout | None) -> Config | None:
     """The config of the RWKV that has these tensors, or None if they are no RWKV's."""
+    shapes, label = _shapes(saved), saved.label
     if "emb.weight" not in shapes or "blocks.0.ln0.weight" not in shapes:
         return None
 
@@ -40,13 +48,9 @@ def recognise(shapes: Mapping[str, tuple[int, ...]], label: str) -> Config | Non
             raise MismatchError(f"{label} looks like an RWKV, but has no fitting {name}.", [name])
         return shapes[name][axis]
 
-    marks = {7: "r_k", 6: "time_maa_x", 5: "ln_x.weight"}
-    version = next((number for number, mark in marks.items() if _ATT + mark in shapes), 4)
-    if _is_for_web_rwkv(shapes, version, size("emb.weight", 1)):
-        raise MismatchError(
-            f"{label} is an RWKV as converted for web-rwkv, with renamed and transposed tensors. "
-            "Save the tensors of the original .pth file as safetensors, unchanged."
-        )
+    marks = {"r_k": 7, "time_maa_x": 6, "time_mix_x": 6, "ln_x.weight": 5}
+    version = next((number for mark, number in marks.items() if _ATT + mark in shapes), 4)
+    shapes = _shapes(as_published(saved, version, size("emb.weight", 1), layout))
     blocks = {found[1] for name in shapes if (found := re.match(r"blocks\.(\d+)\.", name))}
     config: Config = {
         "model_type": MODEL_TYPE,
@@ -67,10 +71,3 @@ def recognise(shapes: Mapping[str, tuple[int, ...]], label: str) -> Config | Non
     if version == 7 and len(blocks) > 1:
         config["value_rank"] = size("blocks.1.att.v1", 1)
     return config
-
-
-def _is_for_web_rwkv(shapes: Mapping[str, tuple[int, ...]], version: int, width: int) -> bool:
-    """Its name for `time_faaaa` is `time_first`, which would pass for version 5.0's logarithm."""
-    if version == 7:
-        return shapes.get(_ATT + "w1", (width,))[:1] != (width,)
-    return version == 5 and len(shapes.get(_ATT + "time_first", ())) == 2

@@ -111,6 +111,11 @@ class HeadMixer(Mixer):
         trained = config.flag("time_state", False)
         self.register_parameter("time_state", self._matrix(*shape) if trained else None)
 
+    @property
+    def memory_name(self) -> str:
+        """What a cache calls this layer's WKV state."""
+        return f"{self._name}.memory"
+
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, self.head_width))
 
@@ -125,7 +130,7 @@ class HeadMixer(Mixer):
             results, last = wkv(inputs, state, read_after)
             return results, last
 
-        return run.recur(f"{self._name}.memory", through, *inputs)
+        return run.recur(self.memory_name, through, *inputs)
 
     def _normalised(self, heads: Tensor, like: Tensor) -> Tensor:
         return self.ln_x(heads.reshape(-1, self.width).to(like.dtype)).reshape(like.shape)

@@ -47,6 +47,16 @@ class RWKV(Decoder):
         self.ln_out = nn.LayerNorm(width, **config.placement)
         self.head = config.linear(width, self.vocab_size, bias=False)
 
+    @property
+    def version(self) -> int:
+        """4, 5, 6 or 7."""
+        return self.config["version"]
+
+    @property
+    def width(self) -> int:
+        """The size of a token's vector."""
+        return self.config["hidden_size"]
+
     def _body(self, input_ids: Tensor, positions: Tensor, past: Past) -> Tensor:
         if past.padding is not None and (past.padding[..., 1:] > past.padding[..., :-1]).any():
             raise ArgumentError("An RWKV remembers every token, so pad only at the end of a row.")

@@ -120,8 +120,6 @@ class TimeMix7(HeadMixer):
 
     def __init__(self, config: ModelConfig, name: str) -> None:
         super().__init__(config, name)
-        if self.time_state is not None:
-            raise config.refusal("time_state", "nove supports it only in versions 5 and 6")
         for share in self._SHARES:
             self.register_parameter(share, self._ramp(1, 0))
         self.w0, self.a0 = self._ramp(-6, -1), self._ramp(0, 0)
