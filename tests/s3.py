@@ -27,7 +27,6 @@ class Proxy(ThreadingHTTPServer):
             "endpoint_url": f"http://{HOST}:{self.server_port}",
             "key": KEY,
             "secret": SECRET,
-            "config_kwargs": {"retries": {"total_max_attempts": 1}},  # so that nove's own are used
         }
 
     def reset(self):

@@ -15,7 +15,7 @@ from nove.store.remote.credentials import scrub
 T = TypeVar("T")
 
 PAUSES: tuple[float, ...] = 0.2, 1, 4, 15
-"""The seconds between tries. A client such as S3's makes several of its own in each."""
+"""The seconds between tries."""
 
 _shared: set[Any] = set()
 """The asynchronous clients. A forked child, such as a DataLoader's worker, must not finalise
@@ -40,13 +40,23 @@ class Client:
     def connect(self) -> tuple[Any, str]:
         """The file system, and what it calls the URL. Only for use inside `request`."""
         kind = self._fsspec.get_filesystem_class(self._url.partition(":")[0])
-        # Another process may write at any time, so no listing is kept. Threads share an
-        # asynchronous client, and would refill its cache for each other.
-        uncached = {"use_listings_cache": False} if kind.async_impl else {}
-        system, key = self._fsspec.url_to_fs(self._url, **self._options | uncached)
+        system, key = self._fsspec.url_to_fs(self._url, **self._options_for(kind))
         _shared.update([system] if kind.async_impl else ())
         system.invalidate_cache()
         return system, key
+
+    def _options_for(self, kind: Any) -> dict[str, Any]:
+        options = self._fsspec.config.apply_config(kind, self._options)
+        # Another process may write at any time, so no listing is kept. Threads share an
+        # asynchronous client, and would refill its cache for each other.
+        if kind.async_impl:
+            options["use_listings_cache"] = False
+        # botocore draws its pauses from Python's global stream, and a failed request would
+        # thereby change a run's bits.
+        if "s3" in kind.protocol:
+            given = options.get("config_kwargs") or {}
+            options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **given}
+        return options
 
     def request(self, label: str, work: Callable[[Any], T]) -> T:
         """`work` of the file system, which must be safe to repeat. An error names `label`."""

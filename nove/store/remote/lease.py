@@ -1,8 +1,8 @@
 """The lock between writers where nothing ends with its holder.
 
-A writer adds an object with a name of its own, and holds the lease if a listing then shows no
-other. It needs no conditional write and compares no clocks. A holder is found dead at once on its
-own machine, where it also holds a file lock, and from elsewhere when its heartbeat has stopped.
+A writer adds an object with a name of its own, and holds the lease if a listing then shows no other
+live one. It needs no conditional write and compares no clocks. A holder is found dead at once on
+its own machine, where it also holds a file lock, and from elsewhere when its heartbeat has stopped.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class Lease(Lock):
         return True
 
     def _try(self) -> bool:
-        if not all(map(self._remove_if_dead, self._others())):
+        if not self._is_alone():
             return False
         self._own = own = self._path.with_name(f"{self._path.name}.{os.urandom(16).hex()}")
         self._process, self._stop = os.getpid(), threading.Event()
@@ -58,15 +58,18 @@ class Lease(Lock):
         try:
             self._local.acquire()
             own.write_bytes(f"process {self._process} on {socket.gethostname()}".encode())
-            if not self._others():
-                beat = _heartbeat(own), self._stop
-                threading.Thread(target=_beat, args=beat, name="nove-lease", daemon=True).start()
+            beat = _heartbeat(own), self._stop
+            threading.Thread(target=_beat, args=beat, name="nove-lease", daemon=True).start()
+            if self._is_alone():  # even now, the last request of a killed writer may arrive
                 return True
         except BaseException:
             self.release()
             raise
         self.release()
         return False
+
+    def _is_alone(self) -> bool:
+        return all(map(self._remove_if_dead, self._others()))
 
     def _others(self) -> list[RemotePath]:
         names = self._path.parent.entries()

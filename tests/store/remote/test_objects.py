@@ -6,6 +6,7 @@ import os
 import threading
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -118,7 +119,14 @@ def test_a_long_header_takes_few_requests(memory, downloads):
 
 def test_other_formats_open_from_a_url(memory, downloads):
     np.savez("a.npz", w=np.arange(2.0**18), b=np.ones(2))
-    for file in Path("a.npz"), PYTORCH / "views-zip.pt", PYTORCH / "views-older.pt":
+    writer = gguf.GGUFWriter("a.gguf", "llama")
+    for name in "ab":
+        writer.add_tensor(name, np.arange(2**16, dtype=np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    for file in Path("a.npz"), Path("a.gguf"), PYTORCH / "views-zip.pt", PYTORCH / "views-older.pt":
         memory.pipe_file(f"bucket/{file.name}", file.read_bytes())
         downloads.clear()
         remote, local = map(nove.store.open_source, (f"memory://bucket/{file.name}", file))

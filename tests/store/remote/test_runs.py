@@ -136,6 +136,22 @@ def test_of_writers_that_start_together_at_most_one_holds_the_lease(memory, monk
     assert memory.find("run") == []
 
 
+def test_a_killed_writers_lease_that_arrives_late_is_removed(memory, monkeypatch):
+    def arrive(name, path, call):
+        patch.undo()
+        memory.pipe_file(f"run/lock.{token}", b"killed")
+        call()
+
+    token = "0" * 32
+    Path(f"temporary/.nove-lease-{token}.lock").touch()
+    with monkeypatch.context() as patch:
+        watch(patch, ["pipe_file"], arrive)
+        own = lease.Lease(locate(URL) / "lock")
+        assert own.acquire()
+    own.release()
+    assert memory.find("run") == []
+
+
 def script(folder, *callbacks):
     state = runs.build()
     trainer = nove.Trainer(

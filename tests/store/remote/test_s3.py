@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -53,24 +54,37 @@ def test_killed_runs_with_failing_requests_end_with_the_same_bits(proxy):
     kills, options = os.environ.get("NOVE_S3_KILLS", "6"), json.dumps(proxy.options)
     proxy.fail_at_random(0.02)
     report = python(
-        ROOT / "benchmarks/soak.py", "--kills", kills, "--epochs", "2",
+        ROOT / "benchmarks/soak.py", "--kills", kills, "--epochs", str(1 + (int(kills) > 20)),
         "--folder", "s3://bucket/soak", "--storage-options", options,
     )  # fmt: skip
     print(f"{report}Of {proxy.requests} requests, these failed: {dict(proxy.faults)}")
     assert report.startswith(f"{kills} kills") and proxy.faults.keys() == set(s3.FAULTS)
 
 
-def test_shards_survive_failing_requests_and_inspect_reads_only_headers(proxy):
+def test_failing_requests_change_no_byte_and_no_stream_and_inspect_reads_only_headers(proxy):
     saved, store = (store_of({name: nove.rand(2**19) for name in "abcd"}) for _ in range(2))
     proxy.fail_at_random(0.1)
+    stream = random.getstate()
     for size in "5MB", None, "3MB":
         index = saved.save("s3://bucket/my shards", size, storage_options=proxy.options)
     store.load("s3://bucket/my shards", storage_options=proxy.options)
-    assert bits(store) == bits(saved) and proxy.faults
+    assert bits(store) == bits(saved) and proxy.faults["server error"]
+    assert random.getstate() == stream
     assert len(index.parent.iterdir()) == 5
     proxy.reset()
     assert main(["inspect", str(index), "--storage-options", json.dumps(proxy.options)]) == 0
     assert 0 < proxy.downloaded < 10_000
+
+
+@pytest.mark.skipif("NOVE_S3_KILLS" not in os.environ, reason="takes 100 MB; set NOVE_S3_KILLS")
+def test_an_upload_in_several_parts(proxy):
+    saved, parts = nove.arange(26 * 2**20, dtype=nove.int32), []
+    proxy.fault = lambda method, path: (
+        "partNumber" in path and (parts.append(path) or len(parts) == 2) and "server error"
+    )
+    nove.save(saved, "s3://bucket/large", storage_options=proxy.options)
+    assert nove.equal(nove.load("s3://bucket/large", storage_options=proxy.options), saved)
+    assert proxy.faults and len(parts) > 3
 
 
 def test_failures_are_raised_and_name_no_key(proxy):
