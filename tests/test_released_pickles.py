@@ -26,7 +26,8 @@ def rows():
 
 @pytest.mark.parametrize(("saved", "using", "expected"), list(rows()))
 def test_it_loads_computes_and_can_be_pickled_again(saved, using, expected, tmp_path):
-    again = pickle.dumps(pickle.loads(saved))
+    with contextlib.chdir(tmp_path):  # a run's relative folder is fixed when it is loaded
+        again = pickle.dumps(pickle.loads(saved))
     expected = [pytest.approx(x, 1e-4, 2e-5) if type(x) is float else x for x in expected]
     for number, each in enumerate([saved, again]):
         (folder := tmp_path / str(number)).mkdir()

@@ -139,7 +139,7 @@ def open_sizes(tensor: Uninitialized) -> tuple[int | None, ...] | None:
     return getattr(tensor, "_sizes", None)
 
 
-def backup_lazy(tensor: Uninitialized) -> Callable[[], None]:
+def backup_lazy(tensor: Tensor) -> Callable[[], None]:
     """A function that makes it uninitialised again."""
     kind, array, attributes = type(tensor), array_of(tensor), dict(vars(tensor))
 

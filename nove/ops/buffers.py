@@ -91,7 +91,7 @@ class BufferMethods:
 
     def untyped_storage(self: Any) -> UntypedStorage:
         """All the memory that this tensor is a view of."""
-        array = array_to_share(self)
-        while type(getattr(array, "base", None)) is type(array):
-            array = array.base
+        array: Any = array_to_share(self)
+        while type(base := getattr(array, "base", None)) is type(array):
+            array = base
         return UntypedStorage(array)

@@ -148,7 +148,7 @@ def initial_state(
         return read_state(saved)
     state = State(fingerprint)
     state._tuned = recurrent_states(saved, model, layout)
-    state._cache.recurrent = dict(state._tuned)
+    state._cache.recurrent = {layer: own for layer, own in state._tuned.items()}
     return state
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import socket
 import struct
@@ -271,7 +272,9 @@ class SummaryWriter:
         if metadata is not None:
             files.make_tsv(list(metadata), folder, metadata_header)
         if label_img is not None:
-            files.make_sprite(_values(label_img), folder)
+            # tensorboardX leaves the sprite's spare rows uninitialised, so blank images fill them.
+            images, side = _values(label_img), math.ceil(len(rows) ** 0.5)
+            files.make_sprite(np.pad(images, [(0, side**2 - len(rows)), *[(0, 0)] * 3]), folder)
         files.append_pbtxt(metadata, label_img, self._folder, place, step, tag)
 
     def add_graph(self, model: Module, input_to_model: Any = None, *args: Any, **kw: Any) -> None:

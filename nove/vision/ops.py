@@ -65,7 +65,7 @@ class FrozenBatchNorm2d(nn.Module):
         self.running_mean = nn.Buffer(zeros(num_features))
         self.running_var = nn.Buffer(ones(num_features))
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         state_dict.pop(f"{prefix}num_batches_tracked", None)  # a BatchNorm2d's state has it
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
