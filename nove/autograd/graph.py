@@ -52,12 +52,16 @@ class Saved:
         else:
             self.node, self.is_output, self.slot = None, True, output
         if copies:
-            waiting: Any = storage.before_write
-            if len(waiting).bit_count() < 2:  # only at powers of two, so a loop stays linear
-                waiting = storage.before_write = [*filter(call, waiting)]
-            waiting.append(weakref.ref(self))
+            self.copy_before_write()
         if mode.on_save is not None:
             mode.on_save(self)
+
+    def copy_before_write(self) -> None:
+        """Take a copy when the tensor is about to be changed."""
+        waiting: Any = self.storage.before_write
+        if len(waiting).bit_count() < 2:  # only at powers of two, so a loop stays linear
+            waiting = self.storage.before_write = [*filter(call, waiting)]
+        waiting.append(weakref.ref(self))
 
     def take_copy(self) -> None:
         """Stop depending on the tensor's memory."""

@@ -28,6 +28,18 @@ def _nodes_behind(outputs: Sequence[Tensor], start: int) -> list[Node]:
     return sorted(found, key=attrgetter("age"))
 
 
+def _saved_by(node: Node) -> list[Saved]:
+    return [item for item in getattr(node, "saved", None) or () if type(item) is Saved]
+
+
+def allow_writes(output: Tensor, start: int) -> None:
+    """Let what has been saved for it since `start` be changed, at the cost of a copy then."""
+    for node in _nodes_behind([output], start):
+        for item in _saved_by(node):
+            if type(item.node) is not Leaf:
+                item.copy_before_write()
+
+
 def spent(outputs: Sequence[Tensor], start: int) -> list[bool]:
     """For each output, whether a backward pass has freed something that its gradient needs."""
     freed: set[Node | None] = set()
@@ -55,7 +67,9 @@ class Subgraph:
         self.inner = {at for at, port in enumerate(self._ports) if port in edges}
         """The outputs that others were computed from."""
         self.has_hooks = any(node.hooks or node.retained for node in nodes)
-        self.saves = any(type(x) is Saved for node in nodes for x in getattr(node, "saved", ()))
+        self.functions = [node.name for node in nodes if not node.returns_new_gradients]
+        """The names of its nodes that belong to a `Function`."""
+        self.saves = any(map(_saved_by, nodes))
 
     def gradients(self, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
         """A new tensor or None for each edge, given the outputs' gradients. Nothing is freed."""

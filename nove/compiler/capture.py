@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +31,7 @@ from nove.compiler.replay import Program, counted
 from nove.compiler.trace import Trace, Value, values_in
 
 _UNLOCKED = nullcontext()
+_UNREACHED = "it makes from a NumPy array, or that guards cannot reach"
 
 
 class Before(NamedTuple):
@@ -40,13 +40,16 @@ class Before(NamedTuple):
     array: Any
     history: Any
     grad: Tensor | None
+    version: int
 
     @classmethod
     def of(cls, tensor: Tensor | None) -> Before | None:
         """What it is now."""
         if tensor is None:
             return None
-        return cls(array_of(tensor), history_of(tensor), grad_of(tensor))
+        return cls(
+            array_of(tensor), history_of(tensor), grad_of(tensor), storage_of(tensor).version
+        )
 
 
 class Run(NamedTuple):
@@ -73,6 +76,7 @@ class Capture:
     def __init__(self, run: Run) -> None:
         inputs, trace = run.inputs, run.trace
         self.hits = self.last_call = 0
+        self._program: Any = None
         given = inputs.tensors[len(inputs.state.forms.tensors) : inputs.count]
         forms = (f"{array_of(x).dtype}{list(x.shape)}" for x in given)
         self.signature = ", ".join(dict.fromkeys(forms)) or "no tensors"
@@ -119,9 +123,11 @@ class Capture:
         for container in containers:
             if run.old.has(container):
                 raise Untraceable(f"it returns a {type(container).__name__} that it did not make")
-        self._template = rebuilt(run.result, lambda tensor: Slot(self._number(tensor)))
+        self._template = rebuilt(run.result, lambda tensor: Slot(self._number(tensor)), {})
         if any(type(x) is not Tensor or vars(x) for x in self._made):
             raise Untraceable("it returns a tensor of a subclass, or with attributes")
+        if any(grad_of(x) is not None for x in self._made):
+            raise Untraceable("it returns a new tensor that has a gradient")
 
     def _note_histories(self, run: Run) -> None:
         tracked = [at for at, x in enumerate(self._made) if history_of(x) is not None]
@@ -152,7 +158,7 @@ class Capture:
                 self._sources[value] = numbers[id(array)]
             elif self.gradients is None or value not in self.gradients.seeds:
                 where = run.trace.lines[value]
-                why = f"it uses a tensor of shape {value.shape} that guards cannot reach"
+                why = f"it uses a tensor of shape {value.shape} that {_UNREACHED}"
                 raise Untraceable(why, where)
         holders = self._sources.copy()
         self._sharing: list[int | None] = []
@@ -167,6 +173,10 @@ class Capture:
         roots = {root for step in self._steps for root in step.written() if root in self._sources}
         arrays = {id(run.trace.inputs[root]) for root in roots}
         self._written = [at for at, old in enumerate(run.before) if old and id(old.array) in arrays]
+        versions = [old and old.version for old in run.before]
+        self._through_data = {
+            at for at in self._written if storage_of(run.inputs.tensors[at]).version == versions[at]
+        }
         for at in run.inputs.overlapping().intersection(self._written):
             raise Untraceable(
                 *run.inputs.place(at).obstacle("it writes to {}, which shares memory with another")
@@ -191,17 +201,20 @@ class Capture:
             for value, (group, key, index) in run.trace.settings.items()
         }
 
-    @cached_property
-    def _program(self) -> Program:
-        fresh = {value.root for value in self._outputs}
-        return Program(self._steps, [*self._outputs, *self._saved], fresh)
-
-    @cached_property
-    def _feeds(self) -> tuple[list[int], list[tuple[int, int, str, int | None]]]:
-        """The numbers of the program's inputs that are tensors, and the places of the others."""
-        inputs, settings = self._program.inputs, self._settings
-        tensors = [self._sources[root] for root in inputs if root not in settings]
-        return tensors, [(at, *settings[x]) for at, x in enumerate(inputs) if x in settings]
+    def prepare(self) -> None:
+        """Make its program, if it has none. That is put off, as some forms come only once."""
+        if self._program is not None:
+            return
+        fresh, settings = {value.root for value in self._outputs}, self._settings
+        program = Program(self._steps, [*self._outputs, *self._saved], fresh)
+        self._fed = [self._sources[root] for root in program.inputs if root not in settings]
+        self._options = [(at, *settings[x]) for at, x in enumerate(program.inputs) if x in settings]
+        needed = {*self._fed, *self._sharing, *(at for _, at in self._grads + self._exposed)}
+        rebuilt(self._template, lambda slot: needed.add(slot.number), {})
+        needed.update(() if self.gradients is None else self.gradients.sources)
+        half = self._count // 2
+        self._stale = [at + half for at, _ in self._grads if at < half and at + half not in needed]
+        self._program = program
 
     def can_replay(self, inputs: Inputs) -> bool:
         """Whether what the trace assumed of some values holds."""
@@ -209,42 +222,37 @@ class Capture:
         return all(holds(map(array_of, map(get, numbers))) for holds, numbers in self._assumptions)
 
     def replay(self, inputs: Inputs) -> Any:
-        """Do what the function would, and give its result. `inputs` cannot be used again."""
+        """After `prepare`: do what the function would, and give its result. It uses `inputs` up."""
         self.hits += 1
         tensors, holders = inputs.tensors, inputs.state.snapshot.holders
-        numbers, settings = self._feeds
-        arrays = [*map(array_of, map(tensors.__getitem__, numbers))]
-        for at, number, key, item in settings:
+        arrays = [*map(array_of, map(tensors.__getitem__, self._fed))]
+        for at, number, key, item in self._options:
             value = holders[number][key]
             arrays.insert(at, np.array(float(value if item is None else value[item])))
         for at, required in self._flags:
             tensors[at].requires_grad_(required)
         written = [*map(tensors.__getitem__, self._written)]
         with updating(written) if written else _UNLOCKED:
-            begin_write(written)
+            begin_write(self._as_written(tensors) if self._through_data else written)
             self._drop_gradients(tensors)
             found = self._program(arrays)
         for array, other in zip(found, self._sharing, strict=False):
             tensors.append(wrap(array, None if other is None else storage_of(tensors[other])))
-        for at, number in self._grads:
-            set_grad(tensors[at], None if number is None else tensors[number])
+        for at, grad in self._grads:
+            set_grad(tensors[at], None if grad is None else tensors[grad])
         if self._spent or self._tracked:
             self._attach(tensors, found[len(self._outputs) :])
         for number in self._schedules:
             holders[number].step()
-        return rebuilt(self._template, lambda slot: tensors[slot.number])
+        return rebuilt(self._template, lambda slot: tensors[slot.number], {})
 
-    @cached_property
-    def _stale(self) -> list[int]:
-        """The inputs that nothing refers to once the program has its arrays."""
-        needed = {*self._sharing, *(number for _, number in self._grads + self._exposed)}
-        rebuilt(self._template, lambda slot: needed.add(slot.number))
-        needed.update(() if self.gradients is None else self.gradients.sources)
-        half = self._count // 2
-        return [at + half for at, _ in self._grads if at < half and at + half not in needed]
+    def _as_written(self, tensors: list[Tensor]) -> list[Tensor]:
+        """A write through `data` is not for a backward pass to notice."""
+        quiet = self._through_data
+        return [tensors[at].data if at in quiet else tensors[at] for at in self._written]
 
     def _drop_gradients(self, tensors: list[Any]) -> None:
-        """Those that will be replaced, so that the new ones can take their memory."""
+        """Those that will be replaced unread, so that the new ones can take their memory."""
         for at in self._stale:
             set_grad(tensors[at - self._count // 2], None)
             tensors[at] = None
@@ -264,7 +272,8 @@ class Capture:
 
     def describe(self) -> list[str]:
         """Lines that say what was captured and fused."""
-        lines = self._program.describe()
+        self.prepare()
+        lines: list[str] = self._program.describe()
         if self._recognised:
             lines.append(f"recognised: {counted(self._recognised)}")
         if self.gradients is not None:

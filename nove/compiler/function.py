@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import warnings
 import weakref
@@ -19,7 +20,7 @@ from nove.compiler.gradients import enclose
 from nove.compiler.guards import Place
 from nove.compiler.inputs import Arguments, Inputs, State
 from nove.compiler.patterns import Recogniser
-from nove.compiler.reads import Obstacle, Reads, user_line
+from nove.compiler.reads import Obstacle, Reads, is_ours, obstacle_of, user_line
 from nove.compiler.replay import has_native_kernels
 from nove.compiler.tracing import TracedCall, traced_by
 from nove.errors import CompileError
@@ -38,12 +39,17 @@ _HOPELESS, _GLANCE = 64, 16  # after so many misses in a row, only one call in s
 _PROBATION = 6  # calls, within which a backward pass shows whether it wants a graph
 
 
+def _warn(message: str) -> None:
+    """At the line that has called into nove."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and is_ours(frame.f_globals.get("__name__")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
 @cache
 def _say_that_it_gains_little() -> None:
-    warnings.warn(
-        "nove.compile gains little without the tuned CPU kernels: pip install 'nove[fast]'.",
-        stacklevel=4,
-    )
+    _warn("nove.compile gains little without the tuned CPU kernels: pip install 'nove[fast]'.")
 
 
 class CompiledFunction:
@@ -74,6 +80,7 @@ class CompiledFunction:
         self._state: State | None = None
         self._entries: dict[Any, Capture | Obstacle] = {}
         self._waiting: Counter[int] = Counter()
+        self._sizes: set[int] = set()  # of the states that have been traced
         self._last_key: Any = None
         self._obstacle: Obstacle | None = None  # of the last call that was traced
         self._unsettled = ""  # what keeps changing
@@ -82,7 +89,10 @@ class CompiledFunction:
         self._encloses = True
         self._wants_graph: bool | None = None  # whether a backward pass had create_graph
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = vars(self).get("__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:  # by a decorator
+            return str(name)
         options = self.fullgraph, self._name, self._quiet, self._free_traces
         return CompiledFunction, (self.__wrapped__, *options)
 
@@ -92,13 +102,19 @@ class CompiledFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.tracer is not None:  # it is part of another compiled function
             return self.__wrapped__(*args, **kwargs)
-        if mode.observers or mode.on_write:  # a profile, or activation checkpointing
+        if mode.observers or mode.on_write or mode.substitutes:
+            # A profile, activation checkpointing, or `functional_call`.
             return self._in_python(args, kwargs, encloses=False)
         self._calls += 1
         if self._misses > _HOPELESS and self._calls % _GLANCE:
             return self._in_python(args, kwargs, self._encloses)
-        inputs = self._inputs(args, kwargs)
-        entry = self._entries.get(inputs.key)
+        try:
+            inputs = self._inputs(args, kwargs)
+            entry = self._entries.get(inputs.key)
+            if type(entry) is Capture and not entry.hits:
+                self._prepare(inputs.key, entry)
+        except Exception as error:
+            entry = self._obstacle = obstacle_of(error)
         if entry is None:
             self._misses += 1
             return self._miss(inputs, args, kwargs)
@@ -111,6 +127,13 @@ class CompiledFunction:
             entry.last_call = self._calls
             return entry.replay(inputs)
         return self._in_python(args, kwargs, encloses=True)
+
+    def _prepare(self, key: Any, capture: Capture) -> None:
+        try:
+            capture.prepare()
+        except Exception as error:
+            self._entries[key] = obstacle_of(error)
+            raise
 
     def _may_replay_backward(self) -> bool:
         return self._calls > _PROBATION if self._wants_graph is None else not self._wants_graph
@@ -152,14 +175,19 @@ class CompiledFunction:
             _say_that_it_gains_little()
         if self._deserves_trace(inputs) and self._lock.acquire(blocking=False):
             try:
-                return self._trace(inputs, args, kwargs)
+                if inputs.state.reads is self._reads:  # else another thread has just traced
+                    return self._trace(inputs, args, kwargs)
             finally:
                 self._lock.release()
         return self._in_python(args, kwargs, self._encloses)
 
     def _deserves_trace(self, inputs: Inputs) -> bool:
         last, self._last_key = self._last_key, inputs.key
-        if self._traces < self._free_traces:
+        # A state of another size may have a new hook, whose tensors must not be enclosed.
+        size = len(inputs.state.snapshot.tokens)
+        is_new = size not in self._sizes and len(self._sizes) < MOST_TRACES
+        if is_new or self._traces < self._free_traces:
+            self._sizes.add(size)
             return True
         if len(self._waiting) >= _MOST_COUNTED:
             self._waiting.clear()
@@ -171,11 +199,10 @@ class CompiledFunction:
             self._unsettled = inputs.difference(last)
             self._complain(Obstacle(f"{self._unsettled} keeps changing", user_line()))
             if not self._quiet:
-                warnings.warn(
+                _warn(
                     f"nove.compile gives up on new traces of {self._name}, because "
                     f"{self._unsettled} keeps changing. Such calls run eagerly. Pass a changing "
-                    "number as a tensor, or pad batches to a few sizes.",
-                    stacklevel=4,
+                    "number as a tensor, or pad batches to a few sizes."
                 )
         return False
 
@@ -185,7 +212,7 @@ class CompiledFunction:
         call = TracedCall(self.__wrapped__, self._name, inputs, args, kwargs)
         if len(call.reads) > len(self._reads):
             self._reads, self._entries = call.reads, {}  # keys now have more in them
-        elif entry := call.capture or call.obstacle:
+        elif entry := call.capture or (call.obstacle if self._traces > 1 else None):
             self._keep(inputs.key, entry)
         self._obstacle = call.obstacle or call.change
         self._encloses = call.obstacle is None and not call.leaks_history

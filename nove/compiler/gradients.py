@@ -65,6 +65,10 @@ class Gradients:
         graph, first = Subgraph(outputs, start), len(trace.steps)
         if graph.has_hooks:
             raise Untraceable("it leaves a hook or retain_grad on a tensor")
+        if graph.functions:  # a run on zeros would repeat whatever else they do
+            raise Untraceable(
+                f"it leaves {graph.functions[0]}.backward for later. Compile the whole step"
+            )
         self.inner, self.frees = graph.inner, graph.saves
         seeds = [wrap(Value(x).backend.xp.zeros_like(x)) for x in map(array_of, outputs)]
         self.seeds = [trace.value_of(array_of(seed)) for seed in seeds]

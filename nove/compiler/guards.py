@@ -10,15 +10,16 @@ from __future__ import annotations
 import builtins
 import functools
 import re
+import sys
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from itertools import chain
-from operator import getitem, is_
+from operator import attrgetter, getitem, is_, methodcaller
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,18 +28,8 @@ from nove.autograd.primitive import Primitive
 from nove.autograd.tensor import Size, Tensor, array_of, history_of, leaf_of
 from nove.backend.devices import device
 from nove.backend.dtypes import dtype
-from nove.compiler.reads import (
-    ANY_ATTRIBUTE,
-    ATTRIBUTE,
-    METHOD,
-    TEXT,
-    VARIABLE,
-    Obstacle,
-    Reads,
-    is_ours,
-    is_traceable,
-    is_trusted,
-)
+from nove.compiler.bytecode import ANY_ATTRIBUTE, ATTRIBUTE, METHOD, TEXT, VARIABLE
+from nove.compiler.reads import Obstacle, Reads, is_ours, is_own, is_traceable, is_trusted
 from nove.nn.module import Module
 from nove.ops.random import Generator
 from nove.optim.optimizer import Optimizer
@@ -46,8 +37,11 @@ from nove.optim.schedule import LRScheduler
 from nove.store.paramstore import ParamStore
 from nove.store.tree import registries
 
+T = TypeVar("T")
+
 MOST_OBJECTS = 200_000
 MOST_ARRAY_BYTES = 1 << 20
+_TOO_MANY = f"it reaches over {MOST_OBJECTS:,} objects, as in {{}}"
 
 ATOMS = frozenset(
     [type(None), bool, int, float, complex, str, bytes, range, Size, dtype, type(...)]
@@ -63,21 +57,24 @@ _FIXED = (
 )  # fmt: skip
 """What is guarded by its identity alone."""
 
+_CACHED = type(functools.cache(len))
 _PARTS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
     types.MethodType: ("__func__", "__self__"),
     types.MethodWrapperType: ("__name__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
-    type(functools.cache(len)): ("__wrapped__",),
+    _CACHED: ("__wrapped__",),
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
 """The types that never change, with what they hold."""
 
+_METHODS = property, staticmethod, classmethod, types.MethodType
 _MAPPINGS = dict, types.MappingProxyType
 _COLLECTIONS = list, tuple, set, frozenset, deque
+_LISTING = "__iter__", "__len__"
 _TRANSPARENT = frozenset(
     [object, int, float, str, OrderedDict, defaultdict, types.SimpleNamespace]
 ).union(_MAPPINGS, _COLLECTIONS)
@@ -87,9 +84,11 @@ _PURE_MODULES = {
     "numpy", "operator", "types", "typing", "weakref",
 }  # fmt: skip
 _IMPURE = {
-    "__import__", "breakpoint", "eval", "exec", "fromfile", "globals", "input", "open", "print",
+    "__import__", "breakpoint", "eval", "exec", "fromfile", "globals", "id", "input", "open",
+    "print",
 }  # fmt: skip
-_UNWATCHED = "collections", "contextlib", "weakref"  # whose classes read their own attributes
+_IMPURE_MODULES = "numpy.random", "random", "time"
+_NOT_A_SCHEDULES = {"optimizer", "state_dict", "step"}  # names that other objects have too
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _ABSENT = object()
 
@@ -105,7 +104,11 @@ class Place(NamedTuple):
         return Obstacle(why.format(self.path or "its arguments"), self.where)
 
 
-@functools.lru_cache(maxsize=1024)
+def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+@_per_class
 def _native_bases(kind: type) -> list[type]:
     """The classes in its MRO that are written in C, and so may hide state."""
     return [
@@ -116,9 +119,28 @@ def _native_bases(kind: type) -> list[type]:
     ]
 
 
-def is_transparent(kind: type) -> bool:
-    """Whether all the state of its instances is in their attributes and items."""
-    return all(base in _TRANSPARENT or base.__module__ == "typing" for base in _native_bases(kind))
+@_per_class
+def plain_base(kind: type) -> Any:
+    """The built-in class behind it, if all its instances' state is in attributes and items."""
+    bases = [base for base in _native_bases(kind) if base.__module__ != "typing"]
+    return bases[0] if _TRANSPARENT.issuperset(bases) else None
+
+
+@_per_class
+def _reads_itself_unwatched(kind: type) -> bool:
+    """Whether a trusted library's class, such as `UserDict`, keeps state in its attributes."""
+    bases = (base for base in kind.__mro__ if base not in _native_bases(kind))
+    modules = (base.__module__ for base in bases if "__init__" in vars(base))
+    return any(is_trusted(module) and not is_ours(module) for module in modules)
+
+
+@_per_class
+def is_record(kind: type) -> bool:
+    """Whether all that a call can read of its instances is the attributes that its lines name."""
+    if plain_base(kind) not in (object, types.SimpleNamespace) or slots_of(kind):
+        return False
+    is_special = _reads_itself_unwatched(kind) or any(is_ours(x.__module__) for x in kind.__mro__)
+    return bool(kind.__dictoffset__) and not is_special
 
 
 def is_value(value: object) -> bool:
@@ -210,6 +232,7 @@ class Snapshot:
         self._seen: dict[int, tuple[int, Any]] = {}
         self._codes: set[types.CodeType] = set()
         self._items, self._attributes = _Probes(getitem), _Probes(getattr)
+        self._unset: list[tuple[Any, str, Place]] = []  # slots
         self._sized: list[tuple[Any, Place]] = []
         self._listed: list[tuple[Any, list[Any], Place]] = []
         self._arrays: list[tuple[np.ndarray[Any, Any], bytes, Place]] = []
@@ -220,8 +243,7 @@ class Snapshot:
             self._visit(*self._queue.popleft())
             if self.obstacle and not whole:
                 self._queue.clear()
-        why = f"it reaches over {MOST_OBJECTS:,} objects, as in {{}}"
-        self.overflow = self._queue[-1][1].obstacle(why) if self._queue else None
+        self.overflow = self._queue[-1][1].obstacle(_TOO_MANY) if self._queue else None
         """Why the key is incomplete, if it is."""
         self._containers = [container for container, items, _ in self._listed if items]
         self._contents = [item for _, items, _ in self._listed for item in items]
@@ -241,6 +263,7 @@ class Snapshot:
                 and all(map(is_, map(array_of, self.tensors), self._tensor_arrays))
                 and all(map(is_, map(history_of, self.tensors), self._histories))
                 and not (self._arrays and any(x.tobytes() != old for x, old, _ in self._arrays))
+                and not (self._unset and any(hasattr(x, name) for x, name, _ in self._unset))
             )
         except (KeyError, AttributeError, ValueError, RuntimeError):
             return False
@@ -256,7 +279,8 @@ class Snapshot:
         for (holder, place), length in zip(self._sized, lengths, strict=True):
             if len(holder) != length:
                 return place
-        return next((place for x, old, place in self._arrays if x.tobytes() != old), None)
+        arrays = (place for x, old, place in self._arrays if x.tobytes() != old)
+        return next(chain(arrays, (at for x, name, at in self._unset if hasattr(x, name))), None)
 
     def has(self, value: object) -> bool:
         """Whether this very object was reached."""
@@ -302,6 +326,8 @@ class Snapshot:
         elif kind in _PARTS:
             self._note(kind, place)
             self._queue.extend((getattr(value, name), place) for name in _PARTS[kind])
+            if kind is _CACHED and _is_own_module(sys.modules.get(value.__module__)):
+                self._refuse(place, "it calls {}, whose cache cannot be guarded")
         elif id(value) in self._seen:
             self._note(("again", self._seen[id(value)][0]), place)
         else:
@@ -316,21 +342,27 @@ class Snapshot:
         elif issubclass(kind, type):
             self._visit_class(value, place)
         elif issubclass(kind, types.ModuleType):
-            self._note(value, place)
-            self._sized.append((vars(value), place))
-            self._add_named(vars(value), place, self._is_named_statically)
+            self._visit_module(value, place)
         elif kind is np.ndarray:
             self._visit_array(value, place)
         elif issubclass(kind, weakref.ref):
             self._note(kind, place)
             self._queue.append((value(), place))
-        elif is_transparent(kind):
+        elif plain_base(kind):
             self._visit_instance(value, kind, place)
-        elif not callable(value):
+        elif not callable(value) or (kind in (attrgetter, methodcaller) and self._any is None):
             self._note(kind, place)
-            self._refuse(place, f"it uses {{}}, a {kind.__name__}, whose state cannot be guarded")
+            self._refuse(place, f"it uses {{}}, of type {kind.__name__}, which cannot be guarded")
         else:
             self._visit_native(value, place)
+
+    def _visit_module(self, module: types.ModuleType, place: Place) -> None:
+        self._note(module, place)
+        self._sized.append((vars(module), place))
+        wanted = self._is_setting if _is_own_module(module) else self._is_named_statically
+        self._add_named(vars(module), place, wanted)
+        if self._any is not None and vars(module).get("__name__") in _IMPURE_MODULES:
+            self._refuse(place, "it uses {}, and looks up attributes by computed names")
 
     def _visit_native(self, function: Any, place: Place) -> None:
         owner = getattr(function, "__self__", None)
@@ -363,6 +395,7 @@ class Snapshot:
         else:
             self._note((code, id(function.__globals__)), place)
             self._attributes.add(function, "__code__", place)
+            self._sized.append((vars(function), place))
             self._add_named(vars(function), place, self._is_named)
             if code not in self._reads.codes:
                 return
@@ -385,7 +418,9 @@ class Snapshot:
         self._queue.extend((base, place) for base in kind.__bases__ if base is not object)
         if _native_bases(kind)[0] is kind:
             if not _is_pure(kind):
-                self._refuse(place, f"it uses {{}}, a {kind.__name__}, which cannot be guarded")
+                self._refuse(
+                    place, f"it uses the class {kind.__name__} ({{}}), which cannot be guarded"
+                )
         elif is_ours(kind.__module__):
             self._sized.append((vars(kind), place))
             self._add_named(vars(kind), place, self._is_read_from_our_class)
@@ -397,13 +432,19 @@ class Snapshot:
         self._note(kind, place)
         if kind not in _TRANSPARENT:
             self._queue.append((self._attributes.add(value, "__class__", place), place))
-        if issubclass(kind, _MAPPINGS):
-            keys = self._list(value, place) if kind is dict else self._list(value.keys(), place)
-            values = self._list(value.values(), place) if keys else []
+        base = plain_base(kind)  # a subclass's own methods might hide items, or have effects
+        if issubclass(kind, _MAPPINGS + _COLLECTIONS) and base.__len__(value) > MOST_OBJECTS:
+            self._sized.append((value, place))
+            self._refuse(place, _TOO_MANY)
+        elif issubclass(kind, _MAPPINGS):
+            keys = self._list(value if kind is dict else base.keys(value), place)
+            values = self._list(base.values(value), place) if keys else []
             self._note(len(keys), place)
             self._queue.extend((key, place) for key in keys)
             self._add_items(zip(keys, values, strict=True), place)
-        elif issubclass(kind, _COLLECTIONS):
+        elif base in _COLLECTIONS and any(getattr(kind, x) != getattr(base, x) for x in _LISTING):
+            self._refuse(place, "it uses {}, which lists its items in a way of its own")
+        elif base in _COLLECTIONS:
             self._note(len(value), place)
             self._add_items(enumerate(self._list(value, place)), place)
         elif issubclass(kind, (int, float, str)):
@@ -431,34 +472,34 @@ class Snapshot:
         wanted: Callable[[str, Any], bool] = self._is_named
         if ours is kind and hasattr(value, "__wrapped__"):  # a compiled function
             self._queue.append((value.__wrapped__, place))
-            return
-        if issubclass(kind, LRScheduler):
+            wanted = lambda name, x: name[0] != "_" and self._is_named(name, x)  # noqa: E731
+        elif issubclass(kind, LRScheduler):
             self.holders.append(value)
-            names = {name for name in dir(value) if name[:2] != "__"} - {"step", "optimizer"}
-            if not any(self._is_named(name, len) for name in names):
-                return
-            wanted = _any_name
+            names = {name for name in dir(value) if name[:2] != "__"} - _NOT_A_SCHEDULES
+            is_read = any(map(self._is_spelt_out, names))
+            wanted = lambda name, _: is_read or self._is_spelt_out(name)  # noqa: E731
         elif ours is Module:
             wanted = self._is_read_from_module
         elif (
             (ours is not None and is_traceable(ours.__module__))
             or issubclass(kind, Module)
-            or any(base.__module__ in _UNWATCHED for base in kind.__mro__)
+            or _reads_itself_unwatched(kind)
         ):
             wanted = _any_name
-        for name, slot in _slots(kind):
+        for name, slot in slots_of(kind):
             if wanted(name, len) or name == "store":
                 own = self._place(place, name)
                 try:
                     slot.__get__(value)
                     self._queue.append((self._attributes.add(value, name, own), own))
                 except AttributeError:
+                    self._unset.append((value, name, own))
                     self._queue.append((_ABSENT, own))
         if (attributes := getattr(value, "__dict__", None)) is None:
             return
         self._attributes.add(value, "__dict__", place)
         self._list(attributes, place)
-        if issubclass(kind, Optimizer) and not self._is_named("param_groups", None):
+        if issubclass(kind, Optimizer) and not self._is_spelt_out("param_groups"):
             groups = self._items.add(attributes, "param_groups", place)
             for number, group in enumerate(self._list(groups, place)):
                 self._add_group(group, kind, Place(f"{place.path}.param_groups[{number}]"))
@@ -506,6 +547,16 @@ class Snapshot:
     def _is_named(self, name: str, value: Any) -> bool:
         return self._any is not None or self._is_named_outright(name, value)
 
+    def _is_spelt_out(self, name: str) -> bool:
+        """For the state of optimizers and schedules, which would be a new key at each step."""
+        is_text = self._any is not None and (TEXT, name) in self._reads.names
+        return is_text or self._is_named_outright(name, len)
+
+    def _is_setting(self, name: str, value: Any) -> bool:
+        """For the user's own module, in which a computed name may pick any object."""
+        is_object = not (callable(value) or type(value) is types.ModuleType or name[:2] == "__")
+        return (is_object and self._any is not None) or self._is_named_statically(name, value)
+
     def _is_named_statically(self, name: str, value: Any) -> bool:
         """For a module or a class. A computed name is taken to be for data, or to be spelt out."""
         may_be_computed = self._any is not None and not name.startswith("__")
@@ -518,7 +569,7 @@ class Snapshot:
         return is_option or name in ("forward", "__call__") or self._is_named_outright(name, value)
 
     def _is_read_from_class(self, name: str, value: Any) -> bool:
-        function = getattr(value, "__func__", None) or getattr(value, "fget", value)
+        function = getattr(value, _PARTS[type(value)][0]) if type(value) in _METHODS else value
         has_run = type(function) is types.FunctionType and (
             function.__code__ in self._reads.codes or name.startswith("__") or name == "forward"
         )
@@ -535,11 +586,19 @@ def _any_name(name: str, value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    return type(value) in ATOMS or issubclass(type(value), (Tensor, *_MAPPINGS, *_COLLECTIONS))
+    is_container = issubclass(type(value), (Tensor, *_MAPPINGS, *_COLLECTIONS))
+    return type(value) in ATOMS or (is_container and not callable(value))
 
 
-@functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> Sequence[tuple[str, Any]]:
+def _is_own_module(module: object) -> bool:
+    names = getattr(module, "__dict__", {})
+    file = names.get("__file__") or ("" if names.get("__spec__") is None else None)
+    return file is not None and is_own(file, names.get("__name__"))
+
+
+@_per_class
+def slots_of(kind: type) -> Sequence[tuple[str, Any]]:
+    """The names and descriptors of its instances' `__slots__`."""
     return [
         (name, slot)
         for base in kind.__mro__

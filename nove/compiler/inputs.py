@@ -9,13 +9,14 @@ import numpy as np
 
 from nove.autograd.modes import mode
 from nove.autograd.node import Leaf
-from nove.autograd.tensor import Tensor, array_of, grad_of, history_of
+from nove.autograd.tensor import Tensor, array_of, grad_of, history_of, leaf_of
 from nove.backend.determinism import are_deterministic_algorithms_enabled
 from nove.backend.devices import chosen_device, namespace
 from nove.backend.dtypes import get_default_dtype
 from nove.backend.matmul_precision import get_float32_matmul_precision
 from nove.backend.threads import get_num_threads
-from nove.compiler.guards import ATOMS, Place, Snapshot, token_of
+from nove.compiler.bytecode import ANY_ATTRIBUTE, ATTRIBUTE, METHOD
+from nove.compiler.guards import ATOMS, Place, Snapshot, is_record, token_of
 from nove.compiler.reads import Reads
 from nove.compiler.trace import owner_of
 
@@ -88,17 +89,20 @@ class Arguments:
         self.tokens: list[Any] = []
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = [function]
-        self._takes_leaves = not reads.gradients  # else a leaf's hooks matter
+        self._ignores_hooks = not reads.gradients
+        self._names = reads.names
+        self._kinds: dict[type, None] = {}  # of what has been taken apart, which may have methods
         self._add(args, 0)
         if kwargs:
             self._add([kwargs], 0)
             self.tokens.append("keywords")
+        self.objects += self._kinds
 
     def _add(self, values: Iterable[Any], depth: int) -> None:
         tokens = self.tokens
         for value in values:
             kind = type(value)
-            if kind is Tensor and not vars(value) and (self._takes_leaves or not history_of(value)):
+            if kind is Tensor and not vars(value) and (self._ignores_hooks or _is_bare(value)):
                 tokens.append(Tensor)
                 self.tensors.append(value)
             elif kind in ATOMS:
@@ -106,9 +110,41 @@ class Arguments:
             elif depth < _DEEPEST and (kind in (list, dict) or _is_plain_tuple(value)):
                 tokens.append((kind, len(value)))
                 self._add([*value, *value.values()] if kind is dict else value, depth + 1)
+                if kind not in (list, dict, tuple):
+                    self._kinds[kind] = None
+            elif is_record(kind) and (fields := self._fields(vars(value))):
+                tokens.append((kind, *fields))
+                self._add(fields.values(), depth + 1)
+                self._kinds[kind] = None
             else:
                 tokens.append(object)
                 self.objects.append(value)
+
+    def _fields(self, attributes: dict[str, Any]) -> dict[str, Any] | None:
+        """Those that are read, if it is a batch. A new object would need a new snapshot."""
+        names, fields = self._names, {}
+        for name, value in attributes.items():
+            if (
+                (ATTRIBUTE, name) in names
+                or (METHOD, name) in names
+                or (ANY_ATTRIBUTE, "") in names
+            ):
+                if type(value) is not Tensor and type(value) not in ATOMS:
+                    return None
+                fields[name] = value
+        return fields if Tensor in map(type, fields.values()) else None
+
+
+def _is_bare(tensor: Tensor) -> bool:
+    """Whether a backward pass that ends at it would call no hook."""
+    leaf = None if history_of(tensor) is None else leaf_of(tensor)
+    return leaf is None or not (leaf.hooks or leaf.accumulated)
+
+
+def _argument_of(token: Any) -> str:
+    if type(token) is not tuple:
+        return "an argument"
+    return f"an argument of type {token[0].__name__}"
 
 
 def _is_plain_tuple(value: Any) -> bool:
@@ -153,7 +189,7 @@ class Inputs:
         tensors = [f"the shape or form of {self.place(at).path}" for at in range(len(self.tensors))]
         names = (
             [*(place.path for place in snapshot.places), *tensors[:known]],
-            ["an argument"] * len(self.key[1]),
+            [*map(_argument_of, self.key[1])],
             tensors[known:],
             [f"the optimizer's {name}" for _, name in snapshot.settings],
             switches(),

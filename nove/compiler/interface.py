@@ -65,17 +65,30 @@ def is_compiling() -> bool:
 
 
 def disable(fn: F | None = None, recursive: bool = True, *, reason: str | None = None) -> F:
-    """Decorator: a compiled function that calls this one runs eagerly."""
+    """Decorator: a compiled function that calls this one runs eagerly.
+
+    A Module or a class is changed in place, and given back.
+    """
     if fn is None:
         return cast(F, partial(disable, reason=reason))
+    if isinstance(fn, Module):
+        fn.register_forward_pre_hook(partial(_stop, reason))
+        return fn
+    if isinstance(fn, type):
+        cast(Any, fn).__call__ = disable(fn.__call__, reason=reason)
+        return fn
 
     @wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if mode.tracer is not None:
-            mode.tracer.stop(reason or "it calls a function under nove.compiler.disable")
+        _stop(reason)
         return fn(*args, **kwargs)
 
     return cast(F, call)
+
+
+def _stop(reason: str | None, *_: Any) -> None:
+    if mode.tracer is not None:
+        mode.tracer.stop(reason or "it calls a function under nove.compiler.disable")
 
 
 def reset() -> None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Mapping
-from types import FunctionType, ModuleType
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from nove.autograd.tensor import Tensor
-from nove.backend.trees import like
-from nove.compiler.guards import is_transparent, is_value
+from nove.compiler.guards import is_value, plain_base, slots_of
+
+_MAPPINGS = dict, OrderedDict, defaultdict
 
 
 class Slot:
@@ -28,12 +29,17 @@ class Contents(NamedTuple):
     """What a replay could not make again."""
 
 
+def _attributes(value: Any) -> dict[str, Any]:
+    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+
+
 def _is_container(value: Any) -> bool:
     kind = type(value)
-    if issubclass(kind, (type, FunctionType, ModuleType, set, frozenset)) or callable(value):
+    if callable(value) or slots_of(kind):
         return False
-    has_items = issubclass(kind, (dict, list, tuple))
-    return is_transparent(kind) and (has_items or hasattr(value, "__dict__"))
+    if (base := plain_base(kind)) in (object, SimpleNamespace):
+        return bool(kind.__dictoffset__)
+    return base in (list, tuple, *_MAPPINGS)
 
 
 def contents_of(result: Any) -> Contents:
@@ -41,43 +47,53 @@ def contents_of(result: Any) -> Contents:
     found, seen, stack = Contents([], [], []), set(), [result]
     while stack:
         value = stack.pop()
-        if is_value(value):
-            continue
-        if id(value) in seen:
-            if not isinstance(value, Tensor | tuple):
-                found.others.append(value)  # a cycle, or two names for what would be made twice
+        if is_value(value) or id(value) in seen:
             continue
         seen.add(id(value))
-        if isinstance(value, Tensor):
+        if issubclass(type(value), Tensor):
             found.tensors.append(value)
         elif _is_container(value):
             found.containers.append(value)
-            items = value.values() if isinstance(value, dict) else ()
-            own = [*items, *(value if isinstance(value, list | tuple) else ())]
-            stack += reversed([*own, *getattr(value, "__dict__", {}).values()])
-            if isinstance(value, dict):
-                found.others.extend(key for key in value if not is_value(key))
+            base, items = plain_base(type(value)), []
+            if base in _MAPPINGS:
+                items = [*base.values(value)]
+                found.others.extend(key for key in base.keys(value) if not is_value(key))
+            elif base in (list, tuple):
+                items = [*base.__iter__(value)]
+            stack += reversed([*items, *dict.values(_attributes(value))])
         else:
             found.others.append(value)
     return found
 
 
-def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A result or a template, with `change` of each tensor or slot in its place."""
+def rebuilt(value: Any, change: Callable[[Any], Any], copies: dict[int, Any]) -> Any:
+    """A result or a template, with `change` of each tensor or slot in its place.
+
+    No method of the user's is called. `copies` gains the new containers, by the old ones' ids.
+    """
     kind = type(value)
     if kind is Slot or issubclass(kind, Tensor):
         return change(value)
-    if kind is tuple or kind is list:
-        return kind([rebuilt(item, change) for item in value])
+    if kind is tuple:
+        return tuple([rebuilt(item, change, copies) for item in value])
     if is_value(value):
         return value
-    if issubclass(kind, dict):
-        items: Mapping[Any, Any] = {key: rebuilt(item, change) for key, item in value.items()}
-        other = like(value, items)
-    elif issubclass(kind, (list, tuple)):
-        other = like(value, [rebuilt(item, change) for item in value])
+    if id(value) in copies:
+        return copies[id(value)]
+    if (base := plain_base(kind)) is tuple:
+        other = tuple.__new__(kind, [rebuilt(x, change, copies) for x in tuple.__iter__(value)])
     else:
-        other = copy.copy(value)
-    if attributes := getattr(value, "__dict__", None):
-        vars(other).update(rebuilt(attributes, change))
+        other = base.__new__(kind)
+    copies[id(value)] = other
+    if base is list:
+        base.extend(other, [rebuilt(item, change, copies) for item in base.__iter__(value)])
+    elif base in _MAPPINGS:
+        if base is defaultdict:
+            base.__init__(other, value.default_factory)
+        for key, item in base.items(value):
+            base.__setitem__(other, key, rebuilt(item, change, copies))
+    if (attributes := _attributes(value)) is value:  # a dict whose items are its attributes
+        object.__setattr__(other, "__dict__", other)
+    elif attributes:
+        _attributes(other).update(rebuilt(attributes, change, copies))
     return other

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 from nove.autograd.autocast import casting
 from nove.autograd.modes import mode
-from nove.autograd.node import Node
+from nove.autograd.node import Node, clock
 from nove.autograd.primitive import Primitive, Tracer
+from nove.autograd.subgraph import allow_writes
 from nove.autograd.tensor import Tensor, dtype_of, history_of, shape_of, stamp_of
 from nove.backend.dtypes import FLOAT32
 from nove.ops.attention import attend
@@ -304,8 +305,10 @@ class Recogniser(Tracer):
             return result
         for node in nodes:
             node.bypassed = (0,)
+        start = next(clock)
         with casting({}):
             fused = meaning.fused()
+        allow_writes(fused, start)  # it saves tensors that the small ops did not
         if type(meaning) is Scores:
             self.recognised["attention"] += 1
             return fused

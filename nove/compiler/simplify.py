@@ -55,13 +55,13 @@ def without_repeats(
 ) -> tuple[list[Step], list[Value]]:
     """The steps and outputs, with a repeated step's results taken from the first.
 
-    The roots in `fresh` keep memory of their own.
+    The roots in `fresh` share their memory with no other output.
     """
     changed = {root for step in steps for root in step.written()}
     writes: Counter[Value] = Counter()
     first: dict[Any, Step] = {}
     same: dict[Any, Any] = {}
-    kept = []
+    kept, given_out = [], {value.root for value in outputs}
 
     def renamed(value: Value) -> Value:
         return value.over(same[value.root]) if value.root in same else value
@@ -71,7 +71,8 @@ def without_repeats(
         primitive, made = step.primitive, step.made()
         if not (primitive.draws or primitive.writes or step.recomputed or changed & {*made}):
             earlier = first.setdefault((primitive, _key(step.arguments, writes)), step)
-            if earlier is not step and not any(value in fresh for value in made):
+            is_fresh = any(value in fresh for value in made + earlier.made())
+            if earlier is not step and not (is_fresh and given_out.intersection(made)):
                 same.update(zip(step.results, earlier.results, strict=True))
                 continue
         writes.update(step.written())

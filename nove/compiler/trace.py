@@ -19,7 +19,7 @@ from nove.backend.devices import backend_of
 from nove.backend.dtypes import Array
 from nove.backend.random import current_stream
 from nove.compiler.patterns import Recogniser
-from nove.compiler.reads import Obstacle, user_line
+from nove.compiler.reads import Obstacle, obstacle_of, user_line
 from nove.errors import ShapeError
 from nove.kernels.elementwise import copy_in_order
 from nove.ops.protocols import read
@@ -195,12 +195,19 @@ class Trace(Recogniser):
         sys.settrace(None)  # what a kernel reads is in its arguments
         try:
             found = primitive.kernel(*arrays)
+        except BaseException:  # the caller may catch it, and go a way that values have chosen
+            self.stop(f"it catches an error from {primitive.name}")
+            raise
+        else:
             listed = type(found) in (tuple, list)
             results = [
                 np.asarray(x) if isinstance(x, np.generic) else x
                 for x in (found if listed else () if found is None else [found])
             ]
-            self._add(primitive, args, arrays, results, listed)
+            try:
+                self._add(primitive, args, arrays, results, listed)
+            except Exception as error:
+                self.stop(obstacle_of(error).why)
         finally:
             sys.settrace(watcher)
         return results if listed else results[0] if results else None
@@ -243,8 +250,6 @@ class Trace(Recogniser):
     ) -> None:
         if primitive.draws and current_stream() is not self._stream:
             self.stop("it draws from a random stream of its own")
-        if primitive.writes and self.schedules:
-            self.stop("it writes to a tensor after it has stepped a schedule")
         foretold = primitive.result(*arguments) if results else []
         for spec in foretold if type(foretold) is list else [foretold]:
             if type(spec) is Spec and None in spec.shape:

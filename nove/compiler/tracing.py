@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from nove.autograd.modes import mode
-from nove.autograd.node import Leaf, clock
+from nove.autograd.node import clock
 from nove.autograd.primitive import Tracer
 from nove.autograd.subgraph import is_recorded_since
 from nove.autograd.tensor import history_of
@@ -15,7 +15,7 @@ from nove.backend.recorder import tuned_at_any_size
 from nove.compiler.capture import Before, Capture, Run
 from nove.compiler.guards import Place, Snapshot
 from nove.compiler.inputs import Inputs, switches
-from nove.compiler.reads import Obstacle, Untraceable, Watcher
+from nove.compiler.reads import Obstacle, Watcher, obstacle_of
 from nove.compiler.trace import Trace
 
 
@@ -41,6 +41,8 @@ class TracedCall:
     """Why no call with this key can be replayed."""
     change: Obstacle | None = None
     """What it has changed in Python's state, which a later call may not."""
+    leaks_history = False
+    """Whether it has left a tensor with a new history anywhere but in its result."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, inputs: Inputs, args: Any, kwargs: Any
@@ -48,23 +50,26 @@ class TracedCall:
         self.reads = inputs.state.reads
         """All that the function has read, in this call and before."""
         self._roots = [(function, Place(name)), ((args, kwargs), Place("its arguments"))]
-        self._old, self._switches = Snapshot(self._roots, self.reads), switches()
-        self._watcher = Watcher()
+        self._switches, self.start = switches(), next(clock)
+        self._watcher = Watcher(self.start)
         self._trace = Trace(self._watcher.schedules)
-        before, self.start = [*map(Before.of, inputs.tensors)], next(clock)
+        with self._noting_errors():
+            self._old, before = Snapshot(self._roots, self.reads), [*map(Before.of, inputs.tensors)]
         with self._watching():
             self.result = function(*args, **kwargs)
-        if self._watcher.differentiates and any(x and _has_outer_history(x) for x in before):
-            self.obstacle = Obstacle("it runs a backward pass, and is given a tensor's history", "")
-        if not self._is_clean():
-            return
-        parts = inputs, before, self._trace, self.result, self.start, self._old, self._watching
+        with self._noting_errors():
+            if self.obstacle is None and self._is_clean():
+                parts = self._trace, self.result, self.start, self._old, self._watching
+                capture = Capture(Run(inputs, before, *parts))
+                # Tracing the backward pass may have run more of the user's code.
+                self.capture = capture if capture.gradients is None or self._is_clean() else None
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
         try:
-            capture = Capture(Run(*parts))
-        except Untraceable as error:
-            self.obstacle = error.obstacle
-        else:  # tracing the backward pass may have run more of the user's code
-            self.capture = capture if capture.gradients is None or self._is_clean() else None
+            yield
+        except Exception as error:
+            self.obstacle = obstacle_of(error)
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -79,8 +84,8 @@ class TracedCall:
             if id(group) in used.optimizers:
                 watcher.reads.settings.add((used.optimizers[id(group)], key))
         watcher.own_reads.settings = watcher.reads.settings
-        found = trace.obstacle, watcher.obstacle, used.obstacle, used.overflow, self._old.overflow
-        self.obstacle = next(filter(None, [*found, used.unreached_closure(), self.obstacle]), None)
+        found = watcher.obstacle, trace.obstacle, used.obstacle, used.overflow, self._old.overflow
+        self.obstacle = next(filter(None, [*found, used.unreached_closure()]), None)
         groups = (group for each in watcher.schedules for group in each.optimizer.param_groups)
         if self.obstacle is None and any(map(used.has, groups)):
             self.obstacle = Obstacle("it steps a schedule, and reads the optimizer's groups", "")
@@ -96,7 +101,3 @@ class TracedCall:
             if value != self._switches[name]:
                 self.change = Obstacle(f"it changes {name}", "")
         return self.change is None
-
-
-def _has_outer_history(tensor: Before) -> bool:
-    return tensor.history is not None and type(tensor.history) is not Leaf

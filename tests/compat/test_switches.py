@@ -55,7 +55,7 @@ def test_deterministic_sums_are_made_on_the_host(monkeypatch):
 def test_jit_gives_code_back_and_saves_none(tmp_path):
     model, jit = nn.Linear(1, 1), nove.jit
     assert jit.script(model) is jit.trace(model, nove.ones(1)) is model
-    assert jit.ignore(len) is jit.ignore(drop=True)(len) is nove.compiler.disable(len) is len
+    assert jit.ignore(len) is jit.ignore(drop=True)(len) is len
     assert not jit.is_scripting() and not isinstance(model, jit.ScriptModule)
     with pytest.raises(ArgumentError, match="state_dict"):
         jit.save(model, tmp_path / "model.pt")

@@ -66,7 +66,11 @@ def test_a_rate_that_it_reads_itself_is_never_stale(portable):
         schedule.step()
         return nove.tensor(schedule.get_last_lr()[0])
 
-    for compiled in map(nove.compile, (by_group, by_schedule)):
+    def by_state():
+        schedule.step()
+        return nove.tensor(schedule.state_dict()["_last_lr"][0])
+
+    for compiled in map(nove.compile, (by_group, by_schedule, by_state)):
         for _ in range(12):
             assert compiled().item() == optimizer.param_groups[0]["lr"]
 
@@ -191,18 +195,20 @@ def test_traces_that_keep_changing_are_given_up_with_one_warning(portable):
 def test_200_lengths_are_not_traced_200_times_and_memory_stays_flat():
     step, _ = training()
     step, sizes = nove.compile(step), []
+    with pytest.warns(UserWarning, match="shape or form of a tensor among its arguments"):
+        for rows in range(2, 202):
+            step(*batch(rows))
     tracemalloc.start()
     try:
-        with pytest.warns(UserWarning, match="shape or form of a tensor among its arguments"):
-            for _ in range(3):
-                for rows in range(2, 202):
-                    step(*batch(rows))
-                gc.collect()
-                sizes.append(tracemalloc.get_traced_memory()[0])
+        for _ in range(2):
+            for rows in range(2, 202):
+                step(*batch(rows))
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
     assert function_of(step)._traces == function.FREE_TRACES
-    assert sizes[2] - sizes[1] < 200_000
+    assert sizes[1] - sizes[0] < 200_000
 
 
 def test_it_keeps_few_traces(portable, monkeypatch):
@@ -221,8 +227,8 @@ def test_without_the_tuned_kernels_it_says_once_that_it_gains_little():
     function._say_that_it_gains_little.cache_clear()
     with portable_kernels(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for _ in range(2):
-            assert warmed(nove.compile(lambda x: x.exp() + 1), nove.zeros(1)).item() == 2
+        for model in nn.Sigmoid(), nove.sigmoid:
+            assert warmed(nove.compile(model), nove.zeros(1)).item() == 0.5
     assert [(str(x.message)[:25], x.filename) for x in caught] == [
         ("nove.compile gains little", warmed.__code__.co_filename)
     ]
@@ -272,7 +278,7 @@ def test_bad_arguments_are_named():
 
 def test_fullgraph_refuses_to_give_up(portable):
     compiled = nove.compile(lambda x, n: x + n, fullgraph=True)
-    with pytest.raises(CompileError, match="an argument keeps changing"):
+    with pytest.raises(CompileError, match="an argument of type int keeps changing"):
         for n in range(50):
             compiled(nove.ones(1), n)
 

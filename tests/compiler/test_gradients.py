@@ -86,6 +86,16 @@ def test_retain_graph_and_a_change_to_the_result():
     check(lambda: lambda x, y: x.sin() * y, use)
 
 
+def test_a_change_to_one_result_does_not_reach_what_repeated_work_has_saved():
+    def use(function):
+        x = leaves(3)[0]
+        shown, loss = function(x)
+        shown.zero_()
+        return nove.autograd.grad(loss, x)
+
+    check(lambda: lambda x: (x.detach().exp(), x.exp().sum()), use)
+
+
 class Reversal(nove.autograd.Function):
     strength = 2.0
 
@@ -99,10 +109,23 @@ class Reversal(nove.autograd.Function):
 
 
 def test_what_a_custom_backward_reads_is_guarded(monkeypatch):
-    compiled, x = nove.compile(lambda x: Reversal.apply(x * 1).sum()), leaves(1)[0]
+    compiled = nove.compile(lambda x: nove.autograd.grad(Reversal.apply(x * 1).sum(), x)[0])
     for strength in 2.0, 3.0:
         monkeypatch.setattr(Reversal, "strength", strength)
-        assert nove.autograd.grad(warmed(compiled, x), x)[0].item() == -strength
+        assert warmed(compiled, leaves(1)[0]).item() == -strength
+
+
+def test_a_custom_backward_runs_once_in_each_backward_and_in_no_forward():
+    class Counted(Reversal):
+        @staticmethod
+        def backward(ctx, grad):
+            seen.append(grad.item())
+            return grad
+
+    compiled, seen = nove.compile(lambda x: Counted.apply(x * 1) * 3), []
+    for _ in range(5):
+        compiled(leaves(1)[0]).backward()
+    assert seen == [3] * 5 and "Counted.backward" in explain(compiled)
 
 
 def test_a_parameters_hook_runs_once():
@@ -111,7 +134,7 @@ def test_a_parameters_hook_runs_once():
     compiled = nove.compile(model)
     for _ in range(5):
         compiled(nove.ones(3, 2)).sum().backward()
-    assert seen == [3] * 5 and replays(compiled) == 3
+    assert seen == [3] * 5 and replays(compiled) == 4
 
 
 def test_a_hook_on_an_inner_tensor_runs_in_each_backward_and_no_other():

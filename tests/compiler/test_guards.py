@@ -5,6 +5,8 @@ import dataclasses
 import functools
 import itertools
 import logging
+import math
+import operator
 import os
 import random
 import sys
@@ -19,6 +21,7 @@ import nove
 import nove.nn.functional as F
 from nove import nn
 from nove.compiler import explain
+from nove.compiler.module import function_of
 from nove.errors import CompileError
 from nove.utils.checkpoint import checkpoint
 from tests.compiler.checks import assert_alike, replays, warmed
@@ -46,6 +49,11 @@ class Computed:
         return x * gain
 
 
+class Chain(list):
+    def __call__(self, x):
+        return x * math.prod(self)
+
+
 def reads_of(box):
     """For each way to reach a number: a function that multiplies by it, and how to change it."""
     box.slotted, box.computed, box.mapping = Slotted(), Computed(), UserDict(gain=2.0)
@@ -55,7 +63,10 @@ def reads_of(box):
     box.partial = functools.partial(Computed.helper, gain=2.0)
     box.tensor.gain, box.function = 2.0, lambda x: x * 2.0
     box.kind = type("Kind", (Computed,), {})
-    box.instance = box.kind()
+    box.instance, box.unset, box.chain = box.kind(), Slotted.__new__(Slotted), Chain([2.0])
+
+    def box_for(key):
+        return box
 
     @nove.no_grad()
     def decorated(x):
@@ -87,6 +98,17 @@ def reads_of(box):
         "set": (lambda x: x * max(box.members), lambda: box.members.add(3.0)),
         "getattr": (lambda x: x * getattr(box, box.name), set_gain),
         "vars": (lambda x: x * vars(box)["gain"], set_gain),
+        "constant call": (lambda x: x * getattr(box_for("key"), box.name), set_gain),
+        "__dict__": (lambda x: x * getattr(box, "__dict__", {})["gain"], set_gain),
+        "new slot": (
+            lambda x: x * getattr(box.unset, "gain", 2.0),
+            lambda: setattr(box.unset, "gain", 3.0),
+        ),
+        "function's attribute": (
+            lambda x: x * getattr(box.function, "gain", 2.0),
+            lambda: setattr(box.function, "gain", 3.0),
+        ),
+        "callable list": (lambda x: box.chain(x), lambda: box.chain.append(1.5)),
         "default": (lambda x: x * getattr(box, "new", 2.0), lambda: setattr(box, "new", 3.0)),
         "module": (lambda x: x * box.module.gain, lambda: setattr(box.module, "gain", 3.0)),
         "partial": (lambda x: box.partial(x), lambda: box.partial.keywords.update(gain=3.0)),
@@ -196,7 +218,7 @@ def test_a_hook_of_all_modules_is_noticed_and_runs_once():
     assert model(x).item() == 1
 
 
-COUNTER, CALLS = itertools.count(), []
+COUNTER, CALLS, NDIM = itertools.count(), [], operator.attrgetter("ndim")
 
 
 def counts(x):
@@ -208,6 +230,11 @@ class Remembers(nn.Module):
     def forward(self, x):
         self.last = x * 2
         return x
+
+
+@nove.compiler.disable(reason="its own reason")
+class Disabled(nn.Tanh):
+    pass
 
 
 def imports(x):
@@ -231,24 +258,30 @@ EAGER = {
     "branch": (lambda x: x + 1 if x.sum() > 0 else x, "reads a tensor's value"),
     "numpy": (lambda x: nove.tensor(x.numpy() * 2), "reads a tensor's value"),
     "mask": (lambda x: x[x > 0], "values decide the shape"),
-    "python's stream": (lambda x: x * random.random(), "random.random, a Random"),
+    "python's stream": (lambda x: x * random.random(), "random.random, of type Random"),
     "numpy's stream": (lambda x: x * np.random.rand(), "np.random.rand"),
     "new numpy stream": (lambda x: x * np.random.default_rng().random(), "urandom"),
     "import": (imports, "random.random"),
     "clock": (lambda x: x * time.time(), "calls time.time"),
     "print": (lambda x: print(end="") or x, "calls print"),
     "log": (lambda x: logging.getLogger("nove.test").error("") or x, ""),
-    "iterator": (lambda x: x + next(COUNTER), "COUNTER, a count"),
+    "iterator": (lambda x: x + next(COUNTER), "COUNTER, of type count"),
     "list": (counts, "changes CALLS"),
     "attribute": (Remembers(), "changes Remembers.last"),
     "seed": (lambda x: nove.manual_seed(0) and x, "seeds or reads a random stream"),
-    "cache": (lambda x: x + cached_ones(), "that guards cannot reach"),
+    "cache": (lambda x: x + cached_ones(), "whose cache cannot be guarded"),
+    "array": (lambda x: x + nove.from_numpy(np.ones(2)), "makes from a NumPy array"),
+    "getter": (lambda x: x + NDIM(x), "uses NDIM"),
+    "identity": (lambda x: x + id(x), "calls id"),
+    "address": (lambda x: x + x.storage_offset(), "address"),
     "generator": (lambda x: (x * n for n in range(2)), "returns a generator"),
     "recomputed draw": (
         lambda x: checkpoint(F.dropout, x.exp().requires_grad_()).sum().backward(),
         "random stream of its own",
     ),
     "disabled": (lambda x: nove.compiler.disable(nove.sin)(x), "nove.compiler.disable"),
+    "disabled layer": (nn.Sequential(nove.compiler.disable(nn.Tanh())), "nove.compiler.disable"),
+    "disabled class": (nn.Sequential(Disabled()), "its own reason"),
 }
 
 
@@ -336,6 +369,28 @@ def test_arguments_and_results_may_be_nested():
     assert replays(compiled) == 3
 
 
+def test_a_batch_that_is_an_object_needs_no_new_snapshot_and_its_class_is_guarded():
+    class Named(Pair):
+        __slots__, shift = (), 0
+
+    class Example:
+        gain = 2
+
+        def __init__(self, number):
+            self.x, self.path = nove.full((1,), number), [f"{number}.png"]
+
+    compiled = nove.compile(lambda batch, pair: batch.x * batch.gain + pair.shift)
+    warmed(compiled, Example(0), Named(0, 0))
+    state = function_of(compiled)._state
+    assert compiled(Example(1), Named(0, 0)).item() == 2 and function_of(compiled)._state is state
+    Example.gain = 3
+    assert warmed(compiled, Example(1), Named(0, 0)).item() == 3
+    Named.shift = 1
+    assert compiled(Example(1), Named(0, 0)).item() == 4
+    (batch := Example(1)).gain = 5
+    assert compiled(batch, Named(0, 0)).item() == 6
+
+
 def test_one_trace_serves_models_of_one_form():
     @nove.compile(fullgraph=True)
     def step(model, optimizer, x):
@@ -362,7 +417,7 @@ def test_a_large_array_and_a_huge_list_are_refused_quickly():
 
 def test_a_key_that_another_branch_has_made_too_long_is_not_trusted(monkeypatch):
     monkeypatch.setattr("nove.compiler.guards.MOST_OBJECTS", 300)
-    samples, box = [0] * 1000, types.SimpleNamespace(inner=[[[2.0]]])
+    samples, box = [[0] * 100] * 2 + [[1] * 250], types.SimpleNamespace(inner=[[[2.0]]])
 
     @nove.compile
     def function(x, counts):

@@ -6,7 +6,7 @@ import pytest
 
 import nove
 from nove import nn
-from nove.compiler import guards, inputs, reads
+from nove.compiler import bytecode, guards, inputs
 from nove.compiler.function import CompiledFunction
 from tests.compiler.checks import assert_alike
 
@@ -180,14 +180,14 @@ def without_tokens(drop):
 
 
 def blind_to(kind):
-    uses = reads._uses
-    return reads, "_uses", lambda *args: (use for use in uses(*args) if use[0] != kind)
+    uses = bytecode._uses
+    return bytecode, "_uses", lambda *args: (use for use in uses(*args) if use[0] != kind)
 
 
 GUARDS = {
-    "global": blind_to(reads.GLOBAL),
-    "attribute": blind_to(reads.ATTRIBUTE),
-    "closure": blind_to(reads.VARIABLE),
+    "global": blind_to(bytecode.GLOBAL),
+    "attribute": blind_to(bytecode.ATTRIBUTE),
+    "closure": blind_to(bytecode.VARIABLE),
     "mode": (guards, "token_of", lambda x: bool if type(x) is bool else repr(x)),
     "layer": (guards.Snapshot, "holds", lambda self: True),
     "hook": (guards.Snapshot, "holds", lambda self: True),
@@ -203,10 +203,10 @@ GUARDS = {
 @pytest.mark.parametrize("kind", GUARDS)
 def test_it_fails_when_a_guard_is_taken_out(kind, portable, monkeypatch):
     monkeypatch.setattr(*GUARDS[kind])
-    reads._uses_by_line.cache_clear()
+    bytecode.uses_by_line.cache_clear()
     try:
         with pytest.raises((AssertionError, ValueError, nove.errors.AutogradError)):
             for seed in range(40):
                 check_program(seed, 3, [kind])
     finally:
-        reads._uses_by_line.cache_clear()
+        bytecode.uses_by_line.cache_clear()
