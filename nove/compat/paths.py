@@ -153,7 +153,9 @@ FILES: dict[str, str] = {
         distributions.multivariate_normal distributions.negative_binomial distributions.normal
         distributions.one_hot_categorical distributions.pareto distributions.poisson
         distributions.relaxed_bernoulli distributions.relaxed_categorical distributions.studentT
-        distributions.transformed_distribution distributions.uniform distributions.weibull""",
+        distributions.transformed_distribution distributions.uniform distributions.weibull
+        distributions.continuous_bernoulli distributions.kumaraswamy distributions.logistic_normal
+        distributions.von_mises""",
     "nove.optim": """
         optim.adadelta optim.adagrad optim.adam optim.adamax optim.adamw optim.lbfgs optim.nadam
         optim.optimizer optim.radam optim.rmsprop optim.sgd""",

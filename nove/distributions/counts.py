@@ -24,7 +24,8 @@ from nove.ops.selection import where
 
 
 def _log_loss(logits: Tensor, outcomes: Tensor) -> Tensor:
-    return binary_cross_entropy_with_logits(*broadcast_all(logits, outcomes), reduction="none")
+    logits, outcomes = broadcast_all(logits, outcomes)
+    return binary_cross_entropy_with_logits(logits, outcomes, reduction="none")
 
 
 class OfTrials(Distribution):

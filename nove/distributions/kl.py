@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from numpy import euler_gamma
 
 from nove.autograd.tensor import Tensor
+from nove.distributions.bounded import ContinuousBernoulli
 from nove.distributions.categorical import Categorical, OneHotCategorical, OverCategories
 from nove.distributions.counts import Bernoulli, Binomial, Geometric, OfTrials, Poisson
 from nove.distributions.dirichlet import Beta, Dirichlet, expected_logs, log_beta
@@ -52,7 +53,8 @@ def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Calla
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """The mean of `p.log_prob(x) - q.log_prob(x)` over draws from `p`, for each of the batch."""
-    if (rule := _rule(type(p), type(q))) is None:
+    kinds: tuple[type, type] = type(p), type(q)
+    if (rule := _rule(*kinds)) is None:
         raise _unknown(p, q)
     return rule(p, q)
 
@@ -85,6 +87,11 @@ def _categorical(p: OverCategories, q: OverCategories) -> Tensor:
 def _one_trial(p: OfTrials, q: OfTrials) -> Tensor:
     success = _term(p.probs, q.probs, logsigmoid(p.logits) - logsigmoid(q.logits))
     return success + _term(1 - p.probs, 1 - q.probs, logsigmoid(-p.logits) - logsigmoid(-q.logits))
+
+
+@register_kl(ContinuousBernoulli, ContinuousBernoulli)
+def _continuous_bernoulli(p: ContinuousBernoulli, q: ContinuousBernoulli) -> Tensor:
+    return -p.entropy() - q.log_prob(p.mean)  # q's log-density is linear
 
 
 @register_kl(Binomial, Binomial)

@@ -8,20 +8,24 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Self
 
-from nove.autograd.tensor import Tensor
+from nove.autograd.tensor import Size, Tensor
 from nove.backend.arguments import whole_number
 from nove.backend.dtypes import finfo
 from nove.distributions import constraints
 from nove.distributions.constraints import Constraint
 from nove.distributions.parameters import Param, broadcast_all, sum_rightmost
+from nove.errors import ShapeError
 from nove.ops.activation import logsigmoid, softplus
-from nove.ops.creation import zeros_like
+from nove.ops.creation import arange, zeros_like
+from nove.ops.join import cat
+from nove.ops.linear_systems import cholesky
 from nove.ops.views import broadcast_shapes
 
 __all__ = [
     "AbsTransform", "AffineTransform", "ComposeTransform", "ExpTransform", "IndependentTransform",
-    "PowerTransform", "SigmoidTransform", "SoftplusTransform", "TanhTransform", "Transform",
-    "identity_transform",
+    "LowerCholeskyTransform", "PositiveDefiniteTransform", "PowerTransform", "ReshapeTransform",
+    "SigmoidTransform", "SoftmaxTransform", "SoftplusTransform", "StickBreakingTransform",
+    "TanhTransform", "Transform", "identity_transform",
 ]  # fmt: skip
 
 
@@ -364,3 +368,123 @@ class TanhTransform(_Rising):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return 2 * (logsigmoid(2 * x) - x + math.log(2))
+
+
+class SoftmaxTransform(Transform):
+    """The softmax over the last dimension. It is not bijective; its inverse is the logarithm."""
+
+    domain, codomain = constraints.real_vector, constraints.simplex
+    _settings = ()
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.softmax(-1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.log()
+
+
+def _log_later_pieces(x: Tensor) -> Tensor:
+    return arange(x.shape[-1], 0, -1, dtype=x.dtype, device=x.device).log()
+
+
+def _lengthened(shape: tuple[int, ...], more: int) -> Size:
+    if not shape:
+        raise ShapeError("StickBreakingTransform acts on vectors, not on single numbers.")
+    return Size((*shape[:-1], shape[-1] + more))
+
+
+class StickBreakingTransform(Transform):
+    """From `K - 1` numbers to `K` that sum to 1. Each is the logit of a share of what remains.
+
+    The logits are shifted so that zeros give equal pieces.
+    """
+
+    domain, codomain = constraints.real_vector, constraints.simplex
+    bijective = True
+    _settings = ()
+
+    def _call(self, x: Tensor) -> Tensor:
+        logits, zero = x - _log_later_pieces(x), zeros_like(x[..., :1])
+        remaining = cat([zero, logsigmoid(-logits).cumsum(-1)], -1)
+        return (remaining + cat([logsigmoid(logits), zero], -1)).exp()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        pieces = y[..., :-1]
+        remaining = (1 - pieces.cumsum(-1)).clamp(min=finfo(y.dtype).tiny)
+        return pieces.log() - remaining.log() + _log_later_pieces(pieces)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return (y[..., :-1].log() + logsigmoid(_log_later_pieces(x) - x)).sum(-1)
+
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return _lengthened(shape, 1)
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return _lengthened(shape, -1)
+
+
+class LowerCholeskyTransform(Transform):
+    """A matrix's lower triangle, with the exponential of its diagonal."""
+
+    domain, codomain = constraints.independent(constraints.real, 2), constraints.lower_cholesky
+    _settings = ()
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.tril(-1) + x.diagonal(0, -2, -1).exp().diag_embed()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.tril(-1) + y.diagonal(0, -2, -1).log().diag_embed()
+
+
+class PositiveDefiniteTransform(LowerCholeskyTransform):
+    """The matrix whose Cholesky factor is what `LowerCholeskyTransform` gives."""
+
+    codomain = constraints.positive_definite
+
+    def _call(self, x: Tensor) -> Tensor:
+        lower = super()._call(x)
+        return lower @ lower.mT
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return super()._inverse(cholesky(y))
+
+
+def _resized(
+    transform: Transform, shape: tuple[int, ...], old: tuple[int, ...], new: tuple[int, ...]
+) -> Size:
+    cut = len(shape) - len(old)
+    if cut < 0 or shape[cut:] != old:
+        raise ShapeError(f"{transform} needs a shape that ends in {(*old,)}, not {(*shape,)}.")
+    return Size((*shape[:cut], *new))
+
+
+class ReshapeTransform(Transform):
+    """Reshapes the last dimensions from `in_shape` to `out_shape`."""
+
+    bijective = True
+    _settings = "in_shape", "out_shape"
+
+    def __init__(
+        self, in_shape: Sequence[int], out_shape: Sequence[int], cache_size: int = 0
+    ) -> None:
+        if math.prod(in_shape) != math.prod(out_shape):
+            raise ShapeError(f"The shapes {(*in_shape,)} and {(*out_shape,)} differ in size.")
+        super().__init__(cache_size)
+        self.in_shape, self.out_shape = Size(in_shape), Size(out_shape)
+        self.domain = constraints.independent(constraints.real, len(in_shape))
+        self.codomain = constraints.independent(constraints.real, len(out_shape))
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.reshape(self.forward_shape(x.shape))
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.reshape(self.inverse_shape(y.shape))
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return x.new_zeros(x.shape[: x.ndim - len(self.in_shape)])
+
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return _resized(self, shape, self.in_shape, self.out_shape)
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return _resized(self, shape, self.out_shape, self.in_shape)

@@ -4,10 +4,10 @@ They nest, as in `vmap(grad(loss), in_dims=(None, 0, 0))`, which gives per-sampl
 """
 
 from nove.func.batching import vmap
-from nove.func.derivatives import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
+from nove.func.derivatives import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp
 from nove.func.stateless import functional_call, stack_module_state
 
 __all__ = [
-    "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp",
+    "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "linearize",
     "stack_module_state", "vjp", "vmap",
 ]  # fmt: skip

@@ -93,6 +93,16 @@ def jvp(
     return *call.released((call.output, derivative)), *call.aux
 
 
+def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
+    """`func(*primals)`, and a function that gives its `jvp` for any tangents without calling it."""
+    call = Linearization("linearize", func, primals)
+
+    def push(*tangents: Any) -> Any:
+        return with_leaves(call.output, call.released(call.push(call.vectors(tangents, primals))))
+
+    return call.released(call.output), push
+
+
 def _jacobian(name: str, func: Function, argnums: Argnums, has_aux: bool) -> Function:
     @wraps(func)
     def differentiated(*args: Any, **kwargs: Any) -> Any:

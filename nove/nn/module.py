@@ -53,9 +53,9 @@ from nove.store.load.source import MappingSource
 from nove.store.load.stages import LoadRequest, run, run_hooks
 from nove.store.load.unfilled import mark_unset
 from nove.store.moves import Conversion, Move
-from nove.store.paramstore import ParamStore, bind_attributes, register_child
+from nove.store.paramstore import ParamStore, bind_attributes, register_child, replace_param
 from nove.store.patterns import check_name, join
-from nove.store.tree import is_named, kind_of, own_tensors, registries, transient_names, walk
+from nove.store.tree import is_named, kind_of, own_tensors, transient_names, walk
 
 T = TypeVar("T", bound=Tensor)
 
@@ -455,8 +455,11 @@ class Module:
             vars(state).setdefault("_metadata", {})[prefix[:-1]] = metadata
         for hook in self._hooks_of_state.before_save:
             hook(self, prefix, keep_vars)
+        in_use = {**self._parameters, **self._buffers} if keep_vars else {}  # `functional_call`'s
         for name, tensor in saved_tensors(self, prefix).items():
-            state[name] = tensor if keep_vars else tensor.detach()
+            state[name] = (
+                in_use.get(name.removeprefix(prefix), tensor) if keep_vars else tensor.detach()
+            )
         for name, child in self._modules.items():
             path = f"{prefix}{name}."
             result = child.state_dict(destination=state, prefix=path, keep_vars=keep_vars)
@@ -654,7 +657,10 @@ class _Tensors(MutableMapping[str, Any]):
 
     def __init__(self, owner: Module, buffers: bool) -> None:
         self._owner, self._holds_buffers = owner, buffers
-        self._entries = registries(owner.store)[buffers]
+
+    @property
+    def _entries(self) -> Mapping[str, Any]:
+        return self._owner.store.buffers if self._holds_buffers else self._owner.store.params
 
     def __getitem__(self, name: str) -> Any:
         return self._entries[name]
@@ -664,8 +670,7 @@ class _Tensors(MutableMapping[str, Any]):
         if self._holds_buffers:
             store.set_buffer(name, tensor, name not in transient_names(store))
         elif name in self._entries and isinstance(tensor, Tensor):
-            with updating((store,)):  # meta-learning puts a tensor with a history in its place
-                self._entries[name] = vars(self._owner)[name] = tensor
+            replace_param(store, name, tensor)
         else:
             store.set_param(name, tensor)
 
@@ -681,7 +686,7 @@ class _Tensors(MutableMapping[str, Any]):
         return len(self._entries)
 
     def copy(self) -> dict[str, Any]:
-        return self._entries.copy()
+        return dict(self._entries)
 
     def __repr__(self) -> str:
         return repr(self.copy())

@@ -59,6 +59,11 @@ def _log_of_gamma(source: np.random.Generator, a: Array) -> Array:
     return np.log(source.standard_gamma(a + 1)) - source.standard_exponential(a.shape) / a
 
 
+def _angles(source: np.random.Generator, concentration: Array) -> Array:
+    _check_between("A von Mises distribution's concentration", concentration, math.inf)
+    return source.vonmises(0, concentration)
+
+
 def _refuse_second_order(g: Tensor) -> Tensor:
     raise AutogradError("A draw from a gamma distribution can be differentiated only once.")
 
@@ -72,6 +77,7 @@ gamma_slope = Primitive(
 
 _poisson = _on_host("poisson", _events)
 _binomial = _on_host("binomial", _successes)
+_von_mises = _on_host("von_mises", _angles)
 _log_gamma = _on_host(
     "log_gamma", _log_of_gamma, gradient={"x": lambda g, x, y: g * gamma_slope(x, y)}
 )
@@ -80,6 +86,11 @@ _log_gamma = _on_host(
 def log_gamma_draws(concentration: Tensor) -> Tensor:
     """The logarithms of draws from `Gamma(concentration, 1)` in float64, with gradients."""
     return _log_gamma(concentration.double(), None)
+
+
+def von_mises_draws(concentration: Tensor) -> Tensor:
+    """Draws from `VonMises(0, concentration)` in float64."""
+    return _von_mises(concentration, None)
 
 
 @op

@@ -342,6 +342,12 @@ def bind_attributes(store: ParamStore, attributes: dict[str, Any]) -> None:
     store._attributes = attributes
 
 
+def replace_param(store: ParamStore, name: str, tensor: Any) -> None:
+    """Put any tensor in a parameter's place, as meta-learning does with one that has a history."""
+    with updating((store,)):
+        store._put(store._params, name, tensor, tensor)
+
+
 @contextmanager
 def substituting(store: ParamStore, tensors: dict[str, Tensor]) -> Iterator[None]:
     """A block in which the store's owner computes with `tensors`, and assigns to that dict.

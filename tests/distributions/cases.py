@@ -11,6 +11,8 @@ CASES = [
     "Chi2(a * 3)", "StudentT(a + 8, x, b)", "Beta(a, b)", "Dirichlet(a)", "Dirichlet(p)",
     "LogNormal(x / 2, a / 4)", "HalfNormal(a)", "HalfCauchy(a)", "InverseGamma(a + 8, b)",
     "Pareto(a, b + 8)", "Weibull(a, b + 1)",
+    "ContinuousBernoulli(logits=x * 3)", "Kumaraswamy(a, b + 0.5)", "LogisticNormal(x, a / 2)",
+    "TransformedDistribution(Normal(x, a), ReshapeTransform((2, 3), (3, 2)))",
     "Bernoulli(p)", "Bernoulli(logits=x)", "Binomial(7, p)", "Binomial(40, logits=x)",
     "Geometric(p)", "NegativeBinomial(a * 2, logits=x / 2)", "Poisson(a * 4)",
     "Categorical(a)", "Categorical(logits=x)", "OneHotCategorical(a)",

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -17,11 +18,11 @@ each_case = pytest.mark.parametrize("case", CASES)
 
 
 def test_every_distribution_has_a_case():
-    inner = {"Distribution", "ExpRelaxedCategorical", "LogitRelaxedBernoulli", "Transform"}
+    inner = {"Distribution", "ExpRelaxedCategorical", "LogitRelaxedBernoulli"}
     classes = {name for name in distributions.__all__ if name[0].isupper()}
-    assert {name for name in classes if f"{name}(" not in "".join(CASES)} - inner == {
-        "AbsTransform"
-    }
+    absent = {name for name in classes if f"{name}(" not in "".join(CASES)} - inner
+    # PyTorch approximates VonMises, so test_bounded.py compares it with integrals.
+    assert {name for name in absent if not name.endswith("Transform")} == {"VonMises"}
 
 
 def points(case):
@@ -61,6 +62,8 @@ def formulas(lib, case, dtype="float64", device="cpu"):
     }
     if "Multinomial" in case:  # PyTorch rounds one constant term to float32
         results["entropy"] = results["entropy"].diff()
+    if "Kumaraswamy" in case:  # PyTorch's is always NaN
+        del results["mode"]
     if not found.event_shape:
         with lib.set_grad_enabled("Gamma" not in case and "Chi2" not in case):  # PyTorch has none
             results["cdf"] = attempt(lambda: found.cdf(value))
@@ -116,7 +119,7 @@ def assert_mean(values, expected, what):
 @each_case
 def test_draws_fit(case, device):
     count = 4000
-    found, leaves = make(nove, case, "float32", device)
+    found = make(nove, case, "float32", device)[0]
     draws = found.sample((count,))
     assert draws.shape == (count, *found.batch_shape, *found.event_shape)
     assert not draws.requires_grad and draws.device.type == device
@@ -129,33 +132,44 @@ def test_draws_fit(case, device):
     if not found.event_shape and (shares := attempt(lambda: found.cdf(draws))) is not None:
         steps = (nove.arange(count, device=device) / count).view(-1, *[1] * (draws.ndim - 1))
         assert (shares.sort(0).values - steps).abs().max() < 2.3 / count**0.5  # Kolmogorov's test
-    # Only the true density gives the draws' score a mean of 0, unless the support moves.
-    if not any(name in case for name in ("Uniform", "Pareto", "Tanh")):
-        parts = found.log_prob(draws).view(40, -1).mean(1)
-        pull = lambda part: nove.autograd.grad(part, leaves, None, True, materialize_grads=True)  # noqa: E731
-        for scores in zip(*map(pull, parts), strict=True):
-            assert_mean(nove.stack(scores), 0, "score")
+
+
+def assert_no_mean_gradient(parts, leaves):
+    grads = [
+        nove.autograd.grad(x.mean(), leaves, None, True, materialize_grads=True) for x in parts
+    ]
+    for each in zip(*grads, strict=True):
+        assert_mean(nove.stack(each), 0, "gradient")
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if not re.search("Uniform|Pareto|Tanh", x)])
+def test_the_score_of_draws_has_a_mean_of_zero(case):
+    """Only the true density gives that, if the support does not move with the parameters."""
+    found, leaves = make(nove, case)
+    assert_no_mean_gradient(map(found.log_prob, found.sample((40, 100))), leaves)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if make(nove, case)[0].has_rsample])
 def test_a_draws_gradient_is_that_of_the_expected_value(case):
     """`rsample` must agree with the score-function estimate, or with the mean's own gradient."""
     found, leaves = make(nove, case)
-    draws, gaps = found.rsample((20, 100)), []
-    assert draws.requires_grad
-    weights = nove.arange(1.0, 1 + draws[0, 0].numel()).view(draws.shape[2:])
-    if "Straight" in case or "Uniform" in case or "Pareto" in case:
-        excess = ((draws - found.mean) * weights).flatten(1).mean(1)
-    else:
-        if "Tanh" in case:
-            draws, found = (base := found.base_dist).rsample((20, 100)), base
-        values = (draws.atan() * weights).reshape(20, 100, *found.batch_shape, -1).sum(-1)
-        centred = (values - values.mean((0, 1))).detach()
-        excess = (values - centred * found.log_prob(draws.detach())).flatten(1).mean(1)
-    for part in excess:
-        gaps.append(nove.autograd.grad(part, leaves, retain_graph=True, materialize_grads=True))
-    for each in zip(*gaps, strict=True):
-        assert_mean(nove.stack(each), 0, "gradient")
+    found = found.base_dist if "Tanh" in case else found
+    shape = found.sample().shape
+    weights = nove.arange(1.0, 1 + shape.numel()).view(shape)
+
+    def values(draws):
+        return (draws.atan() * weights).reshape(100, *found.batch_shape, -1).sum(-1)
+
+    baseline = values(found.sample((100,))).mean(0)
+
+    def excess(draws):
+        assert draws.requires_grad
+        if re.search("Straight|Uniform|Pareto", case):
+            return (draws - found.mean) * weights
+        each = values(draws)
+        return each - (each.detach() - baseline) * found.log_prob(draws.detach())
+
+    assert_no_mean_gradient((excess(found.rsample((100,))) for _ in range(20)), leaves)
 
 
 @each_case

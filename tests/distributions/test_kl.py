@@ -13,6 +13,7 @@ ALIKE = [
     "Bernoulli(p)", "Binomial(5, logits=x)", "Geometric(p)", "Poisson(a)", "Categorical(logits=x)",
     "OneHotCategoricalStraightThrough(a)", "Uniform(-a, b)", "Pareto(a, b)",
     "MultivariateNormal(x, L @ L.T)", "LowRankMultivariateNormal(x, L[:, :2], a)",
+    "ContinuousBernoulli(logits=x * 3)",
     "Independent(Normal(x, a), 2)", "TransformedDistribution(Normal(x, a), TanhTransform())",
 ]  # fmt: skip
 PAIRS = [

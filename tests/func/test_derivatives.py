@@ -83,6 +83,14 @@ def test_no_grad_attribute_changes_and_the_outer_graph_survives():
     assert w.grad.item() == 6
 
 
+def test_a_linearized_function_is_not_called_again():
+    x, calls = nove.randn(3), []
+    value, push = func.linearize(lambda x: calls.append(x) or x.sin(), x)
+    for tangent in nove.randn(2, 3):
+        assert nove.allclose(push(tangent), x.cos() * tangent)
+    assert nove.equal(value, x.sin()) and len(calls) == 1 and not push(x).requires_grad
+
+
 def test_a_jacobian_of_nothing_is_empty():
     assert func.jacrev(lambda x: x[:0])(nove.ones(3)).shape == (0, 3)
     assert func.jacfwd(lambda x: x.sum().expand(2))(nove.ones(0)).shape == (2, 0)

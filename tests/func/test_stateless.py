@@ -50,6 +50,12 @@ def test_an_ensemble_trains_as_its_members_do():
         stack_module_state([models[0], models[2].eval()])
 
 
+def test_a_module_on_the_meta_device_computes_with_the_tensors():
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)).eval(), nove.randn(2, 3)
+    shell = copy.deepcopy(model).to("meta")
+    assert_close(functional_call(shell, model.state_dict(), x), model(x))
+
+
 class Probe(nn.Module):
     """Gives what `look` finds in the midst of a call."""
 
@@ -84,6 +90,59 @@ def test_the_module_sees_the_tensors_in_every_way_and_then_has_its_own_again():
         functional_call(model, given | {"new": seven()}, lambda _: 1 / 0)
     assert model.last.weight is before[0] and not hasattr(model, "new")
     assert look(model) == [1, 1, 1, 1]
+
+
+def test_the_dicts_of_a_module_have_the_tensors_too():
+    model, given = Probe(), {"first.weight": seven()}
+
+    def look(model):
+        found = model.first._parameters["weight"], model.state_dict(keep_vars=True)["last.weight"]
+        model.first._parameters["weight"] = model.first.weight + 1
+        return [x.item() for x in (*found, model.first.weight)]
+
+    assert functional_call(model, given, look) == [7, 7, 8]
+    assert [x.item() for x in (model.first.weight, model.store["first.weight"])] == [1, 1]
+
+
+def test_meta_gradients_through_a_batch_norm():
+    norm = nn.BatchNorm1d(3, track_running_stats=False)
+    model = nn.Sequential(nn.Linear(2, 3), norm, nn.Tanh()).double()
+    names, tasks = [name for name, _ in model.named_parameters()], nove.randn(2, 4, 2).double()
+
+    def loss(params, x):
+        return functional_call(model, dict(zip(names, params, strict=True)), x).sin().mean()
+
+    def adapted(params, x):
+        return loss([p - 0.5 * g for p, g in zip(params, grad(loss)(params, x), strict=True)], -x)
+
+    assert nove.autograd.gradcheck(
+        lambda *params: vmap(adapted, (None, 0))(params, tasks).sum(), tuple(model.parameters())
+    )
+
+
+@pytest.mark.slow
+def test_per_sample_gradients_compile():
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+    each = vmap(grad(lambda params, x: functional_call(model, params, x).sum()), (None, 0))
+    compiled = nove.compile(each)
+    for _ in range(5):
+        params = {name: nove.randn_like(param) for name, param in model.named_parameters()}
+        x = nove.randn(2, 3)
+        assert_close(compiled(params, x)["0.weight"], each(params, x)["0.weight"])
+
+
+def test_a_compiled_module_computes_with_the_tensors():
+    model, x = nn.Linear(2, 2), nove.randn(2)
+    compiled = nove.compile(model)
+    for _ in range(4):
+        weight = nove.randn(2, 2, requires_grad=True)
+        assert_close(compiled(x), model(x))
+        found = functional_call(compiled, {"weight": weight}, x)
+        assert_close(found, weight @ x + model.bias)
+        assert_close(nove.autograd.grad(found.sum(), weight)[0], x.expand(2, 2))
+        with nove.no_grad():
+            assert_close(compiled(x), model(x))
+            assert_close(functional_call(compiled, {"weight": weight}, x), found)
 
 
 def test_an_assignment_to_a_buffer_goes_to_the_dict():
