@@ -87,6 +87,7 @@ class CompiledFunction:
         self._patience = PATIENCE
         self._calls = self._replays = self._traces = self._misses = 0
         self._encloses = True
+        self._enclosed: set[Obstacle] = set()  # which a first call, being enclosed, does not show
         self._wants_graph: bool | None = None  # whether a backward pass had create_graph
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -121,7 +122,7 @@ class CompiledFunction:
         self._misses = 0
         if isinstance(entry, Obstacle):
             self._complain(entry)
-            return self._in_python(args, kwargs, encloses=False)
+            return self._in_python(args, kwargs, encloses=entry in self._enclosed)
         if (entry.gradients is None or self._may_replay_backward()) and entry.can_replay(inputs):
             self._replays += 1
             entry.last_call = self._calls
@@ -215,7 +216,9 @@ class CompiledFunction:
         elif entry := call.capture or (call.obstacle if self._traces > 1 else None):
             self._keep(inputs.key, entry)
         self._obstacle = call.obstacle or call.change
-        self._encloses = call.obstacle is None and not call.leaks_history
+        self._encloses = call.may_enclose
+        if call.may_enclose and call.obstacle:
+            self._enclosed.add(call.obstacle)
         if self._encloses:
             enclose(call.result, call.start, self._note_backward)
         # A first call may set things up, as an optimizer does its state.

@@ -36,9 +36,9 @@ def enclose(result: Any, start: int, on_backward: Callable[[], None]) -> None:
     outputs = [
         x for x, is_spent in zip(outputs, spent(outputs, start), strict=True) if not is_spent
     ]
-    if outputs:
-        graph, forms = Subgraph(outputs, start), [*map(_seed_form, outputs)]
-        backward = partial(_in_python, forms, on_backward)
+    graph = Subgraph(outputs, start)
+    if outputs and not (graph.has_hooks or graph.functions):  # else it is never replayed
+        backward = partial(_in_python, [*map(_seed_form, outputs)], on_backward)
         attach(outputs, graph.edges, backward, [graph], graph.inner, graph.saves)
 
 

@@ -20,7 +20,8 @@ from nove.compiler.guards import ATOMS, Place, Snapshot, is_record, token_of
 from nove.compiler.reads import Reads
 from nove.compiler.trace import owner_of
 
-_DEEPEST = 16  # containers; what lies deeper is left to a snapshot, which notices cycles
+# What lies beyond these is left to a snapshot, which notices cycles.
+_DEEPEST, _MOST_TOKENS = 16, 100_000
 
 
 def switches() -> dict[str, Any]:
@@ -107,7 +108,9 @@ class Arguments:
                 self.tensors.append(value)
             elif kind in ATOMS:
                 tokens.append(token_of(value))
-            elif depth < _DEEPEST and (kind in (list, dict) or _is_plain_tuple(value)):
+            elif (kind in (list, dict) or _is_plain_tuple(value)) and (
+                depth < _DEEPEST and len(tokens) + len(value) < _MOST_TOKENS
+            ):
                 tokens.append((kind, len(value)))
                 self._add([*value, *value.values()] if kind is dict else value, depth + 1)
                 if kind not in (list, dict, tuple):

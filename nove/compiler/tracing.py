@@ -41,8 +41,8 @@ class TracedCall:
     """Why no call with this key can be replayed."""
     change: Obstacle | None = None
     """What it has changed in Python's state, which a later call may not."""
-    leaks_history = False
-    """Whether it has left a tensor with a new history anywhere but in its result."""
+    may_enclose = False
+    """Whether all that it did is known, and only its result has tensors with a new history."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, inputs: Inputs, args: Any, kwargs: Any
@@ -79,7 +79,6 @@ class TracedCall:
     def _is_clean(self) -> bool:
         trace, watcher, known = self._trace, self._watcher, len(self.reads)
         used = Snapshot(self._roots, watcher.reads, whole=False)
-        self.leaks_history = any(is_recorded_since(history_of(x), self.start) for x in used.tensors)
         for group, key, _ in trace.settings.values():
             if id(group) in used.optimizers:
                 watcher.reads.settings.add((used.optimizers[id(group)], key))
@@ -90,7 +89,8 @@ class TracedCall:
         if self.obstacle is None and any(map(used.has, groups)):
             self.obstacle = Obstacle("it steps a schedule, and reads the optimizer's groups", "")
         if self.obstacle is None:
-            self.reads = self.reads | watcher.reads
+            self.reads, histories = self.reads | watcher.reads, map(history_of, used.tensors)
+            self.may_enclose = not any(is_recorded_since(x, self.start) for x in histories)
         else:  # running eagerly needs no complete key, and a logger can reach the whole process
             self.reads = self.reads | watcher.own_reads
         if self.obstacle is not None or len(self.reads) > known:

@@ -4,6 +4,7 @@ import pytest
 
 import nove
 from nove import nn
+from nove.backend import trees
 from nove.compiler import explain
 from nove.errors import AutogradError, CompileError
 from nove.utils.checkpoint import checkpoint
@@ -164,6 +165,14 @@ def test_a_tensor_that_is_kept_in_an_attribute_keeps_its_history():
         return model.weight.grad
 
     check(lambda: WithAuxiliaryLoss(2, 2), use, is_replayed=False)
+
+
+@pytest.mark.parametrize("function", [lambda x: (y := x.sin(), y[0]), Reversal.apply])
+def test_a_first_call_leaves_the_graph_that_later_eager_ones_do(function):
+    """Else a resumed run would add its gradients up in another order."""
+    compiled, x = nove.compile(function), leaves(2)[0]
+    assert len({repr(trees.leaves(compiled(x))[0].grad_fn) for _ in range(5)}) == 1
+    assert not replays(compiled)
 
 
 def test_a_gradient_penalty_keeps_it_eager():

@@ -391,6 +391,15 @@ def test_a_batch_that_is_an_object_needs_no_new_snapshot_and_its_class_is_guarde
     assert compiled(batch, Named(0, 0)).item() == 6
 
 
+def test_arguments_may_hold_themselves(monkeypatch):
+    monkeypatch.setattr("nove.compiler.inputs._MOST_TOKENS", 200)
+    tree = {"gain": 2}
+    tree["neighbours"] = [tree] * 50
+    compiled = nove.compile(lambda x, tree: x * tree["neighbours"][-1]["gain"])
+    for tree["gain"] in 2, 3:
+        assert warmed(compiled, nove.ones(1), tree).item() == tree["gain"]
+
+
 def test_one_trace_serves_models_of_one_form():
     @nove.compile(fullgraph=True)
     def step(model, optimizer, x):
