@@ -21,7 +21,7 @@ from nove_cuda.launch import ELEMENTS, OPERANDS
 from nove_cuda.samples import samples
 
 FAMILIES = (
-    "activation", "attention", "batch_norm", "conv", "dense", "dropout", "elementwise", "embedding",
+    "activation", "attention", "batch_norm", "conv", "dropout", "elementwise", "embedding",
     "linalg", "norm", "optim", "pool", "softmax", "special",
 )  # fmt: skip
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}

@@ -15,6 +15,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+import numpy as np
+
 PLATFORM: str = sys.platform
 UNSUPPORTED = errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP
 """How a file system says that it lacks a feature."""
@@ -133,3 +135,17 @@ def map_file(file: IO[bytes]) -> Bytes:
     unmap = staticmethod(partial(_libc().munmap, address, size))
     kind: Any = type("Mapping", (ctypes.c_char * size,), {"__del__": unmap})
     return kind.from_address(address)
+
+
+def mapping_of(array: Any) -> Any:
+    """What `map_file` gave outside Windows, if an array is a view of that, and otherwise None."""
+    owner = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if type(owner).__module__ == __name__ else None
+
+
+def release_pages(array: Any) -> None:
+    """Take the file that an array views out of the resident set. The system keeps it cached."""
+    if (mapping := mapping_of(array)) is not None:
+        _libc().madvise(mapping, ctypes.c_size_t(len(mapping)), mmap.MADV_DONTNEED)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,23 +10,9 @@ import numpy as np
 from nove.backend import devices
 from nove.backend.dtypes import Array, NumpyDType, upcast_array
 from nove.backend.meta import MetaArray
-from nove.store.files.system import map_file
+from nove.store.files.system import release_pages
 
 _PIECE = 1 << 18  # elements
-
-
-def mapping_of(array: Array) -> Any:
-    """The mapped file that an array is a view of, or None."""
-    owner = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return owner if type(owner).__module__ == map_file.__module__ else None
-
-
-def release_pages(array: Array) -> None:
-    """Take the file that an array views out of the resident set. The system keeps it cached."""
-    if (mapping := mapping_of(array)) is not None:
-        ctypes.CDLL(None).madvise(mapping, ctypes.c_size_t(len(mapping)), mmap.MADV_DONTNEED)
 
 
 def pieces(array: Array) -> Iterator[tuple[Any, Array]]:

@@ -22,9 +22,10 @@ from nove.backend.meta import MetaArray, is_meta
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
 from nove.store.files.format import checksum
+from nove.store.files.system import mapping_of, release_pages
 from nove.store.load.advice import mismatch_error
 from nove.store.load.match import Match, Misfit, lazy_target, match_names, misfit, same_values
-from nove.store.load.pieces import cast, copy_into, copy_of, mapping_of, release_pages
+from nove.store.load.pieces import cast, copy_into, copy_of
 from nove.store.load.regroup import is_rule, regroup
 from nove.store.load.rename import Renaming, rename_keys
 from nove.store.load.report import LoadReport
