@@ -49,17 +49,14 @@ from nove.ops.comparison import *
 from nove.ops.complex_numbers import *
 from nove.ops.conversion import *
 from nove.ops.creation import *
-from nove.ops.einsum import *
 from nove.ops.gather import *
 from nove.ops.indexing import *
 from nove.ops.join import *
 from nove.ops.linalg import *
-from nove.ops.printing import *
 from nove.ops.protocols import *
 from nove.ops.random import *
 from nove.ops.reduction import *
 from nove.ops.selection import *
-from nove.ops.softmax import *
 from nove.ops.sort import *
 from nove.ops.spellings import *
 from nove.ops.split import *
@@ -156,12 +153,15 @@ if _typing.TYPE_CHECKING:
     from nove.ops.binary import *
     from nove.ops.buffers import *
     from nove.ops.calculus import *
+    from nove.ops.einsum import *
     from nove.ops.histogram import *
     from nove.ops.matrix_spellings import *
+    from nove.ops.printing import *
     from nove.ops.products import *
     from nove.ops.sampling import *
     from nove.ops.scan import *
     from nove.ops.scatter import *
+    from nove.ops.softmax import *
     from nove.ops.special import *
     from nove.ops.spectrogram import *
     from nove.ops.statistics import *

@@ -29,3 +29,9 @@ def test_importing_nove_loads_no_extra_and_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"numba", "cupy", "PIL", "tqdm", "safetensors", "filelock", "numpy.random", "torch"}
     assert not heavy.intersection(loaded)
+
+
+def test_importing_the_layers_loads_no_rare_part():
+    code = "import sys, nove.nn, nove.optim; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"nove.linalg", "nove.store.formats.pytorch", "argparse"}.intersection(loaded)

@@ -60,6 +60,7 @@ _OFFERED = {
 """The modules that a script may ask for, also as attributes of their parents."""
 _KNOWN = {*_OFFERED, *_PLACES, *(name.rpartition(".")[0] for name in RENAMED)}
 _OURS = {*_KNOWN, *(source for source in _EXPORTS if source.startswith("nove."))}
+_OURS |= {f"nove.{source}" for source in DEFERRED_METHODS}
 _HOOKED = {*_OURS, *NEIGHBOURS}
 _PACKAGES = {*_OFFERED, *(path.rpartition(".")[0] for path in _OURS)}
 """`from module import name` tries a missing name as a file only if the module is a package."""

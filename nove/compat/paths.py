@@ -21,16 +21,19 @@ DEFERRED = {
         heaviside hypot isneginf isposinf lcm ldexp nextafter positive rsub signbit""",
     "ops.buffers": "UntypedStorage asarray frombuffer",
     "ops.calculus": "cumulative_trapezoid gradient trapezoid trapz",
+    "ops.einsum": "einsum",
     "ops.histogram": "bincount bucketize histc histogram histogramdd isin unique_consecutive",
     "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
         lu_solve lu_unpack matrix_exp matrix_power orgqr ormqr pca_lowrank pinverse qr slogdet svd
         svd_lowrank triangular_solve""",
+    "ops.printing": "set_printoptions",
     "ops.products": """addbmm addmm addmv addr baddbmm cdist cross dist inner kron mv renorm
         tensordot trace vdot""",
     "ops.sampling": "binomial poisson",
     "ops.scan": "cummax cummin logcumsumexp",
     "ops.scatter": """argwhere diagonal_scatter fill index_copy index_fill index_reduce put
         scatter_reduce select_scatter slice_scatter take take_along_dim""",
+    "ops.softmax": "log_softmax softmax",
     "ops.special": "digamma erfc i0 lgamma logaddexp logaddexp2 logit mvlgamma polygamma xlogy",
     "ops.spectrogram": """bartlett_window blackman_window hamming_window hann_window istft
         kaiser_window stft""",
@@ -50,12 +53,15 @@ DEFERRED_METHODS = {
     "ops.histogram": "bincount histc histogram unique_consecutive",
     "ops.matrix_spellings": """cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu
         lu_solve matrix_exp matrix_power orgqr ormqr pinverse qr slogdet svd triangular_solve""",
+    "ops.printing": "__repr__",
     "ops.products": "addbmm addmm addmv addr baddbmm cross dist inner kron mv renorm trace vdot",
     "ops.sampling": "cauchy_ exponential_ geometric_ log_normal_",
     "ops.scan": "cummax cummin logcumsumexp",
     "ops.scatter": """argwhere diagonal_scatter fill_diagonal_ index_copy index_copy_ index_fill
         index_fill_ index_reduce put scatter_reduce select_scatter slice_scatter take
         take_along_dim""",
+    "ops.shared_memory": "is_shared share_memory_",
+    "ops.softmax": "log_softmax softmax",
     "ops.special": "digamma erfc i0 lgamma logaddexp logaddexp2 logit mvlgamma polygamma xlogy",
     "ops.spectrogram": "istft stft",
     "ops.statistics": """aminmax corrcoef cov kthvalue median mode msort nanmean nanmedian

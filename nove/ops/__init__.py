@@ -15,13 +15,10 @@ from nove.ops.gather import GatherMethods
 from nove.ops.indexing import IndexingMethods
 from nove.ops.join import JoinMethods
 from nove.ops.linalg import LinalgMethods
-from nove.ops.printing import PrintingMethods
 from nove.ops.protocols import ProtocolMethods
 from nove.ops.random import RandomMethods
 from nove.ops.reduction import ReductionMethods
 from nove.ops.selection import SelectionMethods
-from nove.ops.shared_memory import SharedMemoryMethods
-from nove.ops.softmax import SoftmaxMethods
 from nove.ops.sort import SortMethods
 from nove.ops.split import SplitMethods
 from nove.ops.unary_methods import UnaryMethods
@@ -33,10 +30,13 @@ if TYPE_CHECKING:
     from nove.ops.buffers import BufferMethods
     from nove.ops.histogram import HistogramMethods
     from nove.ops.matrix_spellings import MatrixMethods
+    from nove.ops.printing import PrintingMethods
     from nove.ops.products import ProductMethods
     from nove.ops.sampling import SamplingMethods
     from nove.ops.scan import ScanMethods
     from nove.ops.scatter import ScatterMethods
+    from nove.ops.shared_memory import SharedMemoryMethods
+    from nove.ops.softmax import SoftmaxMethods
     from nove.ops.special import SpecialMethods
     from nove.ops.spectrogram import SpectrogramMethods
     from nove.ops.statistics import StatisticsMethods

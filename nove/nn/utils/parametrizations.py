@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 
-from nove import linalg
 from nove.autograd.autocast import casting
 from nove.autograd.tensor import Tensor, shape_of
 from nove.backend.arguments import whole_number
@@ -108,6 +108,10 @@ def spectral_norm(
     return register_parametrization(module, name, form)
 
 
+def _linalg() -> Any:
+    return import_module("nove.linalg")  # not with `nn`, since it is slow to import
+
+
 def _reflected(x: Tensor) -> Tensor:
     """The product of the reflections whose vectors lie below the diagonal of a tall `x`."""
     rows, columns = x.shape[-2:]
@@ -116,7 +120,7 @@ def _reflected(x: Tensor) -> Tensor:
     gram = vectors.mT @ vectors  # the product is I - V T V', where T's inverse is this triangle
     triangle = gram.triu(1) + gram * corner[:columns] / 2
     signs = x.detach().diagonal(0, -2, -1).trunc()[..., None, :]
-    return (corner - vectors @ linalg.solve(triangle, vectors[..., :columns, :].mT)) * signs
+    return (corner - vectors @ _linalg().solve(triangle, vectors[..., :columns, :].mT)) * signs
 
 
 def _rotated(x: Tensor, orthogonal_map: str) -> Tensor:
@@ -125,8 +129,8 @@ def _rotated(x: Tensor, orthogonal_map: str) -> Tensor:
     lower = pad(x.tril(), (0, rows - columns))
     skew, identity = lower - lower.mT, eye(rows, dtype=x.dtype, device=x.device)
     if orthogonal_map == "matrix_exp":
-        return linalg.matrix_exp(skew)[..., :columns]
-    return linalg.solve(identity - skew / 2, identity + skew / 2)[..., :columns]
+        return _linalg().matrix_exp(skew)[..., :columns]
+    return _linalg().solve(identity - skew / 2, identity + skew / 2)[..., :columns]
 
 
 class _Orthogonal(Module):

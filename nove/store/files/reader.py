@@ -13,9 +13,8 @@ from nove.store.files.parallel import shared_map
 from nove.store.files.saved import Saved as Saved
 from nove.store.files.saved import Stored as Stored
 from nove.store.files.storage import AnyPath, storage_of
-from nove.store.formats import archive, gguf, npz, pytorch
+from nove.store.formats import gguf
 
-_FORMATS = safetensors_file, pytorch, gguf
 _TELLING_BYTES = 512
 
 
@@ -28,9 +27,13 @@ def open_file(file: InputFile) -> Saved:
 
 def _read_header(file: InputFile) -> Saved:
     start = file.read(0, _TELLING_BYTES)
-    for module in _FORMATS:
+    for module in safetensors_file, gguf:
         if module.recognises(start):
             return module.open_file(file)
+    from nove.store.formats import archive, npz, pytorch  # which are slow to import
+
+    if pytorch.recognises(start):
+        return pytorch.open_file(file)
     if archive.recognises(start):
         members = archive.members_of(file)
         if (folder := pytorch.folder_in(members)) is not None:

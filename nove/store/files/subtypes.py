@@ -5,8 +5,8 @@ No file runs code, so a type that is not listed here could not be built again, a
 
 from __future__ import annotations
 
-from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict, deque
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,16 @@ _FACTORIES = {
 }
 
 
+def _is_namespace(value: object) -> bool:
+    """Known by its name, since argparse is slow to import."""
+    return (type(value).__module__, type(value).__name__) == ("argparse", "Namespace")
+
+
 def tag_of(value: Any) -> list[Any] | None:
     """The name of the value's type and what else `rebuild` needs, or None for an unlisted type."""
     kind = type(value)
     name = kind.__name__
-    if kind is _BY_CONSTRUCTOR.get(name) or kind in (Namespace, ValuesIndices):
+    if kind is _BY_CONSTRUCTOR.get(name) or kind is ValuesIndices or _is_namespace(value):
         return [name]
     if kind is deque:
         return [name, value.maxlen]
@@ -50,7 +55,7 @@ def as_base(value: Any) -> Any:
     """What is written for a value that has a tag."""
     if isinstance(value, set | frozenset | deque):
         return list(value)
-    if isinstance(value, Namespace):
+    if _is_namespace(value):
         return vars(value)
     return str(value) if isinstance(value, Path) else value
 
@@ -69,7 +74,7 @@ def rebuild(base: Any, tag: list[Any]) -> Any:
         case ["deque", maxlen]:
             return deque(base, maxlen)
         case ["Namespace"]:
-            return Namespace(**base)
+            return import_module("argparse").Namespace(**base)
         case ["Path"]:
             return Path(base)
         case ["ValuesIndices"]:
