@@ -275,9 +275,9 @@ SPELLINGS: dict[str, str] = {
     },
     **{
         f"nove.nn.functional:{name}": name
-        for name in """adaptive_avg_pool1d alpha_dropout avg_pool1d celu_ dropout
+        for name in """adaptive_avg_pool1d alpha_dropout avg_pool1d celu celu_ dropout
             feature_alpha_dropout max_pool1d max_pool2d max_pool3d pixel_shuffle pixel_unshuffle
-            relu_ rrelu rrelu_ selu_ threshold threshold_""".split()  # noqa: SIM905
+            prelu relu_ rrelu rrelu_ selu selu_ threshold threshold_""".split()  # noqa: SIM905
     },
     **{
         f"nove.nn.forward_hooks:register_module_{kind}": f"nn.modules.module.register_module_{kind}"

@@ -78,7 +78,7 @@ class Module:
     _version = 1  # for `_load_from_state_dict`, as `local_metadata["version"]`
     _hooks_of_forward: ForwardHooks | None = None
     _hooks_of_state = StateHooks()  # always empty: a module gets its own with its first hook
-    _computed: Mapping[str, Any] = MappingProxyType({})
+    _computed_by: Mapping[str, Any] = MappingProxyType({})
     """The parametrizations that compute an attribute, by its name. See `nn/parametrize.py`."""
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -129,8 +129,8 @@ class Module:
         store, kind = self.store, kind_of(self.store, name)
         if name == "store":
             raise AttributeError("A Module's `store` is its ParamStore; choose another name.")
-        if name in self._computed:
-            self._computed[name].write(self, value)
+        if name in self._computed_by:
+            self._computed_by[name].write(self, value)
         elif isinstance(value, Parameter):
             self._check_free(name, vars(self))
             store.set_param(name, value)
@@ -152,8 +152,8 @@ class Module:
     def __getattr__(self, name: str) -> Any:
         # Members are in `__dict__`. Looking again serves a subclass that calls this for one, and
         # raises a property's own error.
-        if name in self._computed:
-            return self._computed[name].read(self)
+        if name in self._computed_by:
+            return self._computed_by[name].read(self)
         return object.__getattribute__(self, name)
 
     def __delattr__(self, name: str) -> None:
@@ -167,7 +167,7 @@ class Module:
         if check_name(name) in replaceable:
             return
         inherited = getattr(type(self), name, None)
-        if name in vars(self) or name in self._computed or hasattr(inherited, "__get__"):
+        if name in vars(self) or name in self._computed_by or hasattr(inherited, "__get__"):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
 
     def _adopt(self, name: str, module: object) -> None:
@@ -340,14 +340,14 @@ class Module:
     _forward_pre_hooks, _forward_hooks = hook_dict("before"), hook_dict("after")
     _backward_pre_hooks, _backward_hooks = hook_dict("before_backward"), hook_dict("after_backward")
 
-    def _hooks(self) -> ForwardHooks:
+    def _own_hooks(self) -> ForwardHooks:
         return vars(self).setdefault("_hooks_of_forward", ForwardHooks())
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        return self._hooks().before.add(ForwardHook(hook, with_kwargs), prepend)
+        return self._own_hooks().before.add(ForwardHook(hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -358,13 +358,13 @@ class Module:
         always_call: bool = False,
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. It may return another output."""
-        return self._hooks().after.add(ForwardHook(hook, with_kwargs, always_call), prepend)
+        return self._own_hooks().after.add(ForwardHook(hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_output)` on the outputs' gradients. It may return others."""
-        return self._hooks().before_backward.add(hook, prepend)
+        return self._own_hooks().before_backward.add(hook, prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
@@ -374,7 +374,7 @@ class Module:
         Both are tuples, with an item for each positional argument or output. It may return another
         `grad_input`.
         """
-        return self._hooks().after_backward.add(hook, prepend)
+        return self._own_hooks().after_backward.add(hook, prepend)
 
     def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """The older name of `register_full_backward_hook`."""

@@ -87,7 +87,7 @@ def register(layer: Module, parametrization: Parametrization, *members: Tensor |
         vars(layer)["_parametrization"] = parametrization
     elif isinstance(parametrization, TensorParametrization):
         layer.store.remove(parametrization.name)
-        vars(layer)["_computed"] = {**layer._computed, parametrization.name: parametrization}
+        vars(layer)["_computed_by"] = {**layer._computed_by, parametrization.name: parametrization}
         if callable(parametrization):
             layer.register_forward_pre_hook(parametrization)
     for name, member in zip(parametrization.names, members, strict=True):
@@ -102,7 +102,7 @@ def register(layer: Module, parametrization: Parametrization, *members: Tensor |
 def replaceable(layer: Module, name: str, members: Iterable[str]) -> Tensor:
     """The tensor that a `TensorParametrization` is to replace by members with these names."""
     where, tensor = f"{type(layer).__name__}.{name}", vars(layer).get(name)
-    if name in layer._computed:
+    if name in layer._computed_by:
         raise ArgumentError(f"{where} has a parametrization of another kind; remove that first.")
     if not (isinstance(tensor, Tensor) and kind_of(layer.store, name)) or hasattr(
         type(layer), name
@@ -119,7 +119,7 @@ def parametrizations(layer: Module, kind: type[P]) -> list[P]:
     """The layer's parametrizations of this class, in the order in which they apply."""
     hooks = forward_hooks_of(layer)
     functions = [hook.function for hook in hooks.after] if hooks else []
-    found = *layer._computed.values(), vars(layer).get("_parametrization"), *functions
+    found = *layer._computed_by.values(), vars(layer).get("_parametrization"), *functions
     return [each for each in found if isinstance(each, kind)]
 
 
@@ -140,8 +140,8 @@ def take_off(layer: Module, parametrization: Parametrization, tensor: Tensor | N
         if tensor is None:
             trained = any(layer.store[name].requires_grad for name in parametrization.names)
             tensor = Parameter(parametrization.read(layer), trained)
-        others = {key: p for key, p in layer._computed.items() if p is not parametrization}
-        vars(layer)["_computed"] = others
+        others = {key: p for key, p in layer._computed_by.items() if p is not parametrization}
+        vars(layer)["_computed_by"] = others
         hold(layer, parametrization.name, tensor)
     if hooks := forward_hooks_of(layer):
         for handle, hook in [*hooks.before.entries, *hooks.after.entries]:
@@ -164,7 +164,7 @@ def is_plain(layer: Module) -> bool:
 
     Those consist of ops and keep no state, so they work on a copy of the layer.
     """
-    if "forward" in vars(layer) or layer._computed:
+    if "forward" in vars(layer) or layer._computed_by:
         return False
     if (hooks := forward_hooks_of(layer)) is None:
         return True

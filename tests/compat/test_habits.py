@@ -104,3 +104,10 @@ def test_a_batch_norm_is_folded_into_a_convolution(torch, kind):
     torch.nn.init.normal_(norm.weight), torch.nn.init.normal_(norm.bias), norm(conv(x))
     fused = torch.nn.utils.fuse_conv_bn_eval(conv.eval(), norm.eval(), kind != "Conv2d")
     assert torch.allclose(fused(x), norm(conv(x)), atol=1e-5)
+
+
+def test_a_modules_own_private_names_do_not_meet_ours(torch):
+    layer = torch.nn.Linear(1, 1)
+    layer._computed, layer._hooks = None, []
+    layer._hooks.append(layer.register_forward_hook(lambda *_: 7))
+    assert layer(torch.ones(1)) == 7

@@ -75,7 +75,7 @@ def test_a_hook_leaves_no_cycle_and_survives_a_pickle():
         assert output() is None
     finally:
         gc.enable()
-    assert list(pickle.loads(pickle.dumps(layer))._hooks().after_backward) == [print]
+    assert list(pickle.loads(pickle.dumps(layer))._own_hooks().after_backward) == [print]
 
 
 def test_misuse_is_named():

@@ -162,7 +162,7 @@ def _add_to_weight(layer: Any) -> None:
 def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
     stores, tensors = dict(walk(model.store)), all_tensors(model.store, transient=True)
     for path, layer in layers.items():
-        if "weight" in layer._computed:
+        if "weight" in layer._computed_by:
             raise StoreError(
                 f"Cannot merge into {path!r}: its weight is computed. Remove its parametrization "
                 "first. Nothing was merged."
@@ -180,7 +180,7 @@ def _check_mergeable(model: Module, layers: Mapping[str, Any]) -> None:
                     "change too. Keep the adapter, or give the layer its own copy of the weight. "
                     "Nothing was merged."
                 )
-        if not isinstance(next(iter(layer._hooks().after)).function, LowRankUpdate):
+        if not isinstance(next(iter(layer._own_hooks().after)).function, LowRankUpdate):
             raise StoreError(
                 f"Cannot merge into {path!r}: a forward hook sees its output before the adapter "
                 "does. Remove the hook first. Nothing was merged."
@@ -199,7 +199,10 @@ def _overlap(one: Tensor, other: Tensor) -> bool:
 
 def _merges_alike(layer: Any) -> bool:
     """Whether a copy of the layer gives the same outputs when merged, for small and huge inputs."""
-    hooks = layer._hooks(), layer._hooks().after.entries  # an older pickle's lora_B holds these
+    hooks = (
+        layer._own_hooks(),
+        layer._own_hooks().after.entries,
+    )  # an older pickle's lora_B holds these
     trial = copy.deepcopy(layer, dict.fromkeys(map(id, hooks))).double()  # with no hooks
     trial.lora_A.dropout = 0.0
     with using_stream(Stream(0)):
