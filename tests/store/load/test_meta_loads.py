@@ -10,7 +10,8 @@ import pytest
 import nove
 from nove import nn
 from nove.errors import DeviceError
-from nove.store.load import pieces, sources
+from nove.store.files import system
+from nove.store.load import sources
 
 
 class Net(nn.Module):
@@ -192,5 +193,5 @@ def test_the_pages_of_a_file_are_given_back_and_other_memory_is_left_alone(tmp_p
     large(nove.float32, "meta").store.transfer(source)
     assert resident_kilobytes() == 0
     pooled = nove.ones(1 << 20) + 1
-    pieces.release_pages(pooled.numpy())
+    system.release_pages(pooled.numpy())
     assert pooled.eq(2).all()
