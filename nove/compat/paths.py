@@ -270,7 +270,7 @@ SPELLINGS: dict[str, str] = {
     "nove.nn:NLLLoss": "nn.NLLLoss2d",
     **{
         f"nove.nn.init:{name}_": f"nn.init.{name}"
-        for name in """constant dirac kaiming_normal kaiming_uniform normal orthogonal sparse
+        for name in """constant dirac eye kaiming_normal kaiming_uniform normal orthogonal sparse
             uniform xavier_normal xavier_uniform""".split()  # noqa: SIM905
     },
     **{

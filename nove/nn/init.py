@@ -11,8 +11,8 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, shape_of, wrap
 from nove.backend.dtypes import Array
 from nove.errors import ArgumentError, ShapeError
+from nove.ops import creation
 from nove.ops.arguments import check_floating, check_inexact
-from nove.ops.creation import eye
 from nove.ops.random import Generator, rand, stream_of
 
 __all__ = [
@@ -65,7 +65,7 @@ def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ShapeError(f"eye_ needs a matrix, not shape {shape_of(tensor)}.")
     with no_grad():
-        return tensor.copy_(eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
+        return tensor.copy_(creation.eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
@@ -74,7 +74,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if len(shape) not in (3, 4, 5) or groups < 1 or shape[0] % groups:
         raise ShapeError(f"dirac_ needs a convolution's weight with {groups} groups, not {shape}.")
     centre = zeros_(tensor).detach()[:, :, *(size // 2 for size in shape[2:])]
-    centre.copy_(eye(shape[0] // groups, shape[1], device=tensor.device).repeat(groups, 1))
+    centre.copy_(creation.eye(shape[0] // groups, shape[1], device=tensor.device).repeat(groups, 1))
     return tensor
 
 
