@@ -1,5 +1,6 @@
 import copy
 import math
+from contextlib import nullcontext
 
 import pytest
 
@@ -20,7 +21,7 @@ def test_a_model_is_measured_and_left_as_it_was(family):
     layers = linear_layers(model)
     layers[0].eval()
     before, random = [dict(vars(module)) for module in model.modules()], nove.get_rng_state()
-    importance = input_importance(model, layers)
+    importance = input_importance(model, layers, nullcontext)
     assert [importance[layer].shape for layer in layers] == [(x.in_features,) for x in layers]
     assert [vars(module) for module in model.modules()] == before
     assert nove.equal(nove.get_rng_state(), random)
@@ -29,7 +30,7 @@ def test_a_model_is_measured_and_left_as_it_was(family):
 def test_other_models_are_not_run():
     model = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4))
     model.register_forward_pre_hook(lambda *args: pytest.fail("it ran"))
-    assert input_importance(model, linear_layers(model)) == {}
+    assert input_importance(model, linear_layers(model), nullcontext) == {}
 
 
 def test_the_weights_of_a_loud_feature_are_spared():
