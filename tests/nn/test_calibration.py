@@ -12,16 +12,16 @@ from tests.models.configs import DECODERS, LLAMA, example, scrambled
 
 
 def linear_layers(model):
-    return [layer for layer in model.modules() if type(layer) is nn.Linear]
+    return {path: layer for path, layer in model.named_modules() if type(layer) is nn.Linear}
 
 
 @pytest.mark.parametrize("family", DECODERS)
 def test_a_model_is_measured_and_left_as_it_was(family):
     model = nn.Sequential(scrambled(DECODERS[family])).train()
-    layers = linear_layers(model)
+    layers = [*linear_layers(model).values()]
     layers[0].eval()
     before, random = [dict(vars(module)) for module in model.modules()], nove.get_rng_state()
-    importance = input_importance(model, layers, nullcontext)
+    importance = input_importance(model, linear_layers(model), nullcontext)
     assert [importance[layer].shape for layer in layers] == [(x.in_features,) for x in layers]
     assert [vars(module) for module in model.modules()] == before
     assert nove.equal(nove.get_rng_state(), random)
