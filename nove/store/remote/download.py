@@ -36,6 +36,7 @@ class RemoteFile(InputFile):
         self._lock, self._in_header = threading.Lock(), True
         self._last_piece, self._header_bytes = (0, b""), 0
         self._present = np.zeros(-(-self.size // _BLOCK), bool)
+        self._claimed, self._released = self._present.copy(), threading.Condition()
         self._spool: IO[bytes] | None = None
         self._bytes = np.empty(0, np.uint8)
 
@@ -51,12 +52,27 @@ class RemoteFile(InputFile):
         if self._in_header and not self._present.all():
             return self._header_range(start, end)
         block, stop = start // _BLOCK, -(-end // _BLOCK)
-        while not self._present[block:stop].all():
-            block += int(self._present[block:stop].argmin())
-            ahead = self._present[block : min(stop, block + _BLOCKS_IN_A_REQUEST)]
-            last = block + (int(ahead.argmax()) or len(ahead))
-            self._fetch(block * _BLOCK, min(last * _BLOCK, self.size))
+        while run := self._claim(block, stop):
+            try:
+                self._fetch(run.start * _BLOCK, min(run.stop * _BLOCK, self.size))
+            finally:
+                with self._released:
+                    self._claimed[run] = False
+                    self._released.notify_all()
         return self._bytes[start:end]
+
+    def _claim(self, block: int, stop: int) -> slice | None:
+        """Some of these blocks that no other thread is fetching, or None once all are present."""
+        with self._released:
+            while not self._present[block:stop].all():
+                taken = self._present[block:stop] | self._claimed[block:stop]
+                if not taken.all():
+                    ahead = taken[(first := int(taken.argmin())) :][:_BLOCKS_IN_A_REQUEST]
+                    run = slice(block + first, block + first + (int(ahead.argmax()) or len(ahead)))
+                    self._claimed[run] = True
+                    return run
+                self._released.wait()
+        return None
 
     def _header_range(self, start: int, end: int) -> Array:
         """A header that is read from front to back is asked for in ever larger pieces."""
@@ -91,7 +107,7 @@ class RemoteFile(InputFile):
             raise OSError(errno.EIO, f"Got {len(data):,} bytes for {end - start:,}", self.label)
         blocks = self._present[start // _BLOCK : -(-end // _BLOCK)]
         with self._lock:
-            if blocks.all():  # another thread came first
+            if blocks.all():  # a server that ignores ranges has sent them twice
                 return
             if self._spool is None:
                 self._spool = tempfile.TemporaryFile()  # noqa: SIM115
