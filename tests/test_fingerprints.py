@@ -8,6 +8,7 @@ VALUES = np.array([[0.5, -2, 1e30], [np.nan, np.inf, 0]])
 
 
 @pytest.mark.parity
+@pytest.mark.filterwarnings("ignore")  # PyTorch warns of its older spellings
 def test_the_file_is_current():
     assert recorded_lines() == current_lines(), "run `make fingerprints`"
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from importlib import import_module
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, starmap
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -30,7 +30,7 @@ from nove.compiler.schedule import (
     plan_memory,
 )
 from nove.compiler.trace import Step, Value, with_values
-from nove.cpu.jit.memory import empty
+from nove.cpu.jit.memory import allocator
 
 Memory: TypeAlias = list[Any]
 """The arrays of one run, by slot. The first is the arena."""
@@ -87,9 +87,8 @@ class Program:
         self._outputs = [*map(self._getter, outputs)]
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        memory = [empty((self.arena,), _BYTE), *arrays, *self._constants]
-        memory += [empty(shape, dtype) for shape, dtype in self._fresh]
-        memory += self._later
+        arena, fresh = self._empty((self.arena,), _BYTE), starmap(self._empty, self._fresh)
+        memory = [arena, *arrays, *self._constants, *fresh, *self._later]
         for action in self._actions:
             action(memory)
         return [get(memory) for get in self._outputs]
@@ -132,6 +131,7 @@ class Program:
                     (root.shape, root.dtype) if root in self._whole else ((buffer.size,), _BYTE)
                 )
         self._fresh = [*fresh.values()]
+        self._empty = allocator(max([self.arena, *(buffer.size or 0 for buffer in fresh)]))
         slots = dict.fromkeys([*(places[root][0] for root in self.inputs), *constants, *fresh])
         later = [buffer for buffer in used if buffer.size is None and buffer not in slots]
         self._later = [None] * len(later)

@@ -13,6 +13,7 @@ import time
 import weakref
 from bisect import bisect_left, insort
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from math import prod
 from typing import Any
@@ -199,3 +200,8 @@ def empty(shape: tuple[int, ...], dtype: NumpyDType = FLOAT32) -> Array:
         return recorder.recording.empty(shape, dtype)
     size = prod(shape) * dtype.itemsize
     return np.empty(shape, dtype) if size < _SMALL else _BLOCKS.take(shape, dtype, size)
+
+
+def allocator(most: int) -> Callable[[tuple[int, ...], NumpyDType], Array]:
+    """`empty`, or a quicker equal for arrays of at most so many bytes, outside a recording."""
+    return np.empty if most < _SMALL else empty

@@ -7,7 +7,7 @@ start of the first array, after the flag by which a task stops the run.
 """
 
 from collections.abc import Sequence
-from struct import pack, unpack
+from struct import pack, unpack, unpack_from
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,5 +122,5 @@ class Table:
 
 def stopped_at(work: Array) -> int | None:
     """After `play`, given its first array: how many launches came before one that set the flag."""
-    flag, index = np.ndarray(2, np.int64, work).tolist()
+    flag, index = unpack_from("qq", work)
     return index if flag else None
