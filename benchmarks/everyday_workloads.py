@@ -505,7 +505,7 @@ EVERYDAY = {
     "graph": Workload(graph_attention, (3000, 128), draw=_graph),
     "scan": Workload(state_space, (4, 65), draw=_sequences(256)),
     "autoencoder": Workload(autoencoder, (16, 3, 64, 64), draw=_pixels),
-    "physics": Workload(physics_informed, (2000, 2), draw=_collocation_points),
+    "physics": Workload(physics_informed, (2000, 2), draw=_collocation_points, second_order=True),
     "llama": Workload(llama, (8, 129), draw=_sequences(2000)),
     "policy": Workload(policy_gradient, (64, 8), draw=_rollout),
     "unet": Workload(diffusion, (8, 3, 32, 32), draw=_noised_images),

@@ -70,7 +70,7 @@ class Stepper:
             batches = [(x.contiguous(memory_format=lib.channels_last), *y) for x, *y in batches]
         self._feed, self._model = itertools.cycle(batches), model.train(not workload.inference)
         self._has_dropout = workload.dropout
-        if configuration == "torch-compile":
+        if configuration == "torch-compile" and not workload.second_order:  # which it refuses
             model = lib.compile(model)
         if workload.inference:
             self.step = partial(_evaluate, lib, model)

@@ -126,6 +126,7 @@ class Workload(NamedTuple):
     vocabulary: int = 0
     dropout: bool = False
     inference: bool = False
+    second_order: bool = False
     draw: Callable[[np.random.Generator, Shape], Batch] | None = None
 
     def batches(self, lib: Any, count: int, dtype: Any = None) -> list[tuple[Any, ...]]:
