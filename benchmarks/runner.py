@@ -20,8 +20,8 @@ from benchmarks.workloads import Workload, train_step
 CONFIGURATIONS = (
     "nove", "torch", "nove-compile", "nove-portable", "torch-fused", "torch-compile", "jax",
 )  # fmt: skip
-"""`torch-fused` has fused AdamW and channels-last images; `torch-compile` compiles that model.
-`nove-compile` and `jax` compile the whole step."""
+"""`torch-fused` has fused AdamW and channels-last images. `torch-compile` has fused AdamW and a
+compiled model, which chooses its own layouts. `nove-compile` and `jax` compile the whole step."""
 
 
 def _load(lib: Any, model: Any, weights: str) -> None:
@@ -65,7 +65,7 @@ class Stepper:
         if weights:
             _load(lib, model, weights)
         at_best = configuration in ("torch-fused", "torch-compile")
-        if at_best and len(workload.shape) == 4:
+        if configuration == "torch-fused" and len(workload.shape) == 4:
             model = model.to(memory_format=lib.channels_last)
             batches = [(x.contiguous(memory_format=lib.channels_last), *y) for x, *y in batches]
         self._feed, self._model = itertools.cycle(batches), model.train(not workload.inference)

@@ -33,10 +33,14 @@ def _start(name: str, options: argparse.Namespace, nove: Any) -> dict[str, Runne
             runners["baseline"] = Runner(*arguments, checkout=options.baseline)
         losses = {key: runner.first_losses() for key, runner in runners.items()}
     for key, found in losses.items():
-        if not np.allclose(found, losses["torch"], rtol=1e-2, atol=0):
+        if np.allclose(found, losses["torch"], rtol=1e-2, atol=0):
+            continue
+        complaint = f"{name}: {key} gives losses {found}, PyTorch {losses['torch']}."
+        if key != "torch-compile":  # whose differences from PyTorch eager are not nove's to mend
             for runner in runners.values():
                 runner.finish()
-            raise SystemExit(f"{name}: {key} gives losses {found}, PyTorch {losses['torch']}.")
+            raise SystemExit(complaint)
+        print(complaint, file=sys.stderr)
     return runners
 
 
