@@ -52,14 +52,11 @@ def open_path(path: AnyPath) -> Saved:
     """Open a file or an index. A file that was saved in shards is found through its index."""
     storage, index = storage_of(path), shards.index_path(path)
     while True:
-        before = storage.version(path), storage.version(index)
+        before = [*map(storage.version, (path, index))]
         try:
             return _open_either(index if before[1] and not storage.has(path) else path)
         except (FileNotFoundError, CorruptFileError):
-            if (
-                storage.version(path),
-                storage.version(index),
-            ) == before:  # or a save has come between
+            if [*map(storage.version, (path, index))] == before:  # or a save has come between
                 raise
 
 
