@@ -113,6 +113,16 @@ def test_files_of_version_1_open_and_go_on(family):
     assert pipe.chat(HELLO).tokens == expected["from the embedded state"]
 
 
+def test_a_session_of_version_1_keeps_the_tuned_state_that_it_began_from(tmp_path):
+    pipe = Pipeline(GOLDEN / "rwkv.safetensors", device="cpu")
+    state = {"blocks.0.att.time_state": nove.arange(32.0).sin().view(2, 4, 4) * 3}
+    nove.save(state, tmp_path / "tuned.safetensors")
+    files = GOLDEN / "rwkv-tuned-session.safetensors", tmp_path / "tuned.safetensors"
+    old, new = (nove.load(pipe.session(file).save(tmp_path))["tuned"] for file in files)
+    assert old and old.keys() == new.keys()
+    assert all(nove.allclose(old[name], new[name]) for name in old)
+
+
 def test_a_checkpoint_is_not_overwritten(tmp_path):
     runtime, folder = Runtime(), small.folder(tmp_path)
     runtime.reload(folder, quant="int8")
