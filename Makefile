@@ -57,7 +57,7 @@ gpu:
 	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
 EXTRAS_train := fast,examples
-EXTRAS_test := $(EXTRAS_train),vision,hub,gguf,cloud,mpi,grammar,plot,tensorboard,dev,cuda-checks
+EXTRAS_test := $(EXTRAS_train),vision,hub,gguf,onnx,cloud,mpi,grammar,plot,tensorboard,dev,cuda-checks
 EXTRAS_parity := $(EXTRAS_test),parity
 EXTRAS_bench := $(EXTRAS_parity),bench
 EXTRAS_gpu := $(subst cuda-checks,,$(EXTRAS_test))$(GPU_EXTRAS)

@@ -370,9 +370,9 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.text.decode.engine": "Engine",
         "nove.text.decode.kv_cache": "KVCache",
         "nove.text.half_precision": "OutputCast",
-        "nove.text.tokenizers.tokenization": "Tokenization",
-        "nove.text.tokenizers.tokenizer": "LibraryTokenizer",
-        "nove.text.tokenizers.world": "WorldTokenizer",
+        "nove.models.tokenizers.tokenization": "Tokenization",
+        "nove.models.tokenizers.codec": "LibraryTokenizer",
+        "nove.models.tokenizers.world": "WorldTokenizer",
     },
     "nove.pickled.train": {
         "nove.store.files.layout": "Checkpoint Listing Manifest",

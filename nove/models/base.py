@@ -37,6 +37,7 @@ class Model(nn.Module):
     """The generation_config.json that it was loaded with."""
 
     if TYPE_CHECKING:  # each family has those that apply to it
+        vocab_size: int
         forward_features: Callable[..., Tensor]
         forward_head: Callable[[Tensor], Tensor]
 
@@ -73,6 +74,10 @@ class Model(nn.Module):
         if "_generation_config" not in state and self.folder is not None:
             with suppress(OSError):
                 self._generation_config = (self.folder / GENERATION).read_bytes()
+
+    def _opened_from(self, repository: Repository) -> None:
+        """Note where the model's files are, before its weights load."""
+        self._repository = repository
 
     def _own_name(self, key: str) -> str:
         """The model's name for a key of a published file."""

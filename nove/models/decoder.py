@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
 from nove.models.config import ModelConfig
+from nove.models.hub import GENERATION, Repository, read_bytes
 from nove.models.text_model import (
     TextModel,
     check_inputs,
@@ -58,6 +59,11 @@ class Decoder(TextModel):
         config.refuse("sliding_window")
         if not config.flag("is_causal", True):
             raise config.refusal("is_causal", "nove does not support it")
+
+    def _opened_from(self, repository: Repository) -> None:
+        super()._opened_from(repository)
+        if file := repository.of_the_weights(GENERATION):
+            self._generation_config = read_bytes(file)
 
     def forward(
         self,

@@ -14,13 +14,12 @@ from nove.backend.devices import DeviceLike, as_device, get_default_device
 from nove.errors import DTypeError
 from nove.models.base import Model
 from nove.models.config import Config, Placement
-from nove.models.decoder import Decoder
 from nove.models.families.rwkv.detection import recognise
 from nove.models.families.rwkv.layout import Layout, as_published, check_layout
 from nove.models.families.rwkv.model import RWKV
 from nove.models.gguf.config import config_of
 from nove.models.gguf.tensors import published
-from nove.models.hub import CONFIG, GENERATION, Repository, locate, read_bytes, read_json
+from nove.models.hub import CONFIG, Repository, locate, read_json
 from nove.models.registry import create
 from nove.nn import init
 from nove.nn.lora.baseline import mark_drawn
@@ -88,9 +87,7 @@ def open_model(
         config = read_json(path := repository.of_the_weights(CONFIG) or repository.folder / CONFIG)
     model = create(config, str(path), placement, num_classes)  # a refusal saves the download
     weights = weights or repository.weights()
-    model._repository = repository
-    if isinstance(model, Decoder) and (file := repository.of_the_weights(GENERATION)):
-        model._generation_config = read_bytes(file)
+    model._opened_from(repository)
     return model.eval(), weights
 
 

@@ -2,38 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 from nove.errors import ArgumentError
+from nove.models import families
 from nove.models.base import Model
 from nove.models.config import ModelConfig, Options, Placement
-from nove.models.families.bert import Bert
-from nove.models.families.gpt2 import GPT2
-from nove.models.families.llama import Llama
-from nove.models.families.phi import Phi
-from nove.models.families.resnet import ResNet
-from nove.models.families.rwkv.detection import MODEL_TYPE
-from nove.models.families.rwkv.model import RWKV
 
-FAMILIES: dict[str, type[Model]] = {
-    "bert": Bert,
-    "gpt2": GPT2,
-    "llama": Llama,
-    "phi": Phi,
-    MODEL_TYPE: RWKV,
-}
-"""By `model_type`. timm's configs have none, and name an `architecture`."""
+M = TypeVar("M", bound=type[Model])
+
+_BY_MODEL_TYPE: dict[str, type[Model]] = {}
+_BY_TIMM_ARCHITECTURE: dict[str, type[Model]] = {}
+
+
+def register(*model_types: str, timm: str | None = None) -> Callable[[M], M]:
+    """Class decorator: the family for configs with one of these values of `model_type`.
+
+    timm's configs have none. For those, `timm` is a regex for the whole `architecture`.
+    """
+
+    def add(family: M) -> M:
+        _BY_MODEL_TYPE.update(dict.fromkeys(model_types, family))
+        if timm is not None:
+            _BY_TIMM_ARCHITECTURE[timm] = family
+        return family
+
+    return add
+
+
+@cache
+def _import_families() -> None:
+    for module in pkgutil.walk_packages(families.__path__, f"{families.__name__}."):
+        importlib.import_module(module.name)
 
 
 def _family(options: Options) -> type[Model]:
+    _import_families()
     kind = options.values.get("model_type")
     if kind in (None, "timm_wrapper") and "architecture" in options.values:
-        return ResNet
+        for regex, family in _BY_TIMM_ARCHITECTURE.items():
+            if re.fullmatch(regex, str(options.values["architecture"])):
+                return family
+        raise options.refusal("architecture", "nove does not have it")
     if kind == "resnet":
         raise options.refusal("model_type", "nove loads timm's ResNets, as timm/resnet50.a1_in1k")
-    return FAMILIES[options.choice("model_type", None, FAMILIES)]
+    return _BY_MODEL_TYPE[options.choice("model_type", None, sorted(_BY_MODEL_TYPE))]
 
 
 def create(

@@ -20,6 +20,8 @@ from nove.models.families.rwkv.model import RWKV
 from nove.models.hub import CONFIG, WEIGHTS
 from nove.models.loader import fill, open_model
 from nove.models.text_model import vocabulary_layers
+from nove.models.tokenizers.templates import check_template
+from nove.models.tokenizers.tokenization import find_tokenization
 from nove.nn.lora.adapters import adapted_layers, has_adapter
 from nove.nn.modules.quantized import Quantizer
 from nove.store.load.sources import PathLike, SourceLike, as_path
@@ -27,8 +29,6 @@ from nove.store.load.stages import on_demand
 from nove.text import prepared_file
 from nove.text.half_precision import compute_in_float32
 from nove.text.prepared_file import Prepared
-from nove.text.tokenizers.templates import check_template
-from nove.text.tokenizers.tokenization import find_tokenization
 
 Adapters: TypeAlias = PathLike | Sequence[PathLike | tuple[PathLike, float]] | None
 _Adapter: TypeAlias = tuple[Path, float] | Lora

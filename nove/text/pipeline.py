@@ -15,6 +15,7 @@ from nove.backend.arguments import flag, whole_number
 from nove.backend.devices import DeviceLike
 from nove.cpu.jit.memory import release_memory
 from nove.errors import ArgumentError, DTypeError
+from nove.models.tokenizers.templates import Message, check_messages
 from nove.store.load.sources import PathLike
 from nove.text.decode.choice import choose_steps
 from nove.text.decode.engine import Engine, Prompt, Text
@@ -24,7 +25,6 @@ from nove.text.decode.settings import DEFAULTS, Logits, Settings, updated
 from nove.text.loader import Adapters, LoadOptions, prepare
 from nove.text.results import Choice, Completion
 from nove.text.state import State, initial_state
-from nove.text.tokenizers.templates import Message, check_messages
 
 
 class Session(State):

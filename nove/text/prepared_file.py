@@ -16,6 +16,7 @@ from nove.models.decoder import Decoder
 from nove.models.hub import CONFIG, WEIGHTS
 from nove.models.registry import create
 from nove.models.text_model import vocabulary_layers
+from nove.models.tokenizers.tokenization import KINDS, Tokenization
 from nove.models.writer import check_described, describe
 from nove.store.files import reader, writer
 from nove.store.files.format import CODES, DTYPES
@@ -25,7 +26,6 @@ from nove.store.load.source import FileSource
 from nove.store.load.sources import PathLike, as_path, store_file
 from nove.text.half_precision import compute_in_float32
 from nove.text.state import State, header_of, read_state
-from nove.text.tokenizers.tokenization import KINDS, Tokenization
 
 _KIND, _VERSION = "prepared model", 1
 _TOKENIZER = "/tokenizer"  # no store's name has a slash

@@ -20,6 +20,7 @@ from nove.backend.devices import device as Device
 from nove.cpu.jit.memory import release_memory
 from nove.errors import ArgumentError, NoModelError
 from nove.models.families.rwkv.layout import Layout, check_layout
+from nove.models.tokenizers.templates import Message, check_messages
 from nove.store.files.format import SUFFIX
 from nove.store.load.sources import PathLike
 from nove.text import prepared_file
@@ -33,7 +34,6 @@ from nove.text.loader import Adapters, LoadOptions, prepare
 from nove.text.request import Request
 from nove.text.results import Choice, Completion
 from nove.text.state import State, initial_state
-from nove.text.tokenizers.templates import Message, check_messages
 
 Start: TypeAlias = State | PathLike | None
 

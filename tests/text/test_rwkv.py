@@ -6,11 +6,11 @@ import pytest
 
 import nove
 from nove.errors import ArgumentError
+from nove.models.tokenizers.world import VOCABULARY
 from nove.text import Pipeline, Runtime
-from nove.text.tokenizers.world import VOCABULARY
 from tests.models.configs import error
+from tests.models.tokenizers.test_world import vocabulary
 from tests.text import small
-from tests.text.tokenizers.test_world import vocabulary
 
 ENDLESS = {"temperature": 0, "max_tokens": 8, "logit_bias": {0: -nove.inf}}
 SCHEMA = {

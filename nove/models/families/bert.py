@@ -8,6 +8,7 @@ from nove import nn
 from nove.autograd.tensor import Tensor
 from nove.models.base import Model
 from nove.models.config import Config, ModelConfig, Options
+from nove.models.registry import register
 from nove.models.text_model import (
     TextModel,
     check_inputs,
@@ -124,6 +125,7 @@ class Encoder(nn.Module):
         return x
 
 
+@register("bert")
 class Bert(TextModel):
     """The encoder alone. `pooler(hidden[:, 0])` is the summary that a classifier of texts reads."""
 

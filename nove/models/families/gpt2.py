@@ -2,6 +2,7 @@
 
 from nove import nn
 from nove.models.config import ModelConfig
+from nove.models.registry import register
 from nove.models.transformer import FIXED, DecoderSpec, Transformer
 
 _ALIASES = {
@@ -12,6 +13,7 @@ _ALIASES = {
 }
 
 
+@register("gpt2")
 class GPT2(Transformer):
     """GPT-2. Its linear layers are ordinary ones, though its files hold their transposes."""
 

@@ -1,9 +1,11 @@
 """Phi: attention and a feed-forward layer side by side, and rotary positions on part of a head."""
 
 from nove import nn
+from nove.models.registry import register
 from nove.models.transformer import FIXED, DecoderSpec, Transformer
 
 
+@register("phi")
 class Phi(Transformer):
     """Phi 1, 1.5 and 2."""
 

@@ -11,6 +11,7 @@ from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError, ShapeError
 from nove.models.base import Model
 from nove.models.config import Config, ModelConfig, Options
+from nove.models.registry import register
 from nove.nn import functional as F
 from nove.nn import init
 
@@ -185,6 +186,7 @@ class GlobalPool(nn.Module):
         return x.mean((2, 3))
 
 
+@register(timm=".*resne[x]?t.*")
 class ResNet(Model):
     """A stem, the stages `layer1` to `layer4`, and a head `fc` on `num_features` pooled values.
 

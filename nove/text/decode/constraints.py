@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from nove.backend.arguments import is_real
 from nove.backend.extras import require
 from nove.errors import ArgumentError, NoveError
+from nove.models.tokenizers.codec import Codec
 from nove.text.decode.settings import Settings
-from nove.text.tokenizers.tokenizer import Tokenizer
 
 _LONGEST = 1_000_000  # characters of a grammar or a schema
 _EXACT, _INT64 = 2**53, 2**63
@@ -50,14 +50,14 @@ class Constraint:
 class Grammars:
     """The maker of constraints for one vocabulary of `size` tokens."""
 
-    def __init__(self, tokenizer: Tokenizer, size: int, ends: Sequence[int]) -> None:
+    def __init__(self, tokenizer: Codec, size: int, ends: Sequence[int]) -> None:
         self._tokenizer, self._size, self._ends = tokenizer, size, ends
 
     @cached_property
     def _vocabulary(self) -> Any:
         if not self._ends:
             raise ArgumentError("A grammar needs an end token: set the config's eos_token_id.")
-        library, source = require("llguidance", "grammar"), self._tokenizer._for_llguidance()
+        library, source = require("llguidance", "grammar"), self._tokenizer.for_llguidance()
         try:
             return library.LLTokenizer(source, eos_token=list(self._ends))
         except ValueError as error:

@@ -19,6 +19,9 @@ from nove.backend.recorder import tuned_at_any_size
 from nove.compiler.function import CompiledFunction
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.models.decoder import Decoder
+from nove.models.tokenizers.codec import Codec
+from nove.models.tokenizers.templates import Message, render
+from nove.models.tokenizers.tokenization import Tokenization
 from nove.models.writer import describe
 from nove.nn.lora.adapters import adapted_layers
 from nove.store.files.format import checksum, digest
@@ -29,9 +32,6 @@ from nove.text.decode.kv_cache import KVCache, PackedCache
 from nove.text.decode.settings import Logits
 from nove.text.decode.step import next_logits
 from nove.text.state import State, as_state
-from nove.text.tokenizers.templates import Message, render
-from nove.text.tokenizers.tokenization import Tokenization
-from nove.text.tokenizers.tokenizer import Tokenizer
 
 Text: TypeAlias = str | Sequence[int] | Tensor
 Prompt: TypeAlias = Text | Sequence[Message]
@@ -189,7 +189,7 @@ class Engine:
         return devices.to_host(array_of(model.forward_head(hidden).float()))
 
 
-def _continuing(tokenizer: Tokenizer, text: str) -> list[int]:
+def _continuing(tokenizer: Codec, text: str) -> list[int]:
     """The text's tokens, without the space that SentencePiece would put before it."""
     if tokenizer.adds_space:
         lead, joined = tokenizer.encode(_LEAD, False), tokenizer.encode(_LEAD + text, False)

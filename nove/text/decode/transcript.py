@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nove.text.tokenizers.tokenizer import Tokenizer
+from nove.models.tokenizers.codec import Codec
 
 _BROKEN = "\ufffd"
 _LOOK_BACK = 16  # tokens
@@ -25,7 +25,7 @@ class Transcript:
     behind a few old ones, at first those that end the prompt.
     """
 
-    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str]) -> None:
+    def __init__(self, tokenizer: Codec, prompt: Sequence[int], stops: Sequence[str]) -> None:
         self._decode, self._specials = tokenizer.decode, tokenizer.specials
         spelt = [stop for stop in stops if any(text in stop for text in self._specials.values())]
         self._stops = stops, spelt  # to look for in each field of the units
@@ -77,7 +77,7 @@ def _undecided_from(text: str, stops: Sequence[str]) -> int:
     return len(text)
 
 
-def _whole_tail(tokenizer: Tokenizer, prompt: Sequence[int]) -> list[int]:
+def _whole_tail(tokenizer: Codec, prompt: Sequence[int]) -> list[int]:
     """The fewest last tokens that spell whole characters, or none."""
     for count in range(1, _LOOK_BACK + 1):
         text = tokenizer.decode(prompt[-count:])

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from nove.models.tokenizers.codec import LibraryTokenizer
 from nove.text.decode.transcript import Transcript
-from nove.text.tokenizers.tokenizer import LibraryTokenizer
 from tests.text import small
 
 

@@ -9,8 +9,10 @@ from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
 from nove.models.config import ModelConfig
 from nove.models.decoder import Decoder, Past
+from nove.models.families.rwkv.detection import MODEL_TYPE
 from nove.models.families.rwkv.layers import FeedForward, Pass
 from nove.models.families.rwkv.versions import TimeMix4, TimeMix5, TimeMix6, TimeMix7
+from nove.models.registry import register
 from nove.ops.join import cat
 
 _TIME_MIXES = {4: TimeMix4, 5: TimeMix5, 6: TimeMix6, 7: TimeMix7}
@@ -33,6 +35,7 @@ class Block(nn.Module):
         return x + self.ffn(self.ln2(x), run)
 
 
+@register(MODEL_TYPE)
 class RWKV(Decoder):
     """RWKV 4 to 7. It has no positions and no limit to its context. Padding goes at the end."""
 

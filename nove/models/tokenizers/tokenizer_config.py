@@ -7,7 +7,7 @@ from typing import Any
 
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
-from nove.text.tokenizers.tokenizer import LibraryTokenizer
+from nove.models.tokenizers.codec import LibraryTokenizer
 
 _NAMES = "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"
 _FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"

@@ -10,9 +10,9 @@ import numpy as np
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
 from nove.models.config import Options
+from nove.models.tokenizers.codec import Codec, LibraryTokenizer
+from nove.models.tokenizers.world import WorldTokenizer
 from nove.store.files.saved import Saved
-from nove.text.tokenizers.tokenizer import LibraryTokenizer, Tokenizer
-from nove.text.tokenizers.world import WorldTokenizer
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _SPACE = "\u2581"
@@ -112,7 +112,7 @@ class Vocabulary:
         template = self._values.get("tokenizer.chat_template")
         return template if isinstance(template, str) and "{" in template else None
 
-    def tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> Codec:
         """Raises if it is of a kind that nove does not know."""
         if self._kind == "rwkv":
             return self._world()
@@ -179,7 +179,7 @@ class Vocabulary:
         inner.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * spaced)
         return inner, True
 
-    def _world(self) -> Tokenizer:
+    def _world(self) -> Codec:
         """Its tokens are bytes, written with Python's escapes."""
         try:
             pieces = {

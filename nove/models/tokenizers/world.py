@@ -10,7 +10,7 @@ from typing import Any
 
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
-from nove.text.tokenizers.tokenizer import Tokenizer
+from nove.models.tokenizers.codec import Codec
 
 VOCABULARY = "rwkv_vocab_v20230424.txt"
 
@@ -31,7 +31,7 @@ def _entry(line: bytes) -> tuple[int, bytes]:
     return int(found[1]), piece
 
 
-class WorldTokenizer(Tokenizer):
+class WorldTokenizer(Codec):
     """A vocabulary file with lines such as `300 ' A' 2`. Token 0 ends a text."""
 
     kind = "world"
@@ -71,7 +71,7 @@ class WorldTokenizer(Tokenizer):
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(self._pieces.get(token, b"") for token in tokens).decode(errors="replace")
 
-    def _for_llguidance(self) -> Any:
+    def for_llguidance(self) -> Any:
         return require("llguidance", "grammar").TokenizerWrapper(_ForLlguidance(self))
 
 

@@ -13,7 +13,7 @@ from nove.errors import CorruptFileError
 _SPACES = " ", "\u2581", "\u0120"  # plain, and as SentencePiece and byte-level models write it
 
 
-class Tokenizer(ABC):
+class Codec(ABC):
     """Text to token ids and back. A kind is built as `Kind(source, label)`, for errors' sake."""
 
     kind: ClassVar[str]
@@ -36,11 +36,11 @@ class Tokenizer(ABC):
         """The text, without special tokens, and with U+FFFD for part of a character."""
 
     @abstractmethod
-    def _for_llguidance(self) -> Any:
+    def for_llguidance(self) -> Any:
         """The first argument of `llguidance.LLTokenizer`."""
 
 
-class LibraryTokenizer(Tokenizer):
+class LibraryTokenizer(Codec):
     """A tokenizer.json."""
 
     kind = "tokenizers"
@@ -80,5 +80,5 @@ class LibraryTokenizer(Tokenizer):
     def decode(self, tokens: Sequence[int]) -> str:
         return self._inner.decode(list(tokens))
 
-    def _for_llguidance(self) -> str:
+    def for_llguidance(self) -> str:
         return self._inner.to_str()

@@ -1,7 +1,7 @@
 import pytest
 
 from nove.errors import ArgumentError
-from nove.text.tokenizers.templates import render
+from nove.models.tokenizers.templates import render
 
 HELLO = [{"role": "user", "content": "<é> {{ 1 + 1 }}"}]
 

@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
-from nove.models.base import generation_config_of, repository_of
+from nove.models.base import Model, generation_config_of, repository_of
 from nove.models.config import Config
 from nove.models.hub import Repository, locate, read_bytes, read_json
-from nove.models.text_model import TextModel
+from nove.models.tokenizers import tokenizer_config
+from nove.models.tokenizers.codec import Codec, LibraryTokenizer
+from nove.models.tokenizers.gguf import Vocabulary
+from nove.models.tokenizers.world import VOCABULARY, WorldTokenizer
 from nove.store.load.sources import as_path, open_saved
-from nove.text.tokenizers import tokenizer_config
-from nove.text.tokenizers.gguf import Vocabulary
-from nove.text.tokenizers.tokenizer import LibraryTokenizer, Tokenizer
-from nove.text.tokenizers.world import VOCABULARY, WorldTokenizer
 
-KINDS: dict[str, type[Tokenizer]] = {kind.kind: kind for kind in (LibraryTokenizer, WorldTokenizer)}
+KINDS: dict[str, type[Codec]] = {kind.kind: kind for kind in (LibraryTokenizer, WorldTokenizer)}
 _TOKENIZER = "tokenizer.json"
 _MOST_BYTES = 256 << 20
 
@@ -27,7 +26,7 @@ _MOST_BYTES = 256 << 20
 class Tokenization(NamedTuple):
     """A tokenizer, with the chat template and the special tokens that go with it."""
 
-    tokenizer: Tokenizer
+    tokenizer: Codec
     template: str | None = None
     specials: Mapping[str, str] = {}
     """What a template knows as `bos_token`, `eos_token` and so on."""
@@ -35,7 +34,7 @@ class Tokenization(NamedTuple):
     """The tokens that end a generation."""
 
 
-def find_tokenization(model: TextModel, tokenizer: object) -> Tokenization:
+def find_tokenization(model: Model, tokenizer: object) -> Tokenization:
     """Read it from a tokenizer or its location, or with None from the model's own files."""
     if (source := repository_of(model) if tokenizer is None else tokenizer) is None:
         raise ArgumentError("This model came from no folder, so pass its tokenizer=.")
@@ -53,7 +52,7 @@ def find_tokenization(model: TextModel, tokenizer: object) -> Tokenization:
 def _from_any(source: Any, config: Config) -> Tokenization:
     if isinstance(source, Tokenization):
         return source
-    if isinstance(source, Tokenizer):
+    if isinstance(source, Codec):
         return Tokenization(source)
     if isinstance(source, Repository):
         return _from_repository(source, config)

@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 
 import nove
-from nove.text.tokenizers.world import VOCABULARY, WorldTokenizer
+from nove.models.tokenizers.world import VOCABULARY, WorldTokenizer
 
 
 def vocabulary(*extra):
