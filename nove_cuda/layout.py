@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nove.backend.devices import namespace
 from nove.backend.dtypes import FLOAT32, Array, NumpyDType, upcast_array
 from nove.kernels.windows import channels_last
 from nove_cuda.launch import Unsupported
@@ -35,7 +34,7 @@ def empty(
 ) -> Array:
     """A new row-major array, with the shape and dtype of `like` unless they are given."""
     shape = like.shape if shape is None else tuple(shape)
-    return namespace(like).empty(shape, like.dtype if dtype is None else dtype)
+    return type(like)(shape, like.dtype if dtype is None else dtype)
 
 
 def memory_order(x: Array) -> list[int]:

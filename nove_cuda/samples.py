@@ -1,14 +1,28 @@
-"""One set of arguments for each stand-in: odd sizes, and rows wider than a warp's share."""
+"""One set of arguments for each stand-in: odd sizes, and rows wider than a warp's share.
+
+A family's module gives its own with a function `samples(draw)`, which returns them by the kernel's
+name. `draw(*shape)` makes a float32 array on the host.
+"""
 
 from __future__ import annotations
 
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 import numpy as np
 
+import nove.kernels
+import nove_cuda
 from nove.backend.dtypes import Array
 from nove.kernels import attention, batch_norm, norm, pool, softmax
 from nove.kernels.windows import Window
+
+
+def families() -> list[str]:
+    """The modules of this package that have stand-ins."""
+    ours, portable = ({m.name for m in iter_modules(p.__path__)} for p in (nove_cuda, nove.kernels))
+    return sorted(ours & {*portable, "casts"})
 
 
 def samples() -> dict[str, tuple[Any, ...]]:
@@ -32,7 +46,7 @@ def samples() -> dict[str, tuple[Any, ...]]:
     params, grads = [draw(9001), draw(3, 5)], [draw(9001), draw(3, 5)]
     squares = [each * each for each in grads]
     curves = "relu", "sigmoid", "tanh", "silu"
-    return {
+    found = {
         **dict.fromkeys((*curves, "erf", "softmax", "log_softmax"), (x,)),
         **dict.fromkeys(("add", "mul", *(f"{name}_backward" for name in curves)), (grad, x)),
         "gelu": (x, False),
@@ -78,3 +92,7 @@ def samples() -> dict[str, tuple[Any, ...]]:
         "sum_of_squares": (grads,),
         "scale": (grads, np.array(0.3, np.float32)),
     }
+    for family in families():
+        if own := getattr(import_module(f"nove_cuda.{family}"), "samples", None):
+            found |= own(draw)
+    return found

@@ -5,7 +5,6 @@
 
 typedef long long Index;
 
-#ifdef __CUDACC__
 __device__ float half_to_float(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -17,7 +16,6 @@ __device__ unsigned short float_to_half(float value) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
 }
-#endif
 
 struct Half {
   unsigned short bits;
@@ -29,9 +27,13 @@ struct BFloat {
   unsigned short bits;
   __device__ operator float() const { return __uint_as_float((unsigned)bits << 16); }
   __device__ void operator=(float value) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     unsigned wide = __float_as_uint(value);
     unsigned nearest_even = (wide + 0x7FFF + ((wide >> 16) & 1)) >> 16;
     bits = value != value ? 0x7FC0 : nearest_even;
+#endif
   }
 };
 
@@ -47,6 +49,58 @@ typedef ELEMENT T;
 
 // One block shares [0, count).
 #define BLOCK_LOOP(i, count) for (Index i = threadIdx.x; i < (count); i += blockDim.x)
+
+// N elements that move as one access of up to 16 bytes, or as several of 16.
+template <class E, int N>
+struct alignas(sizeof(E) * N < 16 ? sizeof(E) * N : 16) Packed {
+  E at[N];
+};
+
+// Read N elements, and widen them. N is a power of two, and `from` is aligned as Packed is.
+template <class V, int N, class E>
+__device__ __forceinline__ void load(V (&to)[N], const E* from) {
+  Packed<E, N> packed = *(const Packed<E, N>*)from;
+#pragma unroll
+  for (int i = 0; i < N; i++) to[i] = packed.at[i];
+}
+
+// Round N values, and write them.
+template <class V, int N, class E>
+__device__ __forceinline__ void store(E* to, const V (&from)[N]) {
+  Packed<E, N> packed;
+#pragma unroll
+  for (int i = 0; i < N; i++) packed.at[i] = from[i];
+  *(Packed<E, N>*)to = packed;
+}
+
+// A key has 63 bits. A negative one is the complement of an address, where a compiled step puts a
+// new key before each replay.
+__device__ __forceinline__ Index read_key(Index key) { return key < 0 ? *(const Index*)~key : key; }
+
+__device__ __forceinline__ unsigned mix(unsigned bits) {
+  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
+  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
+  return bits ^ (bits >> 16);
+}
+
+// The hash of nove/kernels/dropout.py, so that every device drops the same elements. One is kept
+// if its bits are at least p * 2^32.
+__device__ __forceinline__ unsigned dropout_bits(Index key, Index position) {
+  return mix(mix((unsigned)position + (unsigned)key) ^ (unsigned)(key >> 32));
+}
+
+// 128 random bits for each key and counter: Philox4x32-10, of Salmon, Moraes, Dror and Shaw.
+__device__ __forceinline__ Packed<unsigned, 4> philox(Index key, Index counter, unsigned turn = 0) {
+  unsigned low = key, high = key >> 32, a = counter, b = counter >> 32, c = turn, d = 0;
+#pragma unroll
+  for (int round = 0; round < 10; round++) {
+    unsigned long long first = 0xD2511F53ull * a, second = 0xCD9E8D57ull * c;
+    a = (unsigned)(second >> 32) ^ b ^ low, b = second;
+    c = (unsigned)(first >> 32) ^ d ^ high, d = first;
+    low += 0x9E3779B9u, high += 0xBB67AE85u;
+  }
+  return {{a, b, c, d}};
+}
 
 struct Sum {
   __device__ float operator()(float a, float b) const { return a + b; }

@@ -1,14 +1,18 @@
-// The hash of nove/kernels/dropout.py, so that every device drops the same elements.
+// Each thread takes LANES elements at a time.
 
-__device__ unsigned mix(unsigned bits) {
-  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
-  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
-  return bits ^ (bits >> 16);
-}
+#ifndef LANES
+#define LANES 1
+#endif
 
 KERNEL dropout(T* out, const T* x, Index size, Index key, Index threshold, float scale) {
-  GRID_LOOP(i, size) {
-    unsigned bits = mix(mix((unsigned)i + (unsigned)key) ^ (unsigned)(key >> 32));
-    out[i] = x[i] * (bits >= threshold ? scale : 0.0f);
+  key = read_key(key);
+  GRID_LOOP(vector, size / LANES) {
+    Index start = vector * LANES;
+    float values[LANES];
+    load(values, x + start);
+#pragma unroll
+    for (int i = 0; i < LANES; i++)
+      values[i] *= dropout_bits(key, start + i) >= threshold ? scale : 0.0f;
+    store(out + start, values);
   }
 }
