@@ -30,6 +30,10 @@ class TextModel(Model):
     def _vocabulary_layers(self) -> list[nn.Module]:
         raise NotImplementedError
 
+    def get_input_embeddings(self) -> nn.Module:
+        """The layer that turns token ids into what `inputs_embeds` takes."""
+        return self._vocabulary_layers()[0]
+
     def resize_token_embeddings(self, new_num_tokens: int) -> None:
         """Grow the vocabulary. Each new row is the mean of the old ones, and ties are kept.
 
@@ -67,27 +71,51 @@ def _grown(param: nn.Parameter, rows: int) -> nn.Parameter:
         return nn.Parameter(cat([param, mean]), param.requires_grad)
 
 
-def check_inputs(input_ids: Tensor, **others: Tensor | None) -> None:
-    """Refuse all but `(batch, length)` tensors. The others may have one row for the whole batch."""
-    for name, value in {"input_ids": input_ids, **others}.items():
-        if not isinstance(value, Tensor) and (value is not None or name == "input_ids"):
-            raise DTypeError(f"{name} must be a tensor, not {type(value).__name__}.")
-    shape = tuple(input_ids.shape)
-    if len(shape) != 2 or not shape[1]:
-        raise ShapeError(f"input_ids must be (batch, length) with at least 1 token, not {shape}.")
+def check_inputs(
+    input_ids: Tensor | None, inputs_embeds: Tensor | None = None, **others: Tensor | None
+) -> Tensor:
+    """Whichever was given of `(batch, length)` ids and `(batch, length, width)` embeddings.
+
+    The others must be `(batch, length)` tensors, or have one row for the whole batch.
+    """
+    if input_ids is not None and inputs_embeds is not None:
+        raise ArgumentError("Give either input_ids or inputs_embeds, not both.")
+    own, given, axes = "input_ids", input_ids, ["batch", "length"]
+    if inputs_embeds is not None:
+        own, given, axes = "inputs_embeds", inputs_embeds, [*axes, "width"]
+    if not isinstance(given, Tensor):
+        other = " Give it, or else inputs_embeds." if given is None else ""
+        raise DTypeError(f"{own} must be a tensor, not {type(given).__name__}.{other}")
+    shape = tuple(given.shape)
+    if len(shape) != len(axes) or not shape[1]:
+        raise ShapeError(f"{own} must be ({', '.join(axes)}) with at least 1 token, not {shape}.")
     for name, value in others.items():
-        if value is not None and value.shape not in (shape, (1, shape[1])):
-            raise ShapeError(f"{name} has shape {tuple(value.shape)}, and input_ids {shape}.")
+        if value is not None and not isinstance(value, Tensor):
+            raise DTypeError(f"{name} must be a tensor, not {type(value).__name__}.")
+        if value is not None and value.shape not in (shape[:2], (1, shape[1])):
+            raise ShapeError(f"{name} has shape {tuple(value.shape)}, and {own} {shape}.")
+    return given
 
 
-def positions_of(input_ids: Tensor, position_ids: Tensor | None, limit: int | None) -> Tensor:
+def embedded(table: nn.Module, inputs: Tensor) -> Tensor:
+    """The vectors for what `check_inputs` gave: ids go through `table`, and embeddings do not."""
+    if inputs.ndim == 2:
+        return table(inputs)
+    if not inputs.is_floating_point():
+        raise DTypeError(f"inputs_embeds must be floating-point, not {inputs.dtype}.")
+    if inputs.shape[2] != (width := getattr(table, "embedding_dim", inputs.shape[2])):
+        raise ShapeError(f"inputs_embeds has width {inputs.shape[2]}, and the model's is {width}.")
+    return inputs
+
+
+def positions_of(inputs: Tensor, position_ids: Tensor | None, limit: int | None) -> Tensor:
     """`position_ids`, or else 0, 1, 2 and so on. `limit` is the size of a table of positions."""
     if position_ids is not None:
         return position_ids
-    length = input_ids.shape[1]
+    length = inputs.shape[1]
     if limit is not None and length > limit:
         raise ShapeError(f"The input has {length} tokens, and the model's context holds {limit}.")
-    return arange(length, device=input_ids.device)[None]
+    return arange(length, device=inputs.device)[None]
 
 
 def padding_bias(attention_mask: Tensor | None) -> Tensor | None:
