@@ -86,6 +86,9 @@ def _conjugated(backward: Backward, grads: Any, *others: Any) -> list[Tensor | N
 class Tracer:
     """What takes part in each call of a primitive while it is `mode.tracer`."""
 
+    exports = False
+    """Whether the trace will be run at other sizes, by another runtime."""
+
     def run(self, primitive: Primitive, args: Sequence[Any], arrays: list[Any]) -> Any:
         """Run the kernel."""
         return primitive.kernel(*arrays)
@@ -100,6 +103,14 @@ class Tracer:
 
     def stop(self, why: str) -> None:
         """Take note that the trace cannot be replayed."""
+
+
+def is_exporting() -> bool:
+    """Whether this thread is being traced for an ONNX file.
+
+    One graph must then serve all sizes and values, so take no shortcut that depends on either.
+    """
+    return mode.tracer is not None and mode.tracer.exports
 
 
 class Primitive:
