@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from nove import nn
 from nove.autograd.tensor import Tensor
@@ -14,6 +14,18 @@ from nove.models.config import Config, ModelConfig, Options
 from nove.models.hub import GENERATION, Repository, parse_json
 from nove.nn.lora.baseline import PublishedNames, published_names
 from nove.store import LoadReport
+
+T = TypeVar("T")
+
+
+class _Computed(Generic[T]):
+    """A property that an assignment replaces, so that its name stays free for users' own values."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, model: object, owner: object = None) -> T:
+        return self if model is None else self._function(model)  # type: ignore[return-value]
 
 
 class Model(nn.Module):
@@ -55,6 +67,16 @@ class Model(nn.Module):
         """The folder that `load` read; for a Hub name, the one in the Hub's cache."""
         return None if self._repository is None else self._repository.folder
 
+    @_Computed
+    def labels(self) -> list[str] | None:
+        """The name of each class, in the order of the logits. None if the config names none."""
+        config = self._current_config()
+        if isinstance(names := config.get("id2label"), dict):
+            by_number = {int(number): name for number, name in names.items()}
+            return [by_number[number] for number in sorted(by_number)]
+        names = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
+        return list(names) if names else None
+
     @classmethod
     def _create(cls, config: ModelConfig) -> Model:
         """The model of this family that the config describes."""
@@ -77,7 +99,7 @@ class Model(nn.Module):
 
     def _opened_from(self, repository: Repository) -> None:
         """Note where the model's files are, before its weights load."""
-        self._repository = repository
+        self._repository = repository.with_companions()
 
     def _own_name(self, key: str) -> str:
         """The model's name for a key of a published file."""

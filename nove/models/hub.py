@@ -6,6 +6,8 @@ import json
 import os
 import re
 import warnings
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +19,29 @@ from nove.store.load.sources import PathLike, as_path, weight_files
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 GENERATION = "generation_config.json"
+PREPROCESSOR = "preprocessor_config.json"
+TOKENIZER_FILES = (
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.jinja", "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
+    "spiece.model", "sentencepiece.bpe.model", "rwkv_vocab_v20230424.txt",
+)  # fmt: skip
+SENTENCE_FILES = (
+    "modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+)  # fmt: skip
+COMPANIONS = TOKENIZER_FILES, SENTENCE_FILES, (GENERATION,), (PREPROCESSOR,)
+"""The files that go with a config and its weights, in groups that only make sense whole."""
+
 _WEIGHT_FILES = [
     name + end for name in (WEIGHTS, "pytorch_model.bin") for end in ("", INDEX_SUFFIX)
 ]
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_MAX_JSON_BYTES = 64 << 20
+_MAX_JSON_BYTES, _MAX_COMPANION_BYTES = 64 << 20, 256 << 20
 
 
 def pending_name(save: object, name: str) -> str:
-    """Where the file `name` waits until the weights of one save are in place."""
-    return f".nove-save-{save}.{name}"
+    """Where the file `name` waits for the weights of one save. An empty one stands for none."""
+    return f".nove-save-{save}.{name.replace('/', '--')}"
 
 
 class Repository(NamedTuple):
@@ -36,6 +51,26 @@ class Repository(NamedTuple):
     hub_name: str | None = None
     gguf: Path | None = None
     """The file that has the config and the tokenizer, in place of the folder's other files."""
+    kept: Mapping[str, bytes] = {}
+    """The `COMPANIONS` as they were when the model was loaded."""
+
+    def with_companions(self) -> Repository:
+        """The same, with a copy of the `COMPANIONS`, since a folder may change or go."""
+        if self.hub_name is not None:  # a commit never changes, so they can wait until needed
+            return self
+        found: dict[str, bytes | None] = {}
+        for group in COMPANIONS:
+            with suppress(OSError, CorruptFileError):  # raised again if the group is ever needed
+                found |= {name: self.read(name) for name in group}
+        return self._replace(kept={name: data for name, data in found.items() if data is not None})
+
+    def read(self, name: str) -> bytes | None:
+        """The content of one of the model's files, or None if it has no such file."""
+        group = next((group for group in COMPANIONS if name in group), ())
+        if self.kept.keys() & group:
+            return self.kept.get(name)
+        path = self.of_the_weights(name)
+        return None if path is None else read_bytes(path, _MAX_COMPANION_BYTES)
 
     def find(self, *names: str, optional: bool = False) -> Path | None:
         """One of these files: one that is here, or else the first that can be downloaded.
@@ -55,12 +90,16 @@ class Repository(NamedTuple):
 
     def of_the_weights(self, name: str) -> Path | None:
         """A file that `save` writes with the weights: theirs, even if that save was cut short."""
-        if waiting := list(self.folder.glob(pending_name("*", name))):
-            extra = reader.open_path(self.weights()).notes.extra
-            for path in waiting:
-                if isinstance(extra, dict) and path.name == pending_name(extra.get("save"), name):
-                    return path
+        if self.gguf is None and any(self.folder.glob(pending_name("*", name))):
+            path = self.folder / pending_name(self.save_notes().get("save"), name)
+            if path.exists():
+                return path if path.stat().st_size else None
         return self.find(name, optional=True)
+
+    def save_notes(self) -> dict[str, Any]:
+        """What `models.save` has noted in the weights about the files beside them."""
+        extra = reader.open_path(self.weights()).notes.extra
+        return extra if isinstance(extra, dict) else {}
 
     def weights(self) -> Path:
         """The file of weights or the shard index, with all of its shards beside it."""
