@@ -30,3 +30,21 @@ def shared_data():
     if not os.environ.get("NOVE_TEST_DATA"):
         pytest.skip("NOVE_TEST_DATA is not set")
     return Path(os.environ["NOVE_TEST_DATA"])
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thorough",
+        action="store_true",
+        help="on the mock GPU, also run the tests that compile too many kernels for `make mock`",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: runs on a GPU, and on the mock with --thorough")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "NOVE_MOCK_GPU" in os.environ and not config.getoption("--thorough"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("thorough")])
+        items[:] = [x for x in items if not x.get_closest_marker("thorough")]

@@ -1,13 +1,13 @@
-from importlib.util import find_spec
+import os
+from importlib import import_module
 
 import pytest
 
-from nove.backend import devices, matmul_precision
-from nove_cuda import graphs
-from nove_cuda.backend import CudaBackend
-from tests.cuda import cudnn_double
-from tests.cuda.cupy_double import Cupy
+from nove.backend import matmul_precision
+from tests.cuda.mock.build import obstacle
 from tests.devices import HAS_GPU
+
+HOW = "run it with `python -m tests.cuda.mock -m pytest`"
 
 
 @pytest.fixture(autouse=True)
@@ -17,20 +17,15 @@ def _restore_precision(monkeypatch):
 
 
 @pytest.fixture
-def double(monkeypatch):
-    """Makes "cuda" the real backend and stand-ins over the doubles, and gives CuPy's."""
-    if HAS_GPU:
-        pytest.skip("the doubles would displace the real GPU's libraries")
-    backend = CudaBackend(Cupy())
-    monkeypatch.setitem(devices._BY_NAME, "cuda", backend)
-    monkeypatch.setitem(devices._BY_ARRAY_TYPE, backend.array_type, backend)
-    if find_spec("cudnn"):
-        monkeypatch.setattr(graphs, "_library", cudnn_double.library)
-    return backend.xp
+def cuda():
+    """For a test that needs "cuda", be it a GPU or the mock."""
+    if not HAS_GPU:
+        pytest.skip(obstacle() or f"there is no GPU; {HOW}")
 
 
 @pytest.fixture
-def cuda(request):
-    """Makes "cuda" usable: it is the GPU if there is one, and else the doubles."""
-    if not HAS_GPU:
-        request.getfixturevalue("double")
+def card():
+    """The mock GPU, for a test that watches its launches, waits or memory."""
+    if "NOVE_MOCK_GPU" not in os.environ:
+        pytest.skip(obstacle() or f"it watches the mock GPU; {HOW}")
+    return import_module("tests.cuda.mock.card")

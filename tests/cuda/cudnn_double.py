@@ -9,8 +9,8 @@ import numpy as np
 
 from nove.kernels import attention, conv
 from nove.kernels.windows import Window
-from tests.cuda.cupy_double import at_address
-from tests.cuda.fibers import shared_library
+from tests.cuda.mock.build import shared_library
+from tests.cuda.mock.memory import at_address
 
 DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BFLOAT16": ml_dtypes.bfloat16}
 NEED_A_GPU = (
@@ -81,7 +81,7 @@ def library():
     import cudnn
 
     # Validation asks the library, a 500 MB download, for nothing but its version.
-    version = shared_library('extern "C" unsigned long cudnnGetVersion() { return 92000; }')
+    version = shared_library("unsigned long cudnnGetVersion() { return 92000; }")
     cudnn._pybind_module._set_dlhandle_cudnn(version._handle)
     methods = {name: _checked(getattr(cudnn.pygraph, name)) for name in NEED_A_GPU}
     methods["execute"] = _checked(cudnn.pygraph.execute, _execute)

@@ -13,47 +13,45 @@ from nove.backend import devices
 from nove.errors import ArgumentError, DeviceError, DTypeError
 from nove_cuda import backend, graphs
 from nove_cuda.doctor import check_stand_ins, stand_ins
-from tests.cuda.cupy_double import Cupy
+from tests.cuda.processes import in_new_process
 
 
-@pytest.mark.parametrize(
-    ("importer", "message"),
-    [
-        (lambda name: import_module(f"no_{name}"), 'needs CuPy.*"cuda13"'),
-        (lambda name: Cupy(count=0), "driver.*cudaErrorNoDevice"),
-    ],
-)
-def test_what_is_missing_is_named(monkeypatch, importer, message):
-    monkeypatch.delitem(devices._BY_NAME, "cuda", raising=False)
-    monkeypatch.setattr(backend, "import_module", importer)
+def assert_no_gpu(message):
     assert not nove.cuda.is_available() and nove.cuda.devices() == []
     nove.cuda.empty_cache()
     with pytest.raises(DeviceError, match=message):
         nn.Linear(2, 2).cuda()
 
 
-def test_devices_are_listed(double):
+def test_a_missing_cupy_is_named(monkeypatch):
+    monkeypatch.delitem(devices._BY_NAME, "cuda", raising=False)
+    monkeypatch.setattr(backend, "import_module", lambda name: import_module(f"no_{name}"))
+    assert_no_gpu('needs CuPy.*"cuda13"')
+
+
+@in_new_process
+def test_a_missing_gpu_is_named(card):
+    card.flag("gpus").value = 0
+    assert_no_gpu("driver.*cudaErrorNoDevice")
+
+
+@in_new_process
+def test_the_first_gpu_used_is_the_only_one_in_any_thread(card):
+    card.flag("gpus").value = 2
     assert nove.cuda.device_count() == 2
-    assert nove.cuda.devices()[1] == (nove.device("cuda:1"), "Double 1", 1 << 30, (9, 0))
-    assert nove.cuda.get_device_name() == "Double 0"
+    assert nove.cuda.devices()[1] == (nove.device("cuda:1"), "Mock H100", 81559 << 20, (9, 0))
     with pytest.raises(DeviceError, match=r"cuda:2.*number of GPUs is 2"):
         nove.ones(1, device="cuda:2")
     with pytest.raises(DeviceError, match="Expected a GPU"):
         nove.cuda.set_device("cpu")
-
-
-def test_the_first_gpu_used_is_the_only_one(double):
-    x = nove.ones(2, device="cuda:1")
-    assert double.cuda.runtime.getDevice() == nove.cuda.current_device() == 1
+    with nove.cuda.device(1):
+        x = nove.ones(2).cuda()
+    assert import_module("cupy").cuda.runtime.getDevice() == nove.cuda.current_device() == 1
     assert x.relu().device == nove.ones(1).cuda().device == nove.device("cuda:1")
     with pytest.raises(DeviceError, match=r'"cuda:1" and cannot also use "cuda:0"'):
         x.to("cuda:0")
     with pytest.raises(DeviceError, match="cpu and cuda:1"):
         x + nove.ones(2)
-
-
-def test_another_thread_never_computes_on_the_wrong_gpu(double):
-    x = nove.ones(2, device="cuda:1")
     with ThreadPoolExecutor(1) as thread:
         with pytest.raises(DeviceError, match=r"set_device\(1\)"):
             thread.submit(x.relu).result()
@@ -69,12 +67,12 @@ def test_running_out_of_memory_is_a_clear_error_that_can_be_survived(cuda):
 
 
 @pytest.mark.parametrize("dtype", [nove.bool, nove.int64, nove.bfloat16, nove.float32])
-def test_downloads_go_through_a_bounded_pinned_buffer(double, monkeypatch, dtype):
+def test_downloads_go_through_a_bounded_pinned_buffer(card, monkeypatch, dtype):
     monkeypatch.setattr(backend, "STAGING_BYTES", 24)
     x = (nove.randn(7, 5) * 3).to(dtype)
     for part in (lambda x: x), nove.t, (lambda x: x[2, 3]), (lambda x: x[:0]), (lambda x: x[:, 1]):
         assert nove.equal(part(x.cuda()).cpu(), part(x))
-    assert max(double.pinned) == 24
+    assert max(size for _, size in card.launches(x.cuda().cpu)) == 24
 
 
 def test_files_move_between_devices(cuda, tmp_path):
@@ -127,19 +125,18 @@ def test_the_doctor_names_each_wrong_stand_in_and_no_other(cuda, monkeypatch):
 
 @pytest.mark.parametrize("installed", [True, False])
 def test_cudnn_needs_more_than_its_frontend(monkeypatch, installed):
-    if graphs._library.__name__ != "_library":
-        pytest.skip("NOVE_TEST_DOUBLES has replaced the loader")
+    loader = getattr(graphs, "_real_library", graphs._library)  # the mock puts the double there
     modules = Mock()
     modules.backend_version.side_effect = None if installed else RuntimeError("no cudnnGetVersion")
     monkeypatch.setattr(graphs, "find_spec", bool)
     monkeypatch.setattr(graphs, "import_module", lambda name: modules)
-    assert (graphs._library.__wrapped__() is not None) == installed
+    assert (loader.__wrapped__() is not None) == installed
     steps = [(call[0], *call[1]) for call in modules.mock_calls[1:]]
     loads = [("load_nvidia_dynamic_lib", name) for name in ("cudart", "nvrtc")]
     assert steps == ([*loads, ("create_handle",)] if installed else [])
 
 
-def test_the_backends_switches_set_the_precision(double, monkeypatch):
+def test_the_backends_switches_set_the_precision(card, monkeypatch):
     a, b = (nove.full((8, 8), 1 + 2**-12, device="cuda"), nove.eye(8, device="cuda"))
     nove.backends.cuda.matmul.allow_tf32 = True
     assert (a @ b).max() == 1 and nove.backends.cudnn.allow_tf32
@@ -154,29 +151,30 @@ def test_the_backends_switches_set_the_precision(double, monkeypatch):
     assert (a @ b).max() > 1 and nove.get_float32_matmul_precision() == "highest"
 
 
-def test_memory_is_counted(double):
+@in_new_process
+def test_memory_is_counted(card):
     cuda = nove.cuda
     kept = nove.empty(1024, device="cuda")
     nove.empty(2048, device="cuda")
     assert (cuda.memory_allocated(), cuda.max_memory_allocated()) == (4096, 3 * 4096)
     cuda.empty_cache()
     assert (cuda.memory_reserved(), cuda.max_memory_reserved()) == (4096, 3 * 4096)
-    assert cuda.mem_get_info() == ((1 << 30) - 4096, 1 << 30)
+    assert cuda.mem_get_info() == ((81559 << 20) - card.counter("in_use"), 81559 << 20)
     cuda.reset_peak_memory_stats()
     nove.empty(512, device="cuda")
     assert cuda.max_memory_allocated() == cuda.max_memory_reserved() == 4096 + 2048
     assert kept.get_device() == 0 and not kept.is_cpu
 
 
-def test_what_scripts_ask_of_a_gpu(double):
+def test_what_scripts_ask_of_a_gpu(card):
     cuda = nove.cuda
     assert nove.accelerator.current_accelerator() == nove.device("cuda")
     assert cuda.get_device_capability() == (9, 0) and cuda.is_bf16_supported()
-    assert cuda.get_device_properties(1).major == 9 and cuda.amp.GradScaler().is_enabled()
-    with cuda.device(1):
+    assert cuda.get_device_properties(0).major == 9 and cuda.amp.GradScaler().is_enabled()
+    with cuda.device(0):
         states, first = cuda.get_rng_state_all(), nove.rand(2, device="cuda")
     cuda.set_rng_state_all(states)
-    assert first.get_device() == 1 and nove.equal(nove.rand(2, device="cuda"), first)
+    assert first.get_device() == 0 and nove.equal(nove.rand(2, device="cuda"), first)
     for x in cuda.FloatTensor([1]), nove.ones(1).long().type(cuda.FloatTensor):
         assert x.is_cuda and isinstance(x, cuda.FloatTensor)
         assert not isinstance(x.cpu(), cuda.FloatTensor)

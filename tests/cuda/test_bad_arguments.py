@@ -14,7 +14,7 @@ from tests.cpu.bad_arguments import (
 from tests.cpu.cases import Draw
 from tests.cuda.test_conformance import NEED_CUDNN, cases, every_stand_in
 
-pytestmark = pytest.mark.usefixtures("cuda")
+pytestmark = [pytest.mark.usefixtures("cuda"), pytest.mark.thorough]
 
 
 def there(args):

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("cuda")
 every_stand_in = pytest.mark.parametrize("kernel", stand_ins(), ids=lambda k: k.name)
 every_dtype = pytest.mark.parametrize("dtype", ELEMENTS, ids=str)
 
-LARGEST = 20_000  # elements in an argument; the harness runs one thread at a time
+LARGEST = 20_000  # elements in an argument; the mock runs one thread at a time
 NEED_CUDNN = {"conv", "conv_input_grad", "conv_weight_grad", "attention", "attention_backward"}
 
 

@@ -7,7 +7,6 @@ import pytest
 
 import nove
 import nove.nn.functional as F
-from benchmarks import gpu
 from benchmarks.large_workloads import MINIATURES
 from benchmarks.workloads import WORKLOADS, train_step
 from nove import models, nn
@@ -25,15 +24,22 @@ def accelerator(request):
     return request.param
 
 
+@pytest.fixture
+def count_waits(accelerator, request):
+    """Gives the number of times that the host has waited so far. A real GPU does not say."""
+    if accelerator == "strict":
+        return lambda: len(waits)
+    card = request.getfixturevalue("card")
+    return lambda: card.counter("syncs")
+
+
 @pytest.mark.parametrize("name", MINIATURES)
 @pytest.mark.parametrize("narrow", [False, True], ids=["float32", "bfloat16"])
-def test_a_step_never_waits_for_the_device(accelerator, name, narrow, request):
-    if accelerator == "cuda":
-        request.getfixturevalue("double")  # a real GPU does not record its waits
+def test_a_step_never_waits_for_the_device(accelerator, count_waits, name, narrow):
     model = MINIATURES[name].build(nove).to(accelerator)
     optimizer = nove.optim.AdamW(model.parameters())
     ((inputs, labels),) = MINIATURES[name].batches(nove, 1)
-    waits.clear()
+    before = count_waits()
     for _ in range(2):
         optimizer.zero_grad()
         with nove.autocast(accelerator, nove.bfloat16, enabled=narrow):
@@ -42,9 +48,9 @@ def test_a_step_never_waits_for_the_device(accelerator, name, narrow, request):
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
-    assert waits == []
+    assert count_waits() == before
     assert np.isfinite(loss.item())
-    assert waits
+    assert count_waits() > before
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama", "phi", "classifier", "basic", "rwkv"])
@@ -137,23 +143,6 @@ def test_a_checkpoint_holds_the_devices_random_stream(accelerator, tmp_path):
     with nove.Checkpointer(tmp_path, resumed) as checkpoints:
         assert checkpoints.restore() == 2
     assert steps(**resumed) == expected
-
-
-def test_the_gpu_command_ends_with_its_table(cuda, capsys, monkeypatch):
-    monkeypatch.setattr(gpu, "MINIATURES", {key: MINIATURES[key] for key in ("mlp", "gpt2-small")})
-    monkeypatch.setattr(gpu, "OPS", {"add": gpu.OPS["add"]})
-    monkeypatch.setattr(gpu, "libraries", lambda device: [nove, nove])
-    assert gpu.main(["--tiny", "--tests"]) == 0
-    output = capsys.readouterr().out
-    assert "Stand-ins: passed" in output and "| gpt2-small, bfloat16, ms |" in output
-    assert output.splitlines()[-1].startswith("| host time of add, us |")
-
-
-@pytest.mark.parametrize("passes", [True, False])
-def test_the_gpu_command_reports_its_suites(tmp_path, passes):
-    (tmp_path / "test_it.py").write_text(f"def test_devices(): assert {passes}")
-    passed, summary = gpu.run_suites([str(tmp_path)])
-    assert passed == passes and ("1 passed" if passes else "1 failed") in summary
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 from nove_cuda import nccl
-from tests.cuda.cupy_double import at_address
+from tests.cuda.mock.memory import at_address
 from tests.strict_device import check_call, in_cupy
 
 CODES = {f"NCCL_{name.upper()}": name for name in (*nccl.REDUCIBLE, "SUM", "PROD", "MIN", "MAX")}
 
 
 def seen_at(pointer, count, datatype):
-    return at_address(pointer, getattr(ml_dtypes, datatype, datatype), (count,), (1,))
+    return at_address(pointer, getattr(ml_dtypes, datatype, datatype), (count,))
 
 
 class NcclCommunicator:

@@ -1,0 +1,17 @@
+"""The mock GPU's memory is the host's, so NumPy can compute in a library's place."""
+
+import ctypes
+
+import numpy as np
+
+
+def at_address(pointer, dtype, shape, strides=None):
+    """The array that a library would see at `pointer`, with `strides` in elements or row-major."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    if strides is None:
+        strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    item = np.dtype(dtype).itemsize
+    span = item * (1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)))
+    memory = (ctypes.c_char * span).from_address(pointer)
+    return np.ndarray(shape, dtype, memory, strides=[item * stride for stride in strides])
