@@ -120,3 +120,13 @@ def check_stand_ins() -> list[Finding]:
         return [_examine(k, cases[k.name], dtype) for k in stand_ins() for dtype in ELEMENTS]
     finally:
         set_float32_matmul_precision(precision)
+
+
+def cudnn_problem(findings: Sequence[Finding]) -> str | None:
+    """What to tell the user if cuDNN took none of the convolutions among `findings`."""
+    if any(each.kernel == "conv" and (each.error is not None or each.problem) for each in findings):
+        return None
+    return (
+        "cuDNN is missing or cannot run on this GPU, so convolution and attention are slow. "
+        'Install nove\'s "cudnn" extra.'
+    )

@@ -62,8 +62,8 @@ def _cuda() -> dict[str, Any]:
     try:
         as_device("cuda")
     except DeviceError as error:
-        return {"devices": [], "note": str(error), "checked": 0, "faults": []}
-    from nove_cuda.doctor import check_stand_ins
+        return {"devices": [], "note": str(error), "checked": 0, "cudnn": None, "faults": []}
+    from nove_cuda.doctor import check_stand_ins, cudnn_problem
 
     findings = check_stand_ins()
     checked = sum(finding.error is not None for finding in findings)
@@ -71,6 +71,7 @@ def _cuda() -> dict[str, Any]:
         "devices": [{**gpu._asdict(), "device": str(gpu.device)} for gpu in cuda.devices()],
         "note": f"{checked} of {len(findings)} tuned kernels compared with their definitions",
         "checked": checked,
+        "cudnn": cudnn_problem(findings) or "in use",
         "faults": [
             f"{each.kernel} in {each.dtype}: {each.problem}" for each in findings if each.problem
         ],
@@ -88,5 +89,6 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, str]]:
             for gpu in gpus["devices"]
         ),
         ("cuda", gpus["note"]),
+        *([("cudnn", gpus["cudnn"])] if gpus["cudnn"] else []),
         *(("FAULT", fault) for fault in gpus["faults"]),
     ]

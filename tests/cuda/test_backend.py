@@ -10,9 +10,11 @@ import pytest
 import nove
 from nove import nn
 from nove.backend import devices
+from nove.cli.main import main
 from nove.errors import ArgumentError, DeviceError, DTypeError
-from nove_cuda import backend, graphs
-from nove_cuda.doctor import check_stand_ins, stand_ins
+from nove.kernels.conv import conv
+from nove_cuda import backend, doctor, graphs
+from nove_cuda.doctor import check_stand_ins, cudnn_problem, stand_ins
 from tests.cuda.processes import in_new_process
 
 
@@ -111,6 +113,14 @@ def test_convolutions_need_no_cudnn(cuda, monkeypatch):
     np.testing.assert_allclose(layer.cuda()(x.cuda()).numpy(force=True), expected, atol=1e-5)
 
 
+def test_the_doctor_says_that_cudnn_is_missing(cuda, monkeypatch, capsys):
+    monkeypatch.setattr(graphs, "_library", lambda: None)
+    assert conv in stand_ins()
+    monkeypatch.setattr(doctor, "stand_ins", lambda: [conv])
+    assert main(["doctor"]) == 0
+    assert "cuDNN is missing" in capsys.readouterr().out
+
+
 def test_the_doctor_names_each_wrong_stand_in_and_no_other(cuda, monkeypatch):
     kernels = {kernel.name: kernel for kernel in stand_ins()}
     monkeypatch.setitem(kernels["relu"].stand_ins, "cuda", abs)
@@ -119,6 +129,7 @@ def test_the_doctor_names_each_wrong_stand_in_and_no_other(cuda, monkeypatch):
     problems = {finding.kernel: finding.problem for finding in findings if finding.problem}
     assert problems.keys() == {"relu", "tanh"}
     assert "off by" in problems["relu"] and "ZeroDivisionError" in problems["tanh"]
+    assert cudnn_problem(findings) is None
     declined = {f.kernel for f in findings if f.error is None and not f.problem}
     assert all(kernels[name].family in ("conv", "attention") for name in declined)
 
