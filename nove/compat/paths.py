@@ -371,6 +371,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.text.decode.kv_cache": "KVCache",
         "nove.text.half_precision": "OutputCast",
         "nove.models.tokenizers.tokenization": "Tokenization",
+        "nove.models.tokenizers.batches": "Encoding",
         "nove.models.tokenizers.codec": "LibraryTokenizer",
         "nove.models.tokenizers.world": "WorldTokenizer",
     },

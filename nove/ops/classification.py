@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from nove.autograd.autocast import Cast
+from nove.autograd.checkpoint import checkpoint
 from nove.autograd.fused import fused
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
@@ -24,9 +26,13 @@ from nove.kernels.labels import (
 from nove.ops.arguments import check_floating, check_indices, check_integers
 from nove.ops.conversion import upcast
 from nove.ops.creation import arange
+from nove.ops.join import cat
 from nove.ops.linalg import linear
 from nove.ops.loss import checked_reduction, reduced, result_dtype
 from nove.ops.op import op, op_in
+
+_MOST_LOGITS = 1 << 25  # in one chunk: 128 MiB of float32
+_FEWEST_ROWS = 256  # so that reading the head's weight does not bound a chunk's product
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -257,7 +263,7 @@ def linear_cross_entropy(
 ) -> Tensor:
     """`cross_entropy` of `linear(input, linear_weight, linear_bias)`, for a `(C, ..., in)` weight.
 
-    All the logits are computed at once: `options`, PyTorch's plan for chunks, changes nothing.
+    With labels, it holds the logits of only some rows at a time, so `options` changes nothing.
     """
     name, classes = "linear_cross_entropy", shape_of(linear_weight)[:-1]
     if not classes or input.ndim not in ((1, 2) if len(classes) == 1 else (2,)):
@@ -268,11 +274,58 @@ def linear_cross_entropy(
     if linear_bias is not None and linear_bias.shape != classes:
         raise ShapeError(f"{name} needs a bias of shape {classes}, not {shape_of(linear_bias)}.")
     bias = None if linear_bias is None else linear_bias.flatten()
-    logits = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, classes)
-    if ignore_index is not None and target.shape == logits.shape:
+
+    def head(x: Tensor) -> Tensor:
+        return linear(x, linear_weight.flatten(0, -2), bias).unflatten(-1, classes)
+
+    probabilities = shape_of(target) == shape_of(input)[:-1] + classes
+    if ignore_index is not None and probabilities:
         raise ArgumentError(f"{name}: ignore_index needs labels, not probabilities.")
-    ignored = -100 if ignore_index is None else ignore_index
-    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)
+    options = weight, -100 if ignore_index is None else ignore_index, reduction, label_smoothing
+    if probabilities or input.ndim == 1:
+        return _of_chunk(head, input, target, *options)
+    return chunked_cross_entropy(head, math.prod(classes), input, target, *options)
+
+
+def _of_chunk(
+    head: Callable[[Tensor], Tensor],
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    return cross_entropy(
+        head(input), target, weight, None, ignore_index, None, reduction, smoothing
+    )
+
+
+def chunked_cross_entropy(
+    head: Callable[[Tensor], Tensor],
+    width: int,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    smoothing: float = 0.0,
+) -> Tensor:
+    """`cross_entropy` of `head(input)`, which has `width` logits a row, a chunk of rows at a time.
+
+    The backward pass computes each chunk's logits again, but for the last.
+    """
+    size = max(_FEWEST_ROWS, _MOST_LOGITS // max(width, 1))
+    if len(input) <= size or shape_of(target)[:1] != shape_of(input)[:1]:  # which is refused there
+        return _of_chunk(head, input, target, weight, ignore_index, reduction, smoothing)
+    reduction = checked_reduction("cross_entropy", reduction, None, None)
+    options = weight, ignore_index, "none", smoothing
+    *first, last = zip(input.split(size), target.split(size), strict=True)
+    chunks = [checkpoint(_of_chunk, head, *chunk, *options) for chunk in first]
+    losses = cat([*chunks, _of_chunk(head, *last, *options)])
+    labels = target.long().masked_fill(target == ignore_index, -1)
+    rows = upcast(losses)
+    return reduced(rows, reduction, losses.dtype, _label_weights(rows, labels, weight))
 
 
 @op

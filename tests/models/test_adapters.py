@@ -155,3 +155,16 @@ def test_peft_gets_the_new_layers(without_pooler, tmp_path):
     base = BertForSequenceClassification.from_pretrained(without_pooler, num_labels=3)
     reference = PeftModel.from_pretrained(base, nn.lora.save(model, tmp_path / "adapter"))
     assert error(model(ids), reference(to_torch(ids))[0]) < 1e-4
+
+
+def test_lora_takes_pefts_names_for_layers():
+    def attached(*patterns, config=configs.LLAMA):
+        return nn.lora.attach(nove.models.build(config), patterns)
+
+    assert attached("q_proj", "mlp.up_proj") == attached("*.q_proj", "*.up_proj")
+    assert attached("all-linear") == attached("model")
+    assert attached("all-linear", config=configs.CLASSIFIER) == attached(
+        "bert", config=configs.CLASSIFIER
+    )
+    with pytest.raises(nove.StoreError, match="this model's are: q_proj"):
+        attached("proj")

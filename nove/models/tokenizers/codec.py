@@ -1,16 +1,40 @@
-"""The little that generation needs of a tokenizer, and that for the `tokenizers` library."""
+"""Text to token ids and back: the interface, and that for the `tokenizers` library."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple
 
 from nove.backend.extras import require
-from nove.errors import CorruptFileError
+from nove.errors import ArgumentError, CorruptFileError, DTypeError
 
 _SPACES = " ", "\u2581", "\u0120"  # plain, and as SentencePiece and byte-level models write it
+_LONGEST_TEXT = 1 << 24  # characters
+
+
+def check_text(text: object) -> str:
+    """`text`, if it is valid Unicode within the limit of length."""
+    if not isinstance(text, str):
+        raise DTypeError(f"Expected a text, not the {type(text).__name__} {text!r:.80}.")
+    if len(text) > _LONGEST_TEXT:
+        raise ArgumentError(f"The text is over the limit of {_LONGEST_TEXT:,} characters.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"The text is not valid Unicode: {error}.") from None
+    return text
+
+
+class Truncation(NamedTuple):
+    """The arguments of the library's `enable_truncation`."""
+
+    max_length: int
+    stride: int
+    strategy: str
+    direction: str
 
 
 class Codec(ABC):
@@ -32,8 +56,19 @@ class Codec(ABC):
         """The tokens of `text`. With `start`, also any that the tokenizer puts around a text."""
 
     @abstractmethod
-    def decode(self, tokens: Sequence[int]) -> str:
-        """The text, without special tokens, and with U+FFFD for part of a character."""
+    def encode_all(
+        self, texts: list[Any], start: bool, words: bool, cut: Truncation | None
+    ) -> list[Any]:
+        """For each text or pair, the library's `Encoding` or its like. A text may be `words`."""
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int], specials: bool = False) -> str:
+        """The text, with U+FFFD for part of a character. Special tokens only with `specials`."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of tokens."""
 
     @abstractmethod
     def for_llguidance(self) -> Any:
@@ -77,8 +112,46 @@ class LibraryTokenizer(Codec):
     def encode(self, text: str, start: bool = True) -> list[int]:
         return self._inner.encode(text, add_special_tokens=start).ids
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return self._inner.decode(list(tokens))
+    def encode_all(
+        self, texts: list[Any], start: bool, words: bool, cut: Truncation | None
+    ) -> list[Any]:
+        if cut is not None:
+            added = start * self._inner.num_special_tokens_to_add(isinstance(texts[0], tuple))
+            if cut.max_length <= added + cut.stride:
+                raise ArgumentError(
+                    f"max_length={cut.max_length} leaves no room beside {added} special tokens "
+                    f"and a stride of {cut.stride}."
+                )
+        inner = _variant(self.source, words, cut) if words or cut else self._inner
+        try:
+            return inner.encode_batch(texts, is_pretokenized=words, add_special_tokens=start)
+        except BaseException as error:  # the library raises Exception, or panics
+            if type(error).__name__ not in ("Exception", "PanicException"):
+                raise
+            raise ArgumentError(f"The tokenizer failed: {error}") from None
+
+    def decode(self, tokens: Sequence[int], specials: bool = False) -> str:
+        return self._inner.decode(list(tokens), skip_special_tokens=not specials)
+
+    @property
+    def size(self) -> int:
+        return self._inner.get_vocab_size()
+
+    @property
+    def library(self) -> Any:
+        """The library's tokenizer, to read from."""
+        return self._inner
 
     def for_llguidance(self) -> str:
         return self._inner.to_str()
+
+
+@lru_cache(maxsize=4)
+def _variant(source: bytes, words: bool, cut: Truncation | None) -> Any:
+    """A copy for these settings, which the library keeps in the tokenizer that threads share."""
+    inner = LibraryTokenizer(source, "The tokenizer").library
+    if cut is not None:
+        inner.enable_truncation(**cut._asdict())
+    if words and hasattr(inner.pre_tokenizer, "add_prefix_space"):
+        inner.pre_tokenizer.add_prefix_space = True  # as each word has in a running text
+    return inner

@@ -15,13 +15,33 @@ from nove.errors import ArgumentError
 Message: TypeAlias = Mapping[str, Any]
 
 
-def render(template: str, messages: Sequence[Message], specials: Mapping[str, str]) -> str:
-    """The prompt for the assistant's next turn. `specials` has names such as `bos_token`."""
+MARKS = "\ufdd0\ufdd1"
+"""Two noncharacters, which no text holds, to put around an answer."""
+
+
+def render(
+    template: str, messages: Sequence[Message], specials: Mapping[str, str], **keywords: Any
+) -> str:
+    """The prompt for the assistant's next turn. `specials` has names such as `bos_token`.
+
+    The template gets the `keywords`. With `mark_answers`, its `{% generation %}` writes `MARKS`.
+    """
     check_messages(messages)
+    tools = keywords.get("tools")
+    if tools is not None and not (
+        isinstance(tools, list | tuple) and all(isinstance(tool, Mapping) for tool in tools)
+    ):
+        raise ArgumentError(f"tools must be a list of JSON schemas, as dicts, not {tools!r:.80}.")
+    usual = {"add_generation_prompt": True, "tools": None, "documents": None}
     with _as_argument_error():
-        return _compiled(template).render(
-            messages=messages, add_generation_prompt=True, tools=None, documents=None, **specials
+        read, compiled = _compiled(template)
+        text = compiled.render({**usual, **specials, **keywords, "messages": messages})
+    given = {name for name, value in keywords.items() if value is not None and value != []}
+    if unread := given - read - {"add_generation_prompt", "mark_answers"}:
+        raise ArgumentError(
+            f"The chat template does not use {min(unread)}, so the model would never see it."
         )
+    return text
 
 
 def check_template(template: object) -> None:
@@ -56,7 +76,8 @@ def check_messages(messages: Sequence[Message]) -> None:
 
 
 @lru_cache(maxsize=16)
-def _compiled(template: str) -> Any:
+def _compiled(template: str) -> tuple[set[str], Any]:
+    """The names that the template reads, and the template."""
     from jinja2 import ext, nodes, parser, sandbox
 
     class Generation(ext.Extension):
@@ -66,14 +87,18 @@ def _compiled(template: str) -> Any:
 
         def parse(self, parser: parser.Parser) -> list[nodes.Node]:
             next(parser.stream)
-            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+            body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+            wanted, nothing = nodes.Name("mark_answers", "load"), nodes.Const("")
+            begin, end = (nodes.CondExpr(wanted, nodes.Const(mark), nothing) for mark in MARKS)
+            return [nodes.Output([begin]), *body, nodes.Output([end])]
 
     environment = sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[ext.loopcontrols, Generation]
     )
     environment.filters["tojson"] = _to_json
     names = {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
-    return environment.from_string(template, names)
+    tree = environment.parse(template)
+    return {name.name for name in tree.find_all(nodes.Name)}, environment.from_string(tree, names)
 
 
 def _to_json(value: object, **options: Any) -> str:

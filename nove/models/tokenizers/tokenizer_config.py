@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from codecs import BOM_UTF8
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from nove.backend.extras import require
@@ -11,13 +14,30 @@ from nove.models.tokenizers.codec import LibraryTokenizer
 
 _NAMES = "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"
 _FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"
-_OF_BYTES = "CodeGenTokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"
+_OF_GPT2 = "CodeGenTokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"
+_OF_BYTES = *_OF_GPT2, "RobertaTokenizer"
+_OF_BERT = "BertTokenizer", "DistilBertTokenizer"
+_ROBERTA = dict(zip(_NAMES, "<s> </s> <unk> </s> <pad> <s> <mask>".split(), strict=True))  # noqa: SIM905
+_BERT = {name: f"[{name.removesuffix('_token').upper()}]" for name in _NAMES[2:]}
 _DEFAULTS = {
-    **dict.fromkeys(_OF_BYTES, dict.fromkeys(_NAMES[:3], "<|endoftext|>")),
+    **dict.fromkeys(_OF_GPT2, dict.fromkeys(_NAMES[:3], "<|endoftext|>")),
+    **dict.fromkeys(_OF_BERT, _BERT),
+    **dict.fromkeys(("RobertaTokenizer", "XLMRobertaTokenizer"), _ROBERTA),
+    "MPNetTokenizer": _ROBERTA | {"unk_token": "[UNK]"},
+    "T5Tokenizer": {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"},
     "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
 }
 """The special tokens that a class of transformers has unless the files name others."""
-_CLASSES = {"gpt2": "GPT2Tokenizer", "phi": "GPT2Tokenizer"}
+_CLASSES = {
+    "bert": "BertTokenizer",
+    "distilbert": "DistilBertTokenizer",
+    "gpt2": "GPT2Tokenizer",
+    "mpnet": "MPNetTokenizer",
+    "phi": "GPT2Tokenizer",
+    "roberta": "RobertaTokenizer",
+    "t5": "T5Tokenizer",
+    "xlm-roberta": "XLMRobertaTokenizer",
+}
 """By `model_type`, for files that name none."""
 
 
@@ -25,6 +45,59 @@ def special_tokens(options: Mapping[str, Any]) -> dict[str, str]:
     """The texts of `bos_token`, `eos_token` and so on."""
     texts = {name: _text(value) for name, value in options.items() if name.endswith("_token")}
     return {name: text for name, text in texts.items() if isinstance(text, str)}
+
+
+def class_of(options: Mapping[str, Any], config: Mapping[str, Any]) -> str:
+    """The name of transformers' class for these files and this model's config, or nothing."""
+    named = options.get("tokenizer_class") or config.get("tokenizer_class")
+    return str(named or _CLASSES.get(config.get("model_type", ""), "")).removesuffix("Fast")
+
+
+def gives_segments(options: Mapping[str, Any]) -> bool:
+    """Whether a call gives `token_type_ids`."""
+    usual = ["token_type_ids"] if class_of(options, {}) == "BertTokenizer" else []
+    return "token_type_ids" in (options.get("model_input_names") or usual)
+
+
+def from_vocabulary(
+    path: Path,
+    vocabulary: bytes,
+    merges: bytes | None,
+    options: Mapping[str, Any],
+    config: Mapping[str, Any],
+) -> bytes:
+    """The tokenizer.json for an older folder: BERT's vocab.txt, or vocab.json and merges.txt."""
+    library, kind = require("tokenizers", "hub"), class_of(options, config)
+    if kind not in ((*_OF_BERT, "MPNetTokenizer") if merges is None else _OF_BYTES):
+        raise FileNotFoundError(
+            f"{path.parent} has no tokenizer.json, and nove cannot make one for "
+            f"{kind or 'an unnamed class'}. transformers' save_pretrained writes it."
+        )
+    named = _DEFAULTS[kind] | special_tokens(options)
+    try:
+        if merges is None:
+            made = library.BertWordPieceTokenizer(
+                {word: id_ for id_, word in enumerate(_lines(vocabulary))},
+                **{name: named[name] for name in _NAMES[2:]},
+                lowercase=options.get("do_lower_case", True),
+                strip_accents=options.get("strip_accents"),
+                handle_chinese_chars=options.get("tokenize_chinese_chars", True),
+            )
+        else:
+            pairs = [line.split(" ") for line in _lines(merges) if not line.startswith("#version")]
+            made = library.ByteLevelBPETokenizer(json.loads(vocabulary), [*map(tuple, pairs)])
+        if kind in ("RobertaTokenizer", "MPNetTokenizer"):
+            ends = ((named[name], made.token_to_id(named[name])) for name in _NAMES[3:6:2])
+            made.post_processor = library.processors.RobertaProcessing(
+                *ends, add_prefix_space=False
+            )
+    except Exception as error:  # the library raises nothing narrower
+        raise CorruptFileError(f"{path} is not a vocabulary of {kind}: {error}.") from None
+    return made.to_str().encode()
+
+
+def _lines(data: bytes) -> list[str]:
+    return [line.decode() for line in data.removeprefix(BOM_UTF8).splitlines()]
 
 
 def _text(token: Any) -> Any:
@@ -52,8 +125,7 @@ def apply(
     `config` is the model's, and `added` is an added_tokens.json.
     """
     check_kept_whole(options.get("split_special_tokens"), label)
-    named_class = options.get("tokenizer_class") or config.get("tokenizer_class")
-    kind = str(named_class or _CLASSES.get(config.get("model_type", ""))).removesuffix("Fast")
+    kind = class_of(options, config)
     with tokenizer.changing() as inner:
         defaults = _DEFAULTS.get(kind, {}).items()
         known = {name: text for name, text in defaults if inner.token_to_id(text) is not None}

@@ -6,11 +6,13 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
-from nove.models.tokenizers.codec import Codec
+from nove.models.tokenizers.codec import Codec, Truncation
 
 VOCABULARY = "rwkv_vocab_v20230424.txt"
 
@@ -29,6 +31,12 @@ def _entry(line: bytes) -> tuple[int, bytes]:
     if not 0 < len(piece) == int(found[3]) or not 0 < int(found[1]) < _MOST_TOKENS:
         raise ValueError(f"the length must be the token's, and the id from 1 to {_MOST_TOKENS - 1}")
     return int(found[1]), piece
+
+
+class _Encoding(NamedTuple):
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+    overflowing: tuple[()] = ()
 
 
 class WorldTokenizer(Codec):
@@ -68,7 +76,27 @@ class WorldTokenizer(Codec):
             at += len(piece)
         return tokens
 
-    def decode(self, tokens: Sequence[int]) -> str:
+    def encode_all(
+        self, texts: list[Any], start: bool, words: bool, cut: Truncation | None
+    ) -> list[Any]:
+        if not all(isinstance(text, str) for text in texts):
+            raise ArgumentError(
+                "A World vocabulary takes plain texts, not pairs or lists of words."
+            )
+        return [self._with_offsets(text.encode(), cut) for text in texts]
+
+    def _with_offsets(self, data: bytes, cut: Truncation | None) -> _Encoding:
+        ids = self._encode_bytes(data)[: None if cut is None else cut.max_length]
+        edges = np.cumsum([0, *(len(self._pieces[token]) for token in ids)])
+        begun = np.cumsum(np.frombuffer(data, np.uint8) & 0xC0 != 0x80)  # characters, at each byte
+        starts, ends = begun[edges[:-1]] - 1, begun[edges[1:] - 1]
+        return _Encoding(ids, list(zip(starts.tolist(), ends.tolist(), strict=True)))
+
+    @property
+    def size(self) -> int:
+        return max(self._pieces) + 1
+
+    def decode(self, tokens: Sequence[int], specials: bool = False) -> str:
         return b"".join(self._pieces.get(token, b"") for token in tokens).decode(errors="replace")
 
     def for_llguidance(self) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ from nove.nn.modules.lazy import check_initialized
 from nove.nn.modules.linear import Linear
 from nove.nn.utils.init import skip_init
 from nove.ops.random import randn
-from nove.store.patterns import Patterns, as_list, select
+from nove.store.patterns import Patterns, as_list, matches, select
 from nove.store.tree import all_tensors, walk
 
 
@@ -105,8 +106,9 @@ def attach(
 ) -> list[str]:
     """Add `alpha / rank * B @ A` to the linear layers that `patterns` select, and freeze the rest.
 
-    A new head on a model from `models.load` is not frozen. `B` starts at zero, so the model's
-    results do not change yet. Returns the layers' paths.
+    A pattern is a store's, or as in PEFT the end of a path, such as "q_proj", or "all-linear" for
+    all but the head. A new head on a model from `models.load` is not frozen. `B` starts at zero,
+    so the model's results do not change yet. Returns the layers' paths.
     """
     rank, dropout = whole_number("rank", rank, 1), real_number("dropout", dropout, 0, 1)
     alpha = int(alpha) if is_whole(alpha) else real_number("alpha", alpha)
@@ -117,7 +119,7 @@ def attach(
     check_initialized(model, "LoRA")
     layers = linear_layers(model)
     try:
-        chosen = select(as_list(patterns), layers)
+        chosen = {path for name in as_list(patterns) for path in _targets(model, name, layers)}
     except StoreError as error:
         kinds = ", ".join(dict.fromkeys(path.rpartition(".")[2] for path in layers)) or "none"
         raise StoreError(f"{error} LoRA takes linear layers; this model's are: {kinds}.") from None
@@ -134,6 +136,16 @@ def attach(
         for layer, matrices in adapters.items():
             parametrize.register(layer, LowRankUpdate(), *matrices)
     return paths
+
+
+def _targets(model: Module, pattern: str, layers: Mapping[str, Any]) -> set[str]:
+    """The layers that one pattern selects. As a path from the root, it has no other meaning."""
+    if pattern == "all-linear":
+        head = f"{baseline.published_names(model).head}|lm_head\\..*"
+        return {path for path in layers if not re.fullmatch(head, f"{path}.weight")}
+    from_root = any(matches(pattern, path) for path in layers)
+    by_end = {path for path in layers if path.endswith(f".{pattern}")}
+    return by_end if by_end and not from_root else select(pattern, layers)
 
 
 def merge(model: Module) -> None:
