@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Tests start hundreds of processes, each of which would compile nove's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test portable slow parity fingerprints vision-fingerprints lint bench gpu
+.PHONY: train test mock portable slow parity fingerprints vision-fingerprints lint bench gpu
 
 train: $(VENV)/train.installed
 	$(BIN)/python examples/digits.py
@@ -15,7 +15,19 @@ train: $(VENV)/train.installed
 PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
 
 test: $(VENV)/test.installed
-	$(PYTEST) --maxprocesses 4
+	$(PYTEST) --maxprocesses 4 --ignore tests/cuda
+
+# The GPU's tests, with the real CuPy and NVRTC on a mock driver. See docs/cuda.md.
+mock: $(VENV)/test.installed $(VENV)/mock-gpu
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.cuda.mock -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(or $(ARGS),tests/cuda)
+
+# CUDA's headers, which must be of NVRTC's release, and the bindings that cuDNN's frontend imports.
+# They get a folder of their own, because the frontend would load this cudart in place of the mock's.
+$(VENV)/mock-gpu: | $(VENV)/test.installed
+ifeq ($(shell uname),Linux)
+	$(BIN)/pip install --quiet --no-deps --target $@ "cuda-bindings==13.0.*" \
+		"nvidia-cuda-runtime==$$($(BIN)/pip show nvidia-cuda-nvrtc | sed -n 's/^Version: \([0-9]*\.[0-9]*\).*/\1/p').*"
+endif
 
 # The ops, layers and optimizers as an install without `fast` computes them.
 portable: $(VENV)/test.installed
