@@ -1,148 +1,230 @@
-"""Everything that needs a GPU: the stand-ins' checks, the suites and timings beside PyTorch.
+"""Everything that needs a GPU: timings beside PyTorch, then the stand-ins' checks and the suites.
 
-It downloads nothing, and ends with a table. See docs/cuda.md.
+It downloads nothing, prints each result as it comes, carries on after a failure, and ends with a
+table. Its exit status is 1 if anything failed. See docs/cuda.md.
 """
 
 import argparse
-import importlib
-import importlib.util
+import multiprocessing
+import os
 import signal
-import statistics
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import nove
-from benchmarks.large_workloads import LARGE, MINIATURES
-from benchmarks.workloads import WORKLOADS, Workload
-from nove.errors import DeviceError
-from nove_cuda.doctor import check_stand_ins
+from benchmarks import gpu_jobs
+from benchmarks.large_workloads import LARGE
+from benchmarks.workloads import WORKLOADS
 
-SUITES = "autograd", "nn", "optim", "store", "data", "train", "models", "text", "cuda"
-SUITE_SECONDS = 300  # of the eight minutes that the whole command has
-OPS = {
-    "add": lambda lib, x: x + x,
-    "relu": lambda lib, x: x.relu(),
-    "sum": lambda lib, x: x.sum(),
-    "matmul": lambda lib, x: x @ x,
-    "softmax": lambda lib, x: x.softmax(-1),
-    "layer_norm": lambda lib, x: lib.nn.functional.layer_norm(x, (32,)),
-    "transpose": lambda lib, x: x.t(),
+SUITES = "cuda", "autograd", "nn", "optim", "store", "data", "train", "compiler", "models", "text"
+GOALS = {
+    **{(name, "eager"): 1.0 for name in LARGE},
+    **{(name, "compiled"): 0.8 for name in LARGE},
+    ("decode", "eager"): 0.5,
 }
+"""On an H100, the most that nove should take of PyTorch's time."""
+TIMINGS = *LARGE, "decode", *WORKLOADS, "ops"
+HEADER = "| | nove | PyTorch eager | Ratio | Goal |\n|---|---|---|---|---|"
 
 
-def run_suites(paths: list[str]) -> tuple[bool, str]:
-    """Whether the tests passed, and pytest's last line. Those of the CPU alone are left out."""
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", "auto"]
-    command += ["--maxprocesses", "12", "-k", "cuda or devices", *paths]
-    root = Path(__file__).parents[1]
-    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
+class Failure(Exception):
+    """A job raised, crashed or hung."""
+
+
+def _serve(connection: Connection) -> None:
+    while True:
+        job, arguments = connection.recv()
         try:
-            output = process.communicate(timeout=SUITE_SECONDS)[0]
+            connection.send((True, job(*arguments)))
+        except Exception as error:
+            traceback.print_exc()
+            connection.send((False, f"{type(error).__name__}: {error}".partition("\n")[0]))
+
+
+class Worker:
+    """A process for one library's jobs. It is replaced after a fault, which can spoil CUDA."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def call(self, seconds: float, job: Callable[..., Any], *arguments: Any) -> Any:
+        """`job(*arguments)` in that process. Raises `Failure`."""
+        if seconds <= 0:
+            raise Failure("no time was left; raise --seconds")
+        succeeded, result = False, f"not finished in {seconds:.0f} s"
+        try:
+            self._connection.send((job, arguments))
+            if self._connection.poll(seconds):
+                succeeded, result = self._connection.recv()
+        except (EOFError, OSError):
+            self._process.join(5)
+            result = f"its process died with status {self._process.exitcode}"
+        if not succeeded:
+            self.stop()
+            self._start()
+            raise Failure(result)
+        return result
+
+    def stop(self) -> None:
+        """End the process, whatever it is doing."""
+        self._process.kill()
+        self._process.join(5)
+        self._connection.close()
+
+
+def run_suites(paths: list[str], seconds: float) -> str:
+    """pytest's last line, or a `Failure`. Tests of the CPU alone are left out."""
+    if seconds <= 0:
+        raise Failure("no time was left; raise --seconds")
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--skip-missing-packages"]
+    if find_spec("xdist"):
+        command += ["-p", "xdist.plugin", "-n", "auto", "--maxprocesses", "12"]
+    with subprocess.Popen(
+        [*command, "-k", "cuda or devices", *paths],
+        cwd=Path(__file__).parents[1],
+        # The machine's own plugins may warn, which these tests take as an error.
+        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            output = process.communicate(timeout=seconds)[0]
         except subprocess.TimeoutExpired:
             process.send_signal(signal.SIGINT)  # so that pytest tells what has failed so far
             with suppress(subprocess.TimeoutExpired):
                 print(process.communicate(timeout=15)[0], flush=True)
-            process.kill()
-            return False, f"not finished in {SUITE_SECONDS} s; a second run finds kernels cached"
+            raise Failure(f"not finished in {seconds:.0f} s; the kernels are now cached") from None
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
     print(output, flush=True)
-    return process.returncode == 0, output.strip().rpartition("\n")[2]
+    summary = output.strip().rpartition("\n")[2]
+    if process.returncode:
+        raise Failure(summary)
+    return summary
 
 
-def run_doctor() -> tuple[bool, str]:
-    """Whether every stand-in agrees with its portable kernel, and the counts."""
-    findings = check_stand_ins()
-    wrong = [finding for finding in findings if finding.problem]
-    for finding in wrong:
-        print(f"{finding.kernel} in {finding.dtype}: {finding.problem}", flush=True)
-    declined = sum(finding.error is None and not finding.problem for finding in findings)
-    right = len(findings) - len(wrong) - declined
-    return not wrong, f"{right} agree, {len(wrong)} do not, {declined} declined"
+def row(label: str, ours: float | None, theirs: float | None, goal: float | None = None) -> str:
+    """A line of the table. A time is None if it could not be taken."""
+    cells = ["-" if value is None else f"{value:.3g}" for value in (ours, theirs)]
+    ratio = ours / theirs if ours and theirs else None
+    verdict = "not compared" if ratio is None else "met" if goal and ratio <= goal else "MISSED"
+    cells += ["-" if ratio is None else f"{ratio:.2f}", f"{goal}: {verdict}" if goal else ""]
+    return f"| {label} | {' | '.join(cells)} |"
 
 
-def libraries(device: str) -> list[Any]:
-    """nove, and PyTorch if it is installed and has the device."""
-    if not importlib.util.find_spec("torch"):
-        return [nove]
-    torch = importlib.import_module("torch")
-    if device == "cuda" and not torch.cuda.is_available():
-        return [nove]
-    torch.backends.cudnn.allow_tf32 = False  # as in nove
-    return [nove, torch]
+class Run:
+    """The results so far, and the two libraries' processes."""
 
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options, self.start = options, time.monotonic()
+        self.workers = {"nove": Worker(), "torch": Worker()}
+        self.rows: list[str] = []
+        self.notes: list[str] = []
+        self.failed = False
 
-def make_step(lib: Any, workload: Workload, device: str, autocast: bool) -> Callable[[], Any]:
-    """A function that takes an AdamW step, under bfloat16 autocast if `autocast`."""
-    model = workload.build(lib).to(device)
-    inputs, labels = (x.to(device) for x in workload.batches(lib, 1)[0])
-    if inputs.ndim == 4:
-        model = model.to(memory_format=lib.channels_last)
-        inputs = inputs.contiguous(memory_format=lib.channels_last)
-    optimizer = lib.optim.AdamW(model.parameters())
+    def seconds_left(self) -> float:
+        """Of the whole command's."""
+        return self.options.seconds - (time.monotonic() - self.start)
 
-    def step() -> Any:
-        optimizer.zero_grad()
-        with lib.autocast(device, lib.bfloat16, enabled=autocast):
-            loss = lib.nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
+    def note(self, what: str, text: str) -> None:
+        """Print a finding now, and keep it for the end."""
+        self.notes.append(f"{what}: {text}")
+        print(self.notes[-1], flush=True)
 
-    return step
+    def fail(self, what: str, reason: object) -> None:
+        """Note a failure."""
+        self.failed = True
+        self.note(what, f"FAILED ({reason})")
 
+    def ask(self, library: str, what: str, job: Callable[..., Any], *arguments: Any) -> Any:
+        """A job's result, or None if it failed or the library is not there."""
+        if library not in self.workers:
+            return None
+        seconds = min(self.options.job_seconds, self.seconds_left())
+        try:
+            return self.workers[library].call(seconds, job, *arguments)
+        except Failure as failure:
+            self.fail(what, failure)
+            return None
 
-def step_seconds(step: Callable[[], Any], seconds: float) -> float:
-    """The median of five rounds, each of which ends by reading its last loss."""
+    def measure(self, library: str, label: str, job: Callable[..., Any], *arguments: Any) -> Any:
+        """`ask` for a timing, which is printed at once."""
+        what = f"{label}, {library}"
+        result = self.ask(library, what, job, library, self.options.device, *arguments)
+        if result is not None:
+            print(f"{what}: {result:.3g}", flush=True)
+        return result
 
-    def timed(count: int) -> float:
-        start = time.perf_counter()
-        losses = [step() for _ in range(count)]
-        if not losses[-1].isfinite().item():
-            raise ArithmeticError("the loss is not finite")
-        return (time.perf_counter() - start) / count
+    def compare(
+        self, name: str, unit: str, modes: list[str], job: Callable[..., Any], *arguments: Any
+    ) -> None:
+        """Time nove in each mode and PyTorch eagerly, and add the rows."""
+        labels = {mode: f"{name}, {mode}, {unit}" for mode in modes}
+        ours = {"eager": self.measure("nove", labels["eager"], job, *arguments)}
+        theirs = self.measure("torch", labels["eager"], job, *arguments)
+        if "compiled" in modes:
+            ours["compiled"] = self.measure("nove", labels["compiled"], job, *arguments, True)
+        full_size = self.options.device == "cuda" and not self.options.tiny
+        for mode in modes:
+            goal = GOALS.get((name, mode)) if full_size else None
+            self.rows.append(row(labels[mode], ours[mode], theirs, goal))
 
-    timed(2)  # compiles
-    count = int(seconds / timed(1)) + 1
-    return statistics.median(timed(count) for _ in range(5))
+    def time(self, name: str) -> None:
+        """Take one of `TIMINGS`."""
+        tiny = self.options.tiny
+        if name == "ops":
+            for op in gpu_jobs.OPS:
+                self.compare(op, "us on the host", ["eager"], gpu_jobs.host_time, op)
+        elif name == "decode":
+            self.compare(name, "ms a token", ["eager"], gpu_jobs.token_time, tiny)
+        else:
+            self.compare(name, "ms", ["eager", "compiled"], gpu_jobs.step_time, name, tiny)
 
+    def everything(self) -> None:
+        """The timings come first, because a short loan of a GPU may end at any moment."""
+        options = self.options
+        if not (machine := self.ask("nove", "Device", gpu_jobs.describe, options.device)):
+            return
+        self.note("Device", machine + ", tiny sizes" * options.tiny)
+        if options.device == "cuda":
+            self.ask("nove", "cuDNN", gpu_jobs.require_cudnn)
+        usable, peers = self.ask("torch", "PyTorch", gpu_jobs.peers, options.device) or (False, "")
+        self.note("Peers", peers or "none")
+        if not usable:
+            self.workers.pop("torch").stop()
+        for name in options.timings:
+            self.time(name)
+        if options.device == "cuda" and (agree := self.ask("nove", "Stand-ins", gpu_jobs.doctor)):
+            self.note("Stand-ins", agree)
+        self.stop()
+        if options.tests:
+            print("", HEADER, *self.rows, sep="\n", flush=True)
+            try:
+                self.note("Suites", run_suites(options.tests, self.seconds_left()))
+            except Failure as failure:
+                self.fail("Suites", failure)
 
-def host_seconds(lib: Any, op: Callable[[Any, Any], Any], device: str) -> float:
-    """How long the host takes to start an op on a 32 x 32 tensor that tracks gradients."""
-    x, rounds = lib.ones(32, 32, device=device, requires_grad=True), []
-    for _ in range(5):
-        op(lib, x).sum().item()
-        start = time.perf_counter()
-        for _ in range(100):
-            op(lib, x)
-        rounds.append((time.perf_counter() - start) / 100)
-    return statistics.median(rounds)
-
-
-def _row(name: str, seconds: list[float], unit: float) -> str:
-    peer = f"{seconds[1] * unit:.3g} | {seconds[0] / seconds[1]:.2f}" if seconds[1:] else "- | -"
-    return f"| {name} | {seconds[0] * unit:.3g} | {peer} |"
-
-
-def timings(device: str, tiny: bool) -> list[str]:
-    """The table's rows. Each is printed as it is measured, in case a later one fails."""
-    libs, rows = libraries(device), []
-    for name, workload in (MINIATURES if tiny else {**LARGE, **WORKLOADS}).items():
-        seconds = []
-        for lib in libs:
-            step = make_step(lib, workload, device, autocast=name in LARGE)
-            seconds.append(step_seconds(step, 0 if tiny else 0.3))
-            del step
-            lib.cuda.empty_cache()
-        rows.append(_row(f"{name}, {'bfloat16' if name in LARGE else 'float32'}, ms", seconds, 1e3))
-        print(rows[-1], flush=True)
-    for name, op in OPS.items():
-        seconds = [host_seconds(lib, op, device) for lib in libs]
-        rows.append(_row(f"host time of {name}, us", seconds, 1e6))
-    return rows
+    def stop(self) -> None:
+        """End the libraries' processes, which frees the GPU's memory."""
+        while self.workers:
+            self.workers.popitem()[1].stop()
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -150,25 +232,18 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tiny", action="store_true", help="small models, to try this command")
+    parser.add_argument("--timings", nargs="*", choices=TIMINGS, default=TIMINGS)
     parser.add_argument("--tests", nargs="*", default=[f"tests/{name}" for name in SUITES])
-    options, start = parser.parse_args(arguments), time.perf_counter()
-    checks, title = {}, "CPU"
-    if options.device == "cuda":
-        try:
-            title = nove.cuda.get_device_name(0)
-        except DeviceError as error:
-            raise SystemExit(str(error)) from None
-        checks["Stand-ins"] = run_doctor()
-    if options.tests:
-        checks["Suites"] = run_suites(options.tests)
-    for name, (_, summary) in checks.items():
-        print(f"{name}: {summary}", flush=True)
-    rows = timings(options.device, options.tiny)
-    print(f"\n{title}{', tiny sizes' * options.tiny}, {time.perf_counter() - start:.0f} s in all")
-    for name, (passed, summary) in checks.items():
-        print(f"{name}: {'passed' if passed else 'FAILED'} ({summary})")
-    print("\n| | nove | PyTorch eager | Ratio |\n|---|---|---|---|", *rows, sep="\n")
-    return 0 if all(passed for passed, _ in checks.values()) else 1
+    parser.add_argument("--seconds", type=float, default=540, help="the limit for the whole run")
+    parser.add_argument("--job-seconds", type=float, default=120, help="the limit for one timing")
+    run = Run(parser.parse_args(arguments))
+    try:
+        run.everything()
+    finally:
+        run.stop()
+    print("", HEADER, *run.rows, "", *run.notes, sep="\n")
+    print(f"{'FAILED' if run.failed else 'Passed'} in {time.monotonic() - run.start:.0f} s")
+    return int(run.failed)
 
 
 if __name__ == "__main__":

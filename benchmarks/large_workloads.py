@@ -6,14 +6,40 @@ from benchmarks.workloads import Workload, cnn, gpt, lstm, mlp, resnet18
 
 
 def gpt2(lib: Any, width: int, heads: int, vocabulary: int, span: int, depth: int) -> Any:
-    """GPT-2 without dropout: its head is its table of tokens, and its GELU is approximate."""
-    model = gpt(lib, width, heads, vocabulary, span, depth)
-    lib.nn.init.normal_(model.tokens.weight, std=0.02)
-    model.head.weight, model.head.bias = model.tokens.weight, None
-    for layer in model.modules():
-        if isinstance(layer, lib.nn.GELU):
-            layer.approximate = "tanh"
-    return model
+    """GPT-2 as published: dropout of 0.1, approximate GELU, and its table of tokens as its head."""
+    nn, F, dropout = lib.nn, lib.nn.functional, 0.1
+
+    class Block(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.norm, self.qkv = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+            self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
+            up, down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+            layers = nn.LayerNorm(width), up, nn.GELU("tanh"), down, nn.Dropout(dropout)
+            self.mlp = nn.Sequential(*layers)
+
+        def forward(self, x: Any) -> Any:
+            parts = self.qkv(self.norm(x)).split(width, dim=2)
+            q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
+            rate = dropout if self.training else 0.0
+            mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=True)
+            x = x + self.out(mixed.transpose(1, 2).reshape(x.shape))
+            return x + self.mlp(x)
+
+    class GPT2(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(span, width)
+            for table in self.tokens, self.positions:
+                nn.init.normal_(table.weight, std=0.02)
+            blocks = [Block() for _ in range(depth)]
+            self.body = nn.Sequential(nn.Dropout(dropout), *blocks, nn.LayerNorm(width))
+
+        def forward(self, ids: Any) -> Any:
+            x = self.tokens(ids) + self.positions(lib.arange(ids.shape[1], device=ids.device))
+            return F.linear(self.body(x), self.tokens.weight)
+
+    return GPT2()
 
 
 def resnet50(lib: Any, width: int = 64, classes: int = 1000) -> Any:
@@ -62,3 +88,17 @@ MINIATURES = {
     "resnet50": Workload(lambda lib: resnet50(lib, 2, 10), (4, 3, 40, 40), 10),
 }
 """Every workload at a size that tests its code and times nothing."""
+
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+}
+"""SmolLM2-135M's shape, for decoding."""
+TINY_LLAMA = LLAMA | {"vocab_size": 300, "hidden_size": 72, "intermediate_size": 32}
+TINY_LLAMA["num_hidden_layers"] = 2

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -38,9 +39,28 @@ def pytest_addoption(parser):
         action="store_true",
         help="on the mock GPU, also run the tests that compile too many kernels for `make mock`",
     )
+    parser.addoption(
+        "--skip-missing-packages",
+        action="store_true",
+        help="skip a file of tests that imports a package which is not installed",
+    )
+
+
+class SkipMissingPackages:
+    """A plugin, because this file's own hooks are not asked about another conftest's imports."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector):
+        report = yield
+        # A missing module of the project's own has a dot in its name.
+        if report.failed and (found := re.search(r"No module named '\w+'", str(report.longrepr))):
+            report.outcome, report.longrepr = "skipped", (str(collector.path), 1, found[0])
+        return report
 
 
 def pytest_configure(config):
+    if config.getoption("--skip-missing-packages"):
+        config.pluginmanager.register(SkipMissingPackages())
     config.addinivalue_line("markers", "thorough: runs on a GPU, and on the mock with --thorough")
 
 

@@ -14,30 +14,21 @@ It exits with 1 if a count is over its limit.
 import argparse
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
 from math import inf
-from pathlib import Path
 
 import cupy
 
 import nove
-from nove import models, nn, text
+from benchmarks.gpu_jobs import pipeline
+from benchmarks.large_workloads import LLAMA
+from benchmarks.workloads import lstm as lstm_model
+from nove import models, nn
 from tests.cuda.mock import card
 
 WARM_UP = 3
 GENERIC = "cupy_", "cub_", "thrust_"
-LLAMA = {
-    "model_type": "llama",
-    "vocab_size": 49152,
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "tie_word_embeddings": True,
-}
 
 
 def ids(limit, *shape):
@@ -80,18 +71,7 @@ def bert(meter):
 
 def lstm(meter):
     """A language model of one 256-unit LSTM, 32 x 64, float32."""
-
-    class LanguageModel(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.tokens = nn.Embedding(128, 128)
-            self.lstm = nn.LSTM(128, 256, batch_first=True)
-            self.head = nn.Linear(256, 128)
-
-        def forward(self, tokens):
-            return self.head(self.lstm(self.tokens(tokens))[0])
-
-    train(meter, LanguageModel().cuda(), [ids(128, 32, 64)], ids(128, 32, 64), narrow=False)
+    train(meter, lstm_model(nove).cuda(), [ids(128, 32, 64)], ids(128, 32, 64), narrow=False)
 
 
 def decode(meter, dtype=nove.bfloat16):
@@ -101,12 +81,8 @@ def decode(meter, dtype=nove.bfloat16):
         meter.mark()
         return 100
 
-    model = models.build(LLAMA, device="cuda", dtype=dtype).eval()
-    with tempfile.TemporaryDirectory() as folder:
-        vocabulary = Path(folder, "bytes.txt")  # in RWKV's format, which needs no other package
-        vocabulary.write_text("".join(f"{i + 1} {bytes([i])!r} 1\n" for i in range(256)))
-        pipeline = text.Pipeline(model, vocabulary)
-    pipeline.generate([100] * 600, max_tokens=meter.marks, sampler=sampler)
+    pipe = pipeline(models.build(LLAMA, device="cuda", dtype=dtype), 257)
+    pipe.generate([100] * 600, max_tokens=meter.marks, sampler=sampler)
 
 
 def decode32(meter):
