@@ -23,7 +23,10 @@ from benchmarks import gpu_jobs
 from benchmarks.large_workloads import LARGE
 from benchmarks.workloads import WORKLOADS
 
-SUITES = "cuda", "autograd", "nn", "optim", "store", "data", "train", "compiler", "models", "text"
+SUITES = (
+    "cuda", "autograd", "nn", "optim", "store", "data", "train", "compiler", "models", "text",
+    "ops", "func", "distributions",
+)  # fmt: skip
 GOALS = {
     **{(name, "eager"): 1.0 for name in LARGE},
     **{(name, "compiled"): 0.8 for name in LARGE},
