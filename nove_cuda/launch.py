@@ -30,6 +30,7 @@ OPERANDS: dict[str, int] = {}
 
 THREADS = 256
 VECTOR_BYTES = 16
+TICKETS = 4096
 PARAMETER_BYTES = 4096
 """The most that a kernel's parameters may take."""
 _MOST_BLOCKS = 1 << 16
@@ -208,3 +209,11 @@ def lanes(width: int, *arrays: Array | None) -> int:
 def key_argument(key: int | Array) -> int:
     """A random key for `read_key`: the number, or the complement of its address on the device."""
     return key if isinstance(key, int) else ~key.data.ptr
+
+
+@cache
+def tickets(kind: type) -> Array:
+    """`TICKETS` zeros in a `kind` of array, for `is_last_block`, which leaves them as zeros."""
+    made = kind((TICKETS,), np.uint32)
+    made.fill(0)
+    return made

@@ -1,7 +1,7 @@
 // Put before each .cu file, which is compiled once for each element type T. It needs no header.
 //
 // A kernel's parameters are pointers, Index and float. Arithmetic is in float: reading a T widens
-// it and assigning to one rounds. Nothing is atomic, so every result repeats bit for bit.
+// it and assigning to one rounds. No sum is atomic, so every result repeats bit for bit.
 
 typedef long long Index;
 
@@ -123,4 +123,19 @@ __device__ float across_block(float value, Combine combine) {
   value = of_warp[0];
   for (int warp = 1; warp < blockDim.x / 32; warp++) value = combine(value, of_warp[warp]);
   return value;
+}
+
+// Whether this block is the last of `blocks` to come here, and so sees all that they have written.
+// `ticket` is one of `tickets()`. All the block's threads must call this.
+__device__ bool is_last_block(unsigned* ticket, unsigned blocks) {
+  __shared__ bool is_last;
+  __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    is_last = atomicAdd(ticket, 1) == blocks - 1;
+    if (is_last) *ticket = 0;
+    __threadfence();
+  }
+  __syncthreads();
+  return is_last;
 }
