@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections import abc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from nove.backend.arguments import flag, real_number, whole_number
@@ -382,7 +383,46 @@ def sharded_sampler(loader: object) -> ShardedSampler | None:
 def bookmark(loader: DataLoader[Any]) -> Callable[[], None]:
     """A function that makes `state_dict` give this position again, after other iterations."""
     position = replace(loader._position, shards=list(loader._position.shards))
-    return lambda: setattr(loader, "_position", position)
+    return partial(setattr, loader, "_position", position)
+
+
+def carry_over(
+    loader: DataLoader[Any], state: Mapping[str, Any], keep_place: bool
+) -> dict[str, tuple[Any, Any]]:
+    """Load the state of a loader that may have been built otherwise, and give what differs.
+
+    With `keep_place`, and the same samples in batches of another size, it goes on with the batch
+    that holds the first unread sample. Otherwise it goes on with a new epoch.
+    """
+    try:
+        loader.load_state_dict(state)
+        return {}
+    except MismatchError as error:
+        if not error.mismatched:  # it is no loader's state
+            raise
+        refused = error.mismatched
+    ours, theirs = loader._settings(), state["loader"]
+    differing = {name: (theirs.get(name), ours[name]) for name in ours if name in refused}
+    if keep_place and _is_rebatched(loader, ours, theirs):
+        read = min(state["batches"] * theirs["batch_size"] // ours["batch_size"], ours["length"])
+        batches = ours["length"] if state["batches"] == theirs["length"] else read
+        with suppress(MismatchError):  # its samplers differ too
+            loader.load_state_dict({**state, "loader": ours, "batches": batches})
+            return differing
+    counts = {name: state[name] for name in ("seed", "epoch", "last_epoch")}
+    numbers = {"peeks": state.get("peeks", 0), "epochs": state.get("epochs", state["epoch"] + 1)}
+    loader.load_state_dict(loader.state_dict() | counts | numbers)
+    loader._advance()
+    return differing or {"sampler": ("as saved", "another")}
+
+
+def _is_rebatched(loader: DataLoader[Any], ours: dict[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """Whether two loaders' settings give the same samples in the same order."""
+    if not (ours["batch_size"] and theirs["batch_size"] and isinstance(loader.sampler, Sized)):
+        return False
+    length = count_batches(len(loader.sampler), theirs["batch_size"], theirs["drop_last"])
+    batching = {name: theirs[name] for name in ("batch_size", "drop_last")}
+    return theirs == ours | batching | {"length": length}
 
 
 def begin_run(loader: DataLoader[Any]) -> None:

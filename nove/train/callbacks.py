@@ -28,11 +28,20 @@ class Callback:
         """Called after each optimizer step with its row, before that is logged."""
 
     def on_epoch_end(self, trainer: Any, row: dict[str, Any]) -> None:
-        """Called after validation with the epoch's row, to which it may add numbers."""
+        """Called with each row of the history, to which it may add numbers.
+
+        That is after each epoch's validation, or with `validate_every` after each of those.
+        """
+
+    def on_checkpoint(self, trainer: Any, path: Any, step: int) -> None:
+        """Called on the first rank once the checkpoint of `step` is durable, in the folder `path`.
+
+        In object storage, training has gone on meanwhile. It must not change what is saved.
+        """
 
 
 class EarlyStopping(Callback):
-    """Stops once `patience` epochs in a row have not bettered `metric` by more than `min_delta`.
+    """Stops once `patience` validations in a row have not bettered `metric` by over `min_delta`.
 
     `mode` is "min" or "max". By default it is the way in which the metric improves.
     """
@@ -61,7 +70,7 @@ class EarlyStopping(Callback):
             trainer.stop()
 
     def on_epoch_end(self, trainer: Any, row: dict[str, Any]) -> None:
-        """Count the epochs since the last improvement."""
+        """Count the validations since the last improvement."""
         value = watched_value(row, self._metric)
         sign = 1 if (self._mode or trainer._mode_of(self._metric)) == "min" else -1
         best = sign * math.inf if math.isinf(self._best) else self._best
@@ -73,7 +82,7 @@ class EarlyStopping(Callback):
             trainer.stop()
 
     def state_dict(self) -> dict[str, Any]:
-        """The best value, and the epochs since."""
+        """The best value, and the validations since."""
         return {"best": self._best, "waited": self._waited}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:

@@ -46,9 +46,14 @@ class Metric:
 
     name: str
     higher_is_better: bool | None = None
+    _of_loss = False
+    """Whether `value` is given the loss's total and count. `sums` is then never called."""
 
     def sums(self, output: Any, target: Any) -> Any:
-        """One batch's numbers, as an array or a tuple. The Trainer adds up those of all batches."""
+        """One batch's numbers, as a tensor, an array or a tuple, for the Trainer to add up.
+
+        Tensors may stay on their device: the Trainer reads those of many batches at once.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define sums().")
 
     def value(self, sums: NDArray[np.float64]) -> Any:

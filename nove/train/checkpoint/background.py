@@ -39,6 +39,10 @@ class BackgroundSave:
             _running.discard(self)
             self._ended.set()
 
+    def has_succeeded(self) -> bool:
+        """Whether it has ended with no error."""
+        return self._ended.is_set() and self.error is None
+
     def wait(self) -> BaseException | None:
         """Wait for the end. Raising the error, if there is one, is now up to the caller."""
         self._ended.wait()

@@ -1,6 +1,6 @@
 """What each rank but the first adds to a checkpoint: its streams, and the values that may differ.
 
-Stores and plain optimizers are alike on all ranks, so only the first writes them.
+Stores, plain optimizers and moving averages are alike on all ranks, so only the first writes them.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def gather_part(state: CheckpointState, save: str) -> Contents:
         value = state.values[key]
         if Ranks().is_sharded(value):
             shards[key] = by_name(key, value, names)["state"]
-        elif kind in ("dict", "object"):
+        elif kind in ("dict", "object") and not getattr(value, "_alike_on_ranks", False):
             own[key] = dict(value) if kind == "dict" else value.state_dict()
     arrays, notes = pack({"random": read_streams(), "values": own, "shards": shards})
     return Contents(arrays, notes._replace(extra={"save": save}))

@@ -158,7 +158,7 @@ def commit(staged: Staged, state: CheckpointState) -> None:
                 undo.callback(_backup(value))
             with _noting(label):
                 value.load_state_dict(saved)
-        if kinds.keys() == state.values.keys():
+        if state.resumes or kinds.keys() == state.values.keys():
             write_streams(staged.manifest.random)
         stages.commit(list(staged.plans.values()))
         for key, plan in staged.plans.items():

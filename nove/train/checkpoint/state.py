@@ -26,6 +26,9 @@ from nove.train.checkpoint.optimizer_names import TensorNames, by_name
 class CheckpointState:
     """The user's mapping, which is read anew for each save and restore, and what it has shown."""
 
+    resumes = False
+    """Whether a restore brings back the random streams even if some saved keys are left out."""
+
     def __init__(self, values: Mapping[str, Any], trainable_only: bool) -> None:
         if not isinstance(values, Mapping) or not values:
             raise ArgumentError('state must be a dict of what to save, such as {"model": model}.')
@@ -36,10 +39,14 @@ class CheckpointState:
         """How many groups each optimizer began with. Later ones were added during the run."""
         self.trained: set[str] = set()
         """Names whose values a new process would not have, so are saved even once frozen."""
-        self._first_checksums = {
-            key: contents_of(store, store.state_dict()).notes.omitted
-            for key, store in (self.stores() if trainable_only else {}).items()
-        }
+        self._first_checksums: dict[str, dict[str, str]] = {}
+        self.note_first_values()
+
+    def note_first_values(self) -> None:
+        """Take what each new store holds now for what a new process would hold."""
+        for key, store in (self.stores() if self._trainable_only else {}).items():
+            if key not in self._first_checksums:
+                self._first_checksums[key] = contents_of(store, store.state_dict()).notes.omitted
 
     def kinds(self) -> dict[str, str]:
         """For each key, how its value is saved."""

@@ -9,7 +9,9 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+from nove.data.seeds import read_streams, write_streams
 from nove.errors import MismatchError
+from nove.store.files.storage import AnyPath
 from nove.train.callbacks import Callback
 from nove.train.trainer.components import Components, Structure
 from nove.train.trainer.log import Row
@@ -32,9 +34,7 @@ class CallbackRunner:
         """Call each callback's method `event`."""
         components, progress = self._components, self._progress
         for name, callback in components.callbacks.items():
-            hook = getattr(callback, event)
-            idle = getattr(hook, "__func__", None) is _IDLE[event]
-            if idle or self._has_set_up(name, event):
+            if not _defines(callback, event) or self._has_set_up(name, event):
                 continue
             before = components.structure()
             record = {
@@ -42,7 +42,7 @@ class CallbackRunner:
                 "attributes": _plain_attributes(callback),
                 "trainable": [param.requires_grad for param in before.model.parameters()],
             }
-            hook(self._trainer, *rows)
+            getattr(callback, event)(self._trainer, *rows)
             for row in rows:
                 row.update({key: _plain(value) for key, value in row.items()})
             if (after := components.structure()) != before:
@@ -51,6 +51,21 @@ class CallbackRunner:
                 progress.replacements.append(record | progress.place())
                 self._undo.append(before)
                 disown(progress.settings, replaced)
+
+    def has(self, event: str) -> bool:
+        """Whether any callback defines the method `event`."""
+        return any(_defines(each, event) for each in self._components.callbacks.values())
+
+    def announce(self, path: AnyPath, step: int) -> None:
+        """Call `on_checkpoint`. A resume does not repeat that, so its draws are undone."""
+        if not self.has("on_checkpoint"):
+            return
+        streams = read_streams()
+        try:
+            for callback in self._components.callbacks.values():
+                callback.on_checkpoint(self._trainer, path, step)
+        finally:
+            write_streams(streams)
 
     def _has_set_up(self, name: str, event: str) -> bool:
         """A second `on_fit_start` would put a new object in the place of the restored one."""
@@ -97,6 +112,10 @@ class CallbackRunner:
                 "trainer.epoch, the row or its own plain attributes, as it did then."
             )
         disown(self._progress.settings, record["replaced"])
+
+
+def _defines(callback: Callback, event: str) -> bool:
+    return getattr(getattr(callback, event), "__func__", None) is not _IDLE[event]
 
 
 def _plain(value: Any) -> Any:

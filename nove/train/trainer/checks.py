@@ -44,7 +44,7 @@ def warn_of_stale_objects(components: Components) -> None:
         warnings.warn(
             f"The optimizer holds frozen parameters, and lacks {len(missed)} that get gradients, "
             f"such as {missed[0]}. Those will not train. {_ADVICE}",
-            stacklevel=7,
+            stacklevel=8,
         )
     scheduled = getattr(components.scheduler, "optimizer", components.optimizer).param_groups[0]
     stepped = (group for each in with_wrapped(components.optimizer) for group in each.param_groups)
@@ -52,7 +52,7 @@ def warn_of_stale_objects(components: Components) -> None:
         warnings.warn(
             "The schedule was made for another optimizer than the Trainer's, whose rate it will "
             "not change. Set trainer.scheduler to a new one, or to None.",
-            stacklevel=7,
+            stacklevel=8,
         )
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
+from nove.autograd.modes import no_grad
 from nove.data.position import keeps_state
 from nove.distributed.ranks import Ranks
 from nove.errors import DTypeError
@@ -14,6 +17,7 @@ from nove.optim.optimizer import Optimizer
 from nove.optim.scaler import GradScaler
 from nove.optim.schedule import LRScheduler
 from nove.train.callbacks import Callback
+from nove.train.trainer.average import MovingAverage
 from nove.train.trainer.objective import Objective
 
 REPLACEABLE = ("model", "optimizer", "scheduler")
@@ -41,7 +45,15 @@ class Components:
         optimizer: Optimizer,
         scaler: GradScaler,
         callbacks: Iterable[Callback],
+        *,
+        accumulate: int,
+        clip_norm: float | None,
+        scheduler_interval: str,
+        ema: float | None,
     ) -> None:
+        self.accumulate, self.clip_norm = accumulate, clip_norm
+        self.scheduler_interval = scheduler_interval
+        self.average = None if ema is None else MovingAverage(objective.model, ema)
         self.objective, self.optimizer, self.scaler = objective, optimizer, scaler
         self.scheduler: LRScheduler | None = None
         self.model = objective.model
@@ -63,6 +75,24 @@ class Components:
     def model(self, model: Module) -> None:
         self.objective.model = Ranks().parallel(model, self.optimizer)
         self._model = model
+        if self.average is not None:
+            self.average.model = model
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """A block in which the model has the moving average of its weights, if there is one."""
+        return nullcontext() if self.average is None else self.average.applied()
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode, `averaged`, with no gradients. Each module gets its mode back."""
+        modes = [(module, module.training) for module in self.model.modules()]
+        try:
+            self.model.eval()
+            with no_grad(), self.averaged():
+                yield
+        finally:
+            for module, mode in modes:
+                module.training = mode
 
     def structure(self) -> Structure:
         """The objects in use."""
@@ -84,14 +114,15 @@ class Components:
 
     def state(self, loaders: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
         """All that has a state, by its key in a checkpoint."""
-        metrics = enumerate(self.objective.metrics, 1)
+        metrics = {re.sub(r"\W", "_", each.name): each for each in self.objective.metrics}
         given = {
             "optimizer": self.optimizer,
             "scheduler": self.scheduler,
             "scaler": self.scaler if self.scaler.is_enabled() else None,
             "loss": self.objective.loss,
             "step": self.objective.step,
-            **{f"metric_{number}": metric for number, metric in metrics},
+            "ema": self.average,
+            **{f"metric_{name}": metric for name, metric in metrics.items()},
             **{f"{phase}_loader": loader for phase, loader in loaders.items()},
         }
         stateful = {k: v for k, v in given.items() if keeps_state(v) and not isinstance(v, Module)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nove.errors import CorruptFileError
 from nove.store.files.format import digest
@@ -12,15 +12,24 @@ from nove.store.files.layout import read_json
 from nove.store.files.storage import AnyPath, storage_of
 
 FITS = "fits.json"
-_VERSION = 1
+_VERSION = 2
+
+
+class Limit(NamedTuple):
+    """A call's `epochs` and `steps`. It ends at whichever the run reaches first."""
+
+    epochs: int | None
+    steps: int | None
 
 
 class FinishedFit(NamedTuple):
-    """A call's `epochs`, and the run's steps and whole epochs when it returned."""
+    """A call's limit, and the run's steps, whole epochs and history rows when it returned."""
 
-    epochs: int
+    epochs: int | None
+    steps: int | None
     step: int
     done: int
+    reported: int
 
     def copy_name(self) -> str:
         """The folder for a copy of the call's last checkpoint, if it needs one."""
@@ -32,10 +41,16 @@ def read_fits(run: AnyPath) -> list[FinishedFit]:
     if not (path := run / FITS).exists():
         return []
     try:
-        return read_json(path, _VERSION, lambda own: [FinishedFit(**fit) for fit in own["fits"]])
+        return read_json(path, _VERSION, lambda own: [_parse(fit) for fit in own["fits"]])
     except CorruptFileError as error:
-        warnings.warn(f"{error} Each fit's epochs= alone will tell if it is over.", stacklevel=2)
+        warnings.warn(f"{error} Each fit's limit alone will tell if it is over.", stacklevel=2)
         return []
+
+
+def _parse(fit: dict[str, Any]) -> FinishedFit:
+    return FinishedFit(
+        **{"steps": None, "reported": fit["done"], **fit}
+    )  # version 1 lacks these two
 
 
 def write_fits(run: AnyPath, fits: list[FinishedFit]) -> None:

@@ -1,8 +1,9 @@
 """A run's JSON Lines log.
 
 Each line is an object with "kind" ("step" or "epoch"), "step" and "epoch" (both counted from 1).
-A step's row adds "loss" and "lr". An epoch's adds "lr", "loss" and each metric, and the last two
-again with "val_" in front. A value is a number, null if it is not finite, or a list of lists.
+A step's row adds "loss" and "lr". An "epoch" row is one of the history's, and adds "lr", "loss" and
+each metric, and the last two again with "val_" in front. Both have what `step=` logs.
+A value is a number, null if it is not finite, or a list of lists.
 A row of kind "edit" has a "change", in words, that the script made between two launches.
 """
 
@@ -79,12 +80,28 @@ class Log:
                 damaged.append(self.rows)
         _warn_of(damaged, path)
         self.journal = storage_of(path).journal(path, size)
+        self._held: list[Row] = []
 
     def write(self, row: Row) -> None:
         """Add a row. On a disk, readers see it at once."""
-        finite = {
-            name: None if isinstance(value, float) and not math.isfinite(value) else value
-            for name, value in row.items()
-        }
-        self.journal.append(json.dumps(finite).encode() + b"\n")
+        self.hold(row)
+        self.flush()
+
+    def hold(self, row: Row) -> None:
+        """Add a row with the next `flush`."""
+        self._held.append(row)
         self.rows += 1
+
+    def flush(self) -> None:
+        """Write the rows that are held."""
+        held, self._held = self._held, []
+        if held:
+            self.journal.append("".join(f"{json.dumps(_strict(row))}\n" for row in held).encode())
+
+
+def _strict(row: Row) -> Row:
+    """JSON has no NaN and no infinity."""
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in row.items()
+    }

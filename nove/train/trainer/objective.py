@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -10,21 +11,25 @@ import numpy as np
 
 from nove.autograd.autocast import autocast
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor, map_tensors
+from nove.autograd.tensor import Tensor, map_tensors, stamp_of
 from nove.backend import devices, dtypes
+from nove.backend.arguments import is_real
 from nove.compiler import compile
-from nove.distributed.parallel import rank_stream
+from nove.distributed.parallel import DistributedDataParallel, rank_stream
 from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, DTypeError
 from nove.nn import BCELoss, BCEWithLogitsLoss, Module
 from nove.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
 from nove.train.metrics import Classification, Metric
+from nove.train.trainer.batches import count_of, loss_option, target_key, target_of
 from nove.train.trainer.log import PLACE
+from nove.train.trainer.tally import LOGGED, Measurement, Sums, Tally, add_sums, means_in
 
 Loss: TypeAlias = Callable[[Any, Any], Tensor]
-Step: TypeAlias = Callable[[Any, Any], tuple[Tensor, Any]]
-Sums: TypeAlias = dict[str, Any]
-"""By metric, float64 arrays that add up over batches. Those of "loss" are its total and count."""
+Step: TypeAlias = Callable[[Any, Any], tuple[Tensor, Any] | Mapping[str, Any]]
+
+_TAKEN = frozenset([*PLACE, "loss", "lr", "skipped"])
+_NOT_LOGGED = frozenset(["loss", "count", "output", "target"])
 
 
 class Objective:
@@ -32,6 +37,7 @@ class Objective:
 
     compiles = False
     _compiled: tuple[Module, Module] | None = None
+    _host_weights: tuple[Any, Any] = None, None
 
     def __init__(
         self,
@@ -41,29 +47,28 @@ class Objective:
         metrics: Iterable[Metric],
         precision: dtypes.dtype | None,
     ) -> None:
-        self.model, self.loss, self.step, self._precision = model, loss, step, precision
+        self.model, self.loss, self.step, self.precision = model, loss, step, precision
         self.metrics = list(metrics)
         if (loss is None) == (step is None) or not callable(step if loss is None else loss):
             raise ArgumentError("A Trainer needs one function: loss(output, target), or step=.")
-        if _option(loss, "reduction", "mean") not in ("mean", "batchmean"):
+        if loss_option(loss, "reduction", "mean") not in ("mean", "batchmean"):
             raise ArgumentError('The Trainer weights mean losses, so use reduction="mean".')
         if not isinstance(precision, dtypes.dtype | None):
             raise ArgumentError(f"autocast is a dtype, such as nove.bfloat16, not {precision!r}.")
         self._check_metrics()
+        ignored = loss_option(loss, "ignore_index", -100)
         for metric in self.metrics:
             if isinstance(metric, Classification):
-                metric._follow_loss(_option(loss, "ignore_index", -100), _takes_probabilities(loss))
+                metric._follow_loss(ignored, _takes_probabilities(loss))
 
     def _check_metrics(self) -> None:
-        taken = {*PLACE, "loss", "lr"}
+        taken = set(_TAKEN)
         for metric in self.metrics:
             if not isinstance(metric, Metric):
                 raise DTypeError(f"A metric is such as nove.train.Accuracy(), not {metric!r}.")
             if metric.name in taken:
                 raise ArgumentError(f"The name {metric.name!r} is taken; set the metric's .name.")
             taken.add(metric.name)
-        if self.metrics and self.step is not None:
-            raise ArgumentError("Metrics need an output and a target, which step= does not give.")
 
     def _called(self) -> Module:
         """The model, compiled if that is asked for. A callback may have replaced it."""
@@ -73,102 +78,170 @@ class Objective:
             self._compiled = self.model, compile(self.model)
         return self._compiled[1]
 
-    def _device(self) -> devices.device:
+    def device(self) -> devices.device:
+        """Where batches go."""
         return next((param.device for param in self.model.parameters()), devices.CPU)
 
+    def runs_ahead(self) -> bool:
+        """Whether the device computes while the host goes on, so that reading a value waits."""
+        return self.device() != devices.CPU
+
     def _call(self, function: Callable[[Any], Any], batch: Any) -> Any:
-        device = self._device()
-        batch = map_tensors(lambda tensor: tensor.to(device), batch)
-        if self._precision is None:
+        device = self.device()
+
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor if tensor.device == device else tensor.to(device, non_blocking=True)
+
+        batch = map_tensors(moved, batch)
+        if self.precision is None:
             return function(batch)
-        with autocast(device.type, self._precision):
+        with autocast(device.type, self.precision):
             return function(batch)
 
-    def measure(self, batch: Any, sums: Sums) -> tuple[Tensor, float]:
-        """A batch's mean loss and the count that it is a mean of. Adds the batch to `sums`."""
-        loss, count, scored = self._call(self._forward, batch)
+    def measure(self, batch: Any) -> tuple[Tensor, Measurement]:
+        """A batch's mean loss with its graph, and the batch's numbers."""
+        result, target = self._call(self._forward, batch)
+        loss = result["loss"]
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             what = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise DTypeError(f"The loss must be a tensor of one value, not {what}.")
+        count = result.get("count")
+        if count is None:
+            counted = result.get("target", target)
+            # The batch as it came is on the host, where counting waits for no device.
+            count = self._count(target_of(batch) if counted is target else counted)
         count = float(count)
         if not 0 <= count < math.inf:
             raise ArgumentError(f"A batch's count must be 0 or more, not {count}.")
-        # The mean over nothing is NaN, and is no fault.
-        batch_sums = {"loss": (loss.item() * count if count else 0, count)}
+        means = {"loss": loss.detach()}
+        for name in result:
+            if name not in _NOT_LOGGED:
+                means[LOGGED + name] = self._logged(name, result[name])
+        return loss, Measurement(count, means, self._score(result, target))
+
+    def _count(self, target: Any) -> float:
+        if target is None:
+            raise ArgumentError(
+                'This batch has no target to count, so step must give "count": how many samples '
+                "or tokens its loss is a mean of."
+            )
+        return count_of(target, self.loss, self._class_weights())
+
+    def _class_weights(self) -> Any:
+        """The loss's weight for each class, if it has them, copied to the host when they change."""
+        weight = loss_option(self.loss, "weight", None)
+        if not isinstance(weight, Tensor) or weight.ndim != 1:
+            return None
+        if self._host_weights[0] != (stamp := stamp_of(weight)):
+            self._host_weights = stamp, weight.detach().cpu().double().numpy().copy()
+        return self._host_weights[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if name != "_host_weights"}
+
+    def _logged(self, name: str, value: Any) -> Any:
+        if name in _TAKEN or any(metric.name == name for metric in self.metrics):
+            raise ArgumentError(f"step gave a number called {name!r}, and that name is taken.")
+        if isinstance(value, Tensor) and value.numel() == 1:
+            return value.detach().clone()  # it may be a parameter, and be read after the update
+        if not is_real(value):
+            raise DTypeError(
+                f"step gave {name!r}, which is not one number and so cannot be logged. What "
+                'metrics score is called "output" and "target".'
+            )
+        return float(value)
+
+    def _score(self, result: Mapping[str, Any], target: Any) -> dict[str, Any]:
+        scoring = [metric for metric in self.metrics if not metric._of_loss]
+        if not scoring:
+            return {}
+        target = result.get("target", target)
+        if "output" not in result or target is None:
+            raise ArgumentError(
+                f"The metric {scoring[0].name!r} needs an output and a target. Have step return "
+                '{"loss": loss, "output": output, "target": target}.'
+            )
         with no_grad():
-            batch_sums.update({metric.name: metric.sums(*scored) for metric in self.metrics})
-        for name, own in batch_sums.items():
-            on_host = map_tensors(Tensor.tolist, own)
-            sums[name] = sums.get(name, 0) + np.asarray(on_host, np.float64)
-        return loss, count
+            sums = {metric.name: metric.sums(result["output"], target) for metric in scoring}
+        return map_tensors(Tensor.detach, sums)
 
     def measure_all(self, loader: Iterable[Any]) -> Sums:
         """The sums over `loader` on all ranks. One that each rank reads whole counts once."""
-        ranks = Ranks()
-        own: Sums = {}
+        ranks, tally = Ranks(), Tally({}, self.runs_ahead())
         with ranks.unpadded(loader):
             for batch in loader:
-                self.measure(batch, own)
-        parts = ranks.gather("the end of an evaluation", own)
+                tally.add(self.measure(batch)[1])
+        tally.settle()
+        parts = ranks.gather("the end of an evaluation", tally.sums)
         if not ranks.is_split(loader) and all(_alike(part, parts[0]) for part in parts):
             return parts[0]
         sums: Sums = {}
         add_sums(sums, parts)
         return sums
 
-    def _forward(self, batch: Any) -> tuple[Any, Any, tuple[Any, ...]]:
+    def _forward(self, batch: Any) -> tuple[Mapping[str, Any], Any]:
+        """What `step` gives, as a mapping, and the batch's target."""
+        target = target_of(batch)
         if self.step is not None:
             with rank_stream(self.model):  # `step` may call the model's parts directly
                 result = self.step(self._called(), batch)
             Ranks().watch(self.model)
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise DTypeError("step must return the mean loss and the count it is a mean of.")
-            return result[0], result[1], ()
-        if not isinstance(batch, tuple | list) or len(batch) < 2:
+            return _as_mapping(result), target
+        if target is None:
+            has = f" of {', '.join(map(str, batch))}" if isinstance(batch, Mapping) else ""
             raise DTypeError(
-                f"With a loss, a batch is (input, target), not this {type(batch).__name__}. For "
-                "other batches, give the Trainer step=."
+                'With a loss, a batch is (input, target) or a mapping with "labels" or "label", '
+                f"not this {type(batch).__name__}{has}. For other batches, give the Trainer step=."
             )
         assert self.loss is not None
-        output, target = self._output(batch), batch[-1]
-        return self.loss(output, target), _count(self.loss, target), (output, target)
+        output = self._output(batch)
+        return {"loss": self.loss(output, target), "output": output}, target
 
     def predict(self, batch: Any) -> Any:
-        """The model's output, on the CPU."""
-        return map_tensors(Tensor.cpu, self._call(self._output, batch))
+        """The model's output, on the CPU. Labels go only to a model that asks for them."""
+        whole = isinstance(batch, Mapping) and self._takes(target_key(batch))
+        output = self._call(lambda moved: self._output(moved, whole), batch)
+        return map_tensors(Tensor.cpu, output)
 
-    def _output(self, batch: Any) -> Any:
+    def _takes(self, key: str | None) -> bool:
+        model = self.model.module if isinstance(self.model, DistributedDataParallel) else self.model
+        parameters = inspect.signature(model.forward).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return key in parameters or (takes_any and self.step is not None)
+
+    def _output(self, batch: Any, with_target: bool = False) -> Any:
         model = self._called()
         if isinstance(batch, tuple | list):
             return model(*(batch[:-1] or batch))
-        return model(**batch) if isinstance(batch, Mapping) else model(batch)
+        if not isinstance(batch, Mapping):
+            return model(batch)
+        left_out = None if with_target else target_key(batch)
+        return model(**{key: value for key, value in batch.items() if key != left_out})
 
     def values(self, sums: Sums) -> dict[str, Any]:
-        """The mean loss and each metric, over all that was added to `sums`."""
-        total, count = sums["loss"]
-        values = {"loss": float(total / count) if count else math.nan}
+        """The mean loss, what `step` logged, and each metric, over all that was added to `sums`."""
+        values: dict[str, Any] = {"loss": math.nan, **means_in(sums)}
         for metric in self.metrics:  # one that the script added after these batches has no sums
-            value = metric.value(sums[metric.name]) if metric.name in sums else math.nan
+            own = sums.get("loss" if metric._of_loss else metric.name)
+            value = math.nan if own is None else metric.value(own)
             values[metric.name] = np.asarray(value).tolist()
         return values
 
 
-def add_sums(sums: Sums, parts: Iterable[Sums]) -> None:
-    """Add each of `parts` to `sums`."""
-    for part in parts:
-        for name, own in part.items():
-            sums[name] = sums.get(name, 0) + own
+def _as_mapping(result: Any) -> Mapping[str, Any]:
+    if isinstance(result, Mapping) and "loss" in result:
+        return result
+    if isinstance(result, tuple | list) and len(result) == 2:
+        return {"loss": result[0], "count": result[1]}
+    raise DTypeError(
+        'step must return the mean loss and the count it is a mean of, or a dict with "loss".'
+    )
 
 
 def _alike(ours: Sums, theirs: Sums) -> bool:
     return ours.keys() == theirs.keys() and all(
         np.allclose(ours[name], theirs[name], rtol=1e-6, atol=0, equal_nan=True) for name in ours
     )
-
-
-def _option(loss: object, name: str, default: Any) -> Any:
-    """An option of a loss Module, or of a `functools.partial` of a loss function."""
-    return getattr(loss, "keywords", {}).get(name, getattr(loss, name, default))
 
 
 def _takes_probabilities(loss: object) -> bool | None:
@@ -179,22 +252,3 @@ def _takes_probabilities(loss: object) -> bool | None:
     if isinstance(loss, BCEWithLogitsLoss) or function is binary_cross_entropy_with_logits:
         return False
     return None
-
-
-def _count(loss: Loss, target: Any) -> float:
-    """What a mean loss divides by: the target's elements, or its labels that count."""
-    if isinstance(target, Mapping | tuple | list):
-        parts = list(target.values() if isinstance(target, Mapping) else target)
-        return len(parts[0]) if parts and isinstance(parts[0], Tensor) else len(parts)
-    if not isinstance(target, Tensor):
-        raise DTypeError(f"A target is a tensor, not {type(target).__name__}. Or use step=.")
-    if _option(loss, "reduction", "mean") == "batchmean":
-        return len(target)
-    if target.is_floating_point():
-        return target.numel()
-    labels = target.cpu().numpy()
-    labels = labels[labels != _option(loss, "ignore_index", -100)]
-    weight = _option(loss, "weight", None)
-    if isinstance(weight, Tensor) and weight.ndim == 1:
-        return float(weight.detach().cpu().double().numpy()[labels].sum())
-    return labels.size

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple
 
+from nove.backend.threads import get_num_threads
 from nove.data.seeds import read_streams, write_streams
 from nove.distributed.ranks import Ranks
 from nove.errors import CorruptFileError, MismatchError, StoreError
@@ -22,9 +24,11 @@ from nove.train.checkpoint.restore import open_file
 from nove.train.trainer.callback_runner import CallbackRunner
 from nove.train.trainer.components import Components, Structure
 from nove.train.trainer.events import LogEvents
-from nove.train.trainer.fits import FinishedFit, read_fits, write_fits
+from nove.train.trainer.fits import FinishedFit, Limit, read_fits, write_fits
 from nove.train.trainer.log import LOG, Log, Row, numbers_in
 from nove.train.trainer.progress import Progress, data_loaders
+from nove.train.trainer.record import TIMING, write_record
+from nove.train.trainer.refit import Refit
 from nove.train.trainer.settings import (
     Edit,
     ScriptValues,
@@ -32,13 +36,14 @@ from nove.train.trainer.settings import (
     changes,
     describe,
     edits_between,
+    overview,
     read_settings,
     saved_parameters,
 )
 
 Loaders = Mapping[str, Iterable[Any]]
 
-_ALWAYS_SAVED = ("model", "optimizer", "scheduler", "scaler")
+_TIMINGS_HELD = 32
 _SCHEDULED = {"lr": "initial_lr", "betas": "max_momentum", "momentum": "max_momentum"}
 """The options that a schedule may move, each with the entry that it then adds to the group."""
 
@@ -81,7 +86,10 @@ class Run:
         progress: Progress,
         callbacks: CallbackRunner,
         say: Callable[[str], None],
+        *,
+        config: Row | None,
         tensorboard: bool,
+        trainable_only: bool,
         keep: int | None,
         best: str | None,
         mode: str,
@@ -91,9 +99,22 @@ class Run:
         self._state: dict[str, Any] = {"trainer": progress}
         self._loaders: Loaders = {}
         self._keep, self._best, self._mode = keep, best, mode
-        ranked_by = best or "loss"
-        self._checkpoints = Checkpointer(folder, self._state, keep=keep, best=ranked_by, mode=mode)
+        self._config, self._trainable_only = config, trainable_only
+        self._checkpoints = Checkpointer(
+            folder,
+            self._state,
+            keep=keep,
+            best=best or "loss",
+            mode=mode,
+            trainable_only=trainable_only,
+        )
+        if trainable_only and components.average is not None:
+            components.average.trained = self._checkpoints._state.trained
+        self._unannounced: tuple[AnyPath, int] | None = None  # the last save, until it is durable
+        self._unrecorded: Settings | None = None  # this call's options, until it trains
+        self._launched = False  # whether this Trainer has trained
         self._log: Log | None = None  # only on the main rank
+        self._timing: Log | None = None
         self._events: LogEvents | None = None
         self._finished: list[FinishedFit] = []  # by this process
         self._recorded: list[FinishedFit] | None = None  # by the folder
@@ -108,23 +129,46 @@ class Run:
 
     def has_checkpoints(self) -> bool:
         """Whether anything has been saved."""
-        self._checkpoints.wait()
+        self._wait()
         return bool(layout.list_checkpoints(self.folder))
 
+    def _wait(self) -> None:
+        """Wait until the last save is durable, and tell the callbacks."""
+        saved, self._unannounced = self._unannounced, None
+        self._checkpoints.wait()
+        if saved is not None:
+            self._callbacks.announce(*saved)
+
+    def announce_upload(self) -> None:
+        """Tell the callbacks if an upload has ended well. A failure waits for the next save."""
+        if self._unannounced and (job := self._checkpoints._job) and job.has_succeeded():
+            self._wait()
+
+    def _note_first_values(self) -> None:
+        """Before any restore or step: what is frozen now, the script's next launch will have."""
+        self._gather()
+        self._checkpoints._state.note_first_values()
+
     def _load_weights(self, step: int | Literal["best"] | None) -> int:
-        """Give the modules a checkpoint's tensors, and leave what is frozen as it is."""
-        modules = self._components.modules()
+        """Give the modules and their average a checkpoint's tensors. What is frozen stays so."""
+        modules, average = self._components.modules(), self._components.average
         flags = {key: read_flags(module.store) for key, module in modules.items()}
         restored = Checkpointer(self.folder, modules, best=self._best, mode=self._mode).restore(
             step
         )
         for key, module in modules.items():
             write_flags(module.store, flags[key])
+        if average is not None:
+            saved = _read(self.folder, restored)
+            if names := saved.progress.averaged if saved else []:
+                Checkpointer(self.folder, {"ema": average}).restore(restored)
+            average.adopt(names)
         return restored
 
     def restore(self, step: int | Literal["best"] | None) -> int:
         """Load a checkpoint's weights. Before any `fit`, also choose it to go on from."""
-        self._checkpoints.wait()
+        self._wait()
+        self._note_first_values()
         found = layout.list_checkpoints(self.folder)
         if not found:
             raise StoreError(f"{self.folder} has no checkpoint to restore.")
@@ -143,9 +187,12 @@ class Run:
         return restored
 
     @contextmanager
-    def fitting(self, loaders: Loaders, epochs: int) -> Iterator[bool]:
+    def fitting(self, loaders: Loaders, limit: Limit) -> Iterator[bool]:
         """The block of one call of `fit`, with all restored. Gives whether the call is over."""
         self._loaders = loaders
+        self._note_first_values()
+        batch_size = getattr(loaders["train"], "batch_size", None)
+        self._unrecorded = {"batch_size": batch_size, **limit._asdict()}
         if self._best is None and "val" in loaders:
             self._checkpoints._best = "val_loss"
         by_hand, self._restarted = self._record_script_settings(), False
@@ -153,14 +200,17 @@ class Run:
         try:
             with self._checkpoints:
                 last = None if current else _read(self.folder, self._chosen)
-                over = last is not None and self._skip_if_over(last, epochs)
+                over = last is not None and self._skip_if_over(last, limit)
                 if not over:
                     edits = [] if current else self._resume(last, by_hand)
                     self._open(edits)
-                yield over
+                try:
+                    yield over
+                finally:
+                    self._wait()
             self._up_to_date = not over
         finally:
-            self._log = self._events = self._chosen = None
+            self._log = self._timing = self._events = self._chosen = None
             self._after_last_fit = self._components.structure(), self._settings()
 
     @contextmanager
@@ -189,12 +239,11 @@ class Run:
             restored.put_back(undo, progress, by_hand=True)
             progress.apply_modes(components.model)
 
-    def finish(self, epochs: int) -> None:
-        """Count a call that returns. One for no epochs only restores, so is not counted."""
+    def finish(self, limit: Limit) -> None:
+        """Count a call that returns. One with a limit of 0 only restores, so is not counted."""
         self._returned = True
-        if epochs:
-            progress = self._progress
-            self._finished.append(FinishedFit(epochs, progress.step, len(progress.history)))
+        if 0 not in limit:
+            self._finished.append(_end_at(self._progress, limit))
 
     def _settings(self) -> Settings:
         return read_settings(self._components, self._progress)
@@ -212,20 +261,23 @@ class Run:
             del settings[name]
         return {}
 
-    def _skip_if_over(self, last: SavedRun, epochs: int) -> bool:
+    def _skip_if_over(self, last: SavedRun, limit: Limit) -> bool:
         """If the run has gone on from this call to a later one, go to where this call ended."""
         if self._recorded is None:
             self._recorded = read_fits(self.folder)
         number, reached = len(self._finished), last.progress
         end = self._recorded[number] if number < len(self._recorded) else None
-        if end is None or end.epochs != epochs or end.step > reached.step:
+        if end is None or (end.epochs, end.steps) != limit or end.step > reached.step:
             in_later_call = reached.fit is None or reached.fit > number
-            if not (in_later_call and 0 < epochs < reached.epoch):
+            passed = zip(limit, (reached.epoch, reached.step), strict=True)
+            if not (in_later_call and any(most and most < done for most, done in passed)):
                 return False
-            self._approximate_end(last, FinishedFit(epochs, reached.step, len(reached.history)))
+            self._approximate_end(last, _end_at(reached, limit))
             return True
         self._say(f"This fit ended at step {end.step}, in an earlier launch.")
-        for folder in self.folder, self.folder / end.copy_name():
+        # Once later weights are loaded, a checkpoint that omits the frozen ones cannot undo that.
+        restorable = self._exact or not self._trainable_only
+        for folder in (self.folder, self.folder / end.copy_name()) if restorable else ():
             saved = _read(folder, end.step)
             if saved is not None and (saved.progress.fit or 0) <= number:
                 if saved.manifest.save != self._held_save:
@@ -279,14 +331,16 @@ class Run:
         self._callbacks.replay(records, saved.progress.history)
         script, kept, given = progress.settings, progress.kept_evaluating, ScriptValues(components)
         edits = edits_between(saved.progress.settings, script)
-        self._gather()
-        if saved.progress.fit is None:  # from a nove that saved fewer kinds of things
-            expected = {*saved.manifest.kinds, *_ALWAYS_SAVED, *components.callbacks}
-            for key in self._state.keys() - expected:
-                del self._state[key]
+        refit = Refit(components.state(self._loaders), saved.manifest, saved.progress, edits)
+        self._state.clear()
+        self._state.update(refit.state, trainer=progress)
         own = saved.folder == self.folder
+        checkpoints = self._checkpoints if own else Checkpointer(saved.folder, self._state)
+        checkpoints._state.resumes = True
         with saved_parameters(components, edits):
-            (self._checkpoints if own else Checkpointer(saved.folder, self._state)).restore(step)
+            checkpoints.restore(step)
+        if components.average is not None:
+            components.average.adopt(progress.averaged)
         progress.settings = progress.settings | script
         if saved.progress.fit is None:
             progress.kept_evaluating = kept
@@ -294,12 +348,17 @@ class Run:
             self._warn_of_differences(script)
         try:
             given.put_back(edits, progress, by_hand=False)
+            if refit.has_new_schedule:
+                by_step = components.scheduler_interval == "step"
+                position = progress.step if by_step else progress.epochs
+                given.start_schedule(0 if "scheduler" in by_hand else position)
             given.put_back(by_hand, progress, by_hand=True)
         finally:
             progress.apply_modes(components.model)
+        consequences = refit.finish(progress)
         progress.close_finished_passes(self._loaders)
         self._restarted = progress.fit == len(self._finished)
-        return describe(edits | by_hand)
+        return describe(edits | by_hand) + consequences
 
     def _warn_of_differences(self, script: Settings) -> None:
         differences = edits_between(script, self._settings())
@@ -323,7 +382,8 @@ class Run:
         if not Ranks().is_main:
             return
         self._log = Log(self.folder / LOG, progress.log_rows)
-        self._checkpoints._journals = [self._log.journal]
+        self._timing = Log(self.folder / TIMING, progress.timing_rows)
+        self._checkpoints._journals = [self._log.journal, self._timing.journal]
         if progress.event_rows is None:
             progress.event_rows = progress.log_rows
         if self._tensorboard:
@@ -334,7 +394,10 @@ class Run:
             self.record("edit", {"step": progress.step, "epoch": progress.epoch, "change": line})
 
     def begin_training(self) -> None:
-        """Before this call's first batch: record that the earlier calls are over."""
+        """Before this call's first batch: record it, and that the earlier calls are over."""
+        if (options := self._unrecorded) is not None:
+            self._unrecorded = None
+            Ranks().on_main("recording the run's config", self._record_call, options)
         if self._recorded != self._finished:
             Ranks().on_main("recording the finished fits", write_fits, self.folder, self._finished)
             self._recorded = list(self._finished)
@@ -344,6 +407,19 @@ class Run:
         ends = self._kept_ends()
         restored = {s for calls, s in self._restored if calls > len(self._finished) - len(ends)}
         self._checkpoints._spared = {end.step for end in ends} | restored
+
+    def _record_call(self, options: Settings) -> None:
+        launch = {
+            "time": time.time(),
+            "step": self._progress.step,
+            "device": str(self._components.objective.device()),
+            "ranks": Ranks().size,
+            "threads": get_num_threads(),
+        }
+        settings = overview(self._components, self._progress.settings) | options
+        new, self._launched = None if self._launched else launch, True
+        for change in write_record(self.folder, self._config, settings, new):
+            self._say(f"The config has changed: {change}")
 
     def _kept_ends(self) -> list[FinishedFit]:
         return self._finished[-max(self._keep, 2) :] if self._keep else self._finished
@@ -365,20 +441,38 @@ class Run:
         self._state.clear()
         self._state.update(self._components.state(self._loaders), trainer=self._progress)
 
-    def record(self, kind: str, row: Row) -> None:
+    def record(self, kind: str, row: Row, timing: Row | None = None) -> None:
         """Log a row, and count it in the progress, so that a resume cuts the log there."""
-        if self._log is not None:
-            self._log.write(row := {"kind": kind, **row})
-            self._progress.log_rows = self._log.rows
-            if self._events is not None:
-                self._events.write(row)
-                self._progress.event_rows = self._log.rows
+        if self._log is None or self._timing is None:
+            return
+        self._log.write(row := {"kind": kind, **row})
+        self._progress.log_rows = self._log.rows
+        if timing is not None:
+            self._timing.hold({"kind": kind, "step": row["step"], "epoch": row["epoch"], **timing})
+            self._progress.timing_rows = self._timing.rows
+            if self._timing.rows % _TIMINGS_HELD == 0:
+                self._timing.flush()
+        if self._events is not None:
+            self._events.write(row)
+            self._progress.event_rows = self._log.rows
 
-    def save(self, row: Row) -> None:
-        """Save a checkpoint with the numbers in `row`. Training goes on during an upload."""
-        self._checkpoints.wait()
-        if self._finished and self._finished[-1].step == self._progress.step:
+    def save(self) -> None:
+        """Save, with this step's row if it has one. Training goes on during an upload."""
+        progress, average = self._progress, self._components.average
+        self._wait()
+        if self._finished and self._finished[-1].step == progress.step:
             Ranks().on_main("keeping the end of a fit", self._copy_end, self._finished[-1])
+        if self._timing is not None:
+            self._timing.flush()
+        progress.averaged = [] if average is None else average.names()
         self._gather()
+        row = progress.history[-1] if progress.history and not progress.has_new_steps() else {}
         is_local = not isinstance(self.folder, RemotePath)
-        self._checkpoints.save(self._progress.step, numbers_in(row), wait=is_local)
+        path = self._checkpoints.save(progress.step, numbers_in(row), wait=is_local)
+        self._unannounced = (path, progress.step) if Ranks().is_main else None
+        if is_local:
+            self._wait()
+
+
+def _end_at(progress: Progress, limit: Limit) -> FinishedFit:
+    return FinishedFit(*limit, progress.step, progress.epochs, len(progress.history))

@@ -62,6 +62,10 @@ def read_settings(components: Components, progress: Progress) -> Settings:
         settings |= {f"requires_grad.{key}.{k}": v for k, v in flags["requires_grad"].items()}
         settings[f"frozen.{key}"] = flags["frozen"]
     settings["eval"] = list(progress.kept_evaluating)
+    settings["metrics"] = [metric.name for metric in components.objective.metrics]
+    settings["accumulate"] = components.accumulate
+    settings["clip_norm"] = _plain(components.clip_norm)
+    settings["ema"] = components.average and components.average.decay
     return settings
 
 
@@ -147,6 +151,18 @@ def edits_between(old: Settings, new: Settings) -> dict[str, Edit]:
     return {name: Edit(old[name], new[name]) for name in differing if new[name] != _RUNS_OWN}
 
 
+def overview(components: Components, settings: Settings) -> Settings:
+    """Those of the settings by which a reader would tell runs apart."""
+    kinds = ("optimizer", "scheduler", "accumulate", "clip_norm", "ema")
+    precision = components.objective.precision
+    return {
+        "model": type(components.model).__name__,
+        "optimizer": type(components.optimizer).__name__,
+        **{name: value for name, value in settings.items() if name.partition(".")[0] in kinds},
+        "autocast": precision and str(precision),
+    }
+
+
 def describe(edits: Mapping[str, Edit]) -> list[str]:
     """A line for each edit, up to a screenful."""
     lines = []
@@ -225,7 +241,7 @@ class ScriptValues:
         scripts = progress.settings.get("scheduler") != _RUNS_OWN
         by_steps = isinstance(schedule, LRScheduler) and not isinstance(schedule, ReduceLROnPlateau)
         if scripts and not by_hand and by_steps:
-            self._rerun_schedule(schedule)
+            self._rerun_schedule(schedule, schedule.last_epoch)
             return
         arguments = {name.split(".")[1] for name in edits if name.startswith("scheduler.")}
         arguments |= {"best"} if "mode" in arguments else set()
@@ -233,6 +249,18 @@ class ScriptValues:
         schedule.load_state_dict(schedule.state_dict() | given)
         if not by_hand:
             self._scale_rates(schedule, edits, rates)
+
+    def start_schedule(self, position: int) -> None:
+        """Take a schedule that the checkpoint lacks to `position`, from the script's rates."""
+        schedule = self._components.scheduler
+        assert schedule is not None and self._schedule is not None
+        for group, given in zip(
+            self._components.optimizer.param_groups, self._groups, strict=False
+        ):
+            group.update({key: given[key] for key in given.keys() - group.keys()}, lr=given["lr"])
+        by_steps = isinstance(schedule, LRScheduler) and not isinstance(schedule, ReduceLROnPlateau)
+        if by_steps:
+            self._rerun_schedule(schedule, position)
 
     def _put_back_flags(self, edits: Mapping[str, Edit]) -> None:
         for key, module in self._components.modules().items():
@@ -243,10 +271,10 @@ class ScriptValues:
                 flags["frozen"] = _edited(flags["frozen"], edits[f"frozen.{key}"])
             write_flags(module.store, flags)
 
-    def _rerun_schedule(self, schedule: LRScheduler) -> None:
-        """Take the script's schedule through as many steps as the saved one has taken."""
+    def _rerun_schedule(self, schedule: LRScheduler, position: int) -> None:
+        """Take the script's schedule through `position` steps."""
         assert self._schedule is not None
-        groups, position = schedule.optimizer.param_groups, schedule.last_epoch
+        groups = schedule.optimizer.param_groups
         added = groups[len(self._groups) :]  # by the run, at rates of its own
         del groups[len(self._groups) :]
         try:

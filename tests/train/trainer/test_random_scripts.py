@@ -1,9 +1,11 @@
 """Random training scripts, stopped at random, end with the bits of an undisturbed run.
 
-NOVE_SCRIPT_SEEDS=0:500 tries that range of seeds.
+NOVE_SCRIPT_SEEDS=0:500 tries that range of seeds. `tests/distributed/test_trainer.py` runs the
+same scripts on two ranks.
 """
 
-import copy
+import contextlib
+import itertools
 import os
 import random
 import signal
@@ -14,9 +16,11 @@ import pytest
 import nove
 import nove.nn.functional as F
 from nove import Trainer, nn, optim
-from nove.data import DataLoader, Sampler
+from nove import distributed as dist
+from nove.data import DataLoader, IterableDataset, Sampler
 from nove.optim import lr_scheduler as schedules
-from nove.train import Accuracy, Callback
+from nove.train import Accuracy, Callback, EarlyStopping
+from nove.utils.data import DistributedSampler
 from tests.train.runs import Noisy, bits
 
 SEEDS = range(*map(int, os.environ.get("NOVE_SCRIPT_SEEDS", "0:10").split(":")))
@@ -52,8 +56,38 @@ class OwnLoader:
         self.given = state["given"]
 
 
-def a_loader(chance):
+class Stream(IterableDataset):
+    def __init__(self, length):
+        self.length = length
+
+    def __iter__(self):
+        return (Noisy()[index] for index in itertools.islice(itertools.count(), self.length))
+
+
+def as_mapping(samples):
+    inputs, labels = nove.data.default_collate(samples)
+    return {"input": inputs, "label": labels}
+
+
+def own_step(model, batch):
+    inputs, labels = batch.values() if isinstance(batch, dict) else batch
+    output = model(inputs)
+    return {"loss": F.cross_entropy(output, labels), "output": output, "size": output.norm()}
+
+
+def rank():
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def a_loader(chance, endless=False):
     size, kind = chance.choice([4, 6, 8]), chance.random()
+    collate = chance.choice([None, as_mapping])
+    if chance.random() < (0.3 if endless else 0.1):
+        return DataLoader(Stream(None if endless else 16), size, collate_fn=collate)
+    if dist.is_initialized() and kind > 0.35:
+        return DataLoader(
+            Noisy(), size // 2, sampler=DistributedSampler(Noisy()), collate_fn=collate
+        )
     if kind < 0.1:
         return [(nove.randn(size, 4), nove.randint(3, (size,))) for _ in range(3)]
     if kind < 0.2:
@@ -61,7 +95,7 @@ def a_loader(chance):
     if kind < 0.35:
         return DataLoader(Noisy(), size, sampler=ByEpoch())
     workers = {"num_workers": 1, "persistent_workers": chance.random() < 0.5} if kind > 0.9 else {}
-    return DataLoader(Noisy(), size, shuffle=True, **workers)
+    return DataLoader(Noisy(), size, shuffle=True, collate_fn=collate, **workers)
 
 
 def an_optimizer(chance, model):
@@ -79,7 +113,7 @@ def a_schedule(chance, optimizer):
             lambda: schedules.LambdaLR(optimizer, lambda step: decay**step),
             lambda: schedules.StepLR(optimizer, 2, decay),
             lambda: schedules.CosineAnnealingLR(optimizer, 30),
-            lambda: schedules.OneCycleLR(optimizer, 0.1, 40),
+            lambda: schedules.OneCycleLR(optimizer, 0.1, 80),
             lambda: schedules.ReduceLROnPlateau(optimizer, patience=0, threshold=0.2),
         ]
     )()
@@ -124,8 +158,12 @@ def peek(trainer, chance, loader):
         next(iter(loader))
 
 
+def is_endless(loader):
+    return getattr(getattr(loader, "dataset", None), "length", 0) is None
+
+
 def evaluate(trainer, chance, loader):
-    if isinstance(loader, DataLoader):
+    if isinstance(loader, DataLoader) and not is_endless(loader):
         trainer.evaluate(loader)
 
 
@@ -184,6 +222,12 @@ class Preview(Callback):
         trainer.model[2].eval()
 
 
+class Draws(Callback):
+    def on_checkpoint(self, trainer, path, step):
+        assert (path / "manifest.json").exists()
+        nove.rand(1)
+
+
 class Mishap(Callback):
     def __init__(self, step, how):
         self.step, self.how = step, how
@@ -191,8 +235,15 @@ class Mishap(Callback):
     def on_step_end(self, trainer, row):
         if row["step"] == self.step and self.how == "kill":
             raise Killed
-        if row["step"] == self.step:
+        if row["step"] == self.step and self.how == "later":
+            trainer.model[1].register_forward_pre_hook(self.signal_in_validation)
+        elif row["step"] == self.step and not rank():
             os.kill(os.getpid(), self.how)
+
+    def signal_in_validation(self, module, args):
+        if not nove.is_grad_enabled() and self.step and not rank():
+            self.step = None
+            os.kill(os.getpid(), signal.SIGTERM)
 
 
 def script(seed, folder, mishap):
@@ -203,7 +254,8 @@ def script(seed, folder, mishap):
         model.store.freeze("0")
     if chance.random() < 0.3:
         model[1].eval()
-    optimizer, loaders = an_optimizer(chance, model), [a_loader(chance)]
+    by_steps = chance.random() < 0.5
+    optimizer, loaders = an_optimizer(chance, model), [a_loader(chance, by_steps)]
     callbacks = [Preview(loaders)] if chance.random() < 0.2 else []
     for _ in range(chance.randrange(4)):
         event = chance.choice(["epoch_start", "step_end", "epoch_end"])
@@ -212,14 +264,20 @@ def script(seed, folder, mishap):
     fits = chance.randint(1, 3)
     if fits > 1 and chance.random() < 0.3:
         callbacks.append(Once("step_end", 1, stop, 0, loaders))
+    if chance.random() < 0.2:
+        callbacks.append(EarlyStopping("loss", patience=2))
+    ema = chance.choice([None, 0.8])
     trainer = Trainer(
         model,
         optimizer,
-        F.cross_entropy,
+        **chance.choice([{"loss": F.cross_entropy}, {"step": own_step}]),
+        ema=ema,
+        trainable_only=chance.random() < 0.4,
+        config={"seed": seed},
         scheduler=a_schedule(chance, optimizer),
         scheduler_interval=chance.choice(["step", "epoch"]),
         metrics=[Accuracy()],
-        callbacks=[*callbacks, mishap],
+        callbacks=[*callbacks, Draws(), mishap],
         accumulate=chance.choice([1, 1, 2, 3]),
         scaler=nove.amp.GradScaler(growth_interval=3) if chance.random() < 0.2 else None,
         folder=folder,
@@ -228,7 +286,7 @@ def script(seed, folder, mishap):
         keep=chance.choice([1, 3]),
         progress=False,
     )
-    epochs, seen = 0, []
+    seen = []
     for number in range(fits):
         if number and chance.random() < 0.6:
             loaders.append(chance.choice([a_loader(chance), a_loader(chance), loaders[0]]))
@@ -236,9 +294,17 @@ def script(seed, folder, mishap):
             CHANGES if number else [peek], chance.randrange(2 + bool(number))
         ):
             action(trainer, chance, loaders[-1])
-        val = chance.choice([None, loaders[-1], a_loader(chance)])
-        epochs += chance.randint(1, 2)
-        seen.append([trainer.fit(loaders[-1], val, epochs=epochs), copy.deepcopy(bits(model))])
+        train, every = loaders[-1], chance.choice([None, None, 1, 2, 3])
+        # A pass over a loader with a state of its own would move that state within the epoch.
+        shared = None if is_endless(train) or isinstance(train, OwnLoader) else train
+        val = chance.choice([None, shared, a_loader(chance)])
+        limit = {"epochs": trainer.epoch + chance.randint(1, 2)}
+        if is_endless(train) or chance.random() < (0.8 if by_steps else 0.2):
+            limit = {"steps": trainer.step + chance.randint(1, 7)}
+        history = trainer.fit(train, val, **limit, validate_every=every)
+        with trainer.averaged() if ema else contextlib.nullcontext():
+            averaged = bits(model)
+        seen.append([history, bits(model), averaged])
     log = (folder / "log.jsonl").read_text()
     return (
         trainer.step,
@@ -249,14 +315,22 @@ def script(seed, folder, mishap):
     )
 
 
+def check(seed, folder):
+    whole = script(seed, folder / "whole", Mishap(None, None))
+    chance = random.Random(f"mishaps {seed}")
+    steps = chance.sample(range(1, whole[0] + 1), min(whole[0], chance.randint(1, 2)))
+    hows = [chance.choice(["kill", signal.SIGTERM, signal.SIGINT, "later"]) for _ in steps]
+    for step, how in zip(sorted(steps), hows, strict=True):
+        try:
+            script(seed, folder / "stopped", Mishap(step, how))
+        except (Killed, SystemExit, KeyboardInterrupt):
+            continue
+        assert "later" in hows  # it came after this step, or found no validation to stop in
+        break
+    assert script(seed, folder / "stopped", Mishap(None, None)) == whole
+
+
 @pytest.mark.filterwarnings("ignore:The schedule was made for another optimizer")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_stopped_script_ends_as_an_undisturbed_one(tmp_path, seed):
-    whole = script(seed, tmp_path / "whole", Mishap(None, None))
-    chance = random.Random(f"mishaps {seed}")
-    steps = chance.sample(range(1, whole[0] + 1), min(whole[0], chance.randint(1, 2)))
-    for step in sorted(steps):
-        mishap = Mishap(step, chance.choice(["kill", signal.SIGTERM, signal.SIGINT]))
-        with pytest.raises((Killed, SystemExit, KeyboardInterrupt)):
-            script(seed, tmp_path / "stopped", mishap)
-    assert script(seed, tmp_path / "stopped", Mishap(None, None)) == whole
+    check(seed, tmp_path)

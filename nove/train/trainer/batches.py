@@ -1,0 +1,54 @@
+"""What a Trainer reads off a batch: its target, its samples, and what its mean loss divides by."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from nove.autograd.tensor import Tensor
+from nove.errors import DTypeError
+
+TARGET_KEYS = ("labels", "label")
+
+
+def target_key(batch: Mapping[str, Any]) -> str | None:
+    """Which entry of a mapping is the target, if any is."""
+    return next((key for key in TARGET_KEYS if key in batch), None)
+
+
+def target_of(batch: Any) -> Any:
+    """The last of `(input, ..., target)`, or a mapping's labels. None if the batch has neither."""
+    if isinstance(batch, tuple | list):
+        return batch[-1] if len(batch) > 1 else None
+    return batch[key] if isinstance(batch, Mapping) and (key := target_key(batch)) else None
+
+
+def samples_in(batch: Any) -> int:
+    """The length of the batch's first tensor, or 0 if it has none with a length."""
+    if isinstance(batch, Tensor):
+        return batch.shape[0] if batch.ndim else 0
+    if not isinstance(batch, tuple | list | Mapping):
+        return 0
+    parts = batch.values() if isinstance(batch, Mapping) else batch
+    return next(filter(None, map(samples_in, parts)), 0)
+
+
+def loss_option(loss: object, name: str, default: Any) -> Any:
+    """An option of a loss Module, or of a `functools.partial` of a loss function."""
+    return getattr(loss, "keywords", {}).get(name, getattr(loss, name, default))
+
+
+def count_of(target: Any, loss: object, class_weights: Any) -> float:
+    """What a mean loss divides by: the target's elements, or its labels that count."""
+    if isinstance(target, Mapping | tuple | list):
+        parts = list(target.values() if isinstance(target, Mapping) else target)
+        return len(parts[0]) if parts and isinstance(parts[0], Tensor) else len(parts)
+    if not isinstance(target, Tensor):
+        raise DTypeError(f"A target is a tensor, not {type(target).__name__}. Or use step=.")
+    if loss_option(loss, "reduction", "mean") == "batchmean":
+        return len(target)
+    if target.is_floating_point():
+        return target.numel()
+    labels = target.cpu().numpy()
+    labels = labels[labels != loss_option(loss, "ignore_index", -100)]
+    return labels.size if class_weights is None else float(class_weights[labels].sum())
