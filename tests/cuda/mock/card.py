@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -150,15 +151,18 @@ def _native(source):
 
     if source not in _modules:
         code, threads_wait, variables = ptx.translate(source.decode())
-        path = FOLDER / "kernels" / hashlib.sha1(code.encode()).hexdigest()
+        path = FOLDER / "kernels" / hashlib.sha1(f"{code}{variables}".encode()).hexdigest()
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 build.output(*_GCC.split(), "-lgcc", "-o", f"{folder}/library", text=code)
                 os.rename(f"{folder}/library", path)
         library = ctypes.CDLL(path)
         table = (ctypes.c_void_p * len(variables)).in_dll(library, "G")
+        # One allocation for all, because each costs two of the 65,530 mappings a process may have.
+        starts = [0, *accumulate(len(initial) // 16 * 16 + 16 for initial in variables)]
+        base = runtime.malloc(starts[-1]) if variables else 0
         for index, initial in enumerate(variables):
-            table[index] = runtime.malloc(max(len(initial), 1))
+            table[index] = base + starts[index]
             ctypes.memmove(table[index], initial, len(initial))
         _modules[source] = library, threads_wait
     return _modules[source]

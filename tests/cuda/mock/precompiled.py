@@ -1,4 +1,4 @@
-"""NumPy in place of the kernels that CuPy's wheel has precompiled: CUB's, Thrust's and cuRAND's."""
+"""NumPy in place of precompiled kernels: those of CUB, Thrust, cuRAND, cuSOLVER and cuFFT."""
 
 import cupy
 import numpy as np
@@ -107,3 +107,23 @@ class _Generator:
 
 
 cupy.random.default_rng = _Generator
+
+
+def _by_numpy(function):
+    """`function` of NumPy's, for CuPy's arrays."""
+
+    def call(*args, **kwargs):
+        note(f"library_{function.__name__}", args[0].size)
+        with np.errstate(all="ignore"):
+            result = function(*(host(x) if type(x) is cupy.ndarray else x for x in args), **kwargs)
+        if isinstance(result, tuple):
+            return tuple(cupy.array(x, order="C") for x in result)
+        return cupy.array(result, order="C")
+
+    return call
+
+
+for _name in "cholesky", "det", "eig", "eigh", "eigvalsh", "qr", "slogdet", "solve", "svd":
+    setattr(cupy.linalg, _name, _by_numpy(getattr(np.linalg, _name)))
+for _name in "fftn", "ifftn", "rfftn", "irfftn":
+    setattr(cupy.fft, _name, _by_numpy(getattr(np.fft, _name)))
