@@ -121,12 +121,13 @@ def locate(location: PathLike, revision: str | None = None) -> Repository:
     if path.is_dir():
         if revision is not None:
             raise ArgumentError(f"revision is for Hub names, and {path} is a folder.")
-        if not (path / CONFIG).exists() and (path / "adapter_config.json").exists():
+        has_config = (path / CONFIG).exists() or any(path.glob(pending_name("*", CONFIG)))
+        if not has_config and (path / "adapter_config.json").exists():
             raise FileNotFoundError(
                 f"{path} holds a LoRA adapter, and no {CONFIG}. Load its base model, and then "
                 "call nn.lora.load."
             )
-        if not (path / CONFIG).exists():
+        if not has_config:
             raise FileNotFoundError(
                 f"{path} has no {CONFIG}, which names the architecture. To fill a model that you "
                 "have built, use its store.transfer. For a GGUF or an RWKV, give its file."

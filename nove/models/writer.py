@@ -1,35 +1,49 @@
-"""`save`: a model as a folder in the layout that it was published in."""
+"""`save`: a model as a folder in the layout that it was published in, or as a GGUF."""
 
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
+from typing import cast
 
 from nove import nn
 from nove.autograd.tensor import array_of, dtype_of
 from nove.errors import ArgumentError, DTypeError, MismatchError
-from nove.models.base import Model
+from nove.models.base import Model, repository_of
 from nove.models.config import Config, Placement
-from nove.models.hub import CONFIG, GENERATION, WEIGHTS, pending_name
+from nove.models.folder import write_folder
+from nove.models.gguf.writer import write as write_gguf
+from nove.models.hub import CONFIG, GENERATION, PREPROCESSOR, SENTENCE_FILES
 from nove.models.loader import matching
 from nove.models.registry import create
-from nove.store.files.atomic import write_bytes
+from nove.models.text_model import TextModel
+from nove.models.tokenizers.tokenizer import tokenizer_files
 from nove.store.files.format import Notes
-from nove.store.files.writer import Contents, write_live
+from nove.store.files.storage import PathLike, locate
+from nove.store.files.writer import Contents
 from nove.store.load.match import tie_groups
-from nove.store.load.sources import PathLike, as_path
 
 _STALE = "auto_map", "torch_dtype", "dtype", "transformers_version", "_name_or_path"
 _SETTINGS = "approximate", "ceil_mode", "dilation", "eps", "kernel_size", "padding", "stride"
 """What changes a layer's result and not the shapes of its tensors."""
 
 
-def save(model: Model, folder: PathLike, *, max_shard_size: int | str | None = None) -> Path:
-    """Write config.json and model.safetensors for `load` and transformers, or timm for a ResNet.
+def save(
+    model: Model,
+    folder: PathLike,
+    *,
+    max_shard_size: int | str | None = None,
+    quant: str | None = None,
+) -> Path:
+    """Write a whole folder for `load` and transformers or timm, or a GGUF file for llama.cpp.
 
-    A generation_config.json that the model came with is kept. After a kill, the folder loads as
-    the earlier model or as this one. `max_shard_size`, such as "2GB", gives shards and an index.
+    The folder gets the config, the weights, and the model's tokenizer, generation and
+    preprocessing files. After a kill, it loads as the earlier model or as this one.
+    `max_shard_size`, such as "2GB", gives shards and an index.
+
+    A path that ends in ".gguf" gives a GGUF of a decoder. `quant` is the type of its matrices, such
+    as "f16", "q8_0" or "q4_0"; by default it is the model's dtype.
+
     Raises `MismatchError` if the model has layers that its config cannot describe.
     """
     if not isinstance(model, Model):
@@ -39,7 +53,7 @@ def save(model: Model, folder: PathLike, *, max_shard_size: int | str | None = N
             f"models.save takes a model from models.load or models.build, not a "
             f"{type(model).__name__}. Any Module is saved by its store.save."
         )
-    folder, config = as_path(folder), describe(model)
+    path, config = locate(folder), describe(model)
     try:
         text = json.dumps(config, indent=2) + "\n"
     except (TypeError, ValueError) as error:
@@ -47,24 +61,27 @@ def save(model: Model, folder: PathLike, *, max_shard_size: int | str | None = N
     described = create(config, "The model's config", Placement(device="meta", dtype=None))
     advice = "Merge any LoRA adapter and save before quantising, or use model.store.save."
     check_described(model, described, advice)
-    given = {GENERATION: model._generation_config, CONFIG: text.encode()}
-    files = {name: data for name, data in given.items() if data is not None}
-    # Several files cannot be replaced at once. So the new ones wait under hidden names, which the
-    # new weights refer to, and the weights' rename commits them all.
-    mark = os.urandom(8).hex() if _replaces_other_settings(folder, files) else None
-    for name, data in files.items() if mark else ():
-        write_bytes(folder / pending_name(mark, name), data)
-    write_live(folder / WEIGHTS, lambda: _published(model, mark), max_shard_size)
-    for name, data in files.items():
-        write_bytes(folder / name, data)
-    for path in folder.glob(pending_name("*", "*")):
-        path.unlink(missing_ok=True)
-    return folder
+    if path.suffix.lower() == ".gguf" and not path.is_dir():
+        if max_shard_size is not None:
+            raise ArgumentError("max_shard_size is for a folder. llama-gguf-split splits a GGUF.")
+        write_gguf(model, described, path, quant)
+        return cast(Path, path)
+    if quant is not None:
+        raise ArgumentError(f'quant is for a file whose name ends in ".gguf", not for {path}.')
+    files = _companions(model) | {CONFIG: text.encode()}
+    write_folder(path, files, lambda: _published(model), max_shard_size, repository_of(model))
+    return cast(Path, path)
 
 
-def _replaces_other_settings(folder: Path, files: dict[str, bytes]) -> bool:
-    there = {name: (folder / name).read_bytes() for name in files if (folder / name).exists()}
-    return CONFIG in there and there != files
+def _companions(model: Model) -> dict[str, bytes]:
+    """The files that the model came with, and that still describe it."""
+    found = {GENERATION: model._generation_config}
+    if (repository := repository_of(model)) is not None:
+        # A head makes it no model of sentence-transformers.
+        names = [PREPROCESSOR, *(SENTENCE_FILES if model.labels is None else ())]
+        found |= {name: repository.read(name) for name in names}
+    files = {name: data for name, data in found.items() if data is not None}
+    return files | (tokenizer_files(model) if isinstance(model, TextModel) else {})
 
 
 def describe(model: Model) -> Config:
@@ -108,12 +125,11 @@ def _acts_like(layer: nn.Module | None, usual: nn.Module) -> bool:
     return isinstance(layer, type(usual)) and all(alike)
 
 
-def _published(model: Model, mark: str | None) -> Contents:
+def _published(model: Model) -> Contents:
     tensors = model.store.state_dict()
     arrays = {name: array_of(tensor) for name, tensor in tensors.items()}
     for name in matching(model._TRANSPOSED, arrays):
         arrays[name] = arrays[name].T
     # Other readers know of one tie only, the head's; any other tensor goes under all its names.
     tied = {group[-1]: group[0] for group in tie_groups(tensors) if group[1:] == ["lm_head.weight"]}
-    notes = Notes(tied=tied, extra=mark and {"save": mark})
-    return Contents({name: arrays[name] for name in arrays if name not in tied}, notes)
+    return Contents({name: arrays[name] for name in arrays if name not in tied}, Notes(tied=tied))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from nove.store.files.saved import Saved
 from nove.store.load.rename import below
 
 ROPE_DIVISORS = "rope_freqs.weight"
+LONGROPE = {f"{kind}_factor": f"rope_factors_{kind}.weight" for kind in ("long", "short")}
+ROPE_TENSORS = ROPE_DIVISORS, *LONGROPE.values()
 
 _LLAMA3 = {
     "rope_type": "llama3",
@@ -142,12 +145,47 @@ def _llama3_scaling(header: Header, config: Config) -> Config:
     )
 
 
+def _like_llama(model_type: str, header: Header) -> Config:
+    eps = header.positive("attention.layer_norm_rms_epsilon")
+    return _rotary_decoder(header) | {"model_type": model_type, "rms_norm_eps": eps}
+
+
 def _llama(header: Header) -> Config:
-    return _rotary_decoder(header) | {
-        "model_type": "llama",
-        "rms_norm_eps": header.positive("attention.layer_norm_rms_epsilon"),
+    return _like_llama("llama", header) | {
         "attention_bias": header.has("blk.0.attn_q.bias"),
         "mlp_bias": header.has("blk.0.ffn_up.bias"),
+    }
+
+
+def _gemma3(header: Header) -> Config:
+    depth, window = header.size("block_count"), header.size("attention.sliding_window", 0, least=0)
+    period = header.size("attention.sliding_window_pattern", 6) if window else 1
+    # The file does not say how scores are scaled. llama.cpp knows the 27B model by its depth.
+    scalar = header.width // header.heads if depth == 62 else header.head_width
+    return _like_llama("gemma3_text", header) | {
+        "query_pre_attn_scalar": scalar,
+        "sliding_window": window or header.size("context_length"),
+        "sliding_window_pattern": period,
+        "rope_local_base_freq": header.positive("rope.freq_base_swa", 10000.0),
+        "final_logit_softcapping": header.values.get("final_logit_softcapping") or None,
+    }
+
+
+def _phi3(header: Header) -> Config:
+    config = _like_llama("phi3", header) | {
+        "sliding_window": header.size("attention.sliding_window", 0, least=0) or None,
+        "pad_token_id": None,
+    }
+    if not all(map(header.has, LONGROPE.values())):
+        return config
+    tensors = header.saved.tensors
+    return config | {
+        "original_max_position_embeddings": header.size("rope.scaling.original_context_length"),
+        "rope_scaling": {
+            "rope_type": "longrope",
+            "attention_factor": header.positive("rope.scaling.attn_factor", 1.0),
+            **{option: tensors[name].array().tolist() for option, name in LONGROPE.items()},
+        },
     }
 
 
@@ -206,9 +244,13 @@ def _rwkv7(header: Header) -> Config:
 
 _CONFIGS: dict[str, Callable[[Header], Config]] = {
     "bert": _bert,
+    "gemma3": _gemma3,
     "gpt2": _gpt2,
     "llama": _llama,
     "phi2": _phi,
+    "phi3": _phi3,
+    "qwen2": partial(_like_llama, "qwen2"),
+    "qwen3": partial(_like_llama, "qwen3"),
     "rwkv6": _rwkv6,
     "rwkv7": _rwkv7,
 }

@@ -1,4 +1,4 @@
-"""A GGUF's tensors under their published names, with llama.cpp's changes to them undone."""
+"""llama.cpp's names and layouts of tensors, to and from the published ones."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from functools import partial
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from nove.backend.devices import to_host
 from nove.backend.dtypes import Array
 from nove.errors import MismatchError
-from nove.models.gguf.config import ROPE_DIVISORS, Header
+from nove.models.gguf.config import ROPE_TENSORS, Header
 from nove.store.files.saved import Derived, Saved, Stored
 
 _KEY = re.compile(r"(?:blk\.(\d{1,4})\.)?(\w+)\.(weight|bias)", re.ASCII)
@@ -43,6 +46,10 @@ class _Layout(NamedTuple):
     blocks: str
     inside: Mapping[str, str]
     changed: _Change = lambda header, key, shape: None
+    change: Callable[[Header, str, Array], Array] = lambda header, layer, array: array
+    """For writing: the inverse of `changed`, for a layer's tensor."""
+    loose: Callable[[dict[str, Array], int], dict[str, Array]] = lambda arrays, block: {}
+    """For writing: takes a block's parameters that belong to no layer, and gives llama.cpp's."""
 
 
 def published(saved: Saved) -> Saved:
@@ -60,7 +67,7 @@ def published(saved: Saved) -> Saved:
 
 def _pieces(header: Header, name: str, shape: tuple[int, ...]) -> Iterator[_Piece]:
     layout, found = _LAYOUTS[header.arch], _KEY.fullmatch(name)
-    if name == ROPE_DIVISORS:  # the config has it
+    if name in ROPE_TENSORS:  # the config has it
         return
     if found is None:
         yield _Piece(name, shape)
@@ -77,6 +84,35 @@ def _pieces(header: Header, name: str, shape: tuple[int, ...]) -> Iterator[_Piec
         yield piece._replace(name=prefix + piece.name)
 
 
+def renamed(
+    arch: str, depth: int, arrays: dict[str, Array], own_name: Callable[[str], str]
+) -> dict[str, Array]:
+    """Take from a model's `arrays` those that llama.cpp knows, and give them under its names."""
+    layout, found = _LAYOUTS[arch], {}
+    layers = dict(layout.outside)
+    for block in range(depth):
+        prefix = f"{layout.blocks}.{block}"
+        layers |= {f"blk.{block}.{key}": f"{prefix}.{name}" for key, name in layout.inside.items()}
+    for key, layer in layers.items():
+        for suffix in "weight", "bias":
+            if (name := own_name(f"{layer}.{suffix}")) in arrays:
+                found[f"{key}.{suffix}"] = arrays.pop(name)
+    for block in range(depth):
+        found |= {f"blk.{block}.{key}.weight": x for key, x in layout.loose(arrays, block).items()}
+    return found
+
+
+def laid_out(header: Header, name: str, array: Array) -> Array:
+    """One of the arrays from `renamed`, as llama.cpp holds it."""
+    return _LAYOUTS[header.arch].change(header, name.split(".")[-2], array)
+
+
+def is_multiplied(arch: str, name: str) -> bool:
+    """Whether a matrix is a linear layer's or the tokens' table, which may be quantised."""
+    layout, layer = _LAYOUTS[arch], name.split(".")[-2]
+    return layer != "position_embd" and (layer in layout.inside or layer in layout.outside)
+
+
 def _llama(header: Header, key: _Key, shape: tuple[int, ...]) -> list[_Piece] | None:
     """llama.cpp rotates neighbouring features, and the published layout a head's two halves."""
     if key.layer not in ("attn_q", "attn_k"):
@@ -84,6 +120,25 @@ def _llama(header: Header, key: _Key, shape: tuple[int, ...]) -> list[_Piece] | 
     paired = -1, header.head_width // 2, 2, *shape[1:]
     name = f"self_attn.{key.layer[-1]}_proj.{key.suffix}"
     return [_Piece(name, shape, lambda array: array.reshape(paired).swapaxes(1, 2))]
+
+
+def _interleaved(header: Header, layer: str, array: Array) -> Array:
+    if layer not in ("attn_q", "attn_k"):
+        return array
+    halves = array.reshape(-1, 2, header.head_width // 2, *array.shape[1:])
+    return halves.swapaxes(1, 2).reshape(array.shape)
+
+
+def _gemma(header: Header, key: _Key, shape: tuple[int, ...]) -> list[_Piece] | None:
+    """Gemma's norms multiply by `1 + weight`, and llama.cpp holds that sum."""
+    layer = (_GEMMA_BLOCK | _LLAMA_OUTSIDE).get(key.layer)
+    if layer is None or not key.layer.endswith("norm"):
+        return None
+    return [_Piece(f"{layer}.{key.suffix}", shape, lambda array: array - array.dtype.type(1))]
+
+
+def _plus_one(header: Header, layer: str, array: Array) -> Array:
+    return array + 1 if layer.endswith("norm") else array
 
 
 def _phi(header: Header, key: _Key, shape: tuple[int, ...]) -> list[_Piece] | None:
@@ -153,6 +208,27 @@ class _RWKV(NamedTuple):
             return [_Piece(name, shape, lambda array: array * array.dtype.type(gain))]
         return None
 
+    def loose(self, arrays: dict[str, Array], block: int) -> dict[str, Array]:
+        """This version's `_Layout.loose`."""
+
+        def taken(names: Mapping[str, str]) -> Iterator[tuple[str, Array]]:
+            for key, name in names.items():
+                if f"blocks.{block}.{name}" in arrays:
+                    yield key, to_host(arrays.pop(f"blocks.{block}.{name}"))
+
+        shares = [share for _, share in taken({name: name for name in self.fused})]
+        found = {"time_mix_lerp_fused": np.stack(shares)}
+        found |= {key: array.reshape(-1) for key, array in taken(self.vectors)}
+        found |= {key: array.mT for key, array in taken(self.transposed)}
+        for key, array in taken(self.by_head):
+            found[key] = array.reshape(-1) if key == "time_mix_r_k" else array
+        if "time_mix_a0" in found and not block:  # unused, but llama.cpp demands them
+            like = {n: arrays.get(f"blocks.1.att.v{n}") for n in "012"}
+            for n, array in like.items():
+                shape = found[f"time_mix_a{n}"].shape if array is None else array.shape[::-1]
+                found[f"time_mix_v{n}"] = np.zeros(shape[:1] if n == "0" else shape, np.float32)
+        return found
+
 
 _RWKV6 = _RWKV(
     vectors={
@@ -180,21 +256,39 @@ _RWKV_OUTSIDE = dict(
     token_embd="emb", token_embd_norm="blocks.0.ln0", output_norm="ln_out", output="head"
 )
 
+_LLAMA_OUTSIDE = dict(token_embd="model.embed_tokens", output_norm="model.norm", output="lm_head")
+_PHI3_BLOCK = dict(
+    attn_norm="input_layernorm",
+    attn_qkv="self_attn.qkv_proj",
+    attn_output="self_attn.o_proj",
+    ffn_norm="post_attention_layernorm",
+    ffn_up="mlp.gate_up_proj",
+    ffn_down="mlp.down_proj",
+)
+_LLAMA_BLOCK = dict(
+    attn_norm="input_layernorm",
+    attn_q="self_attn.q_proj",
+    attn_k="self_attn.k_proj",
+    attn_v="self_attn.v_proj",
+    attn_output="self_attn.o_proj",
+    ffn_norm="post_attention_layernorm",
+    ffn_gate="mlp.gate_proj",
+    ffn_up="mlp.up_proj",
+    ffn_down="mlp.down_proj",
+)
+_QWEN3_BLOCK = _LLAMA_BLOCK | dict(attn_q_norm="self_attn.q_norm", attn_k_norm="self_attn.k_norm")
+_GEMMA_BLOCK = _QWEN3_BLOCK | dict(
+    post_attention_norm="post_attention_layernorm",
+    ffn_norm="pre_feedforward_layernorm",
+    post_ffw_norm="post_feedforward_layernorm",
+)
+
 _LAYOUTS = {
-    "llama": _Layout(
-        dict(token_embd="model.embed_tokens", output_norm="model.norm", output="lm_head"),
-        "model.layers",
-        dict(
-            attn_norm="input_layernorm",
-            attn_v="self_attn.v_proj",
-            attn_output="self_attn.o_proj",
-            ffn_norm="post_attention_layernorm",
-            ffn_gate="mlp.gate_proj",
-            ffn_up="mlp.up_proj",
-            ffn_down="mlp.down_proj",
-        ),
-        _llama,
-    ),
+    "llama": _Layout(_LLAMA_OUTSIDE, "model.layers", _LLAMA_BLOCK, _llama, _interleaved),
+    "qwen2": _Layout(_LLAMA_OUTSIDE, "model.layers", _LLAMA_BLOCK),
+    "qwen3": _Layout(_LLAMA_OUTSIDE, "model.layers", _QWEN3_BLOCK),
+    "gemma3": _Layout(_LLAMA_OUTSIDE, "model.layers", _GEMMA_BLOCK, _gemma, _plus_one),
+    "phi3": _Layout(_LLAMA_OUTSIDE, "model.layers", _PHI3_BLOCK),
     "phi2": _Layout(
         dict(
             token_embd="model.embed_tokens", output_norm="model.final_layernorm", output="lm_head"
@@ -243,6 +337,6 @@ _LAYOUTS = {
         ),
         _bert,
     ),
-    "rwkv6": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV6.pieces),
-    "rwkv7": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV7.pieces),
+    "rwkv6": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV6.pieces, loose=_RWKV6.loose),
+    "rwkv7": _Layout(_RWKV_OUTSIDE, "blocks", _RWKV_BLOCK, _RWKV7.pieces, loose=_RWKV7.loose),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,11 +15,11 @@ from nove.models.tokenizers.codec import Codec, LibraryTokenizer
 from nove.models.tokenizers.world import WorldTokenizer
 from nove.store.files.saved import Saved
 
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
-_SPACE = "\u2581"
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = 1, 2, 3, 4, 5, 6
+SPACE = "\u2581"
 _LONGEST_PIECE = 256  # characters; SentencePiece's own default is 16
-_NAMED = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
-_END_TEXTS = frozenset(
+NAMED = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
+END_TEXTS = frozenset(
     ["<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>", "<|im_end|>", "<|end|>",
      "<end_of_turn>"]
 )  # fmt: skip
@@ -31,9 +32,11 @@ class _Splitting(NamedTuple):
     regexes: list[str]
     like_llama3: bool = False
     """Whether a word that is a token skips the merges, and a text starts with a token."""
+    nfc: bool = False
+    """Whether the original composes accents first. llama.cpp does not."""
 
 
-_GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -43,14 +46,25 @@ _TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_SPLITTINGS = {
-    **dict.fromkeys(["gpt-2", "phi-2"], _Splitting([_GPT2_WORDS])),
-    **dict.fromkeys(["smollm", "starcoder", "refact"], _Splitting([r"\p{N}", _GPT2_WORDS])),
+_ENDINGS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+_GPT4O_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_ENDINGS}"
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_ENDINGS}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_QWEN2_WORDS = _LLAMA3_WORDS.replace("{1,3}", "")
+SPLITTINGS = {
+    **dict.fromkeys(["gpt-2", "phi-2"], _Splitting([GPT2_WORDS])),
+    **dict.fromkeys(["smollm", "starcoder", "refact"], _Splitting([r"\p{N}", GPT2_WORDS])),
     **dict.fromkeys(["llama-bpe", "llama3", "llama-v3"], _Splitting([_LLAMA3_WORDS], True)),
-    "smaug-bpe": _Splitting([_LLAMA3_WORDS]),
+    **dict.fromkeys(["smaug-bpe", "dbrx"], _Splitting([_LLAMA3_WORDS])),
+    **dict.fromkeys(["qwen2", "deepseek-r1-qwen"], _Splitting([_QWEN2_WORDS], nfc=True)),
+    "gpt-4o": _Splitting([_GPT4O_WORDS]),
     "tekken": _Splitting([_TEKKEN_WORDS], True),
 }
-"""By "tokenizer.ggml.pre"."""
+"""By "tokenizer.ggml.pre". Of equal ones, the first is written."""
+PHI3_UNSTRIPPED = "<unk>", "<s>", "<|endoftext|>"
+"""In a model named Phi-3, llama.cpp drops the white space after any special token but these."""
 
 
 class Vocabulary:
@@ -62,7 +76,7 @@ class Vocabulary:
         self._options = Options(scalars, saved.label)
         self._kind = self._choice("model", None, ["gpt2", "llama", "rwkv"])
         self._tokens = self._texts("tokens")
-        self._types = self._numbers("token_type", _NORMAL)
+        self._types = self._numbers("token_type", NORMAL)
 
     def _choice(self, name: str, default: str | None, choices: list[str]) -> str:
         try:
@@ -96,7 +110,7 @@ class Vocabulary:
 
     def specials(self) -> dict[str, str]:
         """The texts of `bos_token`, `eos_token` and so on."""
-        ids = {} if self._kind == "rwkv" else {name: self._id(key) for name, key in _NAMED.items()}
+        ids = {} if self._kind == "rwkv" else {name: self._id(key) for name, key in NAMED.items()}
         return {name: self._tokens[token] for name, token in ids.items() if token is not None}
 
     def ends(self) -> tuple[int, ...]:
@@ -104,7 +118,7 @@ class Vocabulary:
         if self._kind == "rwkv":  # whose files call a blank line the end of a turn
             return ()
         named = (self._id(name) for name in ("eos", "eot", "eom"))
-        known = (token for token, text in self._typed(_CONTROL) if text in _END_TEXTS)
+        known = (token for token, text in self._typed(CONTROL) if text in END_TEXTS)
         return *(token for token in named if token is not None), *known
 
     def template(self) -> str | None:
@@ -119,10 +133,16 @@ class Vocabulary:
         library = require("tokenizers", "hub")
         make = self._sentencepiece if self._kind == "llama" else self._byte_level
         inner, starts = make(library, {text: token for token, text in enumerate(self._tokens)})
+        strips = re.search("phi-?3", str(self._values.get("general.name")), re.IGNORECASE)
         inner.add_tokens(
             [
-                library.AddedToken(text, special=self._types[n] != _USER_DEFINED, normalized=False)
-                for n, text in self._typed(_UNKNOWN, _CONTROL, _USER_DEFINED)
+                library.AddedToken(
+                    text,
+                    special=self._types[n] != USER_DEFINED,
+                    normalized=False,
+                    rstrip=bool(strips) and text not in PHI3_UNSTRIPPED,
+                )
+                for n, text in self._typed(UNKNOWN, CONTROL, USER_DEFINED)
             ]
         )
         around = {
@@ -145,20 +165,21 @@ class Vocabulary:
     def _byte_level(self, library: Any, ids: Mapping[str, int]) -> tuple[Any, bool]:
         """The tokenizer, and whether its texts usually start with a token."""
         of_gpt2 = self._options.values.get("general.architecture") in ("gpt2", "phi2")
-        name = self._choice("pre", "gpt-2" if of_gpt2 else None, list(_SPLITTINGS))
-        regexes, like_llama3 = _SPLITTINGS[name]
+        name = self._choice("pre", "gpt-2" if of_gpt2 else None, list(SPLITTINGS))
+        regexes, like_llama3, nfc = SPLITTINGS[name]
         merges = [tuple(merge.split(" ")) for merge in self._texts("merges")]
         inner, steps = self._bpe(library, ids, merges, ignore_merges=like_llama3), []
         for regex in regexes:
             steps.append(library.pre_tokenizers.Split(library.Regex(regex), "isolated"))
         steps.append(library.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
         inner.pre_tokenizer = library.pre_tokenizers.Sequence(steps)
+        inner.normalizer = library.normalizers.NFC() if nfc else None
         inner.decoder = library.decoders.ByteLevel()
         return inner, like_llama3
 
     def _sentencepiece(self, library: Any, ids: Mapping[str, int]) -> tuple[Any, bool]:
         """As `_byte_level`. SentencePiece merges the pair whose result has the best score."""
-        pieces, scores = dict(self._typed(_NORMAL)), self._numbers("scores", 0)
+        pieces, scores = dict(self._typed(NORMAL)), self._numbers("scores", 0)
         if len({scores[token] for token in pieces}) < 2:  # made from a tokenizer.json, with none
             scores = [-token for token in range(len(scores))]
         # Of equal scores, as runs of spaces have, the leftmost pair wins: the longest goes first.
@@ -173,9 +194,9 @@ class Vocabulary:
         spaced = self._flag("add_space_prefix", True)
         normalizers, decoders = library.normalizers, library.decoders
         inner.normalizer = normalizers.Sequence(
-            [normalizers.Prepend(_SPACE)] * spaced + [normalizers.Replace(" ", _SPACE)]
+            [normalizers.Prepend(SPACE)] * spaced + [normalizers.Replace(" ", SPACE)]
         )
-        steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+        steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
         inner.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * spaced)
         return inner, True
 
@@ -184,7 +205,7 @@ class Vocabulary:
         try:
             pieces = {
                 token: text.encode().decode("unicode_escape").encode("latin1")
-                for token, text in self._typed(_NORMAL)
+                for token, text in self._typed(NORMAL)
             }
         except (UnicodeError, Warning) as error:
             raise CorruptFileError(f"{self._label} has a malformed token: {error}.") from None

@@ -75,10 +75,13 @@ def write(path: AnyPath, contents: Contents, max_shard_size: int | str | None = 
 
 
 def write_live(
-    path: AnyPath, gather: Callable[[], Contents], max_shard_size: int | str | None = None
+    path: AnyPath,
+    gather: Callable[[], Contents],
+    max_shard_size: int | str | None = None,
+    before_commit: Callable[[], object] = tuple,
 ) -> AnyPath:
     """`write` for tensors in use. Updates wait until the system has the bytes, not for the disk."""
-    return _write(path, gather, max_shard_size, exclusive())
+    return _write(path, gather, max_shard_size, exclusive(), before_commit)
 
 
 def _write(
@@ -86,6 +89,7 @@ def _write(
     gather: Callable[[], Contents],
     max_shard_size: int | str | None,
     lock: AbstractContextManager[None],
+    before_commit: Callable[[], object] = tuple,
 ) -> AnyPath:
     limit = None if max_shard_size is None else shards.parse_size(max_shard_size)
     index = shards.index_path(path)
@@ -106,6 +110,7 @@ def _write(
                 return []  # such a file does not share its name with a shard set
             return list(filter(storage.has, [other_form, *shards.existing_shards(path)]))
 
+        before_commit()
         stage.commit(superseded)
     return written
 

@@ -8,6 +8,7 @@ import pytest
 
 import nove
 from nove import models
+from nove.models.tokenizers.tokenizer import Tokenizer
 from tests.models.configs import error
 from tests.models.gguf import writing
 from tests.models.gguf.writing import llama_cpp
@@ -15,8 +16,7 @@ from tests.text import small
 
 pytestmark = pytest.mark.parity
 
-SCALING = "llama.rope.scaling."
-YARN = {f"{SCALING}type": "yarn", f"{SCALING}original_context_length": 40}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 40}
 BERT = {"bert.attention.causal": False, "tokenizer.ggml.token_type_count": 2}
 EXACT = "-t", 1, "-c", 160, "--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"
 
@@ -31,18 +31,30 @@ def last_logits(path):
 
 
 @pytest.mark.parametrize(
-    ("arch", "keys"),
+    ("arch", "changes"),
     [
         *((arch, {}) for arch in writing.CONFIGS if arch != "bert"),
-        ("llama", {f"{SCALING}factor": 4.0}),
-        ("llama", {f"{SCALING}factor": 4.0} | YARN),
+        ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
+        ("llama", {"rope_scaling": YARN}),
+        ("llama", {"rope_scaling": writing.LLAMA3, "head_dim": 64, "rope_theta": 5e5}),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}),
+        ("phi2", {"tie_word_embeddings": True, "num_key_value_heads": 2}),
     ],
 )
-def test_the_logits_are_llama_cpps(arch, keys, tmp_path):
-    path = writing.write(tmp_path / "m.gguf", arch, writing.model(arch), keys)
-    tokens, expected = last_logits(path)
+def test_the_logits_are_llama_cpps(arch, changes, tmp_path):
+    made = writing.model(arch, **changes)
+    tokens, expected = last_logits(path := writing.saved(tmp_path / "m.gguf", made))
     # llama.cpp looks GELU up in a table of float16.
-    limit = 2e-3 if arch in ("gpt2", "phi2") else 1e-4
+    limit = 2e-3 if arch in ("gpt2", "phi2", "gemma3") else 1e-4
+    for each in made, models.load(path):
+        assert error(small.logits_of(each, tokens)[-1], expected) < limit
+
+
+@pytest.mark.parametrize(("quant", "limit"), [("bf16", 0.02), ("q8_0", 0.03), ("q4_1", 0.03)])
+def test_llama_cpp_runs_the_quantised_weights(quant, limit, tmp_path):
+    made = writing.model("llama", initializer_range=0.02)
+    tokens, expected = last_logits(path := writing.saved(tmp_path / "m.gguf", made, quant=quant))
+    # It rounds the activations too.
     assert error(small.logits_of(models.load(path), tokens)[-1], expected) < limit
 
 
@@ -61,15 +73,6 @@ def test_berts_hidden_states_are_llama_cpps(tmp_path):
     assert error(models.load(path)(ids)[0], nove.tensor(expected)) < 2e-3  # as for GELU above
 
 
-def test_llama3s_scaling_is_llama_cpps(tmp_path):
-    made = writing.model("llama", head_dim=64, rope_theta=5e5)
-    arrays = writing.tensors("llama", made) | {"rope_freqs.weight": writing.llama3_divisors()}
-    path = writing.write(tmp_path / "m.gguf", "llama", made, arrays=arrays)
-    tokens, expected = last_logits(path)
-    scaled, plain = (small.logits_of(each, tokens)[-1] for each in (models.load(path), made))
-    assert error(scaled, expected) < 1e-4 < error(plain, expected)
-
-
 @pytest.mark.parametrize("quant", ["Q8_0", "Q4_K_M", "Q2_K", "IQ4_XS"])
 def test_its_quantisers_file_gives_the_logits_of_its_dequantised_weights(quant, tmp_path):
     made = writing.model("llama", hidden_size=256, intermediate_size=256, initializer_range=0.02)
@@ -86,13 +89,14 @@ def test_its_quantisers_file_gives_the_logits_of_its_dequantised_weights(quant, 
     assert error(logits[-1], expected) < 1e-4 < error(small.logits_of(made, tokens)[-1], expected)
 
 
-@pytest.mark.parametrize("kind", ["gpt-2", "smollm", "llama-bpe", "tekken", "llama", "rwkv"])
+@pytest.mark.parametrize("kind", writing.TOKENIZERS)
 def test_the_tokens_are_llama_cpps(kind, tmp_path):
-    others = {"llama": writing.sentencepiece, "rwkv": writing.world}
-    keys = others[kind]() if kind in others else writing.byte_level(pre=kind)
-    path = writing.write(tmp_path / "m.gguf", "llama", writing.model("llama"), keys)
+    path = writing.write(
+        tmp_path / "a.gguf", "llama", writing.model("llama"), writing.keys_of(kind)
+    )
     text = "".join(writing.TEXTS)
     text = text.replace("<s>", "") if kind == "rwkv" else text  # World has no special texts
     (tmp_path / "text").write_text(text)
-    expected = llama_cpp("llama-tokenize", "-m", path, "-f", tmp_path / "text", "--ids")
-    assert nove.text.Pipeline(path).encode(text) == json.loads(expected)
+    for file in path, models.save(models.load(path), tmp_path / "b.gguf"):
+        expected = llama_cpp("llama-tokenize", "-m", file, "-f", tmp_path / "text", "--ids")
+        assert Tokenizer(path).encode(text) == json.loads(expected)

@@ -6,16 +6,10 @@ import nove
 from nove import models
 from tests.models.configs import error
 from tests.models.gguf import writing
+from tests.models.gguf.writing import LLAMA3
 from tests.store.models import bits
 
 IDS = nove.tensor([[5, 9, 200, 3, 77, 41, 8]])
-LLAMA3 = {
-    "rope_type": "llama3",
-    "factor": 32.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 8192,
-}
 
 
 @pytest.mark.parametrize("arch", writing.CONFIGS)
@@ -53,7 +47,8 @@ def test_rwkvs_rescaling_is_undone(tmp_path):
 
 def test_llama3s_scaling_is_recognised_from_its_divisors(tmp_path):
     made = writing.model("llama", head_dim=64, rope_theta=5e5, rope_scaling=LLAMA3)
-    arrays = writing.tensors("llama", made) | {"rope_freqs.weight": writing.llama3_divisors()}
+    arrays = writing.tensors("llama", made)
+    assert np.allclose(arrays["rope_freqs.weight"], writing.llama3_divisors())
     loaded = models.load(writing.write(tmp_path / "a.gguf", "llama", made, arrays=arrays))
     assert loaded.config["rope_scaling"] == LLAMA3 and nove.equal(loaded(IDS), made(IDS))
     arrays["rope_freqs.weight"][3] = 2
@@ -104,7 +99,7 @@ def test_what_nove_lacks_is_refused_by_name(keys, message, tmp_path):
 
 
 def test_other_architectures_and_tensors_are_refused(tmp_path):
-    with pytest.raises(ValueError, match=r"'mamba'.*only bert, gpt2, llama"):
+    with pytest.raises(ValueError, match=r"'mamba'.*only bert, gemma3, gpt2"):
         models.load(writing.write_arrays(tmp_path / "a.gguf", "mamba", {}, {}))
     arrays = writing.tensors("llama", made := writing.model("llama"))
     arrays["blk.0.attn_q_norm.weight"] = np.ones(8, "f")

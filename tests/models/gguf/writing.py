@@ -1,12 +1,14 @@
-"""Small GGUF files, laid out as llama.cpp's converter does, and llama.cpp's own programs.
+"""Small GGUF files as other writers make them, and llama.cpp's own programs.
 
-The names are from the gguf library's tables. test_llama_cpp.py checks the rest with llama.cpp.
+They begin as `models.save` writes them. test_llama_cpp.py checks that with llama.cpp.
 """
 
+import copy
 import json
 import re
 import shutil
 import subprocess
+import tempfile
 
 import gguf
 import numpy as np
@@ -14,6 +16,8 @@ import pytest
 
 import nove
 from nove import models
+from nove.models.tokenizers.tokenizer import Tokenizer
+from nove.store.load.sources import open_saved
 from tests.models import configs
 from tests.text import small
 
@@ -26,6 +30,22 @@ CONFIGS = {
     "bert": configs.BERT | _SIZES | {"layer_norm_eps": 1e-3},
     "rwkv6": _RWKV | {"version": 6, "num_hidden_layers": 3},
     "rwkv7": _RWKV,
+}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 8192,
+}
+TOKENIZERS = "gpt-2", "smollm", "llama-bpe", "tekken", "qwen2", "gpt-4o", "llama", "rwkv"
+_BERT = {
+    "context_length": "max_position_embeddings",
+    "embedding_length": "hidden_size",
+    "feed_forward_length": "intermediate_size",
+    "block_count": "num_hidden_layers",
+    "attention.head_count": "num_attention_heads",
+    "attention.layer_norm_epsilon": "layer_norm_eps",
 }
 TEXTS = [
     "the cat sat on the mat",
@@ -91,6 +111,12 @@ def world():
     return keys | ids | {"tokenizer.chat_template": "rwkv-world"}
 
 
+def keys_of(kind):
+    """The keys of one of the `TOKENIZERS`."""
+    others = {"llama": sentencepiece, "rwkv": world}
+    return others[kind]() if kind in others else byte_level(pre=kind)
+
+
 def _vocabulary(kind, tokens, types, rows=small.TOKENS):
     unused = [f"[PAD{n}]" for n in range(len(tokens), rows)]
     return {
@@ -103,75 +129,33 @@ def _vocabulary(kind, tokens, types, rows=small.TOKENS):
     }
 
 
-def header(arch, config):
-    """The keys of the architecture."""
-    get = lambda *names: next((config[name] for name in names if name in config), None)  # noqa: E731
-    width, heads = get("hidden_size", "n_embd"), get("num_attention_heads", "n_head")
-    keys = {
-        "context_length": get("max_position_embeddings", "n_positions") or 1 << 20,
-        "embedding_length": width,
-        "feed_forward_length": get("intermediate_size") or 4 * width,
-        "block_count": get("num_hidden_layers", "n_layer"),
-        "attention.head_count": heads or 0,
-        "attention.head_count_kv": get("num_key_value_heads"),
-        "attention.key_length": get("head_dim"),
-        "attention.value_length": get("head_dim"),
-        "attention.layer_norm_rms_epsilon": get("rms_norm_eps"),
-        "attention.layer_norm_epsilon": get("layer_norm_eps", "layer_norm_epsilon") or 1e-5,
-        "rope.freq_base": get("rope_theta"),
-        "wkv.head_size": get("head_size"),
-    }
-    if arch == "phi2":
-        keys["rope.dimension_count"] = width // heads // 2
-    if arch == "rwkv6":
-        keys |= {"time_mix_extra_dim": 32, "time_decay_extra_dim": 64}
-    if arch == "rwkv7":
-        ranks = {"decay": 32, "iclr": 32, "value_residual_mix": 32, "gate": 64}
-        keys |= {f"attention.{name}_lora_rank": rank for name, rank in ranks.items()}
-    return {f"{arch}.{key}": value for key, value in keys.items() if value is not None}
+def saved(path, made, tokenizer=None, **options):
+    """The model as `models.save` writes it, with a tokenizer."""
+    made = copy.copy(made)
+    made.tokenizer = Tokenizer(tokenizer or small.tokenizer())
+    made.tokenizer.bos_token, made.tokenizer.eos_token = "<s>", "</s>"
+    made.tokenizer.chat_template = small.TEMPLATE
+    return models.save(made, path, **options)
+
+
+def contents(arch, made):
+    """The keys of the architecture, and the arrays under llama.cpp's names, to alter."""
+    if arch == "bert":  # which nove only reads
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, 2)
+        arrays = {
+            names.get_name(name, (".weight", ".bias")): parameter.detach().numpy()
+            for name, parameter in made.named_parameters()
+            if not name.startswith("pooler")
+        }
+        return {f"bert.{key}": made.config[name] for key, name in _BERT.items()}, arrays
+    with tempfile.TemporaryDirectory() as folder:
+        file = open_saved(saved(f"{folder}/m.gguf", made), "model")
+        keys = {key: value for key, value in file.values.items() if key.startswith(f"{arch}.")}
+        return keys, {name: stored.array().copy() for name, stored in file.tensors.items()}
 
 
 def tensors(arch, made):
-    """The model's arrays, under llama.cpp's names and in its layout."""
-    kind = next(kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == arch)
-    names, arrays = gguf.get_tensor_name_map(kind, 64), {}
-    for name, parameter in made.named_parameters():  # so a tied head is left out
-        if not name.startswith("pooler"):
-            key = names.get_name(_hub_name(arch, name), (".weight", ".bias"))
-            key = key or re.sub(r"blocks(\.\d+)\.att\.x(_.)", r"blk\1.time_mix_lerp\2", name)
-            key += "" if key.endswith((".weight", ".bias")) else ".weight"
-            arrays[key] = _laid_out(arch, made.config, key, parameter.detach().numpy())
-    for block in range(made.config["num_hidden_layers"]) if "rwkv" in arch else ():
-        mix, letters = f"blk.{block}.time_mix_", "wkvrg" if arch == "rwkv6" else "rwkvag"
-        shares = [arrays.pop(f"{mix}lerp_{letter}.weight") for letter in letters]
-        arrays[f"{mix}lerp_fused.weight"] = np.stack(shares)[:, None, None]
-    for n in "012" if arch == "rwkv7" else ():  # unused, but llama.cpp demands them
-        arrays[f"blk.0.time_mix_v{n}.weight"] = arrays[f"blk.0.time_mix_a{n}.weight"]
-    return arrays
-
-
-def _hub_name(arch, name):
-    """What RWKV's tensors are called in the files that llama.cpp converts."""
-    if "rwkv" not in arch:
-        return name
-    words = {"emb": "embeddings", "ln0": "pre_ln", "att": "attention", "ffn": "feed_forward"}
-    name = ".".join(words.get(word, word) for word in name.split("."))
-    if name == "head.weight":
-        return name
-    if arch == "rwkv6" or not name.startswith("blocks") or "pre_ln" in name:
-        return f"rwkv.{name}"
-    return name.replace("blocks", "model.layers")
-
-
-def _laid_out(arch, config, key, array):
-    if arch == "llama" and (found := re.search(r"attn_([qk])\.", key)):
-        heads = config["num_attention_heads" if found[1] == "q" else "num_key_value_heads"]
-        return array.reshape(heads, 2, -1, *array.shape[1:]).swapaxes(1, 2).reshape(array.shape)
-    if "rwkv" not in arch:
-        return array
-    if re.search(r"time_mix_(decay_)?[wavg][12]\.", key):
-        return array.mT
-    return array.reshape(-1) if "r_k" in key else array.squeeze()
+    return contents(arch, made)[1]
 
 
 def write_arrays(path, arch, keys, arrays, **options):
@@ -196,8 +180,8 @@ def write(path, arch, made, keys=(), arrays=None, **options):
     vocabulary = (
         {} if "tokenizer.ggml.model" in keys else world() if "rwkv" in arch else byte_level()
     )
-    keys = header(arch, made.config) | vocabulary | dict(keys)
-    return write_arrays(path, arch, keys, arrays or tensors(arch, made), **options)
+    header, own = contents(arch, made)
+    return write_arrays(path, arch, header | vocabulary | dict(keys), arrays or own, **options)
 
 
 def write_rescaled(path, made):

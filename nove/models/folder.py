@@ -1,0 +1,149 @@
+"""Replacing the model in a folder, so that after a kill it is the earlier one or the new one.
+
+Several files cannot be replaced at once. So the new ones wait under hidden names, which the new
+weights refer to, and the weights' rename commits them all. `Repository` reads those that still
+wait. Other tools do not, so config.json is absent for the few renames in which files are mixed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from nove.backend.signals import deferring_signals
+from nove.errors import StoreError
+from nove.models.hub import (
+    COMPANIONS,
+    CONFIG,
+    GENERATION,
+    WEIGHTS,
+    Repository,
+    parse_json,
+    pending_name,
+)
+from nove.store.files import shards
+from nove.store.files.atomic import commit_lock_name
+from nove.store.files.format import digest
+from nove.store.files.storage import AnyPath, names_in, storage_of
+from nove.store.files.writer import Contents, write_live
+
+T = TypeVar("T")
+Files: TypeAlias = Mapping[str, bytes]
+
+_NAMES = *(name for group in COMPANIONS for name in group), CONFIG
+
+
+def write_folder(
+    folder: AnyPath,
+    files: Files,
+    gather: Callable[[], Contents],
+    max_shard_size: int | str | None = None,
+    source: Repository | None = None,
+) -> None:
+    """Write the weights with `files`: a config and its companions, perhaps loaded from `source`."""
+    if max_shard_size is not None:
+        shards.parse_size(max_shard_size)
+    storage = storage_of(folder)
+    with deferring_signals(), storage.lock(folder / commit_lock_name("the folder")):
+        _settle(folder)
+        there = {name: (folder / name).read_bytes() for name in _NAMES if (folder / name).is_file()}
+        earlier = _notes(folder)
+        kept = _users_files(folder, files, there, earlier, source)
+        ours = {n: files[n] for g in COMPANIONS if not _among(kept, g) for n in _among(files, g)}
+        wanted = kept | ours | {CONFIG: files[CONFIG]}
+        changes = {n: wanted.get(n, b"") for n in _NAMES if wanted.get(n) != there.get(n)}
+        notes: dict[str, Any] = {"files": _digests(ours), "kept": _digests(kept)}
+        previous = (earlier or {}).get("save")
+        notes["save"] = digest(notes | {"after": previous}) if changes else previous
+
+        def contents() -> Contents:
+            arrays, own = gather()
+            return Contents(arrays, own._replace(extra=notes))
+
+        def before_commit() -> None:
+            if changes:
+                for name, data in (changes | {CONFIG: files[CONFIG]}).items():
+                    storage.write_bytes(folder / pending_name(notes["save"], name), data)
+                if CONFIG in there and earlier is not None:
+                    storage.write_bytes(folder / pending_name(previous, CONFIG), there[CONFIG])
+                    (folder / CONFIG).unlink()
+
+        try:
+            write_live(folder / WEIGHTS, contents, max_shard_size, before_commit)
+        finally:
+            _settle(folder)
+
+
+def _digests(files: Files) -> dict[str, str]:
+    import xxhash
+
+    return {name: xxhash.xxh3_64_hexdigest(data) for name, data in files.items()}
+
+
+def _notes(folder: AnyPath) -> dict[str, Any] | None:
+    """What the folder's weights say of the files beside them, or None if it has none that open."""
+    with suppress(FileNotFoundError, StoreError):
+        return Repository(folder).save_notes()
+    return None
+
+
+def _settle(folder: AnyPath) -> None:
+    """Put in place the files that wait for the folder's weights, and remove all other such."""
+    waiting = [name for name in names_in(folder) if name.startswith(pending_name("", "")[:-1])]
+    mark = (_notes(folder) or {"save": ""}).get("save") if waiting else None
+    for name in _NAMES:
+        if (pending := pending_name(mark, name)) in waiting:
+            if data := (folder / pending).read_bytes():
+                _replace(folder / name, data)
+            else:
+                (folder / name).unlink(missing_ok=True)
+    for pending in waiting:
+        (folder / pending).unlink(missing_ok=True)
+
+
+def _replace(path: AnyPath, data: bytes) -> None:
+    """A link is replaced and not followed, since in the Hub's cache other models share its file."""
+    with storage_of(path).staging(path) as stage:
+        stage.add(path.name, lambda hidden: hidden.write_bytes(data))
+        stage.commit()
+
+
+def _users_files(
+    folder: AnyPath,
+    files: Files,
+    there: Files,
+    earlier: Mapping[str, Any] | None,
+    source: Repository | None,
+) -> dict[str, bytes]:
+    """The companions in the folder that the user has put there for this model, which stay.
+
+    The others are an earlier model's. `files` replace them, or they are removed.
+    """
+    has_model, earlier = CONFIG in there and earlier is not None, earlier or {}
+    if has_model and _family(there[CONFIG]) != _family(files[CONFIG]):
+        return {}
+    loaded = source.kept if source and source.folder.resolve() == folder.resolve() else None
+    kept = {}
+    for group in COMPANIONS:
+        old = _among(there, group)
+        saved, kept_before = (_among(earlier.get(key, {}), group) for key in ("files", "kept"))
+        if _digests(old) == saved:
+            continue
+        edited = loaded is not None and old != _among(loaded, group)
+        for_this = not has_model or edited or _digests(old) == kept_before
+        if not _among(files, group) or (for_this and GENERATION not in group):
+            kept |= old
+    return kept
+
+
+def _among(files: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
+    return {name: files[name] for name in names if name in files}
+
+
+def _family(config: bytes) -> object:
+    with suppress(StoreError):
+        options = parse_json(config, Path(CONFIG))
+        return options.get("architecture") or options.get("model_type")
+    return None
