@@ -351,10 +351,15 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.vision.datasets.tensor_readers": "CIFAR10 CIFAR100 FashionMNIST MNIST"
     },
     "nove.pickled.decoder": {
+        "nove.models.decoder_layers": """Attention Block Body FeedForward OffsetRMSNorm
+            ScaledEmbedding""",
+        "nove.models.families.gemma": "Gemma3",
         "nove.models.families.gpt2": "GPT2",
         "nove.models.families.llama": "Llama",
-        "nove.models.families.phi": "Phi",
-        "nove.models.transformer": "Attention Block Body FeedForward",
+        "nove.models.families.mistral": "Ministral Mistral",
+        "nove.models.families.phi": "Phi Phi3",
+        "nove.models.families.qwen": "Qwen2 Qwen3",
+        "nove.models.transformer": "DecoderClassifier",
     },
     "nove.pickled.einops": {"nove.nn.modules.einops_layers": "EinMix Rearrange Reduce"},
     "nove.pickled.resnet": {

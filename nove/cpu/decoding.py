@@ -59,6 +59,7 @@ def _attend(
     values: Arrays,
     ends: Ints,
     groups: int,
+    reach: int,
     scale: float,
     out: Floats,
 ) -> None:
@@ -70,14 +71,15 @@ def _attend(
         if not _has_capacity(keys, i, ends[i], groups * width):
             fill(out + index * width, nan, width)
             continue
-        count, own = ends[i] + 1, matrix(_head(query, i, index % heads), width, 1)
+        count, own = min(ends[i] + 1, reach), matrix(_head(query, i, index % heads), width, 1)
         weights, result = matrix(scores, count, 1), matrix(out + index * width, width, 1)
-        seen = matrix(_kept(keys, i, g, groups), 1, width)
+        skipped = (ends[i] + 1 - count) * width
+        seen = matrix(_kept(keys, i, g, groups) + skipped, 1, width)
         gemm(1, count, width, own, seen, weights, zero(), scratch)
         for t in range(0, count, LANES):
             store(scores + t, load(scores + t, count - t) * scale, count - t)
         softmax_row(scores, scores, count)
-        mixed = matrix(_kept(values, i, g, groups), width, 1)
+        mixed = matrix(_kept(values, i, g, groups) + skipped, width, 1)
         gemm(1, width, count, weights, mixed, result, zero(), scratch)
 
 
@@ -90,15 +92,17 @@ def _attend_next(
     values: list[Array],
     lengths: Array,
     scale: float,
+    window: int = 0,
 ) -> Array:
     capacity = max(each.shape[2] for each in keys)
-    if capacity > _MOST_KEYS:
+    reach = min(window, capacity) if window > 0 else capacity
+    if reach > _MOST_KEYS:
         raise Unsupported
     (sequences, heads, _), out = query.shape, empty(query.shape)
     kept = tuple(keys), tuple(values), lengths
     # Appending twice does no harm, so the second task may still decline.
     _append(1, unit_stride(key), unit_stride(value), *kept)
-    threads = parts_for(query.size * capacity, sequences * heads)
+    threads = parts_for(query.size * reach, sequences * heads)
     parts = threads if threads == 1 else min(4 * threads, sequences * heads)
-    _attend(parts, unit_stride(query), *kept, key.shape[1], scale, out)
+    _attend(parts, unit_stride(query), *kept, key.shape[1], reach, scale, out)
     return out

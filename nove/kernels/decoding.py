@@ -34,16 +34,18 @@ def attend_next(
     values: list[Array],
     lengths: Array,
     scale: float,
+    window: int = 0,
 ) -> Array:
     """Put each sequence's new key and value after its first `lengths`, and attend to all of them.
 
     `query` and the result are `(sequences, H, D)`, and `key` and `value` `(sequences, G, D)`. Each
     of `keys` and `values` is `(1, G, capacity, D)`, with space for one more.
-    `lengths` is on the host.
+    `lengths` is on the host. With a `window`, only so many last tokens count, the new one included.
     """
     (_, heads, width), results = query.shape, []
     for i, end in enumerate((lengths + 1).tolist()):
-        own_keys, own_values = keys[i][:, :, :end], values[i][:, :, :end]
+        first = max(end - window, 0) if window > 0 else 0
+        own_keys, own_values = keys[i][:, :, first:end], values[i][:, :, first:end]
         own_keys[0, :, -1], own_values[0, :, -1] = key[i], value[i]
         # The heads that share a key head become its queries, and read it once.
         grouped = query[i].reshape(1, key.shape[1], -1, width)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -100,6 +100,9 @@ class Model(nn.Module):
     def _opened_from(self, repository: Repository) -> None:
         """Note where the model's files are, before its weights load."""
         self._repository = repository.with_companions()
+
+    def _fit_to(self, names: Collection[str]) -> None:
+        """Settle what only the names of the weights can tell, before they load."""
 
     def _own_name(self, key: str) -> str:
         """The model's name for a key of a published file."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 from nove import nn
 from nove.autograd.modes import no_grad
+from nove.autograd.primitive import is_exporting
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend import dtypes
 from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.models.base import Model
 from nove.models.config import ModelConfig
+from nove.models.tokenizers.tokenizer import Tokenizer, tokenizer_of
 from nove.ops.arguments import check_indices
 from nove.ops.creation import arange
 from nove.ops.join import cat
@@ -26,6 +29,11 @@ class TextModel(Model):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         config.refuse("add_cross_attention", "per_layer_config", "pruned_heads")
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer of the model's files, read at first use. Assign one to replace it."""
+        return tokenizer_of(self)
 
     def _vocabulary_layers(self) -> list[nn.Module]:
         raise NotImplementedError
@@ -145,7 +153,7 @@ def packed_texts(positions: Tensor, attention_mask: Tensor | None) -> Tensor | N
         real = attention_mask != 0
         follows = real[:, :-1] | ((later == 0) & (real.cumsum(1)[:, :-1] > 0))
         begins = begins & follows & real[:, 1:]
-    if not begins.any():
+    if not is_exporting() and not begins.any():
         return None
     return cat([begins.new_zeros(len(begins), 1), begins], 1).cumsum(1)
 

@@ -12,6 +12,7 @@ from typing import Any
 from nove import nn
 from nove.autograd.tensor import Tensor, dtype_of
 from nove.backend.dtypes import LOW_PRECISION, float32
+from nove.models.decoder_layers import ScaledEmbedding
 from nove.nn import parametrize
 from nove.store.moves import Move
 
@@ -38,11 +39,11 @@ def compute_in_float32(model: nn.Module) -> None:
     kept = set()
     for layer in model.modules():
         kind, weight = type(layer), layer.store.params.get("weight")
-        if kind not in (nn.Linear, nn.Embedding) or weight is None:
+        if kind not in (nn.Linear, nn.Embedding, ScaledEmbedding) or weight is None:
             continue
         if dtype_of(weight) in LOW_PRECISION:
             kept.add(id(weight))
-            if kind is nn.Embedding:
+            if kind is not nn.Linear:
                 _cast_output(layer, weight.new_zeros(0, dtype=float32, device="cpu"))
     others = [tensor for tensor in model.store.state_dict().values() if id(tensor) not in kept]
     move = Move()

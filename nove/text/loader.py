@@ -61,8 +61,9 @@ def prepare(options: LoadOptions, own: bool) -> Prepared:
     if options.chat_template is not None:
         check_template(options.chat_template)
     ready = _from_prepared_file(options) or _from_model(options, own)
-    template = options.chat_template or ready.tokenization.template
-    return ready._replace(tokenization=ready.tokenization._replace(template=template))
+    if options.chat_template is None:
+        return ready
+    return ready._replace(tokenization=ready.tokenization.with_template(options.chat_template))
 
 
 def _device(options: LoadOptions) -> devices.device:

@@ -19,7 +19,7 @@ from nove.models.tokenizers.templates import Message, check_messages
 from nove.store.load.sources import PathLike
 from nove.text.decode.choice import choose_steps
 from nove.text.decode.engine import Engine, Prompt, Text
-from nove.text.decode.generation import Generation, feed_steps
+from nove.text.decode.generation import Generation, check_chat_settings, feed_steps
 from nove.text.decode.jobs import CHUNK_SIZE, Job, finish, step
 from nove.text.decode.settings import DEFAULTS, Logits, Settings, updated
 from nove.text.loader import Adapters, LoadOptions, prepare
@@ -78,6 +78,16 @@ class Pipeline:
     `device` defaults to a GPU if there is one.
     A Module is used live and where it is, unless these options need a copy. With `lazy`, nothing
     is read until `load` or the first use. Other keywords are default settings, as for `configure`.
+
+    >>> import tokenizers
+    >>> tokenizer = tokenizers.ByteLevelBPETokenizer()
+    >>> tokenizer.train_from_iterator(["yes or no"], special_tokens=["<end>"], show_progress=False)
+    >>> sizes = {"vocab_size": tokenizer.get_vocab_size(), "n_embd": 8, "n_layer": 1, "n_head": 1}
+    >>> model = nove.models.build({"model_type": "gpt2", **sizes})
+    >>> pipe = nove.text.Pipeline(model, tokenizer)  # or Pipeline("distilbert/distilgpt2")
+    >>> out = pipe.generate("yes or", max_tokens=3, temperature=0)
+    >>> len(out.tokens), out.finish_reason
+    (3, 'length')
     """
 
     def __init__(
@@ -148,9 +158,9 @@ class Pipeline:
         """The text of token ids, without special tokens."""
         return self._engine.tokenization.tokenizer.decode(self._engine.encode(tokens, start=False))
 
-    def chat_prompt(self, messages: Sequence[Message]) -> str:
-        """The text that `chat` gives the model for these messages."""
-        return self._engine.chat_prompt(messages)
+    def chat_prompt(self, messages: Sequence[Message], **settings: Unpack[Settings]) -> str:
+        """The text that `chat` gives the model for these messages and settings."""
+        return self._engine.chat_prompt(messages, updated(self._settings, settings))
 
     def session(self, source: State | PathLike | None = None) -> Session:
         """A new session, or a copy of a state or of a file's. Another model's is refused."""
@@ -165,6 +175,7 @@ class Pipeline:
     ) -> Stream:
         """`generate`, or for a list of messages `chat`, in pieces of text as they come."""
         merged, resume = updated(self._settings, settings), session is not None
+        check_chat_settings(prompt, settings)
         state = self._state(session)
         opening = [] if self._initial is None else self._initial.tokens
         generation = Generation(self._engine, state, prompt, merged, resume, opening)
@@ -191,6 +202,7 @@ class Pipeline:
         """The assistant's next turn in a whole conversation, with the settings of `generate`.
 
         A `session` saves reading again what it shares with the conversation, and ends up with it.
+        The chat template gets `tools`, and the keywords in `template_options`.
         """
         check_messages(messages)
         return self.stream(messages, session=session, **settings).result()

@@ -26,7 +26,7 @@ from nove.store.load.sources import PathLike
 from nove.text import prepared_file
 from nove.text.decode.choice import choose_steps
 from nove.text.decode.engine import Engine, Prompt, Text
-from nove.text.decode.generation import Generation, feed_steps
+from nove.text.decode.generation import Generation, check_chat_settings, feed_steps
 from nove.text.decode.jobs import CHUNK_SIZE, Job, finish
 from nove.text.decode.scheduler import Limits, Scheduler
 from nove.text.decode.settings import DEFAULTS, Settings, updated
@@ -208,6 +208,7 @@ class Runtime:
     ) -> Request[Completion]:
         """Start to continue a text, token ids or a list of messages, and return at once."""
         served, merged = self._current(), updated(DEFAULTS, settings)
+        check_chat_settings(prompt, settings)
         generation = Generation(served.engine, served.start(state), prompt, merged, resume=False)
         return self._scheduler.submit(served.engine, served.limits, generation.steps())
 

@@ -107,6 +107,7 @@ class State:
                 "values": {layer: values for layer, (_, values) in used.items()},
                 "recurrent": self._cache.recurrent,
                 **({"tuned": dict(self._tuned)} if self._tuned else {}),
+                **({"long": True} if self._cache.long else {}),
             }
         )
         extra = {"kind": _KIND, "version": _VERSION, "model": self._model}
@@ -162,7 +163,7 @@ def read_state(saved: reader.Saved) -> State:
         state._tokens, state._generated = parts["tokens"].tolist(), parts["generated"].tolist()
         state._logits, cache = parts["logits"], state._cache
         cache.length, cache.recurrent = parts["read"], parts["recurrent"]
-        state._tuned = dict(parts.get("tuned", {}))
+        state._tuned, cache.long = dict(parts.get("tuned", {})), parts.get("long", False)
         for layer, keys in parts["keys"].items():
             cache.buffers[layer] = keys.detach(), parts["values"][layer].detach()
     except (LookupError, TypeError, AttributeError) as error:

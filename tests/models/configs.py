@@ -22,6 +22,37 @@ RESNET = {"architecture": "resnet18", "num_classes": 7, "model_args": _STAGES}
 CLASSIFIER = BERT | {"architectures": ["BertForSequenceClassification"], "num_labels": 3}
 TAGGER = BERT | {"architectures": ["BertForTokenClassification"], "num_labels": 3}
 
+_WINDOWED = _SIZES | {"num_key_value_heads": 2, "sliding_window": 4}
+MISTRAL = _WINDOWED | {"model_type": "mistral"}
+QWEN2 = _WINDOWED | {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1}
+QWEN3 = _WINDOWED | {"model_type": "qwen3", "head_dim": 16, "tie_word_embeddings": True}
+GEMMA3 = _WINDOWED | {
+    "model_type": "gemma3_text",
+    "head_dim": 16,
+    "query_pre_attn_scalar": 24,
+    "sliding_window_pattern": 2,
+    "rope_local_base_freq": 20.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+}
+PHI3 = _WINDOWED | {
+    "model_type": "phi3",
+    "pad_token_id": 0,
+    "original_max_position_embeddings": 12,
+    "rope_scaling": {
+        "type": "longrope",
+        "short_factor": [1.0, 1.1, 1.3, 2.0],
+        "long_factor": [2.0, 3.0, 5.0, 9.0],
+    },
+}
+
+NEWER_DECODERS = {
+    "mistral": MISTRAL,
+    "qwen2": QWEN2,
+    "qwen3": QWEN3,
+    "gemma3": GEMMA3,
+    "phi3": PHI3,
+}
+# Many suites run all of the following, and tests/golden has pickles of TEXT's models.
 DECODERS = {"gpt2": GPT2, "llama": LLAMA, "phi": PHI}
 TEXT = DECODERS | {"bert": BERT, "classifier": CLASSIFIER, "tagger": TAGGER}
 RESNETS = {"basic": RESNET, "bottleneck": RESNET | {"architecture": "resnet50"}}

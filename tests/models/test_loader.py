@@ -148,8 +148,8 @@ def test_weights_that_do_not_fit_are_named(tmp_path):
         (GPT2, "n_layer", 10**9),
         (GPT2, "hidden_size", 64),
         (LLAMA, "quantization_config", {"bits": 4}),
-        (LLAMA, "architectures", ["LlamaForSequenceClassification"]),
-        (LLAMA, "rope_scaling", {"type": "dynamic", "factor": 2}),
+        (LLAMA, "architectures", ["LlamaForQuestionAnswering"]),
+        (LLAMA, "rope_scaling", {"type": "proportional", "factor": 2}),
         (LLAMA, "rope_interleaved", True),
         (LLAMA, "partial_rotary_factor", 0.5),
         (LLAMA, "rope_theta", None),
@@ -170,8 +170,6 @@ def test_an_unsupported_option_is_refused_by_name(config, option, value):
 
 
 def test_bad_arguments():
-    with pytest.raises(ArgumentError, match="ResNet and BERT"):
-        models.build(GPT2, num_classes=2)
     with pytest.raises(ArgumentError, match="num_classes"):
         models.build(RESNET, num_classes=-1)
     with pytest.raises(DTypeError, match="dtype"):
@@ -263,8 +261,8 @@ def test_an_untied_head_is_saved_as_one(tmp_path):
 
 @pytest.mark.parametrize("key", ["type", "rope_type"])
 def test_an_unknown_rotary_scaling_is_named_as_the_config_spells_it(key):
-    with pytest.raises(ValueError, match=f"has {key}='dynamic'"):
-        models.build(LLAMA | {"rope_scaling": {key: "dynamic", "factor": 2}})
+    with pytest.raises(ValueError, match=f"has {key}='proportional'"):
+        models.build(LLAMA | {"rope_scaling": {key: "proportional", "factor": 2}})
 
 
 def test_a_resnet_with_the_model_args_that_timm_writes():

@@ -1,9 +1,11 @@
 """GPT-2: learned positions, and a norm before each attention and each feed-forward layer."""
 
 from nove import nn
-from nove.models.config import ModelConfig
+from nove.models.config import Config, Options
+from nove.models.decoder_layers import SPECS_OF_VERSION_1
+from nove.models.decoder_spec import DecoderSpec
 from nove.models.registry import register
-from nove.models.transformer import FIXED, DecoderSpec, Transformer
+from nove.models.transformer import Transformer
 
 _ALIASES = {
     "hidden_size": "n_embd",
@@ -17,11 +19,11 @@ _ALIASES = {
 class GPT2(Transformer):
     """GPT-2. Its linear layers are ordinary ones, though its files hold their transposes."""
 
-    _LEARNS_POSITIONS = True
     _LEFT_OVER = r".*\.attn\.(masked_)?bias"
     _TRANSPOSED = r".*\.c_(attn|proj|fc)\.weight"
-    _SPEC = DecoderSpec(
-        ("GPT2LMHeadModel", "GPT2Model"),
+    spec = DecoderSpec(
+        "GPT2",
+        language_models=("GPT2LMHeadModel",),
         body_name="transformer",
         body=dict(tokens="wte", positions="wpe", embedding_dropout="drop", blocks="h", norm="ln_f"),
         block=dict(attention_norm="ln_1", attention="attn", mlp_norm="ln_2", mlp="mlp"),
@@ -32,17 +34,17 @@ class GPT2(Transformer):
         width=("n_embd", 768),
         depth=("n_layer", 12),
         heads=("n_head", 12),
-        kv_heads=FIXED,
-        head_width=FIXED,
+        kv_heads=None,
+        head_width=None,
         mlp_width=("n_inner", None),
-        padding_id=FIXED,
+        padding_id=None,
         norm=nn.LayerNorm,
         norm_eps=("layer_norm_epsilon", 1e-5),
         activation=("activation_function", "gelu_new"),
         scale_by_width=("scale_attn_weights", True),
         scale_by_layer=("scale_attn_by_inverse_layer_idx", False),
-        attention_bias=(FIXED, True),
-        mlp_bias=(FIXED, True),
+        attention_bias=True,
+        mlp_bias=True,
         tied=("tie_word_embeddings", True),
         scaled_init=True,
         embedding_dropout=("embd_pdrop", 0.1),
@@ -50,8 +52,12 @@ class GPT2(Transformer):
         residual_dropout=("resid_pdrop", 0.1),
     )
 
-    def __init__(self, config: ModelConfig) -> None:
+    @classmethod
+    def _standard(cls, config: Options) -> Config:
         for alias, name in _ALIASES.items():
             if config.values.get(alias) not in (None, config.values.get(name)):
                 raise config.refusal(alias, f"GPT-2 calls it {name}")
-        super().__init__(config)
+        return super()._standard(config)
+
+
+SPECS_OF_VERSION_1.append(GPT2.spec)

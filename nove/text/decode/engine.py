@@ -19,8 +19,8 @@ from nove.backend.recorder import tuned_at_any_size
 from nove.compiler.function import CompiledFunction
 from nove.errors import ArgumentError, DTypeError, MismatchError
 from nove.models.decoder import Decoder
-from nove.models.tokenizers.codec import Codec
-from nove.models.tokenizers.templates import Message, render
+from nove.models.tokenizers.codec import Codec, check_text
+from nove.models.tokenizers.templates import Message
 from nove.models.tokenizers.tokenization import Tokenization
 from nove.models.writer import describe
 from nove.nn.lora.adapters import adapted_layers
@@ -29,14 +29,13 @@ from nove.store.load.sources import PathLike
 from nove.text.decode.constraints import Grammars
 from nove.text.decode.eval_mode import for_evaluation
 from nove.text.decode.kv_cache import KVCache, PackedCache
-from nove.text.decode.settings import Logits
+from nove.text.decode.settings import Logits, Settings
 from nove.text.decode.step import next_logits
 from nove.text.state import State, as_state
 
 Text: TypeAlias = str | Sequence[int] | Tensor
 Prompt: TypeAlias = Text | Sequence[Message]
 
-_LONGEST_TEXT = 1 << 24  # characters
 _FREE_TRACES = 64  # there is one for each number of sequences and their buffers' capacities
 _LEAD = "\0"  # it merges with nothing
 
@@ -77,7 +76,7 @@ class Engine:
         Otherwise it continues one, and gains no leading space unless it is a chat's `whole` prompt.
         """
         if isinstance(text, str):
-            _check_text(text)
+            check_text(text)
             tokenizer = self.tokenization.tokenizer
             ids = tokenizer.encode(text, start) if start or whole else _continuing(tokenizer, text)
             if max(ids, default=0) >= self.model.vocab_size:
@@ -101,14 +100,10 @@ class Engine:
                 f"{self.model.vocab_size - 1}."
             )
 
-    def chat_prompt(self, messages: Sequence[Message]) -> str:
+    def chat_prompt(self, messages: Sequence[Message], settings: Settings) -> str:
         """The messages as the model's template writes them."""
-        if self.tokenization.template is None:
-            raise ArgumentError(
-                "This model has no chat template in tokenizer_config.json or chat_template.jinja. "
-                "Pass chat_template= when loading it, or generate from a plain prompt."
-            )
-        return render(self.tokenization.template, messages, self.tokenization.specials)
+        keywords = {"tools": settings.get("tools"), **(settings.get("template_options") or {})}
+        return self.tokenization.render(messages, **keywords)
 
     def freeze(self) -> None:
         """Promise that the model will never change."""
@@ -142,6 +137,12 @@ class Engine:
         self.check(other)
         state._copy_from(other, self.device)
 
+    def drop_stale(self, state: State) -> None:
+        """Have the state read again if it has crossed the model's `short_context`, either way."""
+        limit, cache = self.model.short_context, state._cache
+        if limit is not None and cache.long != (len(state._tokens) > limit):
+            cache.length, cache.long, state._logits = 0, not cache.long, None
+
     def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
         """Read all the chunks in one pass, and give each its logits. A failure changes none."""
         ids, positions, rows = list[int](), list[int](), list[int]()
@@ -153,10 +154,10 @@ class Engine:
         caches, counts = [c.state._cache for c in chunks], [c.size for c in chunks]
         tokens, position_ids = self._row(ids), self._row(positions)
         with no_grad(), casting({}), tuned_at_any_size():
-            if len(rows) == len(ids) == len(caches) and all(positions):
+            if all(chunk.state._unread == chunk.wanted == 1 for chunk in chunks) and all(positions):
                 logits = self._decode(tokens, position_ids, caches)
             else:
-                cache = PackedCache(caches, counts)
+                cache = PackedCache(caches, counts, [len(c.state._tokens) for c in chunks])
                 logits = self._prefill(tokens, position_ids, rows, cache)
                 cache.commit()
         edges = accumulate((chunk.wanted for chunk in chunks), initial=0)
@@ -196,15 +197,6 @@ def _continuing(tokenizer: Codec, text: str) -> list[int]:
         if joined[: len(lead)] == lead:
             return joined[len(lead) :]
     return tokenizer.encode(text, False)
-
-
-def _check_text(text: str) -> None:
-    if len(text) > _LONGEST_TEXT:
-        raise ArgumentError(f"The text is over the limit of {_LONGEST_TEXT:,} characters.")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ArgumentError(f"The text is not valid Unicode: {error}.") from None
 
 
 def _digest(model: Decoder, tensors: Mapping[str, Tensor]) -> str:

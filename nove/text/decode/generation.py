@@ -52,6 +52,13 @@ def is_chat(prompt: object) -> bool:
     return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
 
 
+def check_chat_settings(prompt: object, given: Settings) -> None:
+    """Refuse a call whose settings for the chat template would go unused."""
+    for name in ("tools", "template_options"):
+        if given.get(name) and not is_chat(prompt):
+            raise ArgumentError(f"{name} is for the chat template, so give a list of messages.")
+
+
 class Generation:
     """One checked request to generate.
 
@@ -138,7 +145,7 @@ def _read_prompt(
     """The prompt's tokens, and the model's earlier ones if the penalties count them."""
     if is_chat(prompt):
         encode = partial(engine.encode, start=False, whole=True)
-        tokens = encode(engine.chat_prompt(prompt))
+        tokens = encode(engine.chat_prompt(prompt, settings))
         answers = (turn.get("content") or "" for turn in prompt if turn["role"] == "assistant")
         earlier = (token for answer in answers for token in encode(answer))
     else:

@@ -40,6 +40,7 @@ class Job(Generic[R]):
     def __init__(self, steps: Steps[R]) -> None:
         self._steps = steps
         self._read: Read | None = None
+        self._seen = 0  # the tokens that had been read when `_read` began
         self.pieces: list[str] = []
         self.done = False
         self.error: BaseException | None = None
@@ -56,14 +57,16 @@ class Job(Generic[R]):
     def _end(self) -> None:
         self.done, self._read = True, None
 
-    def chunk(self, limit: int) -> Chunk | None:
+    def chunk(self, engine: Engine, limit: int) -> Chunk | None:
         """What the model must read next, or None if the job is done."""
         self._advance()
         if self._read is None:
             return None
         state, each = self._read
+        engine.drop_stale(state)
         size = min(state._unread, limit)
-        return Chunk(state, size, size if each else int(size == state._unread))
+        unseen = min(max(state._cache.length + size - self._seen, 0), size)
+        return Chunk(state, size, unseen if each else int(size == state._unread))
 
     def receive(self, logits: Logits) -> None:
         """Go on from the logits of the last chunk."""
@@ -74,7 +77,7 @@ class Job(Generic[R]):
             state._logits = None
             why = "its weights are damaged, or its numbers overflow in this dtype"
             self.fail(NoveError(f"The model gave logits that are not finite: {why}."))
-        elif each is not None:
+        elif each is not None and len(logits):
             each(logits)
         self._advance()
 
@@ -83,7 +86,9 @@ class Job(Generic[R]):
             while not self.done and (self._read is None or not self._read.state._unread):
                 yielded = next(self._steps)
                 self._read = yielded if isinstance(yielded, Read) else None
-                if isinstance(yielded, str) and yielded:
+                if isinstance(yielded, Read):
+                    self._seen = yielded.state._cache.length
+                elif yielded:
                     self.pieces.append(yielded)
         except StopIteration as end:
             self.result = end.value
@@ -94,7 +99,7 @@ class Job(Generic[R]):
 
 def step(engine: Engine, jobs: Sequence[Job[R]], chunk_size: int) -> None:
     """Read up to `chunk_size` tokens of each job in one pass. An error ends only its own job."""
-    chunks = {job: chunk for job in jobs if (chunk := job.chunk(chunk_size))}
+    chunks = {job: chunk for job in jobs if (chunk := job.chunk(engine, chunk_size))}
     if not chunks:
         return
     try:

@@ -28,7 +28,13 @@ _LEAST_CAPACITY = 256  # tokens
 
 
 class KVCache:
-    """Each layer's keys and values, or recurrent state, for a sequence's first `length` tokens."""
+    """Each layer's keys and values, or recurrent state, for a sequence's first `length` tokens.
+
+    A layer with a sliding window keeps all its keys too, so that a session can go back.
+    """
+
+    long = False
+    """Whether its tokens were read as part of a sequence past the model's `short_context`."""
 
     def __init__(self) -> None:
         self.length = 0
@@ -49,7 +55,7 @@ class KVCache:
             return x.to(device=device).clone(memory_format=ROW_MAJOR)
 
         other = KVCache()
-        other.length = self.length
+        other.length, other.long = self.length, self.long
         other.buffers = {layer: (copied(k), copied(v)) for layer, (k, v) in self.used().items()}
         other.recurrent = _each_tensor(self.recurrent, lambda x: x.to(device=device))
         return other
@@ -98,6 +104,16 @@ def _each_tensor(state: RecurrentState, change: Callable[[Tensor], Tensor]) -> R
     )
 
 
+def _causal_mask(like: Tensor, new: int, earlier: int, window: int | None) -> Tensor | None:
+    """What hides later keys, and those outside the window. None where `is_causal` will do."""
+    slides = window is not None and earlier + new > window
+    if not earlier and not slides:
+        return None
+    hidden = like.new_full((new, earlier + new), -inf, dtype=dtypes.float32)
+    later = hidden.triu(earlier + 1)
+    return later + hidden.tril(earlier - window) if window and slides else later
+
+
 class _Span(NamedTuple):
     """One sequence's part of the row, and its new recurrent states."""
 
@@ -108,39 +124,60 @@ class _Span(NamedTuple):
 
 
 class PackedCache:
-    """The `cache` of one forward pass. No sequence's cache changes its meaning until `commit`."""
+    """The `cache` of one forward pass. No sequence's cache changes its meaning until `commit`.
 
-    def __init__(self, caches: Sequence[KVCache], counts: Sequence[int]) -> None:
+    `counts` are the sequences' new tokens, and `totals` their lengths once all is read.
+    """
+
+    def __init__(
+        self, caches: Sequence[KVCache], counts: Sequence[int], totals: Sequence[int] = ()
+    ) -> None:
         self._spans, start = [], 0
         for cache, count in zip(caches, counts, strict=True):
             self._spans.append(_Span(cache, start, start + count, {}))
             start += count
-        self._masks: dict[int, Tensor] = {}
+        self._totals = totals or [cache.length + n for cache, n in zip(caches, counts, strict=True)]
+        self._masks: dict[tuple[int, int, int | None], Tensor | None] = {}
+
+    def lengths(self, positions: Tensor) -> Tensor:
+        """For each new token, the length of its sequence, with the tokens that are yet to come."""
+        spans = zip(self._spans, self._totals, strict=True)
+        return cat([positions.new_full((1, s.stop - s.start), total) for s, total in spans], 1)
+
+    def each(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """`function(cache, *inputs)` for each sequence. All are `(1, heads, new tokens, width)`."""
+        if len(self._spans) == 1:
+            return function(self._spans[0].cache, *inputs)
+        results = [
+            function(cache, *(x[:, :, start:stop] for x in inputs)).transpose(1, 2)
+            for cache, start, stop, _ in self._spans
+        ]
+        return cat(results, 1).transpose(1, 2)
 
     def attend(
-        self, layer_index: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        window: int | None,
     ) -> Tensor:
         """Causal attention over `(1, heads, new tokens, width)` and each sequence's own past."""
-        results = [self._prefill(s, layer_index, query, key, value, scale) for s in self._spans]
-        if len(results) == 1:
-            return results[0]
-        return cat([result.transpose(1, 2) for result in results], 1).transpose(1, 2)
 
-    def _prefill(
-        self, span: _Span, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
-    ) -> Tensor:
-        cache, start, stop, _ = span
-        if len(self._spans) > 1:
-            query, key, value = (x[:, :, start:stop] for x in (query, key, value))
-        keys, values = cache.write(layer, key, value)
-        if cache.length and start not in self._masks:  # `is_causal` knows of no earlier keys
-            shape = stop - start, keys.shape[2]
-            hidden = query.new_full(shape, -inf, dtype=dtypes.float32)
-            self._masks[start] = hidden.triu(cache.length + 1)
-        mask = self._masks.get(start)
-        return scaled_dot_product_attention(
-            query, keys, values, mask, is_causal=mask is None, scale=scale, enable_gqa=True
-        )
+        def own(cache: KVCache, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            keys, values = cache.write(layer, key, value)
+            earlier = cache.length if window is None else min(cache.length, window - 1)
+            if first := cache.length - earlier:
+                keys, values = keys[:, :, first:], values[:, :, first:]
+            if (sizes := (shape_of(query)[2], earlier, window)) not in self._masks:
+                self._masks[sizes] = _causal_mask(query, *sizes)
+            mask = self._masks[sizes]
+            return scaled_dot_product_attention(
+                query, keys, values, mask, is_causal=mask is None, scale=scale, enable_gqa=True
+            )
+
+        return self.each(own, query, key, value)
 
     def recur(
         self,

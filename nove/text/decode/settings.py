@@ -38,6 +38,8 @@ class Settings(TypedDict, total=False):
     grammar: str | None
     json_schema: Mapping[str, Any] | str | None
     keep_last: int | None
+    tools: Sequence[Mapping[str, Any]] | None
+    template_options: Mapping[str, Any] | None
 
 
 DEFAULTS = Settings(
@@ -56,6 +58,8 @@ DEFAULTS = Settings(
     grammar=None,
     json_schema=None,
     keep_last=None,
+    tools=None,
+    template_options=None,
 )
 
 
@@ -76,6 +80,16 @@ def _is_stops(value: object) -> bool:
     return all(isinstance(stop, str) and 0 < len(stop) <= _LONGEST_STOP for stop in stops)
 
 
+def _is_tools(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(tool, Mapping) for tool in value)
+
+
+def _is_keywords(value: object) -> bool:
+    return isinstance(value, Mapping) and all(
+        isinstance(name, str) and name != "messages" for name in value
+    )
+
+
 _COUNT = (lambda x: is_whole(x, 1)), "a whole number from 1 up"
 _FINITE = _is_number, "a finite number"
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -94,6 +108,8 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "grammar": (lambda x: isinstance(x, str), "a string"),
     "json_schema": (lambda x: isinstance(x, Mapping | str), "a mapping or JSON text"),
     "keep_last": _COUNT,
+    "tools": (_is_tools, "a list of JSON schemas, as dicts"),
+    "template_options": (_is_keywords, "a dict of the template's keywords, other than messages"),
 }
 _DRAWING = "temperature", "top_k", "top_p"
 _CONSTRAINTS = "grammar", "json_schema"

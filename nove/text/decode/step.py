@@ -22,10 +22,19 @@ class _StepCache:
         self.new_states: list[RecurrentStates] = [{} for _ in states]
 
     def attend(
-        self, layer_index: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        window: int | None,
     ) -> Tensor:
-        keys, values = map(list, zip(*(own[layer_index] for own in self._buffers), strict=True))
-        return attend_next(query, key, value, keys, values, self._lengths, scale)
+        keys, values = map(list, zip(*(own[layer] for own in self._buffers), strict=True))
+        return attend_next(query, key, value, keys, values, self._lengths, scale, window or 0)
+
+    def lengths(self, positions: Tensor) -> Tensor:
+        return positions + 1
 
     def recur(
         self,

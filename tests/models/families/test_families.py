@@ -85,7 +85,7 @@ class GrowingCache:
     def __init__(self):
         self.layers = {}
 
-    def attend(self, layer_index, query, key, value, scale):
+    def attend(self, layer_index, query, key, value, scale, window):
         kept = self.layers.setdefault(layer_index, [])
         kept.append((key, value))
         keys, values = (nove.cat(parts, 2) for parts in zip(*kept, strict=True))
