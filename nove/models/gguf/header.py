@@ -12,9 +12,9 @@ import numpy as np
 from nove.backend.dtypes import Array
 from nove.models.base import Model
 from nove.models.config import Config, Options
+from nove.models.decoder_layers import Attention
 from nove.models.gguf.config import LONGROPE, ROPE_DIVISORS
 from nove.models.rotary import Rotary
-from nove.models.transformer import Attention
 
 Keys: TypeAlias = dict[str, Any]
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
