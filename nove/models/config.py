@@ -5,15 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from nove import nn
 from nove.backend import dtypes
 from nove.backend.devices import DeviceLike, get_default_device
 from nove.errors import ArgumentError
 from nove.nn import init
+from nove.ops.creation import full
+
+T = TypeVar("T")
 
 Config: TypeAlias = dict[str, Any]
+Option: TypeAlias = tuple[str, T]
+"""An option's name in config.json, and its default."""
+FIXED = ""
+"""In place of the name of an option that a family's configs do not have."""
 
 _MOST_LAYERS = 1000
 _LARGEST_SIZE = 2**31 - 1
@@ -21,10 +28,12 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
     "gelu_fast": partial(nn.GELU, "tanh"),
     "gelu_new": partial(nn.GELU, "tanh"),
+    "gelu_python": nn.GELU,
     "gelu_pytorch_tanh": partial(nn.GELU, "tanh"),
     "relu": nn.ReLU,
     "silu": nn.SiLU,
     "swish": nn.SiLU,
+    "tanh": nn.Tanh,
 }
 
 
@@ -77,13 +86,29 @@ class Options:
             return None
         return self.size(name, default, least=-rows, most=rows - 1)
 
-    def four_sizes(self, name: str, default: tuple[int, ...], most: int) -> tuple[int, ...]:
-        """A positive whole number for each stage of a convolutional network."""
-        value = self._get(name, default)
-        four = isinstance(value, list | tuple) and len(value) == 4
-        if not four or not all(type(size) is int and 1 <= size <= most for size in value):
-            raise self.refusal(name, f"it must be four whole numbers from 1 to {most}")
+    def sizes(
+        self, name: str, default: tuple[int, ...], count: int | None = None, most: int = 2**16
+    ) -> tuple[int, ...]:
+        """`count` positive whole numbers, such as one for each stage of a network."""
+        value, counts = self._get(name, default), [count] if count else range(1, _MOST_LAYERS)
+        fits = isinstance(value, list | tuple) and len(value) in counts
+        if not fits or not all(type(size) is int and 1 <= size <= most for size in value):
+            raise self.refusal(name, f"it must be {count or 'some'} whole numbers from 1 to {most}")
         return tuple(value)
+
+    def pair(self, name: str, default: int) -> tuple[int, int]:
+        """A height and a width, or one number for both."""
+        if isinstance(self.values.get(name), list | tuple):
+            height, width = self.sizes(name, (), 2)
+            return height, width
+        return self.size(name, default, most=2**16), self.size(name, default)
+
+    def number(self, name: str, default: float) -> float:
+        """A finite number."""
+        value = self._get(name, default)
+        if type(value) not in (int, float) or not -math.inf < value < math.inf:
+            raise self.refusal(name, "it must be a number")
+        return value
 
     def positive(self, name: str, default: float | None = None) -> float:
         """A finite number above 0."""
@@ -113,6 +138,14 @@ class Options:
             raise self.refusal(name, f"nove supports only {', '.join(choices)}")
         return value
 
+    def dropout(self, name: str, default: float) -> nn.Dropout:
+        """A dropout whose rate is the option `name`."""
+        return nn.Dropout(self.fraction(name, default))
+
+    def activation(self, name: str, default: str) -> nn.Module:
+        """The activation that the option `name` spells."""
+        return _ACTIVATIONS[self.choice(name, default, _ACTIVATIONS)]()
+
     def section(self, name: str) -> Options:
         """The options nested under `name`."""
         value = self._get(name, {})
@@ -129,6 +162,12 @@ class Options:
         for name in names:
             if self.values.get(name):
                 raise self.refusal(name, "nove does not support it")
+
+    def refuse_aliases(self, aliases: Mapping[str, str]) -> None:
+        """Raise if an option's other name in transformers gives it another value."""
+        for alias, name in aliases.items():
+            if self.values.get(alias) not in (None, self.values.get(name)):
+                raise self.refusal(alias, f"this family calls it {name}")
 
     def refuse_others(self, *known: str) -> None:
         """Raise for any option but these, in a section where all change the result."""
@@ -177,10 +216,20 @@ class ModelConfig(Options):
             init.zeros_(layer.weight.detach()[padding])
         return layer
 
-    def dropout(self, name: str, default: float) -> nn.Dropout:
-        """A dropout whose rate is the option `name`."""
-        return nn.Dropout(self.fraction(name, default))
+    def convolution(self, inputs: int, outputs: int, size: Any, **options: Any) -> nn.Conv2d:
+        """A convolution with normal weights and a zero bias."""
+        layer = nn.utils.skip_init(nn.Conv2d, inputs, outputs, size, **options, **self.placement)
+        init.normal_(layer.weight, std=self.fraction("initializer_range", 0.02))
+        if layer.bias is not None:
+            init.zeros_(layer.bias)
+        return layer
 
-    def activation(self, name: str, default: str) -> nn.Module:
-        """The activation that the option `name` spells."""
-        return _ACTIVATIONS[self.choice(name, default, _ACTIVATIONS)]()
+    def constant(self, value: float, *shape: int) -> nn.Parameter:
+        """A parameter with one value throughout."""
+        return nn.Parameter(full(shape, float(value), **self.placement))
+
+    def normal(self, *shape: int) -> nn.Parameter:
+        """A parameter with normal values."""
+        param = self.constant(0, *shape)
+        init.normal_(param, std=self.fraction("initializer_range", 0.02))
+        return param

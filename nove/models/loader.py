@@ -9,7 +9,6 @@ from typing import Any
 
 from nove import nn
 from nove.backend import dtypes
-from nove.backend.arguments import whole_number
 from nove.backend.devices import DeviceLike, as_device, get_default_device
 from nove.errors import DTypeError
 from nove.models.base import Model
@@ -19,12 +18,14 @@ from nove.models.families.rwkv.layout import Layout, as_published, check_layout
 from nove.models.families.rwkv.model import RWKV
 from nove.models.gguf.config import config_of
 from nove.models.gguf.tensors import published
+from nove.models.heads import HeadChoice
 from nove.models.hub import CONFIG, Repository, locate, read_json
-from nove.models.registry import create
+from nove.models.registry import create, family_of, options_of
 from nove.nn import init
 from nove.nn.lora.baseline import mark_drawn
 from nove.ops.creation import zeros_like
 from nove.store.formats.gguf import FORMAT as GGUF
+from nove.store.load.match import tie_groups
 from nove.store.load.rename import below
 from nove.store.load.source import FileSource
 from nove.store.load.sources import (
@@ -40,7 +41,6 @@ from nove.store.load.stages import LoadRequest, run
 from nove.store.moves import Conversion
 from nove.store.patterns import Patterns
 
-_MOST_CLASSES = 10_000_000
 _WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # of PyTorch's DDP and `compile`
 _DTYPES = dtypes.float32, dtypes.bfloat16, dtypes.float16, dtypes.float64
 
@@ -49,6 +49,8 @@ def load(
     location: PathLike,
     *,
     num_classes: int | None = None,
+    labels: Iterable[str] | None = None,
+    head: str | None = None,
     dtype: dtypes.dtype | None = None,
     device: DeviceLike = None,
     revision: str | None = None,
@@ -56,28 +58,45 @@ def load(
 ) -> Model:
     """A pretrained model in eval mode, from a folder or else from the Hub repository of that name.
 
+    `num_classes` gives it a new, random classifier, or none if it is 0. `labels` does so too, and
+    names the classes in the config. `head` is "text-classification", "token-classification",
+    "question-answering", "fill-mask", "image-classification" or "feature-extraction"; it is the
+    checkpoint's own if that is of the kind, and else new. The weights are float32 unless `dtype`
+    says otherwise. `revision` is a Hub branch, tag or commit. `model.report` tells what was and was
+    not loaded. No code from a file is ever run.
+
     A GGUF or an RWKV may be given as its file, which needs no config. `layout` says whether an
     RWKV's file is as "published" or converted for "web-rwkv", if its tensors cannot tell.
-    `num_classes` gives a ResNet or a BERT a new, random head, or none if it is 0. The weights are
-    float32 unless `dtype` says otherwise. `revision` is a Hub branch, tag or commit.
-    `model.report` tells what was and was not loaded. No code from a file is ever run.
+
+    >>> config = {"model_type": "vit", "hidden_size": 24, "num_hidden_layers": 1, "image_size": 32}
+    >>> folder = nove.models.save(nove.models.build(config), "vit")  # stands in for a Hub name
+    >>> model = nove.models.load(folder, labels=["cat", "dog"])
+    >>> model.report.missing
+    ['classifier.weight', 'classifier.bias']
+    >>> tuple(model(nove.randn(4, 3, 32, 32)).shape)
+    (4, 2)
     """
     where = as_device(device, get_default_device())
-    model, weights = open_model(location, num_classes, dtype, revision, layout)
-    fill(model, weights, where, new_head=num_classes is not None, layout=layout)
+    choice = HeadChoice.checked(head, num_classes, labels)
+    model, weights, new_head = _open(location, choice, dtype, revision, layout)
+    fill(model, weights, where, new_head, layout=layout)
     return model
 
 
-def open_model(
-    location: PathLike,
-    num_classes: int | None = None,
-    dtype: dtypes.dtype | None = None,
-    revision: str | None = None,
-    layout: Layout | None = None,
-) -> tuple[Model, SourceLike]:
+def open_model(location: PathLike, dtype: dtypes.dtype | None = None) -> tuple[Model, SourceLike]:
     """The first half of `load`: the model on the meta device, and the weights for `fill`."""
+    return _open(location, HeadChoice(), dtype, None, None)[:2]
+
+
+def _open(
+    location: PathLike,
+    choice: HeadChoice,
+    dtype: dtypes.dtype | None,
+    revision: str | None,
+    layout: Layout | None,
+) -> tuple[Model, SourceLike, bool]:
     check_layout("layout", layout)
-    num_classes, placement = _checked_classes(num_classes), _placement(dtype, "meta")
+    placement = _placement(dtype, "meta")
     path = _lone_gguf(as_path(location))
     weights = path if path.is_file() and revision is None else None
     if weights is not None and (described := _described_by_file(weights, layout)):
@@ -85,10 +104,19 @@ def open_model(
     else:
         repository = locate(location, revision)
         config = read_json(path := repository.of_the_weights(CONFIG) or repository.folder / CONFIG)
-    model = create(config, str(path), placement, num_classes)  # a refusal saves the download
+    model, new_head = _create(config, str(path), placement, choice)  # a refusal saves the download
     weights = weights or repository.weights()
     model._opened_from(repository)
-    return model.eval(), weights
+    return model.eval(), weights, new_head
+
+
+def _create(
+    config: Mapping[str, Any], label: str, placement: Placement, choice: HeadChoice
+) -> tuple[Model, bool]:
+    """The model with the chosen head, and whether the checkpoint's head is of no use to it."""
+    options = options_of(config, label)
+    config, new_head = choice.applied(family_of(options), options)
+    return create(config, label, placement), new_head
 
 
 def _lone_gguf(path: Path) -> Path:
@@ -113,6 +141,8 @@ def build(
     weights: SourceLike | None = None,
     *,
     num_classes: int | None = None,
+    labels: Iterable[str] | None = None,
+    head: str | None = None,
     dtype: dtypes.dtype | None = None,
     device: DeviceLike = None,
     layout: Layout | None = None,
@@ -125,14 +155,11 @@ def build(
     check_layout("layout", layout)
     where = as_device(device, get_default_device())
     placement = _placement(dtype, where if weights is None else "meta")
-    model = create(config, "The config", placement, _checked_classes(num_classes))
+    choice = HeadChoice.checked(head, num_classes, labels)
+    model, new_head = _create(config, "The config", placement, choice)
     if weights is not None:
-        fill(model, weights, where, new_head=num_classes is not None, layout=layout)
+        fill(model, weights, where, new_head, layout=layout)
     return model
-
-
-def _checked_classes(count: object) -> int | None:
-    return None if count is None else whole_number("num_classes", count, 0, _MOST_CLASSES)
 
 
 def _placement(dtype: dtypes.dtype | None, device: DeviceLike) -> Placement:
@@ -169,11 +196,14 @@ def fill(
         source = FileSource(as_published(source.saved, model.version, model.width, layout))
     prefix = source.root or ""
     offered = {own_name(name): key for name, key in below(prefix, source).items()}
+    model._fit_to(offered)
     own = model.store.state_dict()
     skip = matching(model._LEFT_OVER, (name for name in offered if name not in own))
     skip += matching(model._OPTIONAL, (name for name in own if name not in offered))
     if new_head:
-        skip += matching(model._HEAD, {**own, **offered})
+        of_head = matching(model._HEAD, {**own, **offered})
+        tied = [group for group in tie_groups(own) if not set(group) <= set(of_head)]
+        skip += [name for name in of_head if not any(name in group for group in tied)]
     transposed = matching(model._TRANSPOSED, (name for name in offered if name in own))
     # A square weight fits either way, so those that are not square tell the layout for all.
     stored = [name for name in transposed if offered[name] not in source.omitted]
@@ -185,11 +215,7 @@ def fill(
     convert: dict[Patterns, Conversion] = {tuple(transposed): lambda weight: weight.t()}
     request = LoadRequest(model.store, source, prefix, own_name, convert, skip, device=device)
     report = run(request := request._replace(postponed=postponed))
-    for name in own.keys() & skip:  # a head, a pooler, or a count of batches
-        own[name].data = zeros_like(own[name], device=device)
-    for path in dict.fromkeys(name.rpartition(".")[0] for name in skip if name in own):
-        if isinstance(layer := model.get_submodule(path), nn.Linear):
-            _draw_unloaded(layer, path, skip)
+    _initialise(model, [name for name in dict.fromkeys(skip) if name in own], device)
     model.report = report._replace(
         skipped=[name for name in report.skipped if name in offered],
         missing=[name for name in report.skipped if name not in offered],
@@ -197,9 +223,17 @@ def fill(
     return request
 
 
-def _draw_unloaded(layer: nn.Linear, path: str, unloaded: list[str]) -> None:
-    bound = layer.in_features**-0.5
-    mark_drawn(layer)
-    for name, param in layer.named_parameters(path):
-        if name in unloaded:
-            init.uniform_(param, -bound, bound)
+def _initialise(model: Model, unloaded: list[str], device: DeviceLike) -> None:
+    """Give values to what the load left out: a head, a pooler, or a count of batches."""
+    own = model.store.state_dict()
+    for name in unloaded:
+        own[name].data = zeros_like(own[name], device=device)
+    for name in unloaded:
+        path, _, kind = name.rpartition(".")
+        layer = model.get_submodule(path)
+        if isinstance(layer, nn.Linear):
+            mark_drawn(layer)
+            init.uniform_(own[name], -(layer.in_features**-0.5), layer.in_features**-0.5)
+        elif isinstance(layer, nn.LayerNorm):
+            mark_drawn(layer)
+            init.constant_(own[name], float(kind == "weight"))

@@ -136,11 +136,11 @@ def test_weights_that_do_not_fit_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("config", "option", "value"),
     [
-        (BERT, "model_type", "roberta"),
+        (BERT, "model_type", "electra"),
         (BERT, "position_embedding_type", "relative_key"),
         (BERT, "is_decoder", True),
         (BERT, "pruned_heads", {"0": [1]}),
-        (BERT, "architectures", ["BertForQuestionAnswering"]),
+        (BERT, "architectures", ["BertForMultipleChoice"]),
         (BERT, "num_attention_heads", 5),
         (BERT, "hidden_size", "32"),
         (GPT2, "add_cross_attention", True),

@@ -74,9 +74,13 @@ def resnet_in_pytorch(state, x, training=False):
 def assert_same_gradients(model, ours, theirs, parameters, weights):
     (ours * weights).sum().backward()
     (theirs * to_torch(weights)).sum().backward()
-    largest = max(p.grad.abs().max().item() for p in parameters.values() if p.grad is not None)
+    assert_gradients_are(model, {k: p.grad for k, p in parameters.items() if p.grad is not None})
+
+
+def assert_gradients_are(model, gradients):
+    largest = max(grad.abs().max().item() for grad in gradients.values())
     for name, param in model.named_parameters():
-        expected = parameters[name].grad
+        expected = gradients.get(name)
         if expected is None:
             assert param.grad is None
         elif expected.abs().max() < 1e-5 * largest:  # 0 but for rounding, as a key's bias has

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from nove import nn
 from nove.autograd.tensor import Tensor
-from nove.errors import ArgumentError, ShapeError
-from nove.models.base import Model
-from nove.models.config import Config, ModelConfig, Options
+from nove.errors import ArgumentError
+from nove.models.config import ModelConfig, Options
+from nove.models.encoder import through
+from nove.models.image_model import TimmModel, checked_images
 from nove.models.registry import register
 from nove.nn import functional as F
 from nove.nn import init
@@ -20,7 +21,6 @@ _MODEL_ARGS = (
     *("channels", "layers", "in_chans", "num_classes", "global_pool", "zero_init_last"),
     *("drop_rate", "drop_block_rate", "drop_path_rate"),
 )
-_OF_THE_HEAD = "label_names", "label_descriptions"
 
 
 def conv3x3(
@@ -187,14 +187,14 @@ class GlobalPool(nn.Module):
 
 
 @register(timm=".*resne[x]?t.*")
-class ResNet(Model):
+class ResNet(TimmModel):
     """A stem, the stages `layer1` to `layer4`, and a head `fc` on `num_features` pooled values.
 
     Its children are timm's, in its order, so that all but the last make a backbone.
     """
 
     _OPTIONAL = r".*\.num_batches_tracked"
-    _HEAD = r"fc\..*"
+    _HEAD, _CLASSIFIER = r"fc\..*", "fc"
 
     layer1: nn.Sequential
     layer2: nn.Sequential
@@ -224,10 +224,7 @@ class ResNet(Model):
             zero_residuals(self)
         self.global_pool = GlobalPool()
         vars(self)["dropout"] = nn.Dropout(args.fraction("drop_rate", 0))  # not a child in timm
-        classes = args.size("num_classes", config.size("num_classes", 1000, least=0), least=0)
-        self.fc: nn.Module = (
-            nn.Linear(self.num_features, classes, **config.placement) if classes else nn.Identity()
-        )
+        self.fc = self._last_layer(config)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -246,8 +243,8 @@ class ResNet(Model):
                 self.act1 = nn.ReLU().train(self.training)
 
     def _add_stages(self, config: ModelConfig, args: Options, design: Design) -> int:
-        depths = args.four_sizes("layers", design.layers, most=1000)
-        widths = args.four_sizes("channels", (64, 128, 256, 512), most=2**16)
+        depths = args.sizes("layers", design.layers, 4, most=1000)
+        widths = args.sizes("channels", (64, 128, 256, 512), 4)
         (block, _, groups, base_width), channels = design, _STEM_WIDTH
         norm = partial(nn.BatchNorm2d, **config.placement)
         for number, (depth, width) in enumerate(zip(depths, widths, strict=True), 1):
@@ -260,34 +257,29 @@ class ResNet(Model):
             channels = width * block.expansion
         return channels
 
-    def forward(self, images: Tensor) -> Tensor:
-        """`(batch, classes)` logits for normalised `(batch, channels, height, width)` images."""
-        features = self.forward_features(images)
+    def forward(self, images: Tensor | None = None, *, pixel_values: Any = None) -> Tensor:
+        """`(batch, classes)` logits for normalised `(batch, channels, height, width)` images.
+
+        `images` and `pixel_values` are two names for them.
+        """
+        return self.forward_head(self.forward_features(_either(images, pixel_values)))
+
+    def forward_features(self, images: Tensor | None = None, *, pixel_values: Any = None) -> Tensor:
+        """What `fc` reads: the last stage's mean over the image, `(batch, num_features)`."""
+        return self.global_pool(self._encode(_either(images, pixel_values), None))
+
+    def forward_head(self, features: Tensor) -> Tensor:
+        """The logits for what `forward_features` gives."""
         if "dropout" in dict(self.named_children()):  # the user's own
             return self.fc(self.dropout(features))
         return self.fc(F.dropout(features, self.dropout.p, self.training))
 
-    def forward_features(self, images: Tensor) -> Tensor:
-        """What `fc` reads: the last stage's mean over the image, `(batch, num_features)`."""
-        if images.ndim != 4:
-            raise ShapeError(
-                f"A ResNet takes (batch, channels, height, width), not {tuple(images.shape)}."
-            )
-        x = self.maxpool(self.act1(self.bn1(self.conv1(images))))
-        return self.global_pool(self.layer4(self.layer3(self.layer2(self.layer1(x)))))
+    def _encode(self, images: Tensor, states: Any) -> Tensor:
+        x = self.maxpool(self.act1(self.bn1(self.conv1(checked_images(images, self.conv1)))))
+        return through([self.layer1, self.layer2, self.layer3, self.layer4], x, states)
 
-    @classmethod
-    def _with_classes(cls, options: Options, num_classes: int) -> Config:
-        config = {key: value for key, value in options.values.items() if key not in _OF_THE_HEAD}
-        for name in "model_args", "pretrained_cfg":
-            if "num_classes" in (section := options.section(name).values):
-                config[name] = {**section, "num_classes": num_classes}
-        return config | {"num_classes": num_classes}
 
-    def _current_config(self) -> Config:
-        config: Config = {"pretrained_cfg": {}, "num_features": self.num_features} | self.config
-        classes = getattr(self.fc, "out_features", 0)
-        labels = {
-            key: config[key] for key in _OF_THE_HEAD if len(config.get(key) or ()) == classes > 0
-        }
-        return self._with_classes(Options(config, "The config"), classes) | labels
+def _either(images: Tensor | None, pixel_values: Any) -> Any:
+    if images is not None and pixel_values is not None:
+        raise ArgumentError("Give either images or pixel_values, not both.")
+    return pixel_values if images is None else images

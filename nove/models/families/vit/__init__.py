@@ -1,0 +1,1 @@
+"""Vision transformers: ViT and DINOv2, in the layouts of transformers and of timm."""
