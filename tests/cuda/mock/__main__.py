@@ -29,7 +29,7 @@ def environment(cudnn):
         "CUDA_HOME": str(build.EXTRAS / "nvidia/cu13"),
         "CUDA_CACHE_DISABLE": "1",
         "CUPY_COMPILE_WITH_PTX": "1",
-        "CUPY_CACHE_DIR": str(folder / "cupy"),
+        "CUPY_CACHE_DIR": str(build.CACHE / "cupy"),
     }
     if cudnn == "hollow":
         variables["PYTHONPATH"] += f"{os.pathsep}{build.EXTRAS}"

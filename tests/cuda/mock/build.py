@@ -16,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 HERE = Path(__file__).parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nove-mock-gpu").resolve()
 PACKAGES = "cupy-cuda13x", "nvidia-cuda-nvrtc", "nvidia-cudnn-frontend"
 EXTRAS = Path(sys.prefix, "mock-gpu")
 """Where `make mock` puts CUDA's headers and bindings, out of the way of the other tests."""
@@ -109,12 +110,12 @@ def _build_hollow(folder):
 
 def prepare():
     """Build what is missing, and give the folder. Other sources or versions get another."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nove-mock-gpu")
     key = hashlib.sha256(repr([*map(metadata.version, PACKAGES), sys.version]).encode())
     for path in sorted([*HERE.rglob("*.[ch]"), HERE / "build.py"]):
         key.update(path.read_bytes())
-    root = cache.resolve() / key.hexdigest()[:12]
-    (root / "kernels").mkdir(parents=True, exist_ok=True)
+    root = CACHE / key.hexdigest()[:12]
+    for folder in root, CACHE / "kernels":
+        folder.mkdir(parents=True, exist_ok=True)
     with FileLock(root / "lock"):
         for name, make in ("card", _build_card), ("hollow", _build_hollow):
             if not (root / name).exists():

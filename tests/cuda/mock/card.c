@@ -1,5 +1,6 @@
 // A mock H100 in main memory: the few driver, runtime and cuBLAS entry points that CuPy calls.
 #define _GNU_SOURCE
+#include <complex.h>
 #include <fenv.h>
 #include <math.h>
 #include <pthread.h>
@@ -489,8 +490,8 @@ OK(cuModuleUnload)
 OK(cuFuncSetAttribute)
 
 // ---- cuBLAS's GEMMs, with the argument checks that its manual describes.
-// Types: 0 float32, 1 float64, 2 float16, 14 bfloat16. Compute types: 68 float32, 70 float64, 77
-// TF32.
+// Types: 0 float32, 1 float64, 2 float16, 4 complex64, 5 complex128, 14 bfloat16.
+// Compute types: 68 float32, 70 float64, 77 TF32.
 int cublasCreate_v2(u64* h) {
   LIVE;
   *h = handles++;
@@ -506,6 +507,27 @@ static double get(char* p, int t, s64 i) {
          : t == 2 ? r_f16(((uint16_t*)p)[i])
                   : r_bf16(((uint16_t*)p)[i]);
 }
+static double complex get_complex(char* p, int t, s64 i, int operation) {
+  double complex z = t == 4 ? ((float complex*)p)[i] : ((double complex*)p)[i];
+  return operation == 2 ? conj(z) : z;
+}
+static void complex_gemm(int t, int ta, int tb, int m, int n, int k, void* alpha, char* A, int lda,
+                         char* B, int ldb, void* beta, char* C, int ldc) {
+  double complex a = get_complex(alpha, t, 0, 0), b = get_complex(beta, t, 0, 0);
+  for (s64 j = 0; j < n; j++)
+    for (s64 i = 0; i < m; i++) {
+      double complex sum = 0;
+      for (s64 l = 0; l < k; l++)
+        sum += get_complex(A, t, ta ? l + i * lda : i + l * lda, ta) *
+               get_complex(B, t, tb ? j + l * ldb : l + j * ldb, tb);
+      s64 to = i + j * ldc;
+      sum = a * sum + (b ? b * get_complex(C, t, to, 0) : 0);
+      if (t == 4)
+        ((float complex*)C)[to] = sum;
+      else
+        ((double complex*)C)[to] = sum;
+    }
+}
 int cublasGemmStridedBatchedEx(u64 h, int ta, int tb, int m, int n, int k, void* alpha, char* A,
                                int at, int lda, s64 sa, char* B, int bt, int ldb, s64 sb,
                                void* beta, char* C, int ct, int ldc, s64 sc, int count, int compute,
@@ -513,6 +535,14 @@ int cublasGemmStridedBatchedEx(u64 h, int ta, int tb, int m, int n, int k, void*
   if (m < 0 || n < 0 || k < 0 || lda < 1 || ldb < 1 || lda < (ta ? k : m) || ldb < (tb ? n : k) ||
       ldc < m)
     return 7;
+  if (at == 4 || at == 5) {
+    if (bt != at || ct != at || (compute == 70) != (at == 5)) return 15;
+    note_launch("gemm_complex", (u64)m * n * count);
+    for (s64 s = 0, size = at == 4 ? 8 : 16; s < count && !dry; s++)
+      complex_gemm(at, ta, tb, m, n, k, alpha, A + s * sa * size, lda, B + s * sb * size, ldb, beta,
+                   C + s * sc * size, ldc);
+    return 0;
+  }
   if (at != bt || (ct != at && !(ct == 0 && at != 1)) || (compute == 77 && at) ||
       (compute == 70) != (at == 1))
     return 15;
@@ -553,16 +583,18 @@ int cublasGemmEx(u64 h, int ta, int tb, int m, int n, int k, void* alpha, char* 
 #define BATCHED(name, t)                                                                         \
   int name(u64 h, int ta, int tb, int m, int n, int k, void* alpha, char** A, int lda, char** B, \
            int ldb, void* beta, char** C, int ldc, int count) {                                  \
-    if (dry) note_launch(t ? "gemm_float64" : "gemm_float32", (u64)m * n * count);               \
+    if (dry) note_launch(t & 1 ? "gemm_float64" : "gemm_float32", (u64)m * n * count);           \
     for (int s = 0; s < count && !dry; s++) {                                                    \
       int e = cublasGemmEx(h, ta, tb, m, n, k, alpha, A[s], t, lda, B[s], t, ldb, beta, C[s], t, \
-                           ldc, t ? 70 : 68, -1);                                                \
+                           ldc, t & 1 ? 70 : 68, -1);                                            \
       if (e) return e;                                                                           \
     }                                                                                            \
     return 0;                                                                                    \
   }
 BATCHED(cublasSgemmBatched, 0)
 BATCHED(cublasDgemmBatched, 1)
+BATCHED(cublasCgemmBatched, 4)
+BATCHED(cublasZgemmBatched, 5)
 int cublasGetMathMode(u64 h, int* m) {
   *m = 0;
   return 0;

@@ -151,7 +151,7 @@ def _native(source):
 
     if source not in _modules:
         code, threads_wait, variables = ptx.translate(source.decode())
-        path = FOLDER / "kernels" / hashlib.sha1(f"{code}{variables}".encode()).hexdigest()
+        path = build.CACHE / "kernels" / hashlib.sha1(f"{code}{variables}".encode()).hexdigest()
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 build.output(*_GCC.split(), "-lgcc", "-o", f"{folder}/library", text=code)
@@ -177,7 +177,7 @@ def _resolve(pointer):
         library, function.waits = _native(function.ptx)
         function.entry = _address(getattr(library, ptx.ident(name)))
     except BaseException as error:  # none can pass through the driver
-        path = FOLDER / "kernels" / f"{name[:100]}.ptx"
+        path = build.CACHE / "kernels" / f"{name[:100]}.ptx"
         path.write_bytes(function.ptx)
         print(f"The mock GPU cannot run {path}: {error!r}", file=sys.stderr)
         return 1

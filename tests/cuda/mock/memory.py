@@ -12,6 +12,7 @@ def at_address(pointer, dtype, shape, strides=None):
     if strides is None:
         strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     item = np.dtype(dtype).itemsize
-    span = item * (1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)))
-    memory = (ctypes.c_char * span).from_address(pointer)
-    return np.ndarray(shape, dtype, memory, strides=[item * stride for stride in strides])
+    reaches = [item * (n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    memory = (ctypes.c_char * (item + sum(map(abs, reaches)))).from_address(pointer - before)
+    return np.ndarray(shape, dtype, memory, before, [item * stride for stride in strides])

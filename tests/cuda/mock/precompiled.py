@@ -39,7 +39,7 @@ def _reduce(x, op, reduce_axis, out_axis, out=None, keepdims=False, contiguous_s
     )
     if not flag("dry").value:
         axis = None if "arg" in name else reduce_axis
-        host(y)[...] = getattr(host(x), name)(axis=axis, keepdims=keepdims)
+        host(y)[...] = getattr(host(x), name)(axis=axis, keepdims=bool(keepdims))
     if out is not None:
         out[...] = y
     return y if out is None else out
