@@ -214,7 +214,7 @@ def _cumprod_gradient(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
 
 @np.errstate(all="ignore")
 def _running_product(x: Array, axis: int) -> Array:
-    value = upcast_array(x).cumprod(axis=axis, dtype=widest_type(x.dtype))
+    value = upcast_array(x).reshape(x.shape or 1).cumprod(axis=axis, dtype=widest_type(x.dtype))
     return value.astype(x.dtype, copy=False).reshape(x.shape)
 
 
