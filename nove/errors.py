@@ -41,6 +41,10 @@ class CompileError(NoveError):
     """A compiled function was told not to run eagerly and must, or cannot do what is asked."""
 
 
+class ExportError(NoveError):
+    """A model has no ONNX graph that is right for all the inputs that were asked for."""
+
+
 class LinAlgError(NoveError):
     """A matrix is singular, is not positive-definite, or cannot be decomposed."""
 

@@ -10,7 +10,8 @@ _INSTEAD = {
     "Multiply by a mask with nn.utils.parametrize.register_parametrization.": "nn.utils.prune",
     "Use nn.CrossEntropyLoss on all the logits.": "nn.AdaptiveLogSoftmaxWithLoss",
     "Use nove.nn.quantize.": "ao quantization quantize_per_tensor qint8 quint8 nn.quantized",
-    "Use nove.compile to run faster. nove exports no graphs.": "export onnx.export package",
+    "Use nove.onnx.export to deploy a model, and nove.compile to run it faster.": """
+        export export.export export.load export.save package""",
     "Write an op of your own as a nove.autograd.Function.": "library utils.cpp_extension",
     "Use DistributedDataParallel, with ZeroRedundancyOptimizer to save memory.": """
         distributed.fsdp distributed.tensor distributed.device_mesh distributed.pipelining

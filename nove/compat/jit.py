@@ -31,7 +31,10 @@ def annotate(the_type: Any, the_value: T) -> T:
 
 def save(m: Any, f: Any, *args: Any, **kwargs: Any) -> NoReturn:
     """Refused: no file of nove's holds code."""
-    raise ArgumentError("nove writes no TorchScript. Use nove.save(model.state_dict(), file).")
+    raise ArgumentError(
+        "nove writes no TorchScript. Use nove.save(model.state_dict(), file) for the weights, "
+        "or nove.onnx.export(model, (x,), file) for another runtime."
+    )
 
 
 def load(f: Any, *args: Any, **kwargs: Any) -> NoReturn:

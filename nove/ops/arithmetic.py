@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from nove.autograd.autocast import Cast
-from nove.autograd.primitive import allow_complex
+from nove.autograd.primitive import Primitive, allow_complex, no_results
 from nove.autograd.tensor import Tensor, dtype_of, methods
 from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, compute_type, is_floating, is_inexact
 from nove.errors import ArgumentError, DTypeError
@@ -106,9 +106,17 @@ _fmod = Pointwise(
 )
 
 
-def _divide(name: str, primitive: Pointwise, a: Operand, b: Operand) -> Tensor:
-    if not is_inexact(common_type(a, b)) and not (b.all() if isinstance(b, Tensor) else b):
+def _check_divisor(divisor: Any, name: str) -> None:
+    if not (divisor.all() if hasattr(divisor, "all") else divisor):
         raise ZeroDivisionError(f"{name}: integer division by zero.")
+
+
+_nonzero_divisor = Primitive("check_divisor", _check_divisor, no_results)
+
+
+def _divide(name: str, primitive: Pointwise, a: Operand, b: Operand) -> Tensor:
+    if not is_inexact(common_type(a, b)):
+        (_nonzero_divisor if isinstance(b, Tensor) else _check_divisor)(b, name)
     return primitive(a, b)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -152,13 +151,12 @@ def tiling(large: Ints, small: Ints) -> Window | None:
     return Window(size, size, (0,) * len(size), (1,) * len(size), large, small)
 
 
-def _counts(window: Window, include_padding: bool) -> list[list[int]]:
-    """For each dimension, how many elements each position of the window averages."""
-    counts = []
-    for k, s, p, _, n, out in zip(*window, strict=True):
-        low, high = (-p, n + p) if include_padding else (0, n)
-        counts.append([min(at + k, high) - max(at, low) for at in range(-p, out * s - p, s)])
-    return counts
+def _counts(like: Tensor, window: Window, include_padding: bool) -> Tensor:
+    """How many elements each window covers."""
+    if include_padding:
+        padded = tuple([n + 2 * p for n, p in zip(window.input, window.padding, strict=True)])
+        window = window._replace(input=padded, padding=(0,) * len(padded))
+    return sum_pool(like.new_ones(1, 1, *window.input), window, 1.0)
 
 
 def _avg_pool(
@@ -184,9 +182,8 @@ def _avg_pool(
         raise ArgumentError(f"{name}: divisor_override must not be 0.")
     if divisor or not (ceil_mode or (any(window.padding) and not count_include_pad)):
         return batched_as(sum_pool(x, window, 1 / float(divisor or math.prod(window.size))), input)
-    counts = reduce(np.multiply.outer, map(np.array, _counts(window, count_include_pad)))
     total = sum_pool(upcast(x), window, 1.0)
-    return batched_as((total / total.new_tensor(counts)).to(x.dtype), input)
+    return batched_as((total / _counts(total, window, count_include_pad)).to(x.dtype), input)
 
 
 def _lp_pool(

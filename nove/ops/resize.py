@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nove.autograd.primitive import Primitive, Spec
+from nove.autograd.primitive import Primitive, Spec, is_exporting
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.dtypes import Array, is_floating
 from nove.errors import ArgumentError, ShapeError
@@ -30,11 +30,20 @@ _SMOOTH_MODES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _CUBIC = -0.75  # the free parameter of Keys's kernel, as PyTorch and OpenCV set it
 
 
+class Resizing(NamedTuple):
+    """What blends stand for, in the terms of `interpolate`. It holds for every size."""
+
+    mode: str
+    scales: tuple[float, ...] | None = None
+    align_corners: bool = False
+    antialias: bool = False
+
+
 _resample: Primitive = Primitive(
     "resample",
-    resample,
-    lambda x, blends: Spec((*x.shape[:2], *(each.size for each in blends)), x.dtype),
-    {"x": lambda g, blends: _resample(g, tuple([each.transposed for each in blends]))},
+    lambda x, blends, resizing: resample(x, blends),
+    lambda x, blends, resizing: Spec((*x.shape[:2], *(each.size for each in blends)), x.dtype),
+    {"x": lambda g, blends: _resample(g, tuple([each.transposed for each in blends]), None)},
 )
 _remembered = lru_cache(maxsize=64)
 
@@ -51,11 +60,13 @@ def _bins(source: int, size: int) -> Blend:
 
 def _averaged(x: Tensor, size: Ints) -> Tensor:
     source = shape_of(x)[2:]
+    if is_exporting():
+        return _resample(x, tuple(map(_bins, source, size)), Resizing("area"))
     if max(size) == min(size) == 1 and x.is_contiguous() and x.numel():
         return x.mean([*range(2, x.ndim)], keepdim=True)  # whose gradient is not channels-last
     if window := tiling(source, size):
         return sum_pool(x, window, 1 / math.prod(window.size))
-    return _resample(x, tuple(map(_bins, source, size)))
+    return _resample(x, tuple(map(_bins, source, size)), None)
 
 
 def pooled_size(name: str, x: Tensor, output_size: OutputSize) -> Ints:
@@ -92,15 +103,15 @@ def _nearest(source: int, size: int, step: float, exact: bool) -> Blend:
     return Blend(np.arange(size), picks, np.ones(size), size, source)
 
 
-def _repeated(x: Tensor, size: Ints, steps: Sequence[float], exact: bool) -> Tensor:
-    source = shape_of(x)[2:]
+def _repeated(x: Tensor, size: Ints, steps: Sequence[float], resizing: Resizing) -> Tensor:
+    source, exact = shape_of(x)[2:], resizing.mode == "nearest-exact"
     blends = [_nearest(*each, exact) for each in zip(source, size, steps, strict=True)]
     if not is_floating(dtype_of(x)):
         return x[(..., *np.ix_(*(blend.sources for blend in blends)))]
     window = tiling(size, source)
-    if window and all(map(_repeats_evenly, blends)):
+    if window and all(map(_repeats_evenly, blends)) and not is_exporting():
         return spread(x, window, 1.0)
-    return _resample(x, tuple(blends))
+    return _resample(x, tuple(blends), resizing)
 
 
 @_remembered
@@ -217,12 +228,15 @@ def interpolate(
     size, steps = _geometry(source, size, scale_factor, recompute_scale_factor)
     if mode == "area":
         return _averaged(input, size)
+    is_scaled = scale_factor is not None and not recompute_scale_factor
+    scales = tuple([1 / step for step in steps]) if is_scaled else None
+    resizing = Resizing(mode, scales, bool(align_corners), bool(antialias))
     if mode not in _SMOOTH_MODES:
-        return _repeated(input, size, steps, mode == "nearest-exact")
+        return _repeated(input, size, steps, resizing)
     each = zip(source, size, steps, strict=True)
     blend = _filtered if antialias else _smooth
     blends = [blend(*one, bool(align_corners), mode == "bicubic") for one in each]
-    return _resample(input, tuple(blends))
+    return _resample(input, tuple(blends), resizing)
 
 
 def upsample(

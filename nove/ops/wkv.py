@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nove.autograd.fused import fused
-from nove.autograd.primitive import Spec
+from nove.autograd.primitive import Primitive, Spec, is_exporting
 from nove.autograd.tensor import Tensor
+from nove.backend.devices import namespace
+from nove.backend.dtypes import Array
 from nove.kernels import wkv as kernels
 from nove.ops.conversion import upcast
 from nove.ops.join import cat, stack
@@ -50,6 +52,23 @@ def _added(level: Tensor, sums: Tensor, other_level: Tensor, others: Tensor) -> 
     return [top, (level - top).exp() * sums + (other_level - top).exp() * others]
 
 
+def _summed_in_turn(level: Array, sums: Array, rate: Array) -> list[Array]:
+    xp, level, sums = namespace(level), level.copy(), sums.copy()
+    for t in range(1, level.shape[1]):
+        earlier = level[:, t - 1] - rate
+        top = xp.maximum(earlier, level[:, t])
+        sums[:, :, t] *= xp.exp(level[:, t] - top)
+        sums[:, :, t] += xp.exp(earlier - top) * sums[:, :, t - 1]
+        level[:, t] = top
+    return [level, sums]
+
+
+_decaying_sums = Primitive(
+    "decaying_sums", _summed_in_turn, lambda level, sums, rate: [level, sums]
+)
+"""For an export, whose steps must be the same for every length. It has no gradient."""
+
+
 @op
 def decaying_mean(
     key: Tensor, value: Tensor, rate: Tensor, bonus: Tensor, state: Sequence[Tensor] | None
@@ -64,6 +83,8 @@ def decaying_mean(
     if state is None:
         state = key.new_full(key[:, :1].shape, -1e30), terms.new_zeros(terms[:, :, :1].shape)
     level, sums, gap = cat([state[0], key], 1), cat([state[1], terms], 2), 1
+    if is_exporting():
+        (level, sums), gap = _decaying_sums(level, sums, rate.reshape(-1)), level.shape[1]
     while gap < level.shape[1]:  # each pass doubles how far back every position has summed
         earlier = level[:, :-gap] - gap * rate, sums[:, :, :-gap]
         top, total = _added(*earlier, level[:, gap:], sums[:, :, gap:])
