@@ -23,6 +23,7 @@ from nove_cuda.samples import samples
 FAMILIES = (
     "activation", "attention", "batch_norm", "conv", "dropout", "elementwise", "embedding",
     "linalg", "norm", "optim", "pool", "softmax", "special",
+    "decoding", "labels", "quantized", "recurrent", "rotary", "wkv",
 )  # fmt: skip
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 """The largest error, as a share of the largest value in a result, or of 1."""
@@ -41,7 +42,7 @@ def stand_ins() -> list[Kernel[..., Any]]:
     """The kernels that have a stand-in on the GPU."""
     for family in FAMILIES:
         import_module(f"nove_cuda.{family}")
-    return [kernel for kernel in KERNELS.values() if "cuda" in kernel.stand_ins]
+    return [kernel for kernel in KERNELS.values() if kernel.name in OPERANDS]
 
 
 def _mapped(function: Callable[[Array], Array], value: Any) -> Any:

@@ -1,48 +1,77 @@
-"""cuDNN graphs, built once for each set of shapes."""
+"""cuDNN graphs, planned once for each set of shapes and strides."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from nove.backend.devices import namespace
-from nove.backend.dtypes import FLOAT32, Array, NumpyDType, bfloat16, float16
+from nove.backend.dtypes import FLOAT32, INT64, Array, NumpyDType, bfloat16, float16
 from nove.backend.matmul_precision import cudnn_allows_tf32
 from nove_cuda.launch import Unsupported
-from nove_cuda.layout import empty, restored
+from nove_cuda.layout import empty
 
-Define = Callable[..., Sequence[Any]]
-"""Adds an operation to a graph: takes it, the settings and its inputs, and gives its outputs."""
+MOST_PLANS = 1024
+"""How many are kept. The one that has gone unused for longest makes room."""
 
-_TYPES = {FLOAT32: "FLOAT", float16.numpy_dtype: "HALF", bfloat16.numpy_dtype: "BFLOAT16"}
-_ALIGNMENT = 16
+_TYPES = {
+    FLOAT32: "FLOAT",
+    float16.numpy_dtype: "HALF",
+    bfloat16.numpy_dtype: "BFLOAT16",
+    INT64: "INT64",
+}
 _PYTHON_ENGINES = ["sdpa_fwd_", "sdpa_bwd_"]  # the frontend's own, which would import PyTorch
 _lock = threading.Lock()  # a cuDNN handle serves one thread at a time
 
 
 class Slot(NamedTuple):
-    """A tensor without gaps, whose axes lie in memory in `order`."""
+    """A tensor as cuDNN is told of it, with strides in elements. It is aligned to 16 bytes."""
 
     shape: tuple[int, ...]
-    order: tuple[int, ...]
+    strides: tuple[int, ...]
     dtype: NumpyDType
 
-    def strides(self) -> list[int]:
-        """In elements. An array's own say nothing on axes of length 1, where cuDNN reads them."""
-        strides, step = [0] * len(self.shape), 1
-        for axis in reversed(self.order):
-            strides[axis], step = step, step * self.shape[axis]
-        return strides
+    @staticmethod
+    def dense(shape: tuple[int, ...], order: Sequence[int], dtype: NumpyDType) -> Slot:
+        """One without gaps, whose axes lie in memory in `order`."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(order):
+            strides[axis], step = step, step * shape[axis]
+        return Slot(shape, tuple(strides), dtype)
 
 
-class _Plan(NamedTuple):
-    graph: Any
-    tensors: list[Any]
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """One operation on tensors of fixed forms. It is quick to look up, so callers keep it."""
+
+    name: str
+    define: Callable[..., Sequence[Any]]
+    """Takes the frontend's graph and a tensor or None for each input, and gives the outputs."""
+    inputs: Sequence[Slot | None]
+    outputs: Sequence[Slot]
+
+
+class Plan(NamedTuple):
+    """A `Graph` that cuDNN can run."""
+
+    library: tuple[Any, Any]
+    built: Any
+    uids: tuple[int, ...]
     workspace: int
+    stream: Callable[[], Any]
+
+    def run(self, like: Array, *addresses: int) -> None:
+        """Launch it, given the address of each input that is not None and of each output."""
+        (cudnn, handle), built, uids, size, stream = self
+        workspace = empty(like, (size // like.itemsize + 1,))
+        with _lock:
+            cudnn.set_stream(handle, stream().ptr)
+            built.execute(addresses, workspace.data.ptr, handle=handle, tensor_uids=uids)
 
 
 @cache
@@ -61,72 +90,65 @@ def _library() -> tuple[Any, Any] | None:
     return cudnn, cudnn.create_handle()
 
 
-@lru_cache(1024)
-def _plan(
-    library: tuple[Any, Any],
-    define: Define,
-    settings: Hashable,
-    inputs: tuple[Slot, ...],
-    outputs: tuple[Slot, ...],
-    tensor_cores: bool,
-) -> _Plan | None:
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _build(cudnn: Any, built: Any, tensor_cores: bool) -> None:
+    note = cudnn.numerical_note
+    unwanted = [note.NONDETERMINISTIC, note.DOWN_CONVERT_INPUTS, note.TENSOR_CORE]
+    built.validate()
+    built.build_operation_graph()
+    built.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+    built.deselect_numeric_notes(unwanted[:1] if tensor_cores else unwanted)
+    built.deselect_engines(_PYTHON_ENGINES)
+    built.check_support()
+    built.build_plans()
+
+
+@lru_cache(MOST_PLANS)
+def _plan(library: tuple[Any, Any], graph: Graph, tensor_cores: bool) -> Plan | None:
     """None if cuDNN has no engine for this that repeats bit for bit at the precision asked."""
     cudnn, handle = library
     types = {dtype: getattr(cudnn.data_type, name) for dtype, name in _TYPES.items()}
-    graph = cudnn.pygraph(
-        io_data_type=types[inputs[0].dtype],
-        intermediate_data_type=types[FLOAT32],
-        compute_data_type=types[FLOAT32],
-        handle=handle,
-    )
-    sources = [
-        graph.tensor(dim=list(slot.shape), stride=slot.strides(), data_type=types[slot.dtype])
-        for slot in inputs
-    ]
-    note = cudnn.numerical_note
-    unwanted = [note.NONDETERMINISTIC, note.DOWN_CONVERT_INPUTS, note.TENSOR_CORE]
-    try:
-        results = define(graph, settings, *sources)
-        for result, slot in zip(results, outputs, strict=True):
-            result.set_output(True).set_data_type(types[slot.dtype])
-            result.set_dim(list(slot.shape)).set_stride(slot.strides())
-        graph.validate()
-        graph.build_operation_graph()
-        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-        graph.deselect_numeric_notes(unwanted[:1] if tensor_cores else unwanted)
-        graph.deselect_engines(_PYTHON_ENGINES)
-        graph.check_support()
-        graph.build_plans()
-    except (cudnn.cudnnGraphNotSupportedError, NotImplementedError):
-        return None
-    return _Plan(graph, [*sources, *results], graph.get_workspace_size())
-
-
-def _packed(x: Array, order: tuple[int, ...]) -> Array:
-    x = x.transpose(order)
-    return x if x.flags.c_contiguous and x.data.ptr % _ALIGNMENT == 0 else x.copy(order="C")
-
-
-def run(
-    define: Define,
-    settings: Hashable,
-    inputs: Sequence[tuple[Array, tuple[int, ...]]],
-    outputs: Sequence[Slot],
-) -> list[Array]:
-    """The outputs for `inputs`, each an array and the memory order in which cuDNN is to get it."""
-    first = inputs[0][0]
-    slots = tuple(Slot(x.shape, order, x.dtype) for x, order in inputs)
-    tensor_cores = first.dtype != FLOAT32 or cudnn_allows_tf32()
     with _lock:
-        library = _library()
-        plan = library and _plan(library, define, settings, slots, tuple(outputs), tensor_cores)
-        if library is None or not plan:
-            raise Unsupported
-        cudnn, handle = library
-        results = [empty(first, [s.shape[axis] for axis in s.order], s.dtype) for s in outputs]
-        arrays = [*(_packed(x, order) for x, order in inputs), *results]
-        pointers = {tensor: x.data.ptr for tensor, x in zip(plan.tensors, arrays, strict=True)}
-        workspace = namespace(first).empty(max(plan.workspace, 1), "uint8")
-        cudnn.set_stream(handle=handle, stream=namespace(first).cuda.get_current_stream().ptr)
-        plan.graph.execute(pointers, workspace.data.ptr, handle=handle)
-    return [restored(x, slot.order) for x, slot in zip(results, outputs, strict=True)]
+        built = cudnn.pygraph(
+            io_data_type=types[graph.outputs[0].dtype],
+            intermediate_data_type=types[FLOAT32],
+            compute_data_type=types[FLOAT32],
+            handle=handle,
+        )
+        sources = [
+            x and built.tensor(dim=list(x.shape), stride=list(x.strides), data_type=types[x.dtype])
+            for x in graph.inputs
+        ]
+        try:
+            results = graph.define(built, *sources)
+            for result, slot in zip(results, graph.outputs, strict=True):
+                result.set_output(True).set_data_type(types[slot.dtype])
+                result.set_dim(list(slot.shape)).set_stride(list(slot.strides))
+            _build(cudnn, built, tensor_cores)
+        except (cudnn.cudnnGraphNotSupportedError, NotImplementedError):
+            return None
+        uids = tuple(x.get_uid() for x in (*sources, *results) if x is not None)
+        stream = import_module("cupy").cuda.get_current_stream
+        return Plan(library, built, uids, built.get_workspace_size(), stream)
+
+
+def plan(graph: Graph) -> Plan:
+    """The graph's plan. If cuDNN is missing or has none, it warns once and raises `Unsupported`."""
+    if (library := _library()) is None:
+        _warn_once(
+            "cuDNN is missing, so convolution and attention are slow on the GPU, and take more "
+            'memory. Install nove\'s "cudnn" extra.'
+        )
+        raise Unsupported
+    tensor_cores = graph.outputs[0].dtype != FLOAT32 or cudnn_allows_tf32()
+    if (found := _plan(library, graph, tensor_cores)) is None:
+        _warn_once(
+            f"cuDNN has no deterministic engine for one {graph.name} of this program on this GPU, "
+            "so that is slow, and takes more memory. A newer cuDNN or other sizes may have one."
+        )
+        raise Unsupported
+    return found

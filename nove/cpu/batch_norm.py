@@ -9,9 +9,9 @@ from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import INT64, Array
 from nove.cpu.convolution.windows import pixels
-from nove.cpu.jit.language import Floats, ceil_div, inline
+from nove.cpu.jit.language import Floats, Ints, ceil_div, inline
 from nove.cpu.jit.memory import empty
 from nove.cpu.jit.target import LANES
 from nove.cpu.jit.tasks import Part, Unsupported, parts_for, span, stand_in, task
@@ -353,6 +353,18 @@ class _Images:
         )
         run(self.parts, *inputs, x_grad, 1 / count, self.step, *self.shape)
         return x_grad if self.planar else channels_first(x_grad)
+
+
+@task
+def _count(part: Part, batches: Ints) -> None:
+    batches[0] += 1
+
+
+@stand_in(portable.count_batch, (INT64,))
+def _count_batch(batches: Array) -> None:
+    if batches.size != 1:
+        raise Unsupported
+    _count(1, batches)
 
 
 @stand_in(portable.batch_moments)

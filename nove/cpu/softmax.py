@@ -243,7 +243,7 @@ def _cross_entropy(logits: Array, target: Array) -> tuple[Array, Array]:
 
 
 @stand_in(portable.cross_entropy_backward)
-def _cross_entropy_backward(grad: Array, logits: Array, target: Array, log_sum: Array) -> Array:
+def _cross_entropy_backward(logits: Array, grad: Array, target: Array, log_sum: Array) -> Array:
     rows, width = logits.shape
     dx, target = empty(logits.shape), np.ascontiguousarray(target)
     parts = parts_for(2 * logits.size, rows)

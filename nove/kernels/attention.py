@@ -4,14 +4,15 @@
 `H / G` query heads shares a key head. `mask` is None or is added to the scores, and has four
 dimensions that broadcast to `(B, H, L, S)`. With `causal`, query i sees keys 0 to i.
 If `p` is not 0, the `(B, H, L, S)` weights go through the `dropout` kernel, keyed by `seed`.
+In half precision a stand-in may drop other weights, if its `attention_dropout` says which.
 """
 
 from math import inf
 from typing import Any
 
 from nove.backend.devices import namespace
-from nove.backend.dtypes import Array
-from nove.backend.table import expects, kernel
+from nove.backend.dtypes import Array, compute_type
+from nove.backend.table import exact_kernel, expects, kernel
 from nove.kernels.dropout import dropout
 from nove.kernels.linalg import matmul
 
@@ -103,3 +104,20 @@ def attention_backward(
         matmul(score_grad.swapaxes(2, 3), _grouped(query, key)),
         matmul((dropout(weights, p, seed) if p else weights).swapaxes(2, 3), grad),
     )
+
+
+@expects(**_INPUTS, where=heads_share_evenly)
+@exact_kernel
+def attention_dropout(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float,
+    p: float,
+    seed: int,
+) -> Array:
+    """`(B, H, L, S)`: what `attention` with these arguments multiplies its weights by."""
+    shape = *query.shape[:3], key.shape[2]
+    return dropout(namespace(query).ones(shape, compute_type(query.dtype)), p, seed)

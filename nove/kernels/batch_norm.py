@@ -1,14 +1,17 @@
 """Normalisation of `(N, C, ...)` by batch and by group, in the terms of `norm.py`."""
 
 from nove.backend.devices import namespace
-from nove.backend.dtypes import Array
-from nove.backend.table import expects, kernel
-from nove.kernels.elementwise import contiguous
+from nove.backend.dtypes import Array, upcast_array
+from nove.backend.table import WORTH_A_TASK, exact_kernel, expects, kernel
+from nove.kernels.elementwise import assign, contiguous
 from nove.kernels.formulas import Elementwise
 from nove.kernels.norm import affine, channel_sum, layer_norm, layer_norm_backward
 from nove.kernels.windows import channels_first, channels_last
 
 inverse_std = Elementwise(lambda m, variance, eps: 1 / m.sqrt(variance + eps), 2)
+moving_average = Elementwise(
+    lambda m, old, new, scale, keep, share: old * keep + new * scale * share, 5
+)
 _standardised = Elementwise(lambda m, x, mean, rstd: (x - mean) * rstd, 3)
 
 
@@ -23,6 +26,38 @@ def batch_moments(x: Array) -> tuple[Array, Array]:
     count = x.size // x.shape[1]
     mean = channel_sum(x) / count
     return mean, channel_sum((x - _per_channel(mean, x)) ** 2) / count
+
+
+@expects(batches="int64 *B", writes=["batches"], tuned_from=WORTH_A_TASK)
+@exact_kernel
+def count_batch(batches: Array) -> None:
+    """Add 1. As a kernel, it keeps `batch_statistics` out of Python in a compiled step."""
+    batches += 1
+
+
+@expects(x="N C *S", mean="C?", var="C?", batches="int64 *B?", writes=["mean", "var", "batches"])
+@exact_kernel
+def batch_statistics(
+    x: Array, mean: Array | None, var: Array | None, batches: Array | None, share: float, eps: float
+) -> tuple[Array, Array]:
+    """Each channel's mean and rstd, in float32 or wider, for more than one value of each.
+
+    The running `mean` and unbiased `var` move to the batch's by `share`, and `batches` gains 1.
+    """
+    own_mean, variance = batch_moments(upcast_array(x))
+    rstd, count = inverse_std.run(variance, eps), x.size // x.shape[1]
+    moved = (mean, own_mean, 1.0), (var, variance, count / (count - 1))
+    # Everything that can fail comes before the first write.
+    writes = [
+        (old, moving_average.run(old, new, scale, 1 - share, share))
+        for old, new, scale in moved
+        if old is not None
+    ]
+    for target, value in writes:
+        assign(target, value)
+    if batches is not None:
+        count_batch(batches)
+    return own_mean, rstd
 
 
 @expects(x="N C *S", mean="C", rstd="C", weight="C?", bias="C?")

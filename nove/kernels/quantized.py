@@ -129,7 +129,8 @@ def _best_factors(units: Array, kind: str, votes: Array) -> Array:
 
 
 @cache
-def _levels_on(where: device, kind: str) -> Array:
+def levels_on(where: device, kind: str) -> Array:
+    """A 4-bit kind's `LEVELS` as an array on a device."""
     return create(where, lambda xp: xp.asarray(np.array(LEVELS[kind], FLOAT32)))
 
 
@@ -144,7 +145,7 @@ def unpack(packed: Array, kind: str, width: int) -> Array:
     else:
         words = codes.view(np.int32)
         indices = xp.concatenate([words >> shift & 15 for shift in range(0, 32, 4)], axis=1)
-        levels = _levels_on(device_of(packed), kind)[indices]
+        levels = levels_on(device_of(packed), kind)[indices]
     return (levels * scales).reshape(len(packed), blocks * BLOCK)[:, :width]
 
 

@@ -1,16 +1,18 @@
-"""One direction of one LSTM or GRU layer over a whole sequence. States are `(B, H)`.
+"""One direction of one recurrent layer over a whole sequence. States are `(B, H)`.
 
 For the LSTM, `projected` is `(T, B, 4H)`: the input's product with its weight, plus both biases.
 Gates are in PyTorch's order: input, forget, candidate, output. `weight` is `(4H, H)`.
 
 The GRU has three: reset, update, new. Its `projected` includes only the input's bias. It is built
-from other kernels, so a device with no stand-in for it gains from theirs.
+from other kernels, so a device with no stand-in for it gains from theirs. So is Elman's network,
+which has no gates.
 """
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import Array
-from nove.backend.table import expects, kernel
-from nove.kernels.activation import sigmoid, tanh
+from nove.backend.table import exact_kernel, expects, kernel
+from nove.kernels.activation import relu, relu_backward, sigmoid, tanh, tanh_backward
+from nove.kernels.elementwise import add, add_into, concatenate
 from nove.kernels.linalg import linear, linear_backward, matmul
 from nove.kernels.special import logistic
 
@@ -116,3 +118,39 @@ def gru_backward(
     rows = own_grads.reshape(-1, 3 * size), earlier.reshape(-1, size)
     _, weight_grad, bias_grad = linear_backward(*rows, None, bias is not None)
     return input_grads, hidden_grad, weight_grad, bias_grad
+
+
+def _stacked(steps: list[Array]) -> Array:
+    return concatenate([step[None] for step in steps], 0)
+
+
+@expects(projected="T B H", hidden="B H", weight="H H")
+@exact_kernel
+def rnn(projected: Array, hidden: Array, weight: Array, rectified: bool) -> Array:
+    """Every step's hidden state, after ReLU if `rectified` and otherwise after tanh."""
+    activation, hiddens = relu if rectified else tanh, []
+    for step in projected:
+        hiddens.append(hidden := activation(add(step, linear(hidden, weight, None))))
+    return _stacked(hiddens)
+
+
+@expects(grad="T B H", hidden="B H", weight="H H", hiddens="T B H")
+@exact_kernel
+def rnn_backward(
+    grad: Array, hidden: Array, weight: Array, hiddens: Array, rectified: bool
+) -> tuple[Array, Array, Array]:
+    """Gradients of `rnn`'s three arrays, given that of `hiddens`."""
+    through, sum_grads = relu_backward if rectified else tanh_backward, []
+    hidden_grad: Array = None
+    weight_grad: Array = None
+    for t in reversed(range(len(grad))):
+        sum_grads.append(
+            through(grad[t] if hidden_grad is None else add(grad[t], hidden_grad), hiddens[t])
+        )
+        earlier = hiddens[t - 1] if t else hidden
+        hidden_grad, own, _ = linear_backward(sum_grads[-1], earlier, weight, False)
+        if weight_grad is None:
+            weight_grad = own
+        else:
+            add_into(weight_grad, own)
+    return _stacked(sum_grads[::-1]), hidden_grad, weight_grad

@@ -2,8 +2,8 @@
 
 from nove.backend.contract import check_host_indices
 from nove.backend.devices import namespace
-from nove.backend.dtypes import Array
-from nove.backend.table import exact_kernel, expects, kernel
+from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array
+from nove.backend.table import cast, exact_kernel, expects, kernel
 
 _FEW = 1 << 10  # elements, which go by rows and so need no second task compiled
 
@@ -67,9 +67,11 @@ def softmax_along_backward(grad: Array, y: Array, axis: int, logarithm: bool) ->
 
 
 @expects(logits="M C", target="int64 M", indices=_check_targets)
-@kernel
+@exact_kernel
 def cross_entropy(logits: Array, target: Array) -> tuple[Array, Array]:
-    """Each row's loss and log-sum-exp, for `(M, C)` and int64 `(M,)`. A target of -1 has loss 0."""
+    """Each row's loss and log-sum-exp, in float32 or wider. A target of -1 has loss 0."""
+    if logits.dtype in LOW_PRECISION:
+        return cross_entropy(cast(logits, FLOAT32), target)
     xp = namespace(logits)
     peak = logits.max(axis=1)
     log_sum = xp.log(xp.exp(logits - peak[:, None]).sum(axis=1))
@@ -78,14 +80,14 @@ def cross_entropy(logits: Array, target: Array) -> tuple[Array, Array]:
 
 
 @expects(
-    grad="M",
     logits="M C",
+    grad="M",
     target="int64 M",
     log_sum="M",
-    indices=lambda grad, logits, target, log_sum: _check_targets(logits, target),
+    indices=lambda logits, grad, target, log_sum: _check_targets(logits, target),
 )
 @kernel
-def cross_entropy_backward(grad: Array, logits: Array, target: Array, log_sum: Array) -> Array:
+def cross_entropy_backward(logits: Array, grad: Array, target: Array, log_sum: Array) -> Array:
     """The gradient of the logits, given that of each row's loss."""
     xp = namespace(logits)
     dx = xp.exp(logits - log_sum[:, None])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from nove.autograd.autocast import Cast
 from nove.autograd.fused import fused
 from nove.autograd.graph import tracks
-from nove.autograd.primitive import Spec
+from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
-from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, Array, compute_type, dtype
+from nove.backend.dtypes import BOOL, BY_NUMPY, FLOAT32, LOW_PRECISION, Array, compute_type, dtype
 from nove.backend.recorder import scalar_in
 from nove.errors import DTypeError, ShapeError
 from nove.kernels import attention as kernels
@@ -55,10 +56,13 @@ def _composed(
     scale: float,
     p: float,
     seed: Tensor | None,
+    repeats_kernel: bool = False,
 ) -> Tensor:
     heads = query.shape[1]
     weights = attention_weights(query, _with_heads(key, heads), mask, causal, scale)
-    if p:
+    if p and repeats_kernel and dtype_of(query) in LOW_PRECISION:
+        weights = weights * _kept(query, key, value, mask, causal, scale, p, seed)
+    elif p:
         weights = weights * 0 if seed is None else masked(weights, p, seed, False)
     return (weights @ _with_heads(value, heads).to(weights.dtype)).to(query.dtype)
 
@@ -84,6 +88,11 @@ def _gradients(grad: Array, q: Array, k: Array, v: Array, *rest: Any) -> Sequenc
     return kernels.attention_backward(grad, q, k, v, y, statistics, *options)
 
 
+_kept = Primitive(
+    "attention_dropout",
+    lambda *arguments: kernels.attention_dropout(*arguments[:-1], scalar_in(arguments[-1])),
+    lambda q, k, *others: Spec((*q.shape[:3], k.shape[2]), compute_type(q.dtype)),
+)
 _attention = fused(
     "attention",
     _attended,
@@ -92,7 +101,7 @@ _attention = fused(
         Spec((*q.shape[:3], 2), compute_type(q.dtype)),
     ],
     _gradients,
-    _composed,
+    partial(_composed, repeats_kernel=True),
     inputs=3,
     outputs=("y", "statistics"),
     saves=("y", "statistics"),

@@ -64,8 +64,13 @@ _moments = Primitive(
     lambda x: [Spec(x.shape[1:2], compute_type(x.dtype))] * 2,
 )
 _inverse_std = Pointwise("inverse_std", kernels.inverse_std.formula)
-_moving_average = Pointwise(
-    "moving_average", lambda m, old, new, scale, keep, share: old * keep + new * scale * share
+_moving_average = Pointwise("moving_average", kernels.moving_average.formula)
+_statistics = Primitive(
+    "batch_statistics",
+    kernels.batch_statistics,
+    lambda x, *others: [Spec(x.shape[1:2], compute_type(x.dtype))] * 2,
+    writes=("mean", "var", "batches"),
+    launch_only=True,
 )
 
 
@@ -100,12 +105,11 @@ def _normalized(
     weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
-    batch_statistics: bool,
 ) -> Tensor:
-    """With `batch_statistics`, the gradient flows through `mean` and `variance`, which are x's."""
+    """By statistics that do not depend on `x`."""
     eps = checked_eps("batch_norm", eps)
     compute = _composed if 0 in shape_of(x) else _batch_norm
-    return compute(x, weight, bias, mean, _inverse_std(variance, eps), eps, batch_statistics)
+    return compute(x, weight, bias, mean, _inverse_std(variance, eps), eps, False)
 
 
 class Running(NamedTuple):
@@ -116,16 +120,27 @@ class Running(NamedTuple):
     momentum: float | None
     batches: Tensor | None = None
 
+    def _tensors(self) -> list[Tensor]:
+        return [self.mean, self.var] + ([] if self.batches is None else [self.batches])
+
+    def _share(self) -> float:
+        """How much the next batch counts."""
+        if self.momentum is None and self.batches is not None:
+            return 1 / (int(self.batches) + 1)
+        return float(self.momentum or 0)
+
+    def observe(self, x: Tensor, eps: float) -> list[Tensor]:
+        """Take in a batch, and give its mean and rstd."""
+        with updating(self._tensors()):
+            return _statistics(x, self.mean, self.var, self.batches, self._share(), eps)
+
     def update(self, mean: Tensor, variance: Tensor, count: int) -> None:
         """Take in one batch's mean and biased variance, which are of `count` values each."""
-        tensors = [self.mean, self.var] + ([] if self.batches is None else [self.batches])
-        with updating(tensors):
-            share = self.momentum or 0.0
-            if self.momentum is None and self.batches is not None:
-                share = 1 / (int(self.batches) + 1)
+        with updating(tensors := self._tensors()):
+            share = self._share()
             # Everything that can fail comes before the first write.
             values = [
-                _moving_average(old, new, scale, 1 - float(share), float(share))
+                _moving_average(old, new, scale, 1 - share, share)
                 for old, new, scale in (
                     (self.mean, mean, 1.0),
                     (self.var, variance, count / (count - 1)),
@@ -171,7 +186,7 @@ def _by_running(
         raise ArgumentError(f"{name} needs running_mean and running_var outside training.")
     wide = BY_NUMPY[compute_type(dtype_of(x))]
     mean = running.mean.detach().to(wide, copy=True)  # for backward to keep
-    return _normalized(x, mean, upcast(running.var.detach()), weight, bias, eps, False)
+    return _normalized(x, mean, upcast(running.var.detach()), weight, bias, eps)
 
 
 def _count(name: str, x: Tensor, sets: int) -> int:
@@ -188,7 +203,7 @@ def _count(name: str, x: Tensor, sets: int) -> int:
 def _scaled(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     """`x * weight + bias`, with one value of each for a channel."""
     zeros = x.new_zeros(x.shape[1], dtype=BY_NUMPY[compute_type(dtype_of(x))])
-    return _normalized(x, zeros, zeros, weight, bias, 1.0, False)
+    return _normalized(x, zeros, zeros, weight, bias, 1.0)
 
 
 def _by_group(
@@ -218,11 +233,13 @@ def batch_normalization(
             with updating([running.batches]):
                 running.batches.add_(1)
         return _scaled(input, weight, bias)
-    mean, variance = _moments(input)
-    result = _normalized(input, mean, variance, weight, bias, eps, True)
-    if running is not None:
-        running.update(mean, variance, count)
-    return result
+    eps = checked_eps("batch_norm", eps)
+    if running is None:
+        mean, variance = _moments(input)
+        rstd = _inverse_std(variance, eps)
+    else:
+        mean, rstd = running.observe(input, eps)
+    return _batch_norm(input, weight, bias, mean, rstd, eps, True)
 
 
 @op

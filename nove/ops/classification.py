@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nove.autograd.autocast import Cast
+from nove.autograd.autocast import Cast, call_with_casts, is_autocast_enabled
 from nove.autograd.checkpoint import checkpoint
 from nove.autograd.fused import fused
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, dtype_of, shape_of
 from nove.backend.devices import IndexRange
-from nove.backend.dtypes import INT64, Array, compute_type, is_floating, upcast_array
+from nove.backend.dtypes import INT64, Array, compute_type, is_floating
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import softmax as kernels
 from nove.kernels.labels import (
@@ -94,8 +94,8 @@ def _picked(rows: Tensor, labels: Tensor) -> Tensor:
 
 @np.errstate(all="ignore")
 def _losses(logits: Array, labels: Array, reduction: str) -> tuple[Array, Array]:
-    losses, log_sum = kernels.cross_entropy(upcast_array(logits), labels)
-    return reduced_loss(losses, labels, reduction).astype(logits.dtype, copy=False), log_sum
+    losses, log_sum = kernels.cross_entropy(logits, labels)
+    return reduced_loss(losses, labels, reduction), log_sum
 
 
 @np.errstate(all="ignore")
@@ -103,19 +103,19 @@ def _logit_gradient(
     grad: Array, logits: Array, labels: Array, reduction: str, log_sum: Array
 ) -> list[Array]:
     each = reduced_loss_backward(grad, labels, reduction)
-    return [kernels.cross_entropy_backward(each, upcast_array(logits), labels, log_sum)]
+    return [kernels.cross_entropy_backward(logits, each, labels, log_sum)]
 
 
 def _composed(logits: Tensor, labels: Tensor, reduction: str) -> Tensor:
     losses = -_picked(upcast(logits).log_softmax(1), labels)
-    return reduced(losses, reduction, logits.dtype, labels >= 0)
+    return reduced(losses, reduction, losses.dtype, labels >= 0)
 
 
 _cross_entropy = fused(
     "cross_entropy",
     _losses,
     lambda logits, labels, reduction: [
-        Spec(labels.shape if reduction == "none" else (), logits.dtype),
+        Spec(labels.shape if reduction == "none" else (), compute_type(logits.dtype)),
         Spec(labels.shape, compute_type(logits.dtype)),
     ],
     _logit_gradient,
@@ -123,13 +123,12 @@ _cross_entropy = fused(
     inputs=1,
     outputs=("y", "log_sum"),
     saves=("log_sum",),
-    autocast=Cast.FLOAT32,
     launch_only=True,
 )
 
 
 def _label_losses(rows: Tensor, labels: Tensor, reduction: str) -> Tensor:
-    """A label of -1 has a loss of 0, and does not count in the mean."""
+    """In float32 or wider. A label of -1 has a loss of 0, and does not count in the mean."""
     if 0 in shape_of(rows):
         return _composed(rows, labels, reduction)
     return _cross_entropy(rows, labels, reduction)[0]
@@ -203,7 +202,7 @@ def _spread_loss(rows: Tensor, shares: Tensor | float, weight: Tensor | None) ->
     return -(terms if weight is None else terms * weight).sum(1)
 
 
-@op_in(Cast.FLOAT32)
+@op
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -225,9 +224,33 @@ def cross_entropy(
             f"cross_entropy: label_smoothing must be between 0 and 1, not {label_smoothing}."
         )
     shape = _label_shape("cross_entropy", input, weight)
+    if weight is not None or label_smoothing or _is_planar(input) or _are_shares(target, input):
+        arguments = input, target, weight, shape, ignore_index, reduction, label_smoothing
+        return call_with_casts(Cast.FLOAT32, _any_cross_entropy, *arguments)
+    # The kernels read half precision, so autocast need not make a float32 copy of the logits.
+    labels = _labels("cross_entropy", input, target, shape, ignore_index)
+    loss = _label_losses(_rows(input), labels, reduction)
+    loss = loss.reshape(shape) if reduction == "none" and len(shape) != 1 else loss
+    is_wide = dtype_of(loss) == dtype_of(input) or is_autocast_enabled(input.device.type)
+    return loss if is_wide else loss.to(input.dtype)
+
+
+def _are_shares(target: Tensor, input: Tensor) -> bool:
+    return shape_of(target) == shape_of(input) and is_floating(dtype_of(target))
+
+
+def _any_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    shape: tuple[int, ...],
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
+) -> Tensor:
     sizes = shape_of(input)
     uniform = label_smoothing / max((sizes[1:2] or sizes)[0], 1)
-    if shape_of(target) == sizes and is_floating(dtype_of(target)):
+    if _are_shares(target, input):
         if ignore_index >= 0:
             raise ArgumentError("cross_entropy: ignore_index needs labels, not probabilities.")
         shares = upcast(_rows(target)) * (1 - label_smoothing) + uniform
@@ -237,8 +260,6 @@ def cross_entropy(
     if weight is None and (label_smoothing or planar) and 0 not in sizes:
         logs = upcast(input if planar else _rows(input)).log_softmax(1)
         return _unweighted(logs, labels, reduction, float(label_smoothing), input, target)
-    if weight is None and not label_smoothing and reduction != "none":
-        return _label_losses(_rows(input), labels, reduction)
     rows = upcast(_rows(input))
     weights = _label_weights(rows, labels, weight)
     losses = _label_losses(rows, labels, "none") * weights

@@ -6,12 +6,11 @@ gives every step's hidden state, `(T, B, H)`. Callers have checked the shapes; `
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from nove.autograd.autocast import Cast
 from nove.autograd.fused import fused
-from nove.autograd.primitive import Spec
+from nove.autograd.primitive import Spec, like_first
 from nove.autograd.tensor import Tensor
 from nove.backend.dtypes import Array, compute_type
 from nove.kernels import recurrent as kernels
@@ -21,15 +20,37 @@ from nove.ops.linalg import linear
 from nove.ops.op import op
 
 
-def rnn(
-    projected: Tensor, hidden: Tensor, weight: Tensor, activation: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """An Elman network. `projected` includes both biases."""
+def _rnn_composed(projected: Tensor, hidden: Tensor, weight: Tensor, rectified: bool) -> Tensor:
     hiddens = []
     for step in projected.unbind():
-        hidden = activation(step + linear(hidden, weight))
-        hiddens.append(hidden)
+        total = step + linear(hidden, weight)
+        hiddens.append(hidden := total.relu() if rectified else total.tanh())
     return stack(hiddens)
+
+
+def _rnn_kernel(projected: Array, hidden: Array, weight: Array, rectified: bool) -> Array:
+    one_dtype("rnn", projected, hidden, weight)
+    return kernels.rnn(projected, hidden, weight, rectified)
+
+
+_rnn = fused(
+    "rnn",
+    _rnn_kernel,
+    like_first,
+    lambda grad, projected, hidden, weight, rectified, y: kernels.rnn_backward(
+        grad, hidden, weight, y, rectified
+    ),
+    _rnn_composed,
+    inputs=3,
+    saves=("y",),
+    autocast=Cast.HALF,
+)
+
+
+@op
+def rnn(projected: Tensor, hidden: Tensor, weight: Tensor, rectified: bool) -> Tensor:
+    """An Elman network, with ReLU if `rectified`, else tanh. `projected` includes both biases."""
+    return _rnn(projected, hidden, weight.to(projected.dtype), rectified)
 
 
 def _gru_composed(projected: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -1,8 +1,18 @@
-// Channels-last arrays with three spatial axes, and one thread for each of `size` results. Backward
-// passes gather from the windows that cover an input, so no two threads write to one place.
+// Channels-last arrays with three spatial axes, and one thread for each vector of `size` results.
+// Backward passes gather from the windows that cover an input, so no two threads write to one place.
+
+#ifndef LANES
+#define LANES 1
+#endif
+
+#define LANE_LOOP(k) _Pragma("unroll") for (int k = 0; k < LANES; k++)
 
 struct Axis {
   int size, stride, padding, dilation, input, output;
+};
+
+struct Window {
+  Axis depth, height, width;
 };
 
 // The input that a window's tap reads, or -1 for padding.
@@ -27,8 +37,8 @@ struct Backward {
 
 // Calls visit(the tap's number, the other array's element) for each partner of element `i`.
 template <class Way, class Visit>
-__device__ void for_partners(Index i, const Axis* axes, Index channels, Visit visit) {
-  Axis depth = axes[0], height = axes[1], width = axes[2];
+__device__ void for_partners(Index i, Window window, Index channels, Visit visit) {
+  auto [depth, height, width] = window;
   Index channel = i % channels, pixel = i / channels;
   int area = Way::here(height) * Way::here(width), volume = Way::here(depth) * area;
   Index image = pixel / volume;
@@ -47,46 +57,58 @@ __device__ void for_partners(Index i, const Axis* axes, Index channels, Visit vi
   }
 }
 
-KERNEL max_pool(T* out, Index size, Index channels, const Axis* axes, const T* x,
-                unsigned char* winners) {
-  GRID_LOOP(i, size) {
-    float best = MINUS_INFINITY;
-    int winner = -1;
-    for_partners<Forward>(i, axes, channels, [&](int tap, Index at) {
-      float value = x[at];
-      if (winner < 0 || value > best || value != value) best = value, winner = tap;
+KERNEL max_pool(T* __restrict__ out, Index size, Index channels, const T* __restrict__ x,
+                unsigned char* winners, Window window) {
+  GRID_LOOP(i, size / LANES) {
+    float best[LANES], values[LANES];
+    int winner[LANES] = {};
+    bool first = true;
+    LANE_LOOP(k) best[k] = MINUS_INFINITY;
+    for_partners<Forward>(i * LANES, window, channels, [&](int tap, Index at) {
+      load(values, x + at);
+      LANE_LOOP(k) {
+        bool wins = first || values[k] > best[k] || values[k] != values[k];
+        if (wins) best[k] = values[k], winner[k] = tap;
+      }
+      first = false;
     });
-    out[i] = best;
-    winners[i] = winner < 0 ? 0 : winner;
+    store(out + i * LANES, best), store(winners + i * LANES, winner);
   }
 }
 
-KERNEL max_pool_backward(T* out, Index size, Index channels, const Axis* axes, const T* grad,
-                         const unsigned char* winners) {
-  GRID_LOOP(i, size) {
-    float sum = 0;
-    for_partners<Backward>(i, axes, channels, [&](int tap, Index at) {
-      if (winners[at] == tap) sum += grad[at];
+KERNEL max_pool_backward(T* __restrict__ out, Index size, Index channels,
+                         const T* __restrict__ grad, const unsigned char* __restrict__ winners,
+                         Window window) {
+  GRID_LOOP(i, size / LANES) {
+    float sum[LANES] = {}, grads[LANES];
+    int winner[LANES];
+    for_partners<Backward>(i * LANES, window, channels, [&](int tap, Index at) {
+      load(grads, grad + at), load(winner, winners + at);
+      LANE_LOOP(k) sum[k] += winner[k] == tap ? grads[k] : 0;
     });
-    out[i] = sum;
+    store(out + i * LANES, sum);
   }
 }
 
 template <class Way>
-__device__ void sum_partners(T* out, Index size, Index channels, const Axis* axes, const T* x,
-                             float scale) {
-  GRID_LOOP(i, size) {
-    float sum = 0;
-    for_partners<Way>(i, axes, channels, [&](int, Index at) { sum += x[at]; });
-    out[i] = sum * scale;
+__device__ void sum_partners(T* __restrict__ out, Index size, Index channels,
+                             const T* __restrict__ x, float scale, Window window) {
+  GRID_LOOP(i, size / LANES) {
+    float sum[LANES] = {}, values[LANES];
+    for_partners<Way>(i * LANES, window, channels, [&](int, Index at) {
+      load(values, x + at);
+      LANE_LOOP(k) sum[k] += values[k];
+    });
+    LANE_LOOP(k) sum[k] *= scale;
+    store(out + i * LANES, sum);
   }
 }
 
-KERNEL sum_pool(T* out, Index size, Index channels, const Axis* axes, const T* x, float scale) {
-  sum_partners<Forward>(out, size, channels, axes, x, scale);
+KERNEL sum_pool(T* out, Index size, Index channels, const T* x, float scale, Window window) {
+  sum_partners<Forward>(out, size, channels, x, scale, window);
 }
 
-KERNEL sum_pool_backward(T* out, Index size, Index channels, const Axis* axes, const T* grad,
-                         float scale) {
-  sum_partners<Backward>(out, size, channels, axes, grad, scale);
+KERNEL sum_pool_backward(T* out, Index size, Index channels, const T* grad, float scale,
+                         Window window) {
+  sum_partners<Backward>(out, size, channels, grad, scale, window);
 }

@@ -7,12 +7,17 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 
-from nove.kernels import attention, conv
+from nove.kernels import conv
 from nove.kernels.windows import Window
 from tests.cuda.mock.build import shared_library
 from tests.cuda.mock.memory import at_address
 
-DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BFLOAT16": ml_dtypes.bfloat16}
+DTYPES = {
+    "FLOAT": np.float32,
+    "HALF": np.float16,
+    "BFLOAT16": ml_dtypes.bfloat16,
+    "INT64": np.int64,
+}
 NEED_A_GPU = (
     "build_operation_graph", "create_execution_plans", "deselect_numeric_notes", "check_support",
     "deselect_engines", "build_plans", "get_workspace_size",
@@ -42,24 +47,51 @@ def _results(node, given, shapes):
     if kind == "CONV_WGRAD":
         settings = _convolve(node, x.image.shape, shapes["DW"], x.loss.shape)
         return {"DW": conv.conv_weight_grad.portable(x.loss, x.image, *settings)}
-    settings = None, node.params["use_causal_mask"], node.params["attn_scale"]
-    if kind == "SDPA":
-        out, both = attention.attention.portable(x.q, x.k, x.v, *settings)
-        return {"O": out, "Stats": both[..., :1] - np.log(both[..., 1:])}
-    both = np.concatenate([x.stats, np.ones_like(x.stats)], 3)
-    grads = attention.attention_backward.portable(x.dO, x.q, x.k, x.v, x.o, both, *settings)
-    return dict(zip(("dQ", "dK", "dV"), grads, strict=True))
+    return _attend(node, x)
+
+
+def _attend(node, x):
+    """Attention and its gradients, as carelessly as cuDNN may: a blind row gives NaN."""
+    options, sharing = node.params, x.q.shape[1] // x.k.shape[1]
+    k, v = x.k.repeat(sharing, 1), x.v.repeat(sharing, 1)
+    scores = x.q @ k.mT * options["attn_scale"]
+    if hasattr(x, "bias"):
+        assert x.bias.shape[2:] == scores.shape[2:] and not scores.shape[3] % 8, "NOT_SUPPORTED"
+        scores = scores + x.bias
+    if options["use_causal_mask"]:
+        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+    kept, p = 1, options.get("dropout_0")
+    if p:  # from the seed and the offset, and not as the portable kernel drops
+        random = np.random.default_rng([x.dropout_1.item(), x.dropout_2.item()])
+        kept = (random.random(scores.shape) >= p) / (1 - p)
+    if node.node_type.name == "SDPA":
+        log_sums = np.logaddexp.reduce(scores, 3, keepdims=True)
+        return {"O": np.exp(scores - log_sums) * kept @ v, "Stats": log_sums}
+    assert node.inputs["dO"].get_stride() == node.inputs["o"].get_stride(), "NOT_SUPPORTED"
+    weights, expected = np.exp(scores - x.stats), (x.dO * x.o).sum(3, keepdims=True)
+    score_grad = weights * (x.dO @ v.mT * kept - expected) * options["attn_scale"]
+
+    def shared(grad):
+        return grad.reshape(len(grad), -1, sharing, *grad.shape[2:]).sum(2)
+
+    key_grad, value_grad = score_grad.mT @ x.q, (weights * kept).mT @ x.dO
+    return {"dQ": score_grad @ k, "dK": shared(key_grad), "dV": shared(value_grad)}
 
 
 @np.errstate(all="ignore")
-def _execute(graph, pointers, workspace, handle):
+def _execute(graph, addresses, workspace, handle, tensor_uids):
+    pointers = dict(zip(tensor_uids, addresses, strict=True))
+
     def view(tensor):
-        assert pointers[tensor] % 16 == 0, "CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER"
-        dtype = DTYPES[tensor.get_data_type().name]
-        return at_address(pointers[tensor], dtype, tensor.get_dim(), tensor.get_stride())
+        pointer, dtype = pointers.pop(tensor.get_uid()), DTYPES[tensor.get_data_type().name]
+        assert pointer % 16 == 0, "CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER"
+        return at_address(pointer, dtype, tensor.get_dim(), tensor.get_stride())
+
+    def wide(x):
+        return x if x.dtype == np.int64 else x.astype(np.float64)
 
     (node,) = graph.nodes
-    given = {port: view(tensor).astype(np.float64) for port, tensor in node.inputs.items()}
+    given = {port: wide(view(tensor)) for port, tensor in node.inputs.items()}
     outputs = {port: view(tensor) for port, tensor in node.outputs.items()}
     results = _results(node, given, {port: x.shape for port, x in outputs.items()})
     for port, result in results.items():

@@ -110,9 +110,16 @@ def test_convolutions_need_no_cudnn(cuda, monkeypatch):
     monkeypatch.setattr(graphs, "_library", lambda: None)
     layer, x = nn.Conv2d(2, 3, 3), nove.randn(2, 2, 5, 5)
     expected = layer(x).detach().numpy()
-    np.testing.assert_allclose(layer.cuda()(x.cuda()).numpy(force=True), expected, atol=1e-5)
+    graphs._warn_once.cache_clear()
+    with pytest.warns(RuntimeWarning, match="cuDNN is missing") as caught:
+        for _ in range(2):
+            np.testing.assert_allclose(
+                layer.cuda()(x.cuda()).numpy(force=True), expected, atol=1e-5
+            )
+    assert len(caught) == 1
 
 
+@pytest.mark.filterwarnings("ignore:cuDNN is missing")
 def test_the_doctor_says_that_cudnn_is_missing(cuda, monkeypatch, capsys):
     monkeypatch.setattr(graphs, "_library", lambda: None)
     assert conv in stand_ins()
@@ -147,6 +154,7 @@ def test_cudnn_needs_more_than_its_frontend(monkeypatch, installed):
     assert steps == ([*loads, ("create_handle",)] if installed else [])
 
 
+@pytest.mark.filterwarnings("ignore:cuDNN has no")
 def test_the_backends_switches_set_the_precision(card, monkeypatch):
     a, b = (nove.full((8, 8), 1 + 2**-12, device="cuda"), nove.eye(8, device="cuda"))
     nove.backends.cuda.matmul.allow_tf32 = True

@@ -11,40 +11,27 @@ import pytest
 import nove.kernels
 import nove_cuda
 from nove.backend.devices import as_device, backend_of, move, to_host
-from nove.kernels import attention
 from nove_cuda.doctor import FAMILIES, TOLERANCE, arrays_in, disagreement, stand_ins
 from nove_cuda.launch import ELEMENTS, OPERANDS
 from nove_cuda.samples import samples
 from tests.cpu.cases import LAYOUTS, Draw
+from tests.cuda import layer_cases
 
 pytestmark = pytest.mark.usefixtures("cuda")
 every_stand_in = pytest.mark.parametrize("kernel", stand_ins(), ids=lambda k: k.name)
 every_dtype = pytest.mark.parametrize("dtype", ELEMENTS, ids=str)
 
 LARGEST = 20_000  # elements in an argument; the mock runs one thread at a time
-NEED_CUDNN = {"conv", "conv_input_grad", "conv_weight_grad", "attention", "attention_backward"}
-
-
-def attention_cases(draw):
-    """cuDNN takes none of the CPU's sizes but one."""
-    for heads, groups, queries, keys, causal in (2, 2, 9, 9, True), (4, 2, 5, 7, False):
-        shapes = (2, heads, queries, 16), (2, groups, keys, 16), (2, groups, keys, 8)
-        yield *(draw.arrange(draw.plain(*shape)) for shape in shapes), None, causal, 0.2
-
-
-def attention_backward_cases(draw):
-    for *inputs, mask, causal, scale in attention_cases(draw):
-        out, statistics = attention.attention.portable(*inputs, mask, causal, scale)
-        grad = draw.arrange(draw.plain(*out.shape))
-        yield grad, *inputs, draw.arrange(out), statistics, mask, causal, scale
-
-
-OWN_CASES = {"attention": attention_cases, "attention_backward": attention_backward_cases}
+NEED_CUDNN = {
+    "conv", "conv_transpose", "conv_input_grad", "conv_weight_grad", "attention",
+    "attention_backward",
+}  # fmt: skip
+GIVE_FLOAT32 = {"sum_of_squares", "batch_statistics", "cross_entropy"}
 
 
 def cases(kernel, draw):
-    shared = import_module(f"tests.cpu.cases.{kernel.family}")
-    for args in (OWN_CASES.get(kernel.name) or getattr(shared, kernel.name))(draw):
+    shared = getattr(import_module(f"tests.cpu.cases.{kernel.family}"), kernel.name, None)
+    for args in getattr(layer_cases, kernel.name, shared)(draw):
         if max(x.size for x in arrays_in(args) if x is not None) <= LARGEST:
             yield args
 
@@ -76,7 +63,7 @@ def check(kernel, draw, dtype):
 def test_layouts_and_special_values(kernel, dtype):
     if kernel.name in NEED_CUDNN and not find_spec("cudnn"):
         pytest.skip("nvidia-cudnn-frontend is not installed")
-    declines = kernel.family == "attention" and dtype == np.float32
+    declines = kernel.name == "attention_backward" and dtype == np.float32
     assert bool(check(kernel, Draw(), dtype)) != declines
     check(kernel, Draw(None), dtype)
     # Which outputs a NaN reaches in cuDNN depends on the algorithm that it picks.
@@ -105,7 +92,7 @@ def test_results_have_the_tables_dtypes_and_repeat(kernel, dtype):
 
     first = run()
     assert [x.tobytes() for x in first] == [x.tobytes() for x in run()]
-    assert first[0].dtype == (np.float32 if kernel.name == "sum_of_squares" else dtype)
+    assert first[0].dtype == (np.float32 if kernel.name in GIVE_FLOAT32 else dtype)
 
 
 @every_stand_in

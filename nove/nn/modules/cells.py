@@ -114,7 +114,7 @@ class Recurrent(Module):
         elif self.mode == "GRU":
             output = ops.gru(projected, states[0], weight, bias)
         else:
-            output = ops.rnn(projected, states[0], weight, _ACTIVATIONS[self.mode])
+            output = ops.rnn(projected, states[0], weight, self.mode == "RNN_RELU")
         return output, [output[-1], *others]
 
     def _describe(self, **defaults: object) -> str:

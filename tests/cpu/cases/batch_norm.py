@@ -1,3 +1,5 @@
+import numpy as np
+
 from nove.kernels import batch_norm as kernels
 
 SHAPES = [(2, 1), (37, 70), (3, 5, 11), (4, 32, 9, 7), (3, 19, 41, 43), (2, 3, 4, 3, 2)]
@@ -7,6 +9,10 @@ def batch_moments(draw):
     for shape in SHAPES:
         yield (draw(*shape),)
     yield (draw.plain(5, 3, 40, 50) + 300,)
+
+
+def count_batch(draw):
+    yield (np.array([7]),)
 
 
 def batch_norm(draw):

@@ -29,3 +29,19 @@ def gru_backward(draw):
     for projected, *others in gru(draw):
         saved = kernels.gru.portable(projected, *others)
         yield draw(*saved[0].shape), *others, *map(draw.arrange, saved)
+
+
+def rnn(draw):
+    for steps, batch, size in SIZES:
+        yield (
+            draw(steps, batch, size),
+            draw(batch, size),
+            draw(size, size, scale=0.5 / size),
+            steps == 3,
+        )
+
+
+def rnn_backward(draw):
+    for projected, hidden, weight, rectified in rnn(draw):
+        hiddens = draw.arrange(kernels.rnn.portable(projected, hidden, weight, rectified))
+        yield draw(*hiddens.shape), hidden, weight, hiddens, rectified

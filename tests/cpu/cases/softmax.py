@@ -33,7 +33,7 @@ def cross_entropy(draw):
 def cross_entropy_backward(draw):
     for logits, target in cross_entropy(draw):
         log_sum = kernels.cross_entropy.portable(logits, target)[1]
-        yield draw(len(target)), logits, target, log_sum
+        yield logits, draw(len(target)), target, log_sum
 
 
 def softmax_along(draw):
