@@ -370,6 +370,10 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.models.families.rwkv.model": "Block RWKV",
         "nove.models.families.rwkv.versions": "TimeMix4 TimeMix5 TimeMix6 TimeMix7",
     },
+    "nove.pickled.t5": {
+        "nove.models.families.t5": """Block CrossAttention FeedForward Residual SelfAttention Stack
+            T5"""
+    },
     "nove.pickled.text": {
         "nove.text.decode.constraints": "Grammars",
         "nove.text.decode.engine": "Engine",

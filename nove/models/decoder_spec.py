@@ -11,7 +11,7 @@ from nove.models.rotary import Rotary
 
 T = TypeVar("T")
 
-Option: TypeAlias = tuple[str, T] | T
+Setting: TypeAlias = tuple[str, T] | T
 """An option's name in config.json with its default, or just a value that no config changes."""
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
@@ -46,57 +46,57 @@ class DecoderSpec(NamedTuple):
         gate="gate_proj", up="up_proj", down="down_proj", activation="act_fn"
     )
 
-    vocab_size: Option[int] = "vocab_size", 32000
-    context_length: Option[int] = "max_position_embeddings", 2048
-    width: Option[int] = "hidden_size", 4096
-    depth: Option[int] = "num_hidden_layers", 32
-    heads: Option[int] = "num_attention_heads", 32
-    kv_heads: Option[int | None] = "num_key_value_heads", None  # None is `heads`
-    head_width: Option[int | None] = "head_dim", None  # None is `width / heads`
-    mlp_width: Option[int | None] = "intermediate_size", 11008  # None is `4 * width`
-    padding_id: Option[int | None] = "pad_token_id", None
+    vocab_size: Setting[int] = "vocab_size", 32000
+    context_length: Setting[int] = "max_position_embeddings", 2048
+    width: Setting[int] = "hidden_size", 4096
+    depth: Setting[int] = "num_hidden_layers", 32
+    heads: Setting[int] = "num_attention_heads", 32
+    kv_heads: Setting[int | None] = "num_key_value_heads", None  # None is `heads`
+    head_width: Setting[int | None] = "head_dim", None  # None is `width / heads`
+    mlp_width: Setting[int | None] = "intermediate_size", 11008  # None is `4 * width`
+    padding_id: Setting[int | None] = "pad_token_id", None
 
     norm: Callable[..., nn.Module] = nn.RMSNorm
-    norm_eps: Option[float] = "rms_norm_eps", 1e-6
-    qk_norm: Option[bool] = True
-    activation: Option[str] = "hidden_act", "silu"
-    scale_by_width: Option[bool] = True
-    scale_width: Option[float | None] = None  # None is `head_width`
-    scale_by_layer: Option[bool] = False
+    norm_eps: Setting[float] = "rms_norm_eps", 1e-6
+    qk_norm: Setting[bool] = True
+    activation: Setting[str] = "hidden_act", "silu"
+    scale_by_width: Setting[bool] = True
+    scale_width: Setting[float | None] = None  # None is `head_width`
+    scale_by_layer: Setting[bool] = False
     scaled_embeddings: bool = False
-    logit_cap: Option[float | None] = None
+    logit_cap: Setting[float | None] = None
 
     rope_theta: float = 10000.0
-    sliding_rope_theta: Option[float | None] = None
+    sliding_rope_theta: Setting[float | None] = None
     """If set, the layers with a window have rotary options of their own, and this base."""
     partial_rotary: float | None = None
     """The default share of a head that is rotated. With None, it must be the whole head."""
 
-    window: Option[int | None] = None
-    use_window: Option[bool] = True
-    first_sliding_layer: Option[int] = 0
-    full_layer_period: Option[int | None] = None
+    window: Setting[int | None] = None
+    use_window: Setting[bool] = True
+    first_sliding_layer: Setting[int] = 0
+    full_layer_period: Setting[int | None] = None
     """Every layer whose number, counted from 1, is a multiple of this has no window."""
 
-    attention_bias: Option[bool] = "attention_bias", False
-    output_bias: Option[bool] | None = None  # None is `attention_bias`
-    mlp_bias: Option[bool] = "mlp_bias", False
+    attention_bias: Setting[bool] = "attention_bias", False
+    output_bias: Setting[bool] | None = None  # None is `attention_bias`
+    mlp_bias: Setting[bool] = "mlp_bias", False
     head_bias: bool = False
-    tied: Option[bool] = "tie_word_embeddings", False
+    tied: Setting[bool] = "tie_word_embeddings", False
     scaled_init: bool = False
     """Whether each branch's last weight starts smaller, so that they add up to the size of one."""
 
-    embedding_dropout: Option[float] = "embd_pdrop", 0
-    attention_dropout: Option[float] = "attention_dropout", 0
-    residual_dropout: Option[float] = "resid_pdrop", 0
+    embedding_dropout: Setting[float] = "embd_pdrop", 0
+    attention_dropout: Setting[float] = "attention_dropout", 0
+    residual_dropout: Setting[float] = "resid_pdrop", 0
 
 
-def named(option: Option[Any]) -> tuple[str, Any]:
+def named(option: Setting[Any]) -> tuple[str, Any]:
     """An option's name and default. A fixed value is the default of a name that no config has."""
     return option if isinstance(option, tuple) else ("", option)
 
 
-def _optional(options: Options, read: Callable[..., T], option: Option[Any]) -> T | None:
+def _optional(options: Options, read: Callable[..., T], option: Setting[Any]) -> T | None:
     """An option whose null means None, as it does in transformers, and not its default."""
     name, default = named(option)
     return None if options.values.get(name, default) is None else read(name, default)

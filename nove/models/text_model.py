@@ -80,17 +80,22 @@ def _grown(param: nn.Parameter, rows: int) -> nn.Parameter:
 
 
 def check_inputs(
-    input_ids: Tensor | None, inputs_embeds: Tensor | None = None, **others: Tensor | None
+    input_ids: Tensor | None,
+    inputs_embeds: Tensor | None = None,
+    prefix: str = "",
+    /,
+    **others: Tensor | None,
 ) -> Tensor:
     """Whichever was given of `(batch, length)` ids and `(batch, length, width)` embeddings.
 
-    The others must be `(batch, length)` tensors, or have one row for the whole batch.
+    The others must be `(batch, length)` tensors, or have one row for the whole batch. Errors
+    put `prefix` before the names.
     """
     if input_ids is not None and inputs_embeds is not None:
-        raise ArgumentError("Give either input_ids or inputs_embeds, not both.")
-    own, given, axes = "input_ids", input_ids, ["batch", "length"]
+        raise ArgumentError(f"Give either {prefix}input_ids or {prefix}inputs_embeds, not both.")
+    own, given, axes = f"{prefix}input_ids", input_ids, ["batch", "length"]
     if inputs_embeds is not None:
-        own, given, axes = "inputs_embeds", inputs_embeds, [*axes, "width"]
+        own, given, axes = f"{prefix}inputs_embeds", inputs_embeds, [*axes, "width"]
     if not isinstance(given, Tensor):
         other = " Give it, or else inputs_embeds." if given is None else ""
         raise DTypeError(f"{own} must be a tensor, not {type(given).__name__}.{other}")
@@ -99,9 +104,9 @@ def check_inputs(
         raise ShapeError(f"{own} must be ({', '.join(axes)}) with at least 1 token, not {shape}.")
     for name, value in others.items():
         if value is not None and not isinstance(value, Tensor):
-            raise DTypeError(f"{name} must be a tensor, not {type(value).__name__}.")
+            raise DTypeError(f"{prefix}{name} must be a tensor, not {type(value).__name__}.")
         if value is not None and value.shape not in (shape[:2], (1, shape[1])):
-            raise ShapeError(f"{name} has shape {tuple(value.shape)}, and {own} {shape}.")
+            raise ShapeError(f"{prefix}{name} has shape {tuple(value.shape)}, and {own} {shape}.")
     return given
 
 

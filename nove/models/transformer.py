@@ -13,18 +13,14 @@ from nove.models.config import Config, ModelConfig, Options
 from nove.models.decoder import CausalModel, Decoder
 from nove.models.decoder_layers import Body, Builder
 from nove.models.decoder_spec import DecoderSpec, named
+from nove.models.heads import _OF_THE_HEAD, _named, count_classes
 from nove.ops.creation import arange
 
 _HEADS = r"(lm_head|score|classifier|qa_outputs)\..*"
-_OF_THE_HEAD = "id2label", "label2id", "num_labels", "_num_labels", "problem_type"
 
 
 def _language_models(spec: DecoderSpec) -> tuple[str, ...]:
     return spec.language_models or (f"{spec.name}ForCausalLM",)
-
-
-def _count_classes(options: Options) -> int:
-    return options.size("num_labels", len(options.section("id2label").values) or 2, least=0)
 
 
 class _BodyModel(CausalModel):
@@ -104,8 +100,8 @@ class Transformer(_BodyModel, Decoder):
         config = {key: value for key, value in config.items() if key not in _OF_THE_HEAD}
         if not num_classes:
             return config | {"architectures": [f"{name}Model"], "num_labels": 0}
-        labels = {str(number): f"LABEL_{number}" for number in range(num_classes)}
-        return config | {"architectures": [f"{name}ForSequenceClassification"], "id2label": labels}
+        labels = _named(f"LABEL_{number}" for number in range(num_classes))
+        return config | {"architectures": [f"{name}ForSequenceClassification"]} | labels
 
     def _vocabulary_layers(self) -> list[nn.Module]:
         return [*super()._vocabulary_layers(), self.lm_head]
@@ -130,7 +126,7 @@ class DecoderClassifier(_BodyModel):
     def __init__(self, config: ModelConfig, family: type[Transformer]) -> None:
         super().__init__(config)
         self._family = family
-        width, classes = self._add_body(config).width, _count_classes(config)
+        width, classes = self._add_body(config).width, count_classes(config, least=0)
         self.score = config.linear(width, classes, bias=False) if classes else None
 
     @property
@@ -189,6 +185,6 @@ class DecoderClassifier(_BodyModel):
     def _current_config(self) -> Config:
         options = Options(self.config, "The config")
         classes = 0 if self.score is None else getattr(self.score, "out_features", None)
-        if classes in (None, _count_classes(options)):
+        if classes in (None, count_classes(options, least=0)):
             return dict(self.config)
         return self._family._with_classes(options, classes)

@@ -54,7 +54,9 @@ def input_importance(
         for part in filter(_reads_tokens, model.modules() if layers else ()):
             for module in part.modules():
                 undo.callback(setattr, module, "training", module.training)
-            part.eval()(_made_up_tokens(part))
+            ids = _made_up_tokens(part)
+            answer = {"decoder_input_ids": ids} if hasattr(part, "is_encoder_decoder") else {}
+            part.eval()(ids, **answer)
     release_memory()  # the pass's logits can be as large as all the codes
     return {layer: _coarse(p) for layer, p in powers.items() if 0 < p.sum() < np.inf}
 

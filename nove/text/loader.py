@@ -14,7 +14,7 @@ from nove import cuda, nn
 from nove.backend import devices, dtypes
 from nove.backend.arguments import is_real
 from nove.errors import ArgumentError, DTypeError, StoreError
-from nove.models.decoder import Decoder
+from nove.models.decoder import LanguageModel
 from nove.models.families.rwkv.lora import Lora, is_lora_file
 from nove.models.families.rwkv.model import RWKV
 from nove.models.hub import CONFIG, WEIGHTS
@@ -121,7 +121,7 @@ def _from_model(options: LoadOptions, own: bool) -> Prepared:
 
 
 def _blend_and_quantise(
-    model: Decoder, adapters: Sequence[_Adapter], quantizer: Quantizer | None
+    model: LanguageModel, adapters: Sequence[_Adapter], quantizer: Quantizer | None
 ) -> None:
     """Change all of the model that is in memory."""
     for adapter in adapters:
@@ -137,7 +137,7 @@ def _blend_and_quantise(
 
 
 def _load_quantised(
-    model: Decoder,
+    model: LanguageModel,
     weights: SourceLike,
     device: devices.device,
     quantizer: Quantizer,
@@ -161,7 +161,7 @@ def _load_quantised(
     quantizer.apply(model, filled)
 
 
-def _merge(model: Decoder) -> None:
+def _merge(model: LanguageModel) -> None:
     """Blend the adapter in. A head that has one stops sharing its weight with the embedding."""
     embedding, head = vocabulary_layers(model)
     table = embedding.store["weight"]
@@ -171,8 +171,8 @@ def _merge(model: Decoder) -> None:
     nn.lora.merge(model)
 
 
-def _decoder(model: object) -> Decoder:
-    if not isinstance(model, Decoder):
+def _decoder(model: object) -> LanguageModel:
+    if not isinstance(model, LanguageModel):
         raise DTypeError(
             "Generating needs a language model from nove.models, its folder or its Hub name, "
             f"not a {type(model).__name__}."
@@ -180,7 +180,7 @@ def _decoder(model: object) -> Decoder:
     return model
 
 
-def _copy(model: Decoder, options: LoadOptions, keep_adapter: bool) -> Decoder:
+def _copy(model: LanguageModel, options: LoadOptions, keep_adapter: bool) -> LanguageModel:
     """The model at one moment. With `keep_adapter`, one that cannot be merged stays attached."""
     with model.store.lock():
         copy = deepcopy(model).eval()
@@ -191,7 +191,7 @@ def _copy(model: Decoder, options: LoadOptions, keep_adapter: bool) -> Decoder:
     return copy.to(device=options.device, dtype=options.dtype or prepared_file.dtype_of(copy))
 
 
-def _open_adapters(lora: Adapters, model: Decoder) -> list[_Adapter]:
+def _open_adapters(lora: Adapters, model: LanguageModel) -> list[_Adapter]:
     entries = [lora] if isinstance(lora, str | os.PathLike) else lora or []
     adapters = []
     for entry in entries if isinstance(entries, list | tuple) else [None]:
@@ -206,7 +206,7 @@ def _open_adapters(lora: Adapters, model: Decoder) -> list[_Adapter]:
     return adapters
 
 
-def _open_adapter(path: Path, scale: float | None, model: Decoder) -> _Adapter:
+def _open_adapter(path: Path, scale: float | None, model: LanguageModel) -> _Adapter:
     if not (isinstance(model, RWKV) and is_lora_file(path)):
         return path, 1.0 if scale is None else scale
     if scale is None:

@@ -31,6 +31,7 @@ class Session(State):
     """A `State` that can be fed, from `Pipeline.session`. One thread uses it at a time."""
 
     def __init__(self, engine: Engine, chunk_size: int) -> None:
+        engine.check_has_sessions()
         super().__init__(engine.fingerprint())
         self._engine, self._chunk_size = engine, chunk_size
 

@@ -12,7 +12,7 @@ from nove import nn
 from nove.backend import devices, dtypes
 from nove.errors import ArgumentError, CorruptFileError
 from nove.models.config import Placement
-from nove.models.decoder import Decoder
+from nove.models.decoder import LanguageModel
 from nove.models.hub import CONFIG, WEIGHTS
 from nove.models.registry import create
 from nove.models.text_model import vocabulary_layers
@@ -34,7 +34,7 @@ _TOKENIZER = "/tokenizer"  # no store's name has a slash
 class Prepared(NamedTuple):
     """All that serving a model takes."""
 
-    model: Decoder
+    model: LanguageModel
     tokenization: Tokenization
     states: Mapping[str, State] = {}
     default_state: str | None = None
@@ -60,12 +60,12 @@ class Prepared(NamedTuple):
         return self._replace(states=merged, default_state=default)
 
 
-def dtype_of(model: Decoder) -> dtypes.dtype:
+def dtype_of(model: LanguageModel) -> dtypes.dtype:
     """The dtype of the weights that are not quantised, which the embedding always has."""
     return vocabulary_layers(model)[0].store["weight"].dtype
 
 
-def quantised_layers(model: Decoder) -> dict[str, str]:
+def quantised_layers(model: LanguageModel) -> dict[str, str]:
     """The kind of each quantised layer, by path."""
     layers = model.named_modules()
     return {path: layer.kind for path, layer in layers if isinstance(layer, nn.QuantizedLinear)}
@@ -79,14 +79,14 @@ def _without_null_theta(value: Any) -> Any:
     return {name: _without_null_theta(inner) for name, inner in kept}
 
 
-def _empty_model(header: Mapping[str, Any], label: str, device: devices.device) -> Decoder:
+def _empty_model(header: Mapping[str, Any], label: str, device: devices.device) -> LanguageModel:
     """The model that a header describes, on the meta device, for a load to take to `device`."""
     placement = Placement(device=devices.META, dtype=dtypes.BY_NUMPY[DTYPES[header["dtype"]]])
     model = create(_without_null_theta(header["config"]), label, placement)
     model.config = header["config"]  # which its states' fingerprint covers
     for path, kind in header["quantized"].items():
         nn.quantize(model.get_submodule(path), kind)
-    if not isinstance(model, Decoder):
+    if not isinstance(model, LanguageModel):
         raise CorruptFileError(f"{label} does not describe a language model.")
     if device == devices.CPU:
         compute_in_float32(model)

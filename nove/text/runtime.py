@@ -26,7 +26,7 @@ from nove.store.load.sources import PathLike
 from nove.text import prepared_file
 from nove.text.decode.choice import choose_steps
 from nove.text.decode.engine import Engine, Prompt, Text
-from nove.text.decode.generation import Generation, check_chat_settings, feed_steps
+from nove.text.decode.generation import Generation, check_chat_settings, feed_steps, warm_up_steps
 from nove.text.decode.jobs import CHUNK_SIZE, Job, finish
 from nove.text.decode.scheduler import Limits, Scheduler
 from nove.text.decode.settings import DEFAULTS, Settings, updated
@@ -155,8 +155,7 @@ class Runtime:
         with self._swapping:
             ready, limits = prepare(options, own=True), Limits(max_batch, max_queue, chunk_size)
             served = _Served(ready, name, limits, states or {}, default_state, state_layout)
-            # One token shows up damage that no checksum covered, and compiles the kernels.
-            finish(served.engine, Job(feed_steps(served.engine, State(""), [0])), chunk_size)
+            finish(served.engine, Job(warm_up_steps(served.engine)), chunk_size)
             self._served = served
         gc.collect()
         release_memory()

@@ -30,6 +30,8 @@ class State:
 
     _tuned: Mapping[Any, Tensor] = MappingProxyType({})
     """The recurrent states before the first token, if they came from a state-tuned file."""
+    _for_encoder: Sequence[int] = ()
+    """The prompt, if an encoder reads it. Such a state lasts for one request."""
 
     def __init__(self, model: str) -> None:
         self._model = model  # its fingerprint

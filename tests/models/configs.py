@@ -44,6 +44,19 @@ PHI3 = _WINDOWED | {
         "long_factor": [2.0, 3.0, 5.0, 9.0],
     },
 }
+T5 = {
+    "model_type": "t5",
+    "vocab_size": TOKENS,
+    "d_model": 32,
+    "d_kv": 6,
+    "d_ff": 40,
+    "num_layers": 2,
+    "num_heads": 4,
+    "relative_attention_num_buckets": 8,
+    "relative_attention_max_distance": 7,
+    "eos_token_id": 2,
+}
+FLAN_T5 = T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
 
 NEWER_DECODERS = {
     "mistral": MISTRAL,

@@ -64,6 +64,17 @@ def spaced_tokenizer():
     return made
 
 
+def t5_tokenizer():
+    """As T5's: a unigram model, a mark before each word, and an end token."""
+    pieces = [*SPECIALS, *"▁thecasnoy0123456789", "▁the", "▁cat", "▁yes", "▁no"]
+    made = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 1))
+    made.add_special_tokens(SPECIALS)
+    splitters = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    made.pre_tokenizer, made.decoder = pre_tokenizers.Sequence(splitters), decoders.Metaspace()
+    made.post_processor = tokenizers.processors.TemplateProcessing("$A </s>", None, [("</s>", 2)])
+    return made
+
+
 def model(family="llama", seed=0, **changes):
     nove.manual_seed(seed)
     made = models.build(CONFIGS[family] | changes).eval()

@@ -54,9 +54,7 @@ class GPT2(Transformer):
 
     @classmethod
     def _standard(cls, config: Options) -> Config:
-        for alias, name in _ALIASES.items():
-            if config.values.get(alias) not in (None, config.values.get(name)):
-                raise config.refusal(alias, f"GPT-2 calls it {name}")
+        config.refuse_aliases(_ALIASES)
         return super()._standard(config)
 
 

@@ -23,15 +23,18 @@ def choose_steps(
     if not isinstance(choices, list | tuple) or not all(isinstance(c, str) for c in choices):
         raise ArgumentError(f"choices must be a list of strings, not {choices!r:.80}.")
     texts, start = list(choices), not state._tokens
-    tokens = engine.encode(prompt, start)
+    tokens = engine.begin(state, engine.encode(prompt, start))
     check_not_empty(state, tokens)
-    endings = [_ending(engine, prompt, tokens, choice, start) for choice in texts]
+    if state._for_encoder:  # an answer is a text of its own
+        endings = [engine.encode(choice, start=False, whole=True) for choice in texts]
+    else:
+        endings = [_ending(engine, prompt, tokens, choice, start) for choice in texts]
     if not endings or not all(endings):
         raise ArgumentError("choose needs at least one choice, and none may be empty.")
     longest = len(state._tokens) + len(tokens) + max(map(len, endings))
     check_fits(engine, longest, "The prompt and the longest choice make")
     blank = State("")
-    blank._tokens += [_start_token(engine)] if calibrate else []
+    blank._tokens += engine.begin(blank, [_start_token(engine)]) if calibrate else []
 
     def steps() -> Steps[list[Choice]]:
         state._tokens += tokens

@@ -59,12 +59,15 @@ class Grammars:
             raise ArgumentError("A grammar needs an end token: set the config's eos_token_id.")
         library, source = require("llguidance", "grammar"), self._tokenizer.for_llguidance()
         try:
-            return library.LLTokenizer(source, eos_token=list(self._ends))
+            return library.LLTokenizer(_without_metaspace(source), eos_token=list(self._ends))
         except ValueError as error:
             raise ArgumentError(f"llguidance cannot use this tokenizer: {error}") from None
 
-    def constraint(self, settings: Settings) -> Constraint | None:
-        """The constraint that the settings ask for, at its start."""
+    def constraint(self, settings: Settings, begins_text: bool = False) -> Constraint | None:
+        """The constraint that the settings ask for, at its start.
+
+        With `begins_text`, the output follows no text, so SentencePiece would drop its first space.
+        """
         name = "grammar" if settings["json_schema"] is None else "json_schema"
         if (given := settings.get(name)) is None:
             return None
@@ -73,10 +76,37 @@ class Grammars:
             compiled = _compile(library, name, given)
         except (ValueError, TypeError, RecursionError) as error:
             raise _refusal(name, error) from None
+        if begins_text and self._tokenizer.adds_space:
+            compiled = _after_a_space(compiled)
         matcher = library.LLMatcher(self._vocabulary, compiled, log_level=0)
         if matcher.is_error():
             raise _refusal(name, matcher.get_error())
         return Constraint(matcher, self._size)
+
+
+def _without_metaspace(source: Any) -> Any:
+    """A tokenizer.json whose decoder is Metaspace, as T5's is, in steps that llguidance knows."""
+    if not isinstance(source, str) or '"Metaspace"' not in source:
+        return source
+    parts = json.loads(source)
+    if (decoder := parts["decoder"] or {}).get("type") != "Metaspace":
+        return source
+
+    def replace(old: str, new: str) -> dict[str, Any]:
+        return {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+    steps = [replace(decoder["replacement"], " "), {"type": "ByteFallback"}]
+    parts["decoder"] = {"type": "Sequence", "decoders": steps}
+    # It encodes the text that a grammar forces, which must keep its spaces and gain none.
+    parts["normalizer"], parts["pre_tokenizer"] = replace(" ", decoder["replacement"]), None
+    return json.dumps(parts)
+
+
+def _after_a_space(compiled: str) -> str:
+    is_json = compiled.lstrip().startswith("{")
+    first, *rest = json.loads(compiled)["grammars"] if is_json else [{"lark_grammar": compiled}]
+    outer = {"lark_grammar": 'start: " " @output'}
+    return json.dumps({"grammars": [outer, first | {"name": "output"}, *rest]})
 
 
 def _refusal(name: str, why: object) -> ArgumentError:

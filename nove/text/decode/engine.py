@@ -18,7 +18,8 @@ from nove.backend.arguments import is_whole
 from nove.backend.recorder import tuned_at_any_size
 from nove.compiler.function import CompiledFunction
 from nove.errors import ArgumentError, DTypeError, MismatchError
-from nove.models.decoder import Decoder
+from nove.models.decoder import Decoder, LanguageModel
+from nove.models.families.t5 import T5, decoded_features, encoded_keys
 from nove.models.tokenizers.codec import Codec, check_text
 from nove.models.tokenizers.templates import Message
 from nove.models.tokenizers.tokenization import Tokenization
@@ -37,6 +38,7 @@ Text: TypeAlias = str | Sequence[int] | Tensor
 Prompt: TypeAlias = Text | Sequence[Message]
 
 _FREE_TRACES = 64  # there is one for each number of sequences and their buffers' capacities
+_LONGEST_ENCODED = 8192  # tokens; an encoder holds a bias for each pair of them
 _LEAD = "\0"  # it merges with nothing
 
 
@@ -51,7 +53,7 @@ class Chunk(NamedTuple):
 class Engine:
     """What all the requests to one model share."""
 
-    def __init__(self, model: Decoder, tokenization: Tokenization) -> None:
+    def __init__(self, model: LanguageModel, tokenization: Tokenization) -> None:
         self.model, self.tokenization = model, tokenization
         self.grammars = Grammars(tokenization.tokenizer, model.vocab_size, tokenization.ends)
         self._known: tuple[object, str] = None, ""
@@ -105,6 +107,25 @@ class Engine:
         keywords = {"tools": settings.get("tools"), **(settings.get("template_options") or {})}
         return self.tokenization.render(messages, **keywords)
 
+    def begin(self, state: State, prompt: list[int]) -> list[int]:
+        """The tokens that a prompt adds to a state: its own, or a decoder's start token."""
+        if not isinstance(self.model, T5):
+            return prompt
+        if not 0 < len(prompt) <= _LONGEST_ENCODED:
+            raise ArgumentError(
+                f"The prompt has {len(prompt)} tokens, and a T5 takes 1 to {_LONGEST_ENCODED}."
+            )
+        state._for_encoder = prompt
+        return [self.model.start_token_id]
+
+    def check_has_sessions(self) -> None:
+        """Refuse to keep a state from one prompt to the next, if the model cannot."""
+        if isinstance(self.model, T5):
+            raise ArgumentError(
+                "A T5 has no sessions or states, since its encoder reads each prompt as a whole. "
+                "Give generate the whole text as its prompt."
+            )
+
     def freeze(self) -> None:
         """Promise that the model will never change."""
         self.fingerprint()
@@ -133,6 +154,7 @@ class Engine:
 
     def fill(self, state: State, source: State | PathLike) -> None:
         """Make `state` a checked copy of another, or of a file's, on the model's device."""
+        self.check_has_sessions()
         other = as_state(source)
         self.check(other)
         state._copy_from(other, self.device)
@@ -153,15 +175,23 @@ class Engine:
             rows += range(len(ids) - wanted, len(ids))
         caches, counts = [c.state._cache for c in chunks], [c.size for c in chunks]
         tokens, position_ids = self._row(ids), self._row(positions)
+        one_more = all(c.state._unread == c.wanted == 1 for c in chunks) and all(positions)
         with no_grad(), casting({}), tuned_at_any_size():
-            if all(chunk.state._unread == chunk.wanted == 1 for chunk in chunks) and all(positions):
+            if one_more and isinstance(self.model, Decoder):
                 logits = self._decode(tokens, position_ids, caches)
             else:
+                self._run_encoder([chunk.state for chunk in chunks])
                 cache = PackedCache(caches, counts, [len(c.state._tokens) for c in chunks])
                 logits = self._prefill(tokens, position_ids, rows, cache)
                 cache.commit()
         edges = accumulate((chunk.wanted for chunk in chunks), initial=0)
         return [logits[start:stop] for start, stop in pairwise(edges)]
+
+    def _run_encoder(self, states: list[State]) -> None:
+        for state in states:
+            if isinstance(self.model, T5) and not state._cache.recurrent:
+                prompt = self._row(list(state._for_encoder))
+                state._cache.recurrent = encoded_keys(for_evaluation(self.model), prompt)
 
     def _row(self, values: list[int]) -> Tensor:
         return wrap(devices.move(np.array([values], np.int64), self.device))
@@ -183,7 +213,10 @@ class Engine:
         self, ids: Tensor, positions: Tensor, rows: list[int], cache: PackedCache
     ) -> Logits:
         model = for_evaluation(self.model)
-        hidden = model.forward_features(ids, None, positions, cache)[0]
+        if isinstance(model, T5):
+            hidden = decoded_features(model, ids, cache)[0]
+        else:
+            hidden = model.forward_features(ids, None, positions, cache)[0]
         if not rows:
             return np.empty((0, self.model.vocab_size), np.float32)
         hidden = hidden if len(rows) == len(hidden) else hidden[self._row(rows)[0]]
@@ -199,7 +232,7 @@ def _continuing(tokenizer: Codec, text: str) -> list[int]:
     return tokenizer.encode(text, False)
 
 
-def _digest(model: Decoder, tensors: Mapping[str, Tensor]) -> str:
+def _digest(model: LanguageModel, tensors: Mapping[str, Tensor]) -> str:
     config = {key: value for key, value in describe(model).items() if "dtype" not in key}
     scales = {path: layer.lora_B.scale for path, layer in adapted_layers(model).items()}
     return digest(

@@ -33,6 +33,7 @@ def feed_steps(
     engine: Engine, state: State, text: Text, each: Callable[[Logits], None] | None = None
 ) -> Steps[State]:
     """Add a text to the state. `each` is shown the logits after each of its tokens."""
+    engine.check_has_sessions()
     tokens = engine.encode(text, start=not state._tokens)
     check_not_empty(state, tokens)
     check_fits(engine, len(state._tokens) + len(tokens), "The session would have")
@@ -45,6 +46,13 @@ def feed_steps(
         return state
 
     return steps()
+
+
+def warm_up_steps(engine: Engine) -> Steps[None]:
+    """Read one token. That shows up damage that no checksum covered, and compiles the kernels."""
+    state = State("")
+    state._tokens += engine.begin(state, [0])
+    yield Read(state)
 
 
 def is_chat(prompt: object) -> bool:
@@ -78,6 +86,7 @@ class Generation:
         self._before = len(state._tokens)
         tokens, earlier = _read_prompt(engine, state, prompt, settings)
         self._prompt_tokens, self._kept = len(tokens), len(state._tokens)
+        tokens = engine.begin(state, tokens)
         if resume and is_chat(prompt) and tokens:
             tokens = [*opening, *tokens]
             self._kept = state._shared_with(tokens)
@@ -96,7 +105,7 @@ class Generation:
         self._ends = set(engine.tokenization.ends)
         self._plain_ends = self._ends - engine.tokenization.tokenizer.specials.keys()
         self._transcript = Transcript(engine.tokenization.tokenizer, sequence, stops)
-        self._constraint = engine.grammars.constraint(settings)
+        self._constraint = engine.grammars.constraint(settings, bool(state._for_encoder))
         self._sampler = Sampler(settings, sequence, earlier)
 
     def steps(self) -> Steps[Completion]:

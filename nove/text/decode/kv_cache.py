@@ -41,7 +41,7 @@ class KVCache:
         self.buffers: Buffers = {}
         """Keys and values, `(1, heads, capacity, width)`. What lies past `length` means nothing."""
         self.recurrent: RecurrentStates = {}
-        """These are replaced and never written to, so copies share them."""
+        """These, or an encoder's keys and values, are never written to, so copies share them."""
 
     def used(self) -> Buffers:
         """Views of the keys and values that count."""
@@ -143,6 +143,10 @@ class PackedCache:
         """For each new token, the length of its sequence, with the tokens that are yet to come."""
         spans = zip(self._spans, self._totals, strict=True)
         return cat([positions.new_full((1, s.stop - s.start), total) for s, total in spans], 1)
+
+    def sizes(self) -> set[tuple[int, int]]:
+        """The sequences' numbers of earlier and of new tokens."""
+        return {(cache.length, stop - start) for cache, start, stop, _ in self._spans}
 
     def each(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         """`function(cache, *inputs)` for each sequence. All are `(1, heads, new tokens, width)`."""

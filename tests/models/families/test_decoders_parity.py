@@ -18,6 +18,7 @@ from tests.models.configs import (
     padding,
     scrambled,
 )
+from tests.models.families.test_decoders import STARCODER2, documented_family, each  # noqa: F401
 from tests.models.test_parity import assert_same_gradients, to_torch
 
 pytestmark = pytest.mark.parity
@@ -48,10 +49,6 @@ VARIANTS = NEWER_DECODERS | {
 }
 
 
-def each(table):
-    return pytest.mark.parametrize("config", table.values(), ids=table)
-
-
 def opened(folder, kind="AutoModelForCausalLM"):
     import torch
     import transformers
@@ -70,8 +67,11 @@ def assert_agrees(model, folder):
     ours = model(ids, mask)[mask.bool()]
     theirs = reference(to_torch(ids), to_torch(mask)).logits[to_torch(mask).bool()]
     assert error(ours, theirs) < 1e-4
-    parameters = dict(reference.named_parameters())
-    assert_same_gradients(model, ours, theirs, parameters, nove.randn(ours.shape))
+    weights = nove.randn(ours.shape)
+    ours.backward(weights)
+    theirs.backward(to_torch(weights))
+    for name, param in model.named_parameters():
+        assert error(param.grad, reference.get_parameter(name).grad) < 1e-4, name
     reference.save_pretrained(folder / "theirs")
     assert nove.equal(models.load(folder / "theirs")(ids), model(ids))
 
@@ -79,6 +79,12 @@ def assert_agrees(model, folder):
 @each(VARIANTS)
 def test_transformers_opens_a_saved_model_and_agrees(config, tmp_path):
     assert_agrees(scrambled(config), tmp_path)
+
+
+@pytest.mark.usefixtures("documented_family")
+@pytest.mark.parametrize("options", [{}, {"use_bias": False, "sliding_window": None}])
+def test_the_family_in_the_manual(options, tmp_path):
+    assert_agrees(scrambled(STARCODER2 | options), tmp_path)
 
 
 @each(NEWER_DECODERS | configs.DECODERS)
