@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Tests start hundreds of processes, each of which would compile nove's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test mock portable slow parity fingerprints vision-fingerprints lint bench gpu
+.PHONY: train test mock portable slow parity fingerprints vision-fingerprints lint docs bench gpu
 
 train: $(VENV)/train.installed
 	$(BIN)/python examples/digits.py
@@ -58,6 +58,10 @@ lint: $(VENV)/test.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual and the API reference, as a site in build/docs. A warning is an error.
+docs: $(VENV)/docs.installed
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --jobs auto docs build/docs
+
 bench: $(VENV)/bench.installed
 	$(BIN)/python -m benchmarks.steps $(ARGS)
 
@@ -69,6 +73,7 @@ gpu:
 	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
 EXTRAS_train := fast,examples
+EXTRAS_docs := docs,vision,tensorboard
 EXTRAS_test := $(EXTRAS_train),vision,hub,gguf,onnx,cloud,mpi,grammar,plot,tensorboard,dev,cuda-checks
 EXTRAS_parity := $(EXTRAS_test),parity
 EXTRAS_bench := $(EXTRAS_parity),bench

@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.compat.switches import current_accelerator as current_accelerator
 from nove.cuda import device_count as device_count
 from nove.cuda import empty_cache as empty_cache

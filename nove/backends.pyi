@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.compat.backends import cuda as cuda
 from nove.compat.backends import cudnn as cudnn
 from nove.compat.backends import mkl as mkl

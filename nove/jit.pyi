@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.compat.jit import ScriptModule as ScriptModule
 from nove.compat.jit import annotate as annotate
 from nove.compat.jit import load as load

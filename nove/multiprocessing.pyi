@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from multiprocessing import Pool as Pool
 from multiprocessing import Process as Process
 from multiprocessing import Queue as Queue

@@ -1,3 +1,3 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.compat.profiler import ProfilerActivity as ProfilerActivity
 from nove.compat.profiler import profile as profile

@@ -1,3 +1,6 @@
+import doctest
+import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -5,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+import nove
+from tests.public import NAMESPACES, public_names
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_of(page):
@@ -26,3 +32,19 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_docstrings_examples_run(tmp_path, monkeypatch):
+    modules = map(importlib.import_module, NAMESPACES)
+    things = [getattr(module, name) for module in modules for name in public_names(module)]
+    things += [x for kind in things if inspect.isclass(kind) for x in vars(kind).values()]
+    examples = {x.__doc__: x for x in things if callable(x) and ">>> " in str(x.__doc__)}
+    main = nove.nn.Module, nove.ParamStore, nove.models.Tokenizer
+    assert [thing for thing in main if thing.__doc__ not in examples] == []
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for number, (text, thing) in enumerate(examples.items()):
+        (folder := tmp_path / str(number)).mkdir()
+        monkeypatch.chdir(folder)
+        names = {"nove": nove, "nn": nove.nn, "optim": nove.optim, "F": nove.nn.functional}
+        runner.run(doctest.DocTestParser().get_doctest(text, names, repr(thing), None, None))
+    assert runner.failures == 0

@@ -14,12 +14,12 @@ from pathlib import Path
 import pytest
 
 import nove
-from docs import make_api
 from nove.compat.paths import ALIASES, FILES, PICKLED, PUBLIC, SPELLINGS
 from tests.golden import record_release as record
+from tests.public import NAMESPACES
 from tests.released import find
 
-LASTING = {*make_api.NAMESPACES, *PICKLED}
+LASTING = {*NAMESPACES, *PICKLED}
 GOLDEN = Path(__file__).parent / "golden"
 
 
@@ -30,7 +30,7 @@ def run(code):
 
 def public(wanted):
     """The public things that `wanted` accepts."""
-    modules = map(importlib.import_module, make_api.NAMESPACES)
+    modules = map(importlib.import_module, NAMESPACES)
     things = (getattr(module, name) for module in modules for name in module.__all__)
     return [thing for thing in things if wanted(thing)]
 
@@ -50,7 +50,7 @@ def internal_paths(value):
 
 
 def test_the_tables_list_every_documented_namespace():
-    assert set(make_api.NAMESPACES) <= {*PUBLIC.split(), *ALIASES}
+    assert set(NAMESPACES) <= {*PUBLIC.split(), *ALIASES}
 
 
 @pytest.mark.parametrize("path", [*ALIASES, *PICKLED])
@@ -99,7 +99,7 @@ def test_type_hints_of_public_classes_can_be_evaluated():
     assert "def forward" in inspect.getsource(nove.nn.Linear.forward)
 
 
-@pytest.mark.parametrize("namespace", make_api.NAMESPACES)
+@pytest.mark.parametrize("namespace", NAMESPACES)
 def test_a_namespace_lists_no_internal_module(namespace):
     import nove.cli.main
     import nove.compiler.trace  # noqa: F401
@@ -108,7 +108,7 @@ def test_a_namespace_lists_no_internal_module(namespace):
     listed = [name for name in dir(module) if not name.startswith("__")]
     assert listed == sorted(module.__all__)
     modules = filter(inspect.ismodule, (getattr(module, name) for name in listed))
-    assert {each.__name__ for each in modules} <= {*make_api.NAMESPACES, *ALIASES}
+    assert {each.__name__ for each in modules} <= {*NAMESPACES, *ALIASES}
 
 
 @pytest.mark.parametrize(

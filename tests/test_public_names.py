@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from docs import make_api
+from tests import make_stubs, public
 
 
-@pytest.mark.parametrize("path", make_api.GENERATED)
+@pytest.mark.parametrize("path", make_stubs.GENERATED)
 def test_the_generated_files_are_current(path):
-    text = Path(make_api.__file__).parents[1].joinpath(path).read_text("utf-8")
-    assert text == make_api.GENERATED[path](), "run python docs/make_api.py"
+    text = Path(make_stubs.__file__).parents[1].joinpath(path).read_text("utf-8")
+    assert text == make_stubs.GENERATED[path](), "run python -m tests.make_stubs"
 
 
-@pytest.mark.parametrize("namespace", make_api.NAMESPACES)
+@pytest.mark.parametrize("namespace", public.NAMESPACES)
 def test_public_names_have_docstrings(namespace):
     module = importlib.import_module(namespace)
-    members = [getattr(module, name) for name in make_api.public_names(module)]
+    members = [getattr(module, name) for name in public.public_names(module)]
     assert [
         m for m in members if (inspect.isfunction(m) or inspect.isclass(m)) and not m.__doc__
     ] == []

@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.func.functional import hessian as hessian
 from nove.func.functional import hvp as hvp
 from nove.func.functional import jacobian as jacobian

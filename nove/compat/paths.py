@@ -135,7 +135,7 @@ ALIASES: dict[str, dict[str, str]] = {
 }
 """PyTorch's other import paths, with where their names come from.
 
-After a change, `python docs/make_api.py` writes the stubs that type checkers read.
+After a change, `python -m tests.make_stubs` writes the stubs that type checkers read.
 """
 
 FILES: dict[str, str] = {

@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.vision.transforms import CenterCrop as CenterCrop
 from nove.vision.transforms import Compose as Compose
 from nove.vision.transforms import InterpolationMode as InterpolationMode

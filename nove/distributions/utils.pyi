@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.distributions.parameters import broadcast_all as broadcast_all
 from nove.distributions.parameters import clamp_probs as clamp_probs
 from nove.distributions.parameters import lazy_property as lazy_property

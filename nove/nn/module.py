@@ -64,6 +64,17 @@ class Module:
     """The base of all layers and models. Subclasses define `forward`.
 
     Assigning a Parameter, a Buffer or a Module to an attribute registers it in `self.store`.
+
+    >>> class Scaled(nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.linear = nn.Linear(3, 2)
+    ...         self.scale = nn.Parameter(nove.ones(2))
+    ...
+    ...     def forward(self, x):
+    ...         return self.linear(x) * self.scale
+    >>> list(Scaled().state_dict())
+    ['scale', 'linear.weight', 'linear.bias']
     """
 
     # The store refers to `__dict__`. In a slot it makes no cycle, so a model is freed at once.

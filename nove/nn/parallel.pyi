@@ -1,3 +1,3 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.distributed import DistributedDataParallel as DistributedDataParallel
 from nove.nn import DataParallel as DataParallel

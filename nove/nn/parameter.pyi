@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.nn import Buffer as Buffer
 from nove.nn import Parameter as Parameter
 from nove.nn import UninitializedBuffer as UninitializedBuffer

@@ -1,6 +1,6 @@
 """PyTorch's other names for ops, and the in-place methods that only store an op's result.
 
-`python docs/make_api.py` writes the types of the methods that are made here.
+`python -m tests.make_stubs` writes the types of the methods that are made here.
 """
 
 from nove.autograd.tensor import Tensor

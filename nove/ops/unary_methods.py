@@ -1,4 +1,4 @@
-"""Written by `python docs/make_api.py`."""
+"""Written by `python -m tests.make_stubs`."""
 
 from nove.ops.op import Method
 

@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.nn.modules.averaged_model import AveragedModel as AveragedModel
 from nove.nn.modules.averaged_model import get_ema_avg_fn as get_ema_avg_fn
 from nove.nn.modules.averaged_model import get_ema_multi_avg_fn as get_ema_multi_avg_fn

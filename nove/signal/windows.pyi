@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.ops.signal_windows import bartlett as bartlett
 from nove.ops.signal_windows import blackman as blackman
 from nove.ops.signal_windows import cosine as cosine

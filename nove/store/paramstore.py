@@ -70,6 +70,12 @@ class ParamStore:
     A pattern is a dotted name, which selects that entry or that whole subtree; `*` matches any
     run of characters. Wherever one is taken so is a list, and one that matches nothing raises.
     Any thread may call any method at any time.
+
+    >>> old, new = (nn.Sequential(nn.Linear(4, 8), nn.Linear(8, size)) for size in (10, 3))
+    >>> path = old.store.save("out")
+    >>> new.store.transfer(path, skip="1").loaded
+    ['0.weight', '0.bias']
+    >>> new.store.freeze("0")
     """
 
     _attributes: dict[str, Any] | None = None

@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.utils import checkpoint as checkpoint
 from nove.utils import data as data
 from nove.utils import dlpack as dlpack

@@ -1,3 +1,3 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.autograd.checkpoint import checkpoint as checkpoint
 from nove.autograd.checkpoint import checkpoint_sequential as checkpoint_sequential

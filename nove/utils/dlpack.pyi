@@ -1,3 +1,3 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove import from_dlpack as from_dlpack
 from nove.ops.protocols import to_dlpack as to_dlpack

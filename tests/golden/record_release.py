@@ -23,9 +23,9 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 
 import nove
-from docs import make_api
 from nove import data, distributed, models, nn, optim, train
 from tests import released
+from tests.public import MADE_BY_NOVE, NAMESPACES, public_names
 from tests.released import UNNAMED, find, parameters, stepped, use, wave
 
 # --- Names
@@ -45,7 +45,7 @@ def line(name, *notes):
     thing = find(name)
     is_own = (getattr(thing, "__module__", None) or "").startswith("nove")
     called = inspect.isfunction(thing) or inspect.ismethod(thing) or inspect.isclass(thing)
-    internal = name.endswith("__") or name.partition(":")[2] in make_api.MADE_BY_NOVE
+    internal = name.endswith("__") or name.partition(":")[2] in MADE_BY_NOVE
     if is_own and called and not internal and not hasattr(thing, "__members__"):
         with contextlib.suppress(ValueError):  # a class that keeps a built-in constructor
             notes = ["called ()", *parameters(thing), *notes]
@@ -66,11 +66,11 @@ def members(kind, bases):
 def name_lines():
     names = [
         f"{namespace}:{name}"
-        for namespace in make_api.NAMESPACES
-        for name in make_api.public_names(importlib.import_module(namespace))
+        for namespace in NAMESPACES
+        for name in public_names(importlib.import_module(namespace))
     ]
     classes = {find(name): name for name in reversed(names) if inspect.isclass(find(name))}
-    for namespace in make_api.NAMESPACES[1:]:  # as `import nove` alone reaches them
+    for namespace in NAMESPACES[1:]:  # as `import nove` alone reaches them
         yield f"nove:{namespace.removeprefix('nove.')}"
     for name in names:
         if not inspect.isclass(kind := find(name)):

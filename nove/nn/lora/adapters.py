@@ -109,6 +109,10 @@ def attach(
     A pattern is a store's, or as in PEFT the end of a path, such as "q_proj", or "all-linear" for
     all but the head. A new head on a model from `models.load` is not frozen. `B` starts at zero,
     so the model's results do not change yet. Returns the layers' paths.
+
+    >>> model = nn.TransformerEncoderLayer(8, 2)
+    >>> nn.lora.attach(model, ["linear1", "linear2"], rank=2)
+    ['linear1', 'linear2']
     """
     rank, dropout = whole_number("rank", rank, 1), real_number("dropout", dropout, 0, 1)
     alpha = int(alpha) if is_whole(alpha) else real_number("alpha", alpha)

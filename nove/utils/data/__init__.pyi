@@ -1,4 +1,4 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.data import BatchSampler as BatchSampler
 from nove.data import ChainDataset as ChainDataset
 from nove.data import ConcatDataset as ConcatDataset

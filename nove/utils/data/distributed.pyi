@@ -1,2 +1,2 @@
-# Written by `python docs/make_api.py`.
+# Written by `python -m tests.make_stubs`.
 from nove.distributed import DistributedSampler as DistributedSampler
