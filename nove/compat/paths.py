@@ -387,6 +387,7 @@ PICKLED: dict[str, dict[str, str]] = {
     "nove.pickled.train": {
         "nove.store.files.layout": "Checkpoint Listing Manifest",
         "nove.train.checkpoint.state": "CheckpointState",
+        "nove.train.trainer.average": "MovingAverage",
         "nove.train.trainer.callback_runner": "CallbackRunner",
         "nove.train.trainer.components": "Components Structure",
         "nove.train.trainer.fits": "FinishedFit",
