@@ -77,6 +77,7 @@ _PACKAGES = (
     "linalg",
     "models",
     "nn",
+    "onnx",
     "optim",
     "special",
     "store",
@@ -121,6 +122,7 @@ if _typing.TYPE_CHECKING:
     from nove import models as models
     from nove import multiprocessing as multiprocessing
     from nove import nn as nn
+    from nove import onnx as onnx
     from nove import optim as optim
     from nove import profiler as profiler
     from nove import signal as signal

@@ -7,7 +7,7 @@ PUBLIC = """
     nove.vision nove.vision.datasets nove.vision.datasets.folder nove.vision.io nove.vision.ops
     nove.vision.transforms nove.vision.transforms.functional nove.vision.transforms.v2
     nove.vision.transforms.v2.functional nove.vision.models nove.vision.tv_tensors nove.vision.utils
-    nove.special nove.linalg nove.fft nove.compiler
+    nove.special nove.linalg nove.fft nove.compiler nove.onnx
     nove.nn.attention nove.nn.utils.parametrize nove.nn.utils.parametrizations
     nove.func nove.distributions nove.distributions.constraints nove.distributions.transforms
 """
@@ -191,10 +191,10 @@ SPELLINGS: dict[str, str] = {
         autograd.profiler.emit_nvtx autograd.profiler.record_function cuda.nvtx.range
         jit.optimized_execution profiler.record_function serialization.safe_globals""",
     "nove.compat.switches:never": """
-        _C._get_tracing_state compiler.is_exporting cuda.is_current_stream_capturing
+        _C._get_tracing_state cuda.is_current_stream_capturing
         jit.is_scripting jit.is_tracing mps.is_available overrides.has_torch_function
         set_flush_denormal xpu.is_available distributed.is_torchelastic_launched mtia.is_available
-        onnx.is_in_onnx_export overrides.has_torch_function_unary
+        overrides.has_torch_function_unary
         overrides.has_torch_function_variadic""",
     "nove.compat.switches:unchanged": """
         _dynamo.allow_in_graph compiler.allow_in_graph fx.wrap
@@ -202,6 +202,9 @@ SPELLINGS: dict[str, str] = {
         jit.script_method jit.unused""",
     "nove.compiler:disable": "_dynamo.disable",
     "nove.compiler:is_compiling": "_dynamo.is_compiling compiler.is_dynamo_compiling",
+    "nove.onnx:is_in_onnx_export": "compiler.is_exporting",
+    "nove.onnx:Dim": "export.Dim",
+    "nove.errors:ExportError": "onnx.OnnxExporterError",
     "nove.compiler:reset": "_dynamo.reset",
     "nove.compat.switches:no_devices": "mps.device_count xpu.device_count",
     "nove.compat.switches:nothing": """
@@ -344,8 +347,9 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.vision.models.weights": "ImageClassification",
     },
     "nove.pickled.bert": {
-        "nove.models.families.bert": """Bert BertClassifier Block Dense Embeddings Encoder Output
-            SelfAttention"""
+        "nove.models.encoder": "Block Encoder SelfAttention",
+        "nove.models.families.bert": "Bert",
+        "nove.models.text_encoder": "Embeddings",
     },
     "nove.pickled.data": {
         "nove.vision.datasets.tensor_readers": "CIFAR10 CIFAR100 FashionMNIST MNIST"
@@ -362,6 +366,20 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.models.transformer": "DecoderClassifier",
     },
     "nove.pickled.einops": {"nove.nn.modules.einops_layers": "EinMix Rearrange Reduce"},
+    "nove.pickled.encoder": {
+        "nove.models.encoder": "Chain DropPath LayerScale SwiGLU",
+        "nove.models.families.convnext": "Block ChannelNorm ConvNext TimmConvNext",
+        "nove.models.families.distilbert": "DistilBert",
+        "nove.models.families.mpnet": "MPNet RelativeEncoder",
+        "nove.models.families.roberta": "Roberta XLMRoberta",
+        "nove.models.families.transformers_resnet": "Residual TransformersResNet",
+        "nove.models.families.vit.patches": "Patches",
+        "nove.models.families.vit.timm_layout": "TimmViT",
+        "nove.models.families.vit.transformers_layout": "Dinov2 PatchEmbeddings ViT",
+        "nove.models.image_model": "ImageClassifier",
+        "nove.models.sentences": "Dense Pooling",
+        "nove.models.text_encoder": "TextEncoderWithHead",
+    },
     "nove.pickled.resnet": {
         "nove.models.families.resnet": "BasicBlock Bottleneck GlobalPool ResNet"
     },
@@ -466,6 +484,9 @@ RENAMED: dict[str, str] = {
     "nove.nn.averaging._widen_inputs": "nove.pickled:upcast_inputs",
     "nove.autograd.ops.views.unfold": "nove:Tensor.unfold",
     "nove.distributed.parallel.rewrap": "nove.pickled:rewrap",
+    "nove.models.bert.BertClassifier": "nove.pickled.encoder:TextEncoderWithHead",
+    "nove.models.bert.Dense": "nove.pickled.encoder:Chain",
+    "nove.models.bert.Output": "nove.pickled.encoder:Chain",
     "nove.models.repository.Repository": "nove.pickled:Repository",
     "nove.nn.lora.adapters._add_update": "nove.nn.lora.adapters:LOW_RANK_UPDATE",
     "nove.nn.members.Members": "nove.nn:Module",
