@@ -314,6 +314,7 @@ PICKLED: dict[str, dict[str, str]] = {
         "nove.data.position": "Order Position Shard",
         "nove.data.seeds": "SeedSource",
         "nove.models.hub": "Repository",
+        "nove.models.preprocessing": "Preprocess",
         "nove.models.rotary": "Rotary",
         "nove.nn.forward_hooks": "ForwardHook ForwardHooks",
         "nove.nn.lora.adapters": "Down LowRankUpdate Up",

@@ -12,6 +12,7 @@ from nove.autograd.tensor import Tensor
 from nove.errors import ArgumentError
 from nove.models.config import Config, ModelConfig, Options
 from nove.models.hub import GENERATION, Repository, parse_json
+from nove.models.preprocessing import Preprocess, preprocess_of
 from nove.nn.lora.baseline import PublishedNames, published_names
 from nove.store import LoadReport
 
@@ -77,6 +78,14 @@ class Model(nn.Module):
         names = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
         return list(names) if names else None
 
+    @_Computed
+    def preprocess(self) -> Preprocess:
+        """An image model's own transform, from a Pillow image to a `(3, height, width)` tensor.
+
+        It has `mean`, `std` and `size`, from which to build an augmentation for training.
+        """
+        return preprocess_of(self.config, self._repository)
+
     @classmethod
     def _create(cls, config: ModelConfig) -> Model:
         """The model of this family that the config describes."""
@@ -86,7 +95,7 @@ class Model(nn.Module):
     def _with_classes(cls, options: Options, num_classes: int) -> Config:
         """The config of the same model with another head."""
         raise ArgumentError(
-            f"num_classes is for ResNet and BERT; a {cls.__name__} predicts tokens. "
+            f"A {cls.__name__} takes no num_classes. "
             "Put a head of your own on its forward_features."
         )
 

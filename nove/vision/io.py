@@ -11,9 +11,10 @@ import numpy as np
 
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
+from nove.data.photos import orientation, upright
 from nove.errors import ArgumentError, DTypeError
 from nove.ops.protocols import from_numpy
-from nove.vision.images import decode, orientation, upright
+from nove.vision.images import decode
 from nove.vision.transforms.conversion import pil_to_tensor, to_pil_image
 
 __all__ = ["ImageReadMode", "decode_image", "read_file", "read_image", "write_jpeg", "write_png"]
