@@ -13,7 +13,7 @@ from nove.errors import ArgumentError
 from nove.models.config import Config, ModelConfig, Options
 from nove.models.hub import GENERATION, Repository, parse_json
 from nove.models.preprocessing import Preprocess, preprocess_of
-from nove.nn.lora.baseline import PublishedNames, published_names
+from nove.nn.lora.baseline import Origin, PublishedNames, origin, published_names
 from nove.store import LoadReport
 
 T = TypeVar("T")
@@ -127,6 +127,16 @@ def _published_names(model: Model) -> PublishedNames:
     return PublishedNames(model._HEAD, model._TRANSPOSED)
 
 
+@origin.register
+def _origin(model: Model) -> Origin:
+    architecture = next(iter(model._current_config().get("architectures") or ()), None)
+    if (source := model._repository) is None:
+        return Origin(architecture=architecture)
+    if source.hub_name is not None:
+        return Origin(source.hub_name, source.folder.name, architecture)
+    return Origin(str(source.gguf or source.folder), None, architecture)
+
+
 def repository_of(model: Model) -> Repository | None:
     """Where `load` found the model's files."""
     return model._repository
@@ -134,4 +144,4 @@ def repository_of(model: Model) -> Repository | None:
 
 def generation_config_of(model: Model) -> Config:
     """The generation_config.json that the model was loaded with, or an empty one."""
-    return parse_json(model._generation_config or b"{}", Path(model.folder or "", GENERATION))
+    return parse_json(model._generation_config or b"{}", (model.folder or Path()) / GENERATION)

@@ -9,13 +9,14 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
 from nove.store.files import reader, shards
 from nove.store.files.format import INDEX_SUFFIX, MAX_NESTING
-from nove.store.load.sources import PathLike, as_path, weight_files
+from nove.store.files.storage import locate as place_of
+from nove.store.load.sources import PathLike, weight_files
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 GENERATION = "generation_config.json"
@@ -28,6 +29,7 @@ TOKENIZER_FILES = (
 SENTENCE_FILES = (
     "modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
     "config_sentence_transformers.json",
+    *(f"{n}_Dense/{name}" for n in (2, 3) for name in (CONFIG, WEIGHTS, "pytorch_model.bin")),
 )  # fmt: skip
 COMPANIONS = TOKENIZER_FILES, SENTENCE_FILES, (GENERATION,), (PREPROCESSOR,)
 """The files that go with a config and its weights, in groups that only make sense whole."""
@@ -116,8 +118,8 @@ class Repository(NamedTuple):
 
 
 def locate(location: PathLike, revision: str | None = None) -> Repository:
-    """The folder at this path if there is one, or else the Hub repository of this name."""
-    path = as_path(location)
+    """The folder at this path or URL if there is one, or else the Hub repository of this name."""
+    path = cast(Path, place_of(location))  # a RemotePath has all that is used of a Path here
     if path.is_dir():
         if revision is not None:
             raise ArgumentError(f"revision is for Hub names, and {path} is a folder.")

@@ -13,7 +13,7 @@ from nove.models.base import Model, repository_of
 from nove.models.config import Config, Placement
 from nove.models.folder import write_folder
 from nove.models.gguf.writer import write as write_gguf
-from nove.models.hub import CONFIG, GENERATION, PREPROCESSOR, SENTENCE_FILES
+from nove.models.hub import CONFIG, GENERATION, PREPROCESSOR, SENTENCE_FILES, Repository
 from nove.models.loader import matching
 from nove.models.registry import create
 from nove.models.text_model import TextModel
@@ -77,11 +77,19 @@ def _companions(model: Model) -> dict[str, bytes]:
     """The files that the model came with, and that still describe it."""
     found = {GENERATION: model._generation_config}
     if (repository := repository_of(model)) is not None:
-        # A head makes it no model of sentence-transformers.
-        names = [PREPROCESSOR, *(SENTENCE_FILES if model.labels is None else ())]
+        names = (
+            _sentence_files(model, repository) if isinstance(model, TextModel) else [PREPROCESSOR]
+        )
         found |= {name: repository.read(name) for name in names}
     files = {name: data for name, data in found.items() if data is not None}
     return files | (tokenizer_files(model) if isinstance(model, TextModel) else {})
+
+
+def _sentence_files(model: Model, repository: Repository) -> list[str]:
+    """Those of sentence-transformers, unless a classifier has taken the pooling's place."""
+    if model.labels is not None or (modules := repository.read(SENTENCE_FILES[0])) is None:
+        return []
+    return [name for name in SENTENCE_FILES if name.rpartition("/")[0].encode() in modules]
 
 
 def describe(model: Model) -> Config:

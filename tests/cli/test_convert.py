@@ -3,6 +3,7 @@ import pytest
 import nove
 from nove import nn
 from tests.store.models import bits
+from tests.text import small
 
 
 def test_dtype_and_shards_keep_ties_and_integers(command, model, tmp_path):
@@ -99,3 +100,27 @@ def test_a_rule_that_does_not_fit_writes_nothing(command, tmp_path, options, mes
     (model := attention(qkv=12, out=4)).attn.out.double()
     code, text = command("convert", model.store.save(tmp_path), tmp_path / "out", *options)
     assert code == 2 and message in text and not (tmp_path / "out").exists()
+
+
+def test_a_models_folder_stays_whole(command, tmp_path):
+    source, out = small.folder(tmp_path / "source"), tmp_path / "out"
+    for name in "LICENSE", "pytorch_model.bin", ".gitattributes":
+        (source / name).write_text(name)
+    assert command("convert", source, out, "--dtype", "bfloat16")[0] == 0
+    copied = "LICENSE", "tokenizer.json", "tokenizer_config.json"
+    assert {path.name for path in out.iterdir()} == {"config.json", "model.safetensors", *copied}
+    assert command("convert", out, out, "--max-shard-size", "20KB", "--force")[0] == 0
+    assert all((out / name).read_bytes() == (source / name).read_bytes() for name in copied)
+    loaded = nove.models.load(out, dtype=nove.bfloat16)
+    assert loaded.config["dtype"] == "bfloat16"
+    assert bits(loaded.store) == bits(small.model().bfloat16().store)
+
+
+def test_a_models_folder_becomes_a_gguf(command, tmp_path):
+    source, path = small.folder(tmp_path / "source"), tmp_path / "m.gguf"
+    assert command("convert", source, path)[0] == 0
+    assert bits(nove.models.load(path).store) == bits(small.model().store)
+    assert "--force" in command("convert", source, path, "--quant", "q8_0")[1]
+    assert command("convert", source, path, "--quant", "q8_0", "--force")[0] == 0
+    assert "Q8_0" in command("inspect", path)[1]
+    assert "--quant is for" in command("convert", source, tmp_path / "out", "--quant", "q8_0")[1]

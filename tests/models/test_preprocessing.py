@@ -71,9 +71,10 @@ def test_it_equals_transformers(model_type, options, tmp_path):
 def test_any_mode_gives_what_a_viewer_shows(mode, tmp_path):
     photo, file = next(photos("L" if mode == "I;16" else mode)), tmp_path / "photo.tiff"
     (Image.fromarray(np.asarray(photo, np.uint16) * 257) if mode == "I;16" else photo).save(file)
-    shown = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     with Image.open(file) as opened:
         assert opened.mode == mode
+        colours = (photo if mode == "I;16" else opened).convert("RGBA")
+        shown = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), colours)
         assert nove.equal(of_timm()(opened), of_timm()(shown.convert("RGB")))
 
 

@@ -8,12 +8,19 @@ import pytest
 
 import nove
 from nove import models
+from nove.models.tokenizers.tokenizer import tokenizer_files
 from tests.models.configs import LLAMA, example, scrambled
+from tests.store.models import bits
+from tests.text import small
+
+TOKENIZER_FILES = {1: "vocab.txt", 3: "merges.txt"}
 
 
 def chat_model(folder, end, **changes):
     models.save(scrambled(LLAMA | changes), folder)
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": end}))
+    if isinstance(end, int) and end in TOKENIZER_FILES:
+        (folder / TOKENIZER_FILES[end]).write_text("{}")
     return models.load(folder)
 
 
@@ -37,6 +44,62 @@ def test_a_loaded_model_unpickles_from_version_1s_name_for_its_folder(tmp_path):
     old = saved.replace(b"cnove.pickled\nRepository\n", b"cnove.models.repository\nRepository\n")
     assert old != saved
     assert pickle.loads(old).folder == model.folder
+
+
+def names(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_tokenizer_is_kept_though_its_folder_changes_or_is_the_destination(tmp_path):
+    files = {path.name: path.read_bytes() for path in small.folder(tmp_path / "a").glob("tok*")}
+    model, second = models.load(tmp_path / "a"), models.load(tmp_path / "a")
+    models.save(model, tmp_path / "a", max_shard_size="40KB")
+    assert files == {path.name: path.read_bytes() for path in (tmp_path / "a").glob("tok*")}
+    shutil.rmtree(tmp_path / "a")
+    assert files == {p.name: p.read_bytes() for p in models.save(second, tmp_path).glob("tok*")}
+
+
+def test_an_earlier_models_files_go_and_the_users_stay(tmp_path):
+    base, out = small.folder(tmp_path / "base"), tmp_path / "out"
+    plain = models.load(base)
+    (base / "chat_template.jinja").write_text("{{ messages }}")
+    (base / "generation_config.json").write_text("{}")
+    models.save(models.load(base), out, max_shard_size="40KB")
+    (out / "logs").mkdir()
+    for name in (users := {"README.md", "logs/config.json", "head.safetensors"}):
+        (out / name).write_text(name)
+    least = {"config.json", "model.safetensors", *users}
+    assert names(models.save(plain, out)) == least | {"tokenizer.json", "tokenizer_config.json"}
+    assert names(models.save(small.model(), out)) == least
+    # A tokenizer that the user adds stays for a model of that family, and goes with the family.
+    small.tokenizer().save(str(out / "tokenizer.json"))
+    assert names(models.save(small.model(seed=1), out)) == least | {"tokenizer.json"}
+    assert names(models.save(small.model("gpt2"), out)) == least
+
+
+@pytest.mark.parametrize("place", ["out", "base"])
+def test_a_tokenizer_that_the_user_has_saved_for_the_model_is_not_overwritten(place, tmp_path):
+    model, file = models.load(small.folder(tmp_path / "base")), tmp_path / place / "tokenizer.json"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(own := small.spaced_tokenizer().to_str())
+    for _ in range(2):
+        models.save(model, file.parent)
+        assert file.read_text() == own
+
+
+def test_a_url(tmp_path):
+    pytest.importorskip("fsspec")
+    model, url = models.load(small.folder(tmp_path)), f"memory://{tmp_path.name}"
+    models.save(small.model("gpt2"), f"{url}/model", max_shard_size="40KB")
+    for name in "model", "m.gguf":
+        models.save(model, f"{url}/{name}")
+        loaded = models.load(f"{url}/{name}")
+        assert bits(loaded.store) == bits(model.store)
+        assert loaded.tokenizer.encode("the cat") == model.tokenizer.encode("the cat")
+    nove.nn.lora.attach(model, ["q_proj"], rank=2)
+    nove.nn.lora.save(model, f"{url}/adapter")
+    nove.nn.lora.load(loaded, f"{url}/adapter")
+    assert bits(loaded.store) == bits(model.store)
 
 
 def snapshots(folder, save, monkeypatch):
@@ -67,6 +130,11 @@ def test_a_killed_save_leaves_the_old_model_or_the_new(before, after, tmp_path, 
         model = models.load(path)
         end = json.loads(model._generation_config)["eos_token_id"]
         assert nove.equal(model(ids), both[end - 1](ids))
+        assert set(tokenizer_files(model)) == {TOKENIZER_FILES.get(end)} - {None}
+        if (path / "config.json").exists():  # so other tools would open it
+            plain = shutil.copytree(path, f"{path}-plain", ignore=shutil.ignore_patterns(".*"))
+            other = models.load(plain)
+            assert (other.config, other._repository.kept) == (model.config, model._repository.kept)
         return end
 
     def save(number, path):

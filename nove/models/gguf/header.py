@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -12,9 +11,10 @@ import numpy as np
 from nove.backend.dtypes import Array
 from nove.models.base import Model
 from nove.models.config import Config, Options
-from nove.models.decoder_layers import Attention
+from nove.models.decoder_spec import DecoderSizes
 from nove.models.gguf.config import LONGROPE, ROPE_DIVISORS
 from nove.models.rotary import Rotary
+from nove.models.transformer import Transformer
 
 Keys: TypeAlias = dict[str, Any]
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
@@ -23,6 +23,7 @@ _ARCHITECTURES = {
     "gemma3_text": "gemma3",
     "gpt2": "gpt2",
     "llama": "llama",
+    "ministral": "llama",
     "mistral": "llama",
     "phi": "phi2",
     "phi3": "phi3",
@@ -57,89 +58,83 @@ def architecture_of(config: Config) -> str:
     return _ARCHITECTURES[kind]
 
 
-def header_of(model: Model, arch: str, depth: int, shapes: Shapes) -> tuple[Keys, dict[str, Array]]:
+def sizes_of(model: Transformer) -> DecoderSizes:
+    """What the model's config comes to."""
+    return DecoderSizes(model.spec, Options(model.config, "The model's config"))
+
+
+def header_of(model: Model, arch: str, shapes: Shapes) -> tuple[Keys, dict[str, Array]]:
     """The keys of the architecture, and the tensors that stand for options."""
-    width = shapes["token_embd.weight"][1]
-    keys: Keys = {"block_count": depth, "embedding_length": width}
-    if arch in _RWKV_RANKS:
-        ranks = {key: shapes[f"blk.0.{name}.weight"][-1] for key, name in _RWKV_RANKS[arch].items()}
-        own = {
-            "context_length": 1 << 20,  # it has none, and this is what llama.cpp's files say
-            "feed_forward_length": shapes["blk.0.channel_mix_key.weight"][0],
-            "attention.head_count": 0,
-            "attention.layer_norm_epsilon": 1e-5,
-            "wkv.head_size": model.get_submodule("blocks.0.att").head_width,
-        }
-        return keys | ranks | own, {}
-    attention = next(layer for layer in model.modules() if isinstance(layer, Attention))
-    head_width, queries = attention.head_width, shapes["blk.0.attn_output.weight"][1]
-    fused = shapes.get("blk.0.attn_qkv.weight")
-    kv_width = (fused[0] - queries) // 2 if fused else shapes["blk.0.attn_k.weight"][0]
-    eps = next(vars(layer)["eps"] for layer in model.modules() if "eps" in vars(layer))
-    norm = "layer_norm" if "output_norm.bias" in shapes else "layer_norm_rms"
-    keys |= {
-        "context_length": model.context_length,
-        "feed_forward_length": shapes["blk.0.ffn_down.weight"][1],
-        "attention.head_count": queries // head_width,
-        "attention.head_count_kv": kv_width // head_width,
-        f"attention.{norm}_epsilon": float(eps),
+    if not isinstance(model, Transformer):
+        return _rwkv(model, arch, shapes), {}
+    sizes, norm = (
+        sizes_of(model),
+        "layer_norm" if "output_norm.bias" in shapes else "layer_norm_rms",
+    )
+    keys: Keys = {
+        "block_count": sizes.depth,
+        "embedding_length": sizes.width,
+        "context_length": sizes.context_length,
+        "feed_forward_length": sizes.mlp_width,
+        "attention.head_count": sizes.heads,
+        "attention.head_count_kv": sizes.kv_heads,
+        f"attention.{norm}_epsilon": float(sizes.norm_eps),
     }
     if arch in ("llama", "qwen3", "gemma3"):  # the others' heads divide the width
-        keys |= {"attention.key_length": head_width, "attention.value_length": head_width}
-    if arch == "gpt2":
+        keys |= dict.fromkeys(["attention.key_length", "attention.value_length"], sizes.head_width)
+    if sizes.rotary is None:
         return keys, {}
-    rope, tensors = _rope(model, arch, head_width)
-    return keys | rope | _windows(model, arch), tensors
+    rope, tensors = _rope(sizes.rotary, arch)
+    return keys | rope | (_gemma3(sizes) if arch == "gemma3" else _within_window(sizes)), tensors
 
 
-def _windows(model: Model, arch: str) -> Keys:
-    layers = (layer for layer in model.modules() if isinstance(layer, Attention))
-    windows = [getattr(layer, "window", None) for layer in layers]
-    if (window := next(filter(None, windows), None)) is None:
-        return {}
-    if arch == "gemma3":
-        period = [*windows, None].index(None) + 1
-        return {"attention.sliding_window": window, "attention.sliding_window_pattern": period}
-    if window >= model.context_length:
+def _rwkv(model: Model, arch: str, shapes: Shapes) -> Keys:
+    ranks = {key: shapes[f"blk.0.{name}.weight"][-1] for key, name in _RWKV_RANKS[arch].items()}
+    blocks = model.get_submodule("blocks")
+    return ranks | {
+        "block_count": len(blocks.store.children),
+        "embedding_length": shapes["token_embd.weight"][1],
+        "context_length": 1 << 20,  # it has none, and this is what llama.cpp's files say
+        "feed_forward_length": shapes["blk.0.channel_mix_key.weight"][0],
+        "attention.head_count": 0,
+        "attention.layer_norm_epsilon": 1e-5,
+        "wkv.head_size": blocks.get_submodule("0.att").head_width,
+    }
+
+
+def _gemma3(sizes: DecoderSizes) -> Keys:
+    keys: Keys = {"final_logit_softcapping": float(sizes.logit_cap or 0)}
+    if sizes.window is None or sizes.sliding_rotary is None:
+        return keys
+    return keys | {
+        "attention.sliding_window": sizes.window,
+        "attention.sliding_window_pattern": [*sizes.sliding, False].index(False) + 1,
+        "rope.freq_base_swa": float(sizes.sliding_rotary.base),
+    }
+
+
+def _within_window(sizes: DecoderSizes) -> Keys:
+    if sizes.window is None or sizes.window >= sizes.context_length:
         return {}
     warnings.warn(
-        f"llama.cpp has no sliding window for this family, so the GGUF's context is the window, "
-        f"{window} tokens, within which the results are the same.",
-        stacklevel=5,
+        "llama.cpp has no sliding window for this family, so the GGUF's context is the window, "
+        f"{sizes.window} tokens, within which the results are the same.",
+        stacklevel=6,
     )
-    return {"context_length": window}
+    return {"context_length": sizes.window}
 
 
-def _rope(model: Model, arch: str, head_width: int) -> tuple[Keys, dict[str, Array]]:
-    config, keys = model.config, dict[str, Any]()
-    sections = config.get("rope_parameters") or {}
-    rope = config.get("rope_scaling") or sections
-    if arch == "gemma3":
-        rope = (sections.get("full_attention") or {}) | (config.get("rope_scaling") or {})
-        local = (sections.get("sliding_attention") or {}).get("rope_theta")
-        keys["rope.freq_base_swa"] = float(local or config.get("rope_local_base_freq") or 1e4)
-        keys["final_logit_softcapping"] = float(config.get("final_logit_softcapping") or 0)
-    base = rope.get("rope_theta") or config.get("rope_theta") or (1e6 if arch == "gemma3" else 1e4)
-    width = (rotary := rotaries(model)[-1]).width
-    keys |= {"rope.freq_base": float(base), "rope.dimension_count": width}
-    kind, name = rope.get("rope_type") or rope.get("type"), "original_max_position_embeddings"
-    original = config.get(name) or rope.get(name) or model.context_length
-    factor = float(rope.get("factor") or model.context_length / original)
-    if "long_factor" in rope:
-        usual = math.sqrt(1 + math.log(max(factor, 1)) / math.log(original))
-        keys["rope.scaling.attn_factor"] = float(rope.get("attention_factor") or usual)
-        keys["rope.scaling.original_context_length"] = original
-        return keys, {key: np.array(rope[option], np.float32) for option, key in LONGROPE.items()}
-    if kind == "llama3" and arch == "llama":
-        plain = base ** -(np.arange(0, width, 2) / width)
+def _rope(rotary: Rotary, arch: str) -> tuple[Keys, dict[str, Array]]:
+    keys: Keys = {"rope.freq_base": float(rotary.base), "rope.dimension_count": rotary.width}
+    values = rotary.values
+    if rotary.kind == "llama3" and arch == "llama":
+        plain = rotary.base ** -(np.arange(0, rotary.width, 2) / rotary.width)
         return keys, {ROPE_DIVISORS: (plain / rotary.freqs).astype(np.float32)}
-    if kind in ("linear", "yarn"):
-        keys |= {"rope.scaling.type": kind, "rope.scaling.factor": factor}
-        keys["rope.scaling.original_context_length"] = original
+    if rotary.kind in ("yarn", "longrope"):
+        keys["rope.scaling.original_context_length"] = values["original_max_position_embeddings"]
+    if rotary.kind == "longrope" and arch == "phi3":
+        keys["rope.scaling.attn_factor"] = float(rotary._gain)
+        return keys, {key: np.array(values[option], np.float32) for option, key in LONGROPE.items()}
+    if rotary.kind in ("linear", "yarn"):
+        keys |= {"rope.scaling.type": rotary.kind, "rope.scaling.factor": float(values["factor"])}
     return keys, {}
-
-
-def rotaries(model: Model) -> list[Rotary]:
-    """Each set of rotary positions that the model has."""
-    held = (value for layer in model.modules() for value in vars(layer).values())
-    return [value for value in held if isinstance(value, Rotary)]

@@ -23,11 +23,13 @@ from nove.models.base import Model
 from nove.models.config import Placement
 from nove.models.gguf import tensors
 from nove.models.gguf.config import Header, config_of
-from nove.models.gguf.header import architecture_of, header_of, rotaries
+from nove.models.gguf.header import architecture_of, header_of, sizes_of
 from nove.models.gguf.vocabulary import vocabulary_keys
 from nove.models.registry import create
+from nove.models.rotary import Rotary
 from nove.models.tokenizers.tokenization import find_tokenization
-from nove.ops.creation import arange
+from nove.models.transformer import Transformer
+from nove.ops.creation import tensor
 from nove.store.files.atomic import through_links
 from nove.store.files.saved import Saved, Stored
 from nove.store.files.storage import AnyPath, storage_of
@@ -76,14 +78,14 @@ def _checked_quant(quant: object, dtype: dtypes.dtype) -> str:
 
 def _plan(model: Model, described: Model, arch: str, quant: str) -> Saved:
     """The file as a reader would see it."""
-    left = {name: array_of(tensor) for name, tensor in model.store.state_dict().items()}
+    left = {name: array_of(x) for name, x in model.store.state_dict().items()}
     depth = len(next(each for each in model.modules() if isinstance(each, nn.ModuleList)))
     arrays = tensors.renamed(arch, depth, left, model._own_name)
     if left:
         raise _refusal(arch, f"has no place for {', '.join(list(left)[:3])}")
     if arrays["output.weight"] is arrays["token_embd.weight"] and arch != "phi2":
         del arrays["output.weight"]  # llama.cpp ties a head that is absent, though not Phi's
-    keys, options = header_of(described, arch, depth, {n: x.shape for n, x in arrays.items()})
+    keys, options = header_of(described, arch, {n: x.shape for n, x in arrays.items()})
     planned: dict[str, Stored] = {
         name: _Planned("the GGUF", name, _type(arch, name, x.shape, quant), x.shape, 0, x)
         for name, x in (options | arrays).items()
@@ -123,11 +125,20 @@ def _check_same(model: Model, saved: Saved, arch: str) -> None:
             both_floats = isinstance(own, float) and isinstance(other, float)
             if not (math.isclose(own, other, rel_tol=1e-6) if both_floats else own == other):
                 raise _refusal(arch, f"has {option} {other} in {name}, where this model has {own}")
-    positions = arange(2, device="cpu")[None]
-    for pair in zip(rotaries(model), rotaries(read), strict=True):
-        sines = (each.at(positions, dtypes.float32).sin.numpy() for each in pair)
-        if not np.allclose(*sines, rtol=1e-4, atol=0):
+    if isinstance(model, Transformer) and isinstance(read, Transformer):
+        own, other = sizes_of(model), sizes_of(read)
+        pairs = [(own.rotary, other.rotary)]
+        pairs += [(own.sliding_rotary, other.sliding_rotary)] * any(own.sliding)
+        if not all(np.allclose(_sines(a), _sines(b), rtol=1e-4, atol=0) for a, b in pairs):
             raise _refusal(arch, "lacks this model's scaling of rotary positions")
+
+
+def _sines(rotary: Rotary | None) -> Any:
+    """The rotation at position 1 of a short sequence and of a very long one."""
+    if rotary is None:
+        return 0
+    ones, lengths = (tensor(rows, device="cpu") for rows in ([[1], [1]], [[1], [1 << 30]]))
+    return rotary.at(ones, dtypes.float32, lambda _: lengths).sin.numpy()
 
 
 def _settings(layer: nn.Module | None, context: int) -> dict[str, Any]:

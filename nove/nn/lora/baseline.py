@@ -38,6 +38,20 @@ def published_names(model: Module) -> PublishedNames:
     return PublishedNames()
 
 
+class Origin(NamedTuple):
+    """Where a model came from, and the class that transformers opens it with."""
+
+    name: str | None = None
+    revision: str | None = None
+    architecture: str | None = None
+
+
+@singledispatch
+def origin(model: Module) -> Origin:
+    """Unknown, but for the models of `nove.models`."""
+    return Origin()
+
+
 def base_layers(model: Module) -> Iterator[tuple[str, Module]]:
     """The modules that are no part of an adapter, by path."""
     for path, layer in model.named_modules():

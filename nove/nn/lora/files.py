@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,13 +30,13 @@ from nove.nn.lora.adapters import (
 )
 from nove.nn.module import Module
 from nove.store.files import writer
-from nove.store.files.atomic import write_bytes
 from nove.store.files.format import Notes
 from nove.store.files.reader import Saved
+from nove.store.files.storage import AnyPath, locate, storage_of
 from nove.store.load.match import tie_groups
 from nove.store.load.mirror import mirror
 from nove.store.load.source import FileSource
-from nove.store.load.sources import PathLike, as_path, open_saved
+from nove.store.load.sources import PathLike, open_saved
 from nove.store.load.stages import LoadRequest, commit, prepare, run_hooks
 from nove.store.moves import Conversion
 from nove.store.patterns import Patterns, hint, join
@@ -59,12 +59,40 @@ _UNDERSTOOD = frozenset(
 _KEEP_THE_BASE = True, False, "gaussian", "eva", "orthogonal"
 """Initialisations that leave the base weights alone. Others need the base that they made."""
 
+_TASKS = {
+    "ForCausalLM": ("CAUSAL_LM", ()),
+    "LMHeadModel": ("CAUSAL_LM", ()),
+    "ForConditionalGeneration": ("SEQ_2_SEQ_LM", ()),
+    "ForSequenceClassification": ("SEQ_CLS", ("classifier", "score")),
+    "ForTokenClassification": ("TOKEN_CLS", ("classifier", "score")),
+    "ForQuestionAnswering": ("QUESTION_ANS", ("qa_outputs",)),
+    "Model": ("FEATURE_EXTRACTION", ()),
+}
+"""PEFT's task and the heads that it then wants whole, by the end of the transformers class."""
 
-def _config(model: Module, others: Collection[str]) -> dict[str, Any]:
+
+def _task(model: Module) -> tuple[dict[str, Any], list[str]]:
+    """The options with which `AutoPeftModel` finds the base model, and the heads to save."""
+    inner = next(model.modules())  # inside any wrapper
+    name, revision, architecture = baseline.origin(inner)
+    options = {"base_model_name_or_path": name, "revision": revision, "task_type": None}
+    if architecture is None:
+        return options, []
+    task, heads = next((x for end, x in _TASKS.items() if architecture.endswith(end)), (None, ()))
+    # PEFT's tasks pass token ids, and leave out an adapter on a head.
+    adapts_head = any(path.partition(".")[0] in heads for path in adapted_layers(model))
+    if task is None or adapts_head or not hasattr(inner, "vocab_size"):
+        mapping = {"base_model_class": architecture, "parent_library": "transformers"}
+        return options | {"auto_mapping": mapping}, []
+    return options | {"task_type": task}, [head for head in heads if head in inner.store.children]
+
+
+def _config(model: Module, others: Collection[str], heads: list[str]) -> dict[str, Any]:
     layers = adapted_layers(model)
     first = next(iter(layers.values()))
     rank, alpha = first.lora_B.in_features, first.lora_B.alpha
     ups = {"^" + re.escape(path): layer.lora_B for path, layer in layers.items()}
+    whole = [path for path in _whole_layers(model, others) if path.partition(".")[0] not in heads]
     return {
         "peft_type": "LORA",
         "r": rank,
@@ -73,7 +101,7 @@ def _config(model: Module, others: Collection[str]) -> dict[str, Any]:
         "rank_pattern": {key: up.in_features for key, up in ups.items() if up.in_features != rank},
         "alpha_pattern": {key: up.alpha for key, up in ups.items() if up.alpha != alpha},
         "target_modules": list(layers),
-        "modules_to_save": _whole_layers(model, others) or None,
+        "modules_to_save": whole + heads or None,
         "bias": _trained_biases(model),
     }
 
@@ -112,17 +140,23 @@ def _transposed(model: Module, names: Iterable[str]) -> list[str]:
 
 
 def save(model: Module, folder: PathLike) -> Path:
-    """Write the adapters, and whatever else is trainable, new or changed, as a folder for PEFT."""
+    """Write the adapters, and whatever else is trainable, new or changed, as a folder for PEFT.
+
+    For a model from `models.load` it names the base model and the task, and has a classifier's
+    head. `folder` may be a URL.
+    """
     layers = adapted_layers(model)
     if not layers:
         raise StoreError("This model has no LoRA adapter to save.")
     if "" in layers:
         raise StoreError("An adapter's files name its layers, so put this layer in a model first.")
-    folder, config = as_path(folder), {}
+    place, (config, heads) = locate(folder), _task(model)
 
     def gather() -> writer.Contents:
-        others = baseline.beyond_base(model)
-        config.update(_config(model, others))
+        own = model.store.state_dict()
+        others = {name: own[name] for name in own if name.partition(".")[0] in heads}
+        others |= baseline.beyond_base(model)
+        config.update(_config(model, others, heads))
         transposed = _transposed(model, others)
         arrays = {
             f"{_PREFIX}.{path}.{part}.weight": array_of(layer.store[part]["weight"])
@@ -148,12 +182,12 @@ def save(model: Module, folder: PathLike) -> Path:
                 stacklevel=2,
             )
     with deferring_signals():  # the config has to follow the weights
-        writer.write_live(folder / f"{_WEIGHTS}.safetensors", gather)
-        write_bytes(folder / _CONFIG, json.dumps(config, indent=2).encode())
-    return folder
+        writer.write_live(place / f"{_WEIGHTS}.safetensors", gather)
+        storage_of(place).write_bytes(place / _CONFIG, json.dumps(config, indent=2).encode())
+    return cast(Path, place)
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def _read_config(path: AnyPath) -> dict[str, Any]:
     try:
         config = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -211,9 +245,9 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     """
     if not math.isfinite(scale := real_number("scale", scale)):
         raise ArgumentError(f"The scale of an adapter must be finite, not {scale}.")
-    folder = as_path(folder)
-    folder = folder.parent if folder.is_file() else folder
-    config, saved = _read_config(folder / _CONFIG), open_saved(folder, _WEIGHTS)
+    place = locate(folder)
+    place = place.parent if place.is_file() else place
+    config, saved = _read_config(place / _CONFIG), open_saved(place, _WEIGHTS)
     layers, own = linear_layers(model), baseline.base_tensors(model)
     adapters = _empty_adapters(layers, saved, config, scale)
     names = [_own_name(key).removeprefix(_PREFIX + ".") for key in saved.tensors]

@@ -8,7 +8,6 @@ import pytest
 
 import nove
 from nove import models
-from nove.models.tokenizers.tokenizer import Tokenizer
 from tests.models.configs import error
 from tests.models.gguf import writing
 from tests.models.gguf.writing import llama_cpp
@@ -38,6 +37,12 @@ def last_logits(path):
         ("llama", {"rope_scaling": YARN}),
         ("llama", {"rope_scaling": writing.LLAMA3, "head_dim": 64, "rope_theta": 5e5}),
         ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}),
+        ("llama", {"model_type": "mistral", "sliding_window": None}),
+        ("qwen3", {"rope_scaling": YARN}),
+        ("gemma3", {"sliding_window_pattern": 1}),
+        ("gemma3", {"sliding_window_pattern": 6, "tie_word_embeddings": False}),
+        ("phi3", {"original_max_position_embeddings": 512, "max_position_embeddings": 2048}),
+        ("phi3", {"rope_scaling": None, "partial_rotary_factor": 0.5}),
         ("phi2", {"tie_word_embeddings": True, "num_key_value_heads": 2}),
     ],
 )
@@ -99,4 +104,4 @@ def test_the_tokens_are_llama_cpps(kind, tmp_path):
     (tmp_path / "text").write_text(text)
     for file in path, models.save(models.load(path), tmp_path / "b.gguf"):
         expected = llama_cpp("llama-tokenize", "-m", file, "-f", tmp_path / "text", "--ids")
-        assert Tokenizer(path).encode(text) == json.loads(expected)
+        assert models.Tokenizer(path).encode(text) == json.loads(expected)

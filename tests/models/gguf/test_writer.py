@@ -6,7 +6,6 @@ import tokenizers
 
 import nove
 from nove import models
-from nove.models.tokenizers.tokenizer import Tokenizer
 from tests.models import configs
 from tests.models.configs import error
 from tests.models.gguf import writing
@@ -45,8 +44,8 @@ def test_the_tokenizer_template_and_end_tokens_go_with_it(tmp_path):
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, 0, 40]}))
     path = models.save(models.load(folder), tmp_path / "m.gguf")
     chat = [{"role": "user", "content": writing.TEXTS[1]}]
-    read = Tokenizer(path)
-    assert read.apply_chat_template(chat) == Tokenizer(folder).apply_chat_template(chat)
+    read = models.Tokenizer(path)
+    assert read.apply_chat_template(chat) == models.Tokenizer(folder).apply_chat_template(chat)
     for end in 2, 0, 40:
         said = nove.text.Pipeline(path).generate("the", sampler=small.saying([41, end, 42]))
         assert said.text == read.decode([41])
@@ -55,7 +54,7 @@ def test_the_tokenizer_template_and_end_tokens_go_with_it(tmp_path):
 def test_sentencepiece_is_recognised(tmp_path):
     path = writing.saved(tmp_path / "m.gguf", writing.model("llama"), small.spaced_tokenizer())
     for text in writing.TEXTS[0], "the é\n  cat":
-        assert Tokenizer(path).encode(text) == small.spaced_tokenizer().encode(text).ids
+        assert models.Tokenizer(path).encode(text) == small.spaced_tokenizer().encode(text).ids
 
 
 @pytest.mark.parametrize(
@@ -87,6 +86,17 @@ def test_an_unknown_pre_tokenizer_is_refused(part, value, tmp_path):
             | {"rope_scaling": {"rope_type": "yarn", "factor": 4, "attention_factor": 2}},
             "scaling of rotary",
         ),
+        (
+            writing.CONFIGS["llama"] | {"rope_scaling": {"type": "dynamic", "factor": 2}},
+            "scaling of",
+        ),
+        (writing.CONFIGS["gemma3"] | {"query_pre_attn_scalar": 24}, "has scale"),
+        (
+            writing.CONFIGS["gemma3"] | {"layer_types": ["full_attention", "sliding_attention"]},
+            "has window",
+        ),
+        (writing.CONFIGS["qwen2"] | {"head_dim": 16}, "has head_width"),
+        (writing.CONFIGS["qwen3"] | {"architectures": ["Qwen3ForSequenceClassification"]}, "score"),
         (writing.CONFIGS["rwkv6"] | {"version": 5}, "'rwkv5'.*only for"),
         (writing.CONFIGS["bert"], "'bert'.*only for"),
         (configs.LLAMA, "tokens and the model 50"),
@@ -96,6 +106,13 @@ def test_what_llama_cpp_would_run_differently_is_refused(config, message, tmp_pa
     with pytest.raises(ValueError, match=message):
         writing.saved(tmp_path / "m.gguf", models.build(config))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_window_that_llama_cpp_lacks_becomes_the_context(tmp_path):
+    made, ids = writing.model("llama", model_type="mistral", sliding_window=4), nove.arange(4)[None]
+    with pytest.warns(UserWarning, match="context is the window, 4 tokens"):
+        loaded = models.load(writing.saved(tmp_path / "m.gguf", made))
+    assert loaded.context_length == 4 and error(loaded(ids), made(ids)) < 1e-6
 
 
 def test_a_failure_leaves_the_earlier_file(tmp_path):

@@ -16,7 +16,6 @@ import pytest
 
 import nove
 from nove import models
-from nove.models.tokenizers.tokenizer import Tokenizer
 from nove.store.load.sources import open_saved
 from tests.models import configs
 from tests.text import small
@@ -27,6 +26,10 @@ CONFIGS = {
     "llama": configs.LLAMA | _SIZES | {"rms_norm_eps": 1e-3, "rope_theta": 500.0},
     "phi2": configs.PHI | _SIZES | {"layer_norm_eps": 1e-3},
     "gpt2": small.CONFIGS["gpt2"] | {"layer_norm_epsilon": 1e-3},
+    "qwen2": configs.QWEN2 | _SIZES | {"use_sliding_window": False},
+    "qwen3": configs.QWEN3 | _SIZES,
+    "gemma3": configs.GEMMA3 | _SIZES | {"query_pre_attn_scalar": 16, "final_logit_softcapping": 3},
+    "phi3": configs.PHI3 | _SIZES | {"sliding_window": None, "original_max_position_embeddings": 4},
     "bert": configs.BERT | _SIZES | {"layer_norm_eps": 1e-3},
     "rwkv6": _RWKV | {"version": 6, "num_hidden_layers": 3},
     "rwkv7": _RWKV,
@@ -132,7 +135,7 @@ def _vocabulary(kind, tokens, types, rows=small.TOKENS):
 def saved(path, made, tokenizer=None, **options):
     """The model as `models.save` writes it, with a tokenizer."""
     made = copy.copy(made)
-    made.tokenizer = Tokenizer(tokenizer or small.tokenizer())
+    made.tokenizer = models.Tokenizer(tokenizer or small.tokenizer())
     made.tokenizer.bos_token, made.tokenizer.eos_token = "<s>", "</s>"
     made.tokenizer.chat_template = small.TEMPLATE
     return models.save(made, path, **options)
