@@ -1,18 +1,17 @@
-"""Fine-tune a sentence encoder on a CSV of texts and labels: a new head, and then everything."""
+"""Fine-tune a text encoder on a CSV of texts and labels: a new head, and then everything."""
 
 import argparse
 import csv
 import io
-import json
 import sys
 from pathlib import Path
 
-from tokenizers import Tokenizer
 from tqdm import tqdm
 
 import nove
-import nove.nn.functional as F
 from nove import nn, optim
+from nove.data import DataLoader, TensorDataset
+from nove.train import Accuracy
 
 LABEL_COLUMNS = "label", "category", "class", "intent"
 STRAY_QUOTE = 'has a quote that takes in the rows after it; remove it, or write "a ""quoted"" text"'
@@ -99,61 +98,6 @@ def read_csv(path, text_column="text", label_column=None):
         sys.exit(f"{path}: {error}.")
 
 
-class Classifier(nn.Module):
-    def __init__(self, encoder, classes):
-        super().__init__()
-        self.encoder = encoder
-        self.head = nn.Linear(encoder.config["hidden_size"], classes)
-
-    def embed(self, ids, mask):
-        """The direction of the tokens' mean, which is what a sentence encoder was trained on."""
-        total = (self.encoder(ids, attention_mask=mask) * mask[..., None]).sum(1)
-        return 8 * F.normalize(total, dim=1)  # long enough for a head to be confident
-
-    def forward(self, ids, mask):
-        return self.head(self.embed(ids, mask))
-
-
-def batches(samples, size):
-    """Shuffled (ids, mask, labels), with texts of like length together to save padding."""
-    shuffled = [samples[i] for i in nove.randperm(len(samples)).tolist()]
-    shuffled.sort(key=lambda sample: len(sample[0]))
-    made = []
-    for start in range(0, len(shuffled), size):
-        texts, labels = zip(*shuffled[start : start + size], strict=True)
-        ids = nove.tensor([text + [-1] * (len(texts[-1]) - len(text)) for text in texts])
-        made.append((ids.clamp(min=0), ids >= 0, nove.tensor(labels)))
-    return [made[i] for i in nove.randperm(len(made)).tolist()]
-
-
-def train(model, steps, lr, description):
-    """Take a step on each (*inputs, labels), at a rate that falls from `lr` to 0."""
-    optimizer = optim.AdamW(model.train().parameters(), lr=lr)
-    schedule = optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(steps))
-    for *inputs, labels in tqdm(steps, desc=description, unit="step", leave=False):
-        optimizer.zero_grad()
-        F.cross_entropy(model(*inputs), labels).backward()
-        optimizer.step()
-        schedule.step()
-
-
-def train_head(model, samples):
-    model.eval()
-    with nove.no_grad():  # the encoder stands still, so each text goes through it once
-        steps = tqdm(batches(samples, 128), desc="Embedding", unit="batch", leave=False)
-        pairs = [(model.embed(ids, mask), labels) for ids, mask, labels in steps]
-    features, labels = (nove.cat(parts) for parts in zip(*pairs, strict=True))
-    draws = (nove.randint(len(labels), (128,)) for _ in range(1500))
-    train(model.head, [(features[rows], labels[rows]) for rows in draws], 1e-2, "Head")
-
-
-@nove.no_grad()
-def accuracy(model, samples):
-    model.eval()
-    hits = [model(ids, mask).argmax(1) == labels for ids, mask, labels in batches(samples, 128)]
-    return nove.cat(hits).float().mean().item()
-
-
 def read_splits(options):
     rows = read_csv(options.train, options.text_column, options.label_column)
     classes = sorted({label for _, label in rows})
@@ -169,21 +113,86 @@ def read_splits(options):
     return rows, test, classes
 
 
-def open_tokenizer(name, longest):
-    local = Path(name, "tokenizer.json")
-    if local.parent.is_dir() and not local.exists():
-        sys.exit(f"{name} has no tokenizer.json.")
-    tokenizer = (
-        Tokenizer.from_file(str(local)) if local.exists() else Tokenizer.from_pretrained(name)
+def batches(tokenizer, samples, size):
+    """Padded batches, with texts of like length together to save padding."""
+    shuffled = [samples[i] for i in nove.randperm(len(samples)).tolist()]
+    shuffled.sort(key=lambda sample: len(sample["input_ids"]))
+    return [tokenizer.pad(shuffled[at : at + size]) for at in range(0, len(shuffled), size)]
+
+
+@nove.no_grad()
+def features(model, samples):
+    """While only the head is trained, each text needs to go through the encoder just once."""
+    made = tqdm(batches(model.tokenizer, samples, 64), desc="Reading", unit="batch", leave=False)
+    pairs = [
+        (model.forward_features(x["input_ids"], x["attention_mask"]), x["labels"]) for x in made
+    ]
+    return TensorDataset(*(nove.cat(parts) for parts in zip(*pairs, strict=True)))
+
+
+class Head(nn.Module):
+    """The part of a model that comes after its features."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, features):
+        return self.model.forward_head(features)
+
+
+def train(model, loader, test, steps, lr):
+    """Train at a rate that falls from `lr` to 0, and give the accuracy on the test batches."""
+    optimizer = optim.AdamW(model.train().parameters(), lr=lr)
+    trainer = nove.Trainer(
+        model,
+        optimizer,
+        nn.CrossEntropyLoss(),
+        metrics=[Accuracy()],
+        scheduler=optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps),
     )
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(longest)
-    return tokenizer
+    trainer.fit(loader, steps=steps, validate_every=steps)
+    return trainer.evaluate(test)["accuracy"]
+
+
+def finetune(options):
+    nove.manual_seed(0)
+    *splits, classes = read_splits(options)
+    print(f"{len(splits[0])} texts to train on, {len(splits[1])} to test, {len(classes)} classes")
+    model = nove.models.load(options.model, labels=classes, head="text-classification")
+    print(model.report)
+    tokenizer, numbers = model.tokenizer, {label: n for n, label in enumerate(classes)}
+    tokenizer.model_max_length = min(options.max_tokens, tokenizer.model_max_length)
+    samples, test = (
+        [{**tokenizer(text, truncation=True), "labels": numbers[label]} for text, label in rows]
+        for rows in splits
+    )
+
+    loader = DataLoader(features(model, samples), 128, shuffle=True)
+    steps = min(300 + 30 * len(loader), 3000)
+    accuracy = train(Head(model), loader, DataLoader(features(model, test), 512), steps, lr=3e-3)
+    print(f"New head: test accuracy {accuracy:.2%}", flush=True)
+
+    if options.epochs:
+        loader = DataLoader(batches(tokenizer, samples, 32), None, shuffle=True)
+        steps = options.epochs * len(loader)
+        accuracy = train(model, loader, batches(tokenizer, test, 128), steps, lr=3e-5)
+        print(f"Encoder too: test accuracy {accuracy:.2%}")
+    if options.out:
+        nove.models.save(model, options.out)
+
+
+@nove.no_grad()
+def predict(folder, texts):
+    model = nove.models.load(folder)
+    logits = model(**model.tokenizer(texts, padding=True, truncation=True))
+    for text, chances in zip(texts, logits.softmax(1), strict=True):
+        print(f"{text}: {model.labels[chances.argmax()]} ({chances.max().item():.0%})")
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("train", help="a UTF-8 CSV file with a header")
+    parser.add_argument("train", nargs="?", help="a UTF-8 CSV file with a header")
     parser.add_argument("test", nargs="?", help="a CSV to test on; else a tenth is held out")
     parser.add_argument("--text-column", default="text", help="by default text")
     parser.add_argument("--label-column", help=f"by default {' or '.join(LABEL_COLUMNS)}")
@@ -191,37 +200,20 @@ def main(arguments=None):
         "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a Hub name or a folder"
     )
     parser.add_argument("--max-tokens", type=int, default=128, help="longer texts are cut")
-    parser.add_argument("--epochs", type=int, default=1, help="epochs for the whole model")
+    parser.add_argument("--epochs", type=int, default=1, help="epochs for the whole model, or 0")
     parser.add_argument("--out", type=Path, help="a folder for the trained model")
+    parser.add_argument("--predict", nargs="+", metavar="TEXT", help="ask the model in --out")
     options = parser.parse_args(arguments)
-
-    nove.manual_seed(0)
-    *splits, classes = read_splits(options)
-    print(f"{len(splits[0])} texts to train on, {len(splits[1])} to test, {len(classes)} classes")
-    encoder = nove.models.load(options.model, num_classes=0)
-    print(encoder.report)
-    tokenizer = open_tokenizer(options.model, min(options.max_tokens, encoder.context_length))
-    numbers = {label: number for number, label in enumerate(classes)}
-    samples, test = (
-        [(tokenizer.encode(text).ids, numbers[label]) for text, label in rows] for rows in splits
-    )
-
-    model = Classifier(encoder, len(classes))
-    train_head(model, samples)
-    print(f"New head: test accuracy {accuracy(model, test):.2%}", flush=True)
-    steps = [batch for _ in range(options.epochs) for batch in batches(samples, 32)]
-    train(model, steps, 3e-5, "Everything")
-    print(f"Encoder too: test accuracy {accuracy(model, test):.2%}")
-
-    if options.out:
-        nove.models.save(encoder, options.out)
-        model.head.store.save(options.out)
-        tokenizer.save(str(options.out / "tokenizer.json"))
-        (options.out / "classes.json").write_text(json.dumps(classes))
+    if not (options.out if options.predict else options.train):
+        parser.error("give a file to train on, or --out and --predict")
+    if options.train:
+        finetune(options)
+    if options.predict:
+        predict(options.out, options.predict)
 
 
 if __name__ == "__main__":
     try:
         main()
-    except (OSError, nove.StoreError) as error:
+    except (OSError, nove.errors.NoveError) as error:
         sys.exit(str(error))

@@ -70,11 +70,14 @@ class Model(nn.Module):
 
     @_Computed
     def labels(self) -> list[str] | None:
-        """The name of each class, in the order of the logits. None if the config names none."""
+        """The name of each class, in the order of the logits. None if the config names none.
+
+        `save` writes the names that you assign to it.
+        """
         config = self._current_config()
         if isinstance(names := config.get("id2label"), dict):
             by_number = {int(number): name for number, name in names.items()}
-            return [by_number[number] for number in sorted(by_number)]
+            return [by_number[number] for number in sorted(by_number)] or None
         names = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names")
         return list(names) if names else None
 

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, cast
 
 from nove.backend.extras import require
 from nove.errors import ArgumentError, CorruptFileError
-from nove.store.files import reader, shards
+from nove.store.files import reader, shards, storage
 from nove.store.files.format import INDEX_SUFFIX, MAX_NESTING
-from nove.store.files.storage import locate as place_of
 from nove.store.load.sources import PathLike, weight_files
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -117,9 +116,14 @@ class Repository(NamedTuple):
         return path
 
 
+def as_place(location: PathLike) -> Path:
+    """A path, or for a URL a `RemotePath`, which has all that a load uses of a `Path`."""
+    return cast(Path, storage.locate(location))
+
+
 def locate(location: PathLike, revision: str | None = None) -> Repository:
     """The folder at this path or URL if there is one, or else the Hub repository of this name."""
-    path = cast(Path, place_of(location))  # a RemotePath has all that is used of a Path here
+    path = as_place(location)
     if path.is_dir():
         if revision is not None:
             raise ArgumentError(f"revision is for Hub names, and {path} is a folder.")

@@ -19,7 +19,7 @@ from nove.models.families.rwkv.model import RWKV
 from nove.models.gguf.config import config_of
 from nove.models.gguf.tensors import published
 from nove.models.heads import HeadChoice
-from nove.models.hub import CONFIG, Repository, locate, read_json
+from nove.models.hub import CONFIG, Repository, as_place, locate, read_json
 from nove.models.registry import create, family_of, options_of
 from nove.nn import init
 from nove.nn.lora.baseline import mark_drawn
@@ -31,7 +31,6 @@ from nove.store.load.source import FileSource
 from nove.store.load.sources import (
     PathLike,
     SourceLike,
-    as_path,
     open_saved,
     open_source,
     weight_files,
@@ -56,7 +55,7 @@ def load(
     revision: str | None = None,
     layout: Layout | None = None,
 ) -> Model:
-    """A pretrained model in eval mode, from a folder or else from the Hub repository of that name.
+    """A pretrained model in eval mode, from a folder, a URL or the Hub repository of that name.
 
     `num_classes` gives it a new, random classifier, or none if it is 0. `labels` does so too, and
     names the classes in the config. `head` is "text-classification", "token-classification",
@@ -97,7 +96,7 @@ def _open(
 ) -> tuple[Model, SourceLike, bool]:
     check_layout("layout", layout)
     placement = _placement(dtype, "meta")
-    path = _lone_gguf(as_path(location))
+    path = _lone_gguf(as_place(location))
     weights = path if path.is_file() and revision is None else None
     if weights is not None and (described := _described_by_file(weights, layout)):
         config, repository = described

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import warnings
 from pathlib import Path
 from typing import cast
 
@@ -24,6 +26,7 @@ from nove.store.files.writer import Contents
 from nove.store.load.match import tie_groups
 
 _STALE = "auto_map", "torch_dtype", "dtype", "transformers_version", "_name_or_path"
+_TIED_HEAD = re.compile(r"(lm_head|(lm_head|cls\.predictions)\.decoder|vocab_projector)\.weight")
 _SETTINGS = "approximate", "ceil_mode", "dilation", "eps", "kernel_size", "padding", "stride"
 """What changes a layer's result and not the shapes of its tensors."""
 
@@ -95,10 +98,27 @@ def _sentence_files(model: Model, repository: Repository) -> list[str]:
 def describe(model: Model) -> Config:
     """The config.json of the model as it is now."""
     config = {key: value for key, value in model._current_config().items() if key not in _STALE}
+    config |= _assigned_labels(model, config)
     if "model_type" in config:
         # transformers 5 reads the first name, and earlier versions the second.
         config["dtype"] = config["torch_dtype"] = dtype_of(next(model.parameters())).name
     return config
+
+
+def _assigned_labels(model: Model, config: Config) -> Config:
+    """The options for names that the user has given with `model.labels = [...]`."""
+    names = vars(model).get("labels")
+    count = len(config.get("id2label") or ()) or config.get("num_labels", config.get("num_classes"))
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        return {}
+    if len(names) != count:
+        message = f"model.labels has {len(names)} names for {count or 0} classes, so none is saved."
+        warnings.warn(message, stacklevel=4)
+        return {}
+    if "architecture" in config:
+        return {"label_names": list(names)}
+    id2label = {str(number): name for number, name in enumerate(names)}
+    return {"id2label": id2label, "label2id": {name: int(n) for n, name in id2label.items()}}
 
 
 def check_described(model: Model, described: Model, advice: str, dtypes: bool = False) -> None:
@@ -139,5 +159,6 @@ def _published(model: Model) -> Contents:
     for name in matching(model._TRANSPOSED, arrays):
         arrays[name] = arrays[name].T
     # Other readers know of one tie only, the head's; any other tensor goes under all its names.
-    tied = {group[-1]: group[0] for group in tie_groups(tensors) if group[1:] == ["lm_head.weight"]}
+    pairs = (group for group in tie_groups(tensors) if len(group) == 2)
+    tied = {head: table for table, head in pairs if _TIED_HEAD.fullmatch(head)}
     return Contents({name: arrays[name] for name in arrays if name not in tied}, Notes(tied=tied))

@@ -1,4 +1,4 @@
-import json
+import re
 
 import pytest
 
@@ -69,6 +69,7 @@ def test_the_head_and_the_encoder_are_trained(tmp_path, capsys):
 
     finetune_text.main([str(tmp_path / "rows.csv"), "--model", str(base), "--out", str(out)])
     assert "Encoder too: test accuracy 100.00%" in capsys.readouterr().out
-    assert json.loads((out / "classes.json").read_text()) == ["bad", "good"]
     name = "encoder.layer.0.attention.self.query.weight"
-    assert not nove.equal(nove.models.load(out).store[name], before.store[name])
+    assert not nove.equal(nove.models.load(out).bert.store[name], before.store[name])
+    finetune_text.main(["--out", str(out), "--predict", "very good", "bad"])
+    assert re.match(r"very good: good \(.*\nbad: bad \(", capsys.readouterr().out)

@@ -1,10 +1,12 @@
 """LoRA on the published families, to PEFT and back."""
 
+import json
+
 import pytest
 
 import nove
 from nove import models, nn
-from tests.models import configs
+from tests.models import configs, encoder_configs
 from tests.models.configs import error, example, scrambled
 from tests.models.test_parity import open_in_transformers, to_torch
 
@@ -24,8 +26,8 @@ each_case = pytest.mark.parametrize(("config", "adapted", "whole"), CASES.values
 peft_warns = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 
-def trained(folder, adapted, whole):
-    model = models.load(folder)
+def trained(folder, adapted, whole, **options):
+    model = models.load(folder, **options)
     paths = [path for path, _ in model.named_modules()]
     nn.lora.attach(model, [path for path in paths if path.endswith(tuple(adapted))], rank=2)
     for path in paths:
@@ -168,3 +170,46 @@ def test_lora_takes_pefts_names_for_layers():
     )
     with pytest.raises(nove.StoreError, match="this model's are: q_proj"):
         attached("proj")
+
+
+_NEW = {"num_classes": 5}
+# The config, the options of `load`, the adapted layers, and PEFT's class after "AutoPeftModel".
+TASKS = {
+    "gpt2": (configs.GPT2, {}, ["c_attn"], "ForCausalLM"),
+    "qwen3": (configs.QWEN3 | {"pad_token_id": 0}, _NEW, ["q_proj"], "ForSequenceClassification"),
+    "bert": (configs.BERT, {}, ["query"], "ForFeatureExtraction"),
+    "a frozen head": (configs.CLASSIFIER, {}, ["query"], "ForSequenceClassification"),
+    "an adapted head": (configs.CLASSIFIER, {}, ["query", "classifier"], ""),
+    "tagger": (configs.TAGGER, _NEW, ["query"], "ForTokenClassification"),
+    "distilbert": (encoder_configs.DISTILBERT, _NEW, ["q_lin"], "ForSequenceClassification"),
+    "roberta": (encoder_configs.ROBERTA, _NEW, ["query"], "ForSequenceClassification"),
+    "vit": (encoder_configs.VIT, _NEW, ["query", "dense"], ""),
+    "dinov2": (encoder_configs.DINOV2, _NEW, ["query", "fc1"], ""),
+}
+
+
+def test_an_adapter_names_its_base_model_and_task(tmp_path):
+    folder = models.save(scrambled(configs.CLASSIFIER), tmp_path / "base")
+    adapter = nn.lora.save(trained(folder, ["query"], []), tmp_path / "adapter")
+    config = json.loads((adapter / "adapter_config.json").read_text())
+    assert (config["base_model_name_or_path"], config["task_type"]) == (str(folder), "SEQ_CLS")
+    assert "base_model.model.classifier.weight" in nove.load(adapter / "adapter_model.safetensors")
+
+
+@pytest.mark.parity
+@peft_warns
+@pytest.mark.parametrize(("config", "options", "adapted", "task"), TASKS.values(), ids=TASKS)
+def test_auto_peft_model_needs_only_the_adapter(config, options, adapted, task, tmp_path):
+    import peft
+
+    folder = models.save(scrambled(config), tmp_path / "base")
+    model = trained(folder, adapted, [], **options)
+    adapter = nn.lora.save(model, tmp_path / "adapter")
+    head = {"num_labels": 5, "ignore_mismatched_sizes": True} if options else {}
+    theirs = getattr(peft, f"AutoPeftModel{task}").from_pretrained(adapter, **head).eval()
+    name, x = next(iter(encoder_configs.inputs(config).items()))
+    assert error(model(x), theirs(**{name: to_torch(x)})[0]) < 1e-4
+    theirs.save_pretrained(tmp_path / "again")
+    for each in adapter, tmp_path / "again":
+        nn.lora.load(fresh := models.load(folder, **options), each)
+        assert nove.equal(fresh(x), model(x))

@@ -3,13 +3,16 @@ import json
 import os
 import pickle
 import shutil
+from pathlib import Path
 
 import pytest
 
 import nove
 from nove import models
 from nove.models.tokenizers.tokenizer import tokenizer_files
-from tests.models.configs import LLAMA, example, scrambled
+from tests.models import configs
+from tests.models.configs import BERT, LLAMA, example, scrambled
+from tests.models.encoder_configs import VIT
 from tests.store.models import bits
 from tests.text import small
 
@@ -87,6 +90,38 @@ def test_a_tokenizer_that_the_user_has_saved_for_the_model_is_not_overwritten(pl
         assert file.read_text() == own
 
 
+@pytest.mark.parametrize("config", [configs.CLASSIFIER, configs.RESNET | {"num_classes": 3}])
+def test_labels_come_from_the_config_or_are_assigned(config, tmp_path):
+    model = models.load(models.save(models.build(config, labels=list("abc")), tmp_path))
+    assert model.labels == ["a", "b", "c"] and models.load(tmp_path, num_classes=0).labels is None
+    model.labels = ["x", "y", "z"]
+    assert models.load(models.save(model, tmp_path)).labels == ["x", "y", "z"]
+    model.labels = ["x"]
+    with pytest.warns(UserWarning, match="1 names for 3 classes"):
+        models.save(model, tmp_path)
+
+
+def test_sentence_and_preprocessing_files_are_kept_while_they_fit(tmp_path):
+    text, images = (models.save(models.build(c), tmp_path / c["model_type"]) for c in (BERT, VIT))
+    (text / "1_Pooling").mkdir()
+    (text / "1_Pooling/config.json").write_text('{"pooling_mode": "max"}')
+    kinds = {"Transformer": "", "Pooling": "1_Pooling"}
+    modules = [{"type": f"sentence_transformers.{k}", "path": path} for k, path in kinds.items()]
+    (text / "modules.json").write_text(json.dumps(modules))
+    (images / "preprocessor_config.json").write_text('{"size": 32}')
+    encoder, classifier, vit = (
+        models.load(text),
+        models.load(text, num_classes=2),
+        models.load(images),
+    )
+    for folder in text, images:
+        shutil.rmtree(folder)
+    out, ids = tmp_path / "out", example(BERT)
+    assert nove.equal(models.load(models.save(encoder, out)).embed(ids), encoder(ids).amax(1))
+    assert names(models.save(classifier, out)) == {"config.json", "model.safetensors"}
+    assert models.load(models.save(vit, out)).preprocess.size == (32, 32)
+
+
 def test_a_url(tmp_path):
     pytest.importorskip("fsspec")
     model, url = models.load(small.folder(tmp_path)), f"memory://{tmp_path.name}"
@@ -104,12 +139,15 @@ def test_a_url(tmp_path):
 
 def snapshots(folder, save, monkeypatch):
     """Copies of the folder as a kill would leave it, after each rename or removal of `save`."""
-    copies, numbers = [], itertools.count()
+    copies, seen = [], []
 
     def and_copy(function):
         def call(*args, **options):
             function(*args, **options)
-            copies.append(shutil.copytree(folder, f"{folder}-{next(numbers)}"))
+            files = (path for path in folder.iterdir() if not path.name.startswith(".nove-tmp"))
+            if (state := {(path.name, path.stat().st_ino) for path in files}) not in seen:
+                seen.append(state)
+                copies.append(shutil.copytree(folder, Path(f"{folder}-{len(seen)}")))
 
         return call
 

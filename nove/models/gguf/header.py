@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.errors import ArgumentError
 from nove.models.base import Model
 from nove.models.config import Config, Options
 from nove.models.decoder_spec import DecoderSizes
@@ -58,6 +59,14 @@ def architecture_of(config: Config) -> str:
     return _ARCHITECTURES[kind]
 
 
+def refusal(arch: str, why: str) -> ArgumentError:
+    """The error for a model that llama.cpp would run differently."""
+    return ArgumentError(
+        f"llama.cpp's {arch} {why}, so a GGUF would be another model. Nothing was saved. "
+        "A folder keeps every option."
+    )
+
+
 def sizes_of(model: Transformer) -> DecoderSizes:
     """What the model's config comes to."""
     return DecoderSizes(model.spec, Options(model.config, "The model's config"))
@@ -80,8 +89,10 @@ def header_of(model: Model, arch: str, shapes: Shapes) -> tuple[Keys, dict[str, 
         "attention.head_count_kv": sizes.kv_heads,
         f"attention.{norm}_epsilon": float(sizes.norm_eps),
     }
-    if arch in ("llama", "qwen3", "gemma3"):  # the others' heads divide the width
+    if arch in ("llama", "qwen3", "gemma3"):
         keys |= dict.fromkeys(["attention.key_length", "attention.value_length"], sizes.head_width)
+    elif sizes.heads * sizes.head_width != sizes.width:
+        raise refusal(arch, f"has no head_dim of its own, and this model's is {sizes.head_width}")
     if sizes.rotary is None:
         return keys, {}
     rope, tensors = _rope(sizes.rotary, arch)
@@ -106,9 +117,11 @@ def _gemma3(sizes: DecoderSizes) -> Keys:
     keys: Keys = {"final_logit_softcapping": float(sizes.logit_cap or 0)}
     if sizes.window is None or sizes.sliding_rotary is None:
         return keys
+    if all(sizes.sliding):
+        raise refusal("gemma3", "needs a layer with full attention")
     return keys | {
         "attention.sliding_window": sizes.window,
-        "attention.sliding_window_pattern": [*sizes.sliding, False].index(False) + 1,
+        "attention.sliding_window_pattern": sizes.sliding.index(False) + 1,
         "rope.freq_base_swa": float(sizes.sliding_rotary.base),
     }
 

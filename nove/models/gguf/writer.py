@@ -23,7 +23,7 @@ from nove.models.base import Model
 from nove.models.config import Placement
 from nove.models.gguf import tensors
 from nove.models.gguf.config import Header, config_of
-from nove.models.gguf.header import architecture_of, header_of, sizes_of
+from nove.models.gguf.header import architecture_of, header_of, refusal, sizes_of
 from nove.models.gguf.vocabulary import vocabulary_keys
 from nove.models.registry import create
 from nove.models.rotary import Rotary
@@ -82,7 +82,7 @@ def _plan(model: Model, described: Model, arch: str, quant: str) -> Saved:
     depth = len(next(each for each in model.modules() if isinstance(each, nn.ModuleList)))
     arrays = tensors.renamed(arch, depth, left, model._own_name)
     if left:
-        raise _refusal(arch, f"has no place for {', '.join(list(left)[:3])}")
+        raise refusal(arch, f"has no place for {', '.join(list(left)[:3])}")
     if arrays["output.weight"] is arrays["token_embd.weight"] and arch != "phi2":
         del arrays["output.weight"]  # llama.cpp ties a head that is absent, though not Phi's
     keys, options = header_of(described, arch, {n: x.shape for n, x in arrays.items()})
@@ -107,13 +107,6 @@ def _type(arch: str, name: str, shape: tuple[int, ...], quant: str) -> str:
     return "F16" if shape[1] % block_size else quant.upper()
 
 
-def _refusal(arch: str, why: str) -> ArgumentError:
-    return ArgumentError(
-        f"llama.cpp's {arch} {why}, so a GGUF would be another model. Nothing was saved. "
-        "A folder keeps every option."
-    )
-
-
 def _check_same(model: Model, saved: Saved, arch: str) -> None:
     """Refuse any option that the header has lost, by building the model that it stands for."""
     read = create(config_of(saved), saved.label, Placement(device="meta", dtype=None))
@@ -124,13 +117,13 @@ def _check_same(model: Model, saved: Saved, arch: str) -> None:
             own, other = ours.get(option), theirs.get(option)
             both_floats = isinstance(own, float) and isinstance(other, float)
             if not (math.isclose(own, other, rel_tol=1e-6) if both_floats else own == other):
-                raise _refusal(arch, f"has {option} {other} in {name}, where this model has {own}")
+                raise refusal(arch, f"has {option} {other} in {name}, where this model has {own}")
     if isinstance(model, Transformer) and isinstance(read, Transformer):
         own, other = sizes_of(model), sizes_of(read)
         pairs = [(own.rotary, other.rotary)]
         pairs += [(own.sliding_rotary, other.sliding_rotary)] * any(own.sliding)
         if not all(np.allclose(_sines(a), _sines(b), rtol=1e-4, atol=0) for a, b in pairs):
-            raise _refusal(arch, "lacks this model's scaling of rotary positions")
+            raise refusal(arch, "lacks this model's scaling of rotary positions")
 
 
 def _sines(rotary: Rotary | None) -> Any:
@@ -146,7 +139,7 @@ def _settings(layer: nn.Module | None, context: int) -> dict[str, Any]:
     if layer is None or isinstance(layer, nn.Dropout):
         return {}
     found = {
-        name: value
+        name.lstrip("_"): value
         for name, value in vars(layer).items()
         if isinstance(value, int | float | str) and name not in _FOR_TRAINING
     }

@@ -70,6 +70,28 @@ _TASKS = {
 }
 """PEFT's task and the heads that it then wants whole, by the end of the transformers class."""
 
+_PROJECTIONS = {
+    "attention.attention.query": "attention.q_proj",
+    "attention.attention.key": "attention.k_proj",
+    "attention.attention.value": "attention.v_proj",
+    "attention.output.dense": "attention.o_proj",
+}
+_RENAMED = {
+    "Dinov2": _PROJECTIONS | {"mlp.weights_out": "mlp.down_proj"},
+    "ViT": _PROJECTIONS
+    | {"encoder.layer.": "layers.", "intermediate.dense": "mlp.fc1", "output.dense": "mlp.fc2"},
+}
+"""How transformers 5 calls the layers of these families once it has loaded them."""
+
+
+def _in_transformers(model: Module, paths: Iterable[str]) -> dict[str, str]:
+    """Each layer's path in transformers' own model."""
+    architecture = baseline.origin(next(model.modules())).architecture or ""
+    renamed = {path: path for path in paths}
+    for old, new in _RENAMED.get(re.sub("(For|Model).*", "", architecture), {}).items():
+        renamed = {path: other.replace(old, new) for path, other in renamed.items()}
+    return renamed
+
 
 def _task(model: Module) -> tuple[dict[str, Any], list[str]]:
     """The options with which `AutoPeftModel` finds the base model, and the heads to save."""
@@ -91,7 +113,9 @@ def _config(model: Module, others: Collection[str], heads: list[str]) -> dict[st
     layers = adapted_layers(model)
     first = next(iter(layers.values()))
     rank, alpha = first.lora_B.in_features, first.lora_B.alpha
-    ups = {"^" + re.escape(path): layer.lora_B for path, layer in layers.items()}
+    # PEFT renames an adapter's tensors as transformers does, but not its targets.
+    targets = layers | {new: layers[path] for path, new in _in_transformers(model, layers).items()}
+    ups = {"^" + re.escape(path): layer.lora_B for path, layer in targets.items()}
     whole = [path for path in _whole_layers(model, others) if path.partition(".")[0] not in heads]
     return {
         "peft_type": "LORA",
@@ -100,7 +124,7 @@ def _config(model: Module, others: Collection[str], heads: list[str]) -> dict[st
         "lora_dropout": first.lora_A.dropout,
         "rank_pattern": {key: up.in_features for key, up in ups.items() if up.in_features != rank},
         "alpha_pattern": {key: up.alpha for key, up in ups.items() if up.alpha != alpha},
-        "target_modules": list(layers),
+        "target_modules": list(targets),
         "modules_to_save": whole + heads or None,
         "bias": _trained_biases(model),
     }
@@ -207,18 +231,24 @@ def _read_config(path: AnyPath) -> dict[str, Any]:
     return config
 
 
-def _alpha(config: Mapping[str, Any], path: str, rank: int) -> float:
-    """The alpha for which this layer's scale is `alpha / rank`."""
+def _alpha(config: Mapping[str, Any], paths: tuple[str, str], rank: int) -> float:
+    """The alpha for which the scale is `alpha / rank`, for the layer with these two names."""
     try:
         special = (config.get("alpha_pattern") or {}).items()
-        found = (alpha for pattern, alpha in special if re.fullmatch(rf"(.*\.)?({pattern})", path))
+        found = (
+            alpha
+            for pattern, alpha in special
+            if any(re.fullmatch(rf"(.*\.)?({pattern})", path) for path in paths)
+        )
         alpha = next(found, config.get("lora_alpha", 8))
     except (re.error, AttributeError) as error:
         raise CorruptFileError(
             f"alpha_pattern in {_CONFIG} is no {{regex: alpha}}: {error}."
         ) from None
     if not is_real(alpha) or not math.isfinite(alpha):
-        raise CorruptFileError(f"{_CONFIG} gives {path!r} an alpha that is no number: {alpha!r}.")
+        raise CorruptFileError(
+            f"{_CONFIG} gives {paths[0]!r} an alpha that is no number: {alpha!r}."
+        )
     return alpha * math.sqrt(rank) if config.get("use_rslora") else alpha
 
 
@@ -249,7 +279,8 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     place = place.parent if place.is_file() else place
     config, saved = _read_config(place / _CONFIG), open_saved(place, _WEIGHTS)
     layers, own = linear_layers(model), baseline.base_tensors(model)
-    adapters = _empty_adapters(layers, saved, config, scale)
+    saved = _as_published(model, saved, layers)
+    adapters = _empty_adapters(model, layers, saved, config, scale)
     names = [_own_name(key).removeprefix(_PREFIX + ".") for key in saved.tensors]
     others = {
         name: own[name]
@@ -286,11 +317,22 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     return list(adapters)
 
 
+def _as_published(model: Module, saved: Saved, layers: Iterable[str]) -> Saved:
+    """The file, with the published name for any layer that PEFT has saved under transformers'."""
+    paths = {new: path for path, new in _in_transformers(model, layers).items()}
+
+    def published(key: str) -> str:
+        path, mark, rest = key.removeprefix(_PREFIX + ".").partition(".lora_")
+        return f"{_PREFIX}.{paths[path]}{mark}{rest}" if paths.get(path, path) != path else key
+
+    return saved._replace(tensors={published(key): x for key, x in saved.tensors.items()})
+
+
 def _empty_adapters(
-    layers: Mapping[str, Any], saved: Saved, config: Mapping[str, Any], scale: float
+    model: Module, layers: Mapping[str, Any], saved: Saved, config: Mapping[str, Any], scale: float
 ) -> dict[str, tuple[Down, Up]]:
     """An adapter to fill for each one in the file, by its layer's path."""
-    recorded, adapters = saved.notes.extra or {}, {}
+    recorded, adapters, renamed = saved.notes.extra or {}, {}, _in_transformers(model, layers)
     for key, stored in saved.tensors.items():
         name = key.removeprefix(_PREFIX + ".")
         if (path := name.removesuffix(".lora_A.weight")) == name:
@@ -301,7 +343,7 @@ def _empty_adapters(
                 f"{hint(path, layers)} Nothing was loaded.",
                 unexpected=[name],
             )
-        alpha = _alpha(config, path, rank)
+        alpha = _alpha(config, (path, renamed[path]), rank)
         if (saved_alpha := recorded.get("lora_alpha", {}).get(path, alpha)) != alpha:
             raise MismatchError(
                 f"{saved.label} was saved with alpha {saved_alpha}, but {_CONFIG} says "

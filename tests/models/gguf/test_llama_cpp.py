@@ -40,7 +40,10 @@ def last_logits(path):
         ("llama", {"model_type": "mistral", "sliding_window": None}),
         ("qwen3", {"rope_scaling": YARN}),
         ("gemma3", {"sliding_window_pattern": 1}),
-        ("gemma3", {"sliding_window_pattern": 6, "tie_word_embeddings": False}),
+        (
+            "gemma3",
+            {"num_hidden_layers": 3, "sliding_window_pattern": 3, "tie_word_embeddings": False},
+        ),
         ("phi3", {"original_max_position_embeddings": 512, "max_position_embeddings": 2048}),
         ("phi3", {"rope_scaling": None, "partial_rotary_factor": 0.5}),
         ("phi2", {"tie_word_embeddings": True, "num_key_value_heads": 2}),
