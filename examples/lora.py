@@ -12,7 +12,7 @@ ATTENTION = "q_proj", "v_proj", "qkv_proj", "c_attn", "att.receptance", "att.val
 
 
 def step(model, windows):
-    return {"loss": model(windows, labels=windows)}  # with labels, a decoder gives its loss
+    return model(windows, labels=windows), len(windows)  # with labels, a decoder gives its loss
 
 
 def train(options, parser):

@@ -203,7 +203,7 @@ def test_auto_peft_model_needs_only_the_adapter(config, options, adapted, task, 
     import peft
 
     folder = models.save(scrambled(config), tmp_path / "base")
-    model = trained(folder, adapted, [], **options)
+    model = trained(folder, adapted, ["layernorm_after"], **options)  # which is ViT's
     adapter = nn.lora.save(model, tmp_path / "adapter")
     head = {"num_labels": 5, "ignore_mismatched_sizes": True} if options else {}
     theirs = getattr(peft, f"AutoPeftModel{task}").from_pretrained(adapter, **head).eval()

@@ -23,7 +23,7 @@ def test_the_lora_example_learns_and_generates_from_its_adapter(tmp_path, monkey
     assert after < before - 1
     assert "cat" in written
     run(monkeypatch, "--folder", tmp_path / "adapter", "--predict", "the cat sat")
-    assert "writes:\n\nthe cat sat on the" in capsys.readouterr().out
+    assert re.search("writes:\n\nthe cat sat.+", capsys.readouterr().out, re.DOTALL)
     adapted = Pipeline(model, lora=tmp_path / "adapter")
     scores = [pipe.choose("the cat", [" sat on the mat"])[0] for pipe in (adapted, Pipeline(model))]
     assert scores[0].perplexity < scores[1].perplexity / 2

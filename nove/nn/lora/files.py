@@ -81,11 +81,15 @@ _RENAMED = {
     "ViT": _PROJECTIONS
     | {"encoder.layer.": "layers.", "intermediate.dense": "mlp.fc1", "output.dense": "mlp.fc2"},
 }
-"""How transformers 5 calls the layers of these families once it has loaded them."""
+"""How later versions of transformers call these families' layers once they have loaded them.
+
+PEFT knows only the names in the installed version, and skips others, so an adapter has both.
+"""
+_KEY = re.compile(rf"{_PREFIX}\.(.*?)((\.(lora_[AB]|base_layer))?\.\w+)")
 
 
 def _in_transformers(model: Module, paths: Iterable[str]) -> dict[str, str]:
-    """Each layer's path in transformers' own model."""
+    """What each of these dotted names is in transformers' own model."""
     architecture = baseline.origin(next(model.modules())).architecture or ""
     renamed = {path: path for path in paths}
     for old, new in _RENAMED.get(re.sub("(For|Model).*", "", architecture), {}).items():
@@ -113,10 +117,10 @@ def _config(model: Module, others: Collection[str], heads: list[str]) -> dict[st
     layers = adapted_layers(model)
     first = next(iter(layers.values()))
     rank, alpha = first.lora_B.in_features, first.lora_B.alpha
-    # PEFT renames an adapter's tensors as transformers does, but not its targets.
     targets = layers | {new: layers[path] for path, new in _in_transformers(model, layers).items()}
     ups = {"^" + re.escape(path): layer.lora_B for path, layer in targets.items()}
     whole = [path for path in _whole_layers(model, others) if path.partition(".")[0] not in heads]
+    whole = list(dict.fromkeys([*whole, *_in_transformers(model, whole).values()]))
     return {
         "peft_type": "LORA",
         "r": rank,
@@ -192,6 +196,7 @@ def save(model: Module, folder: PathLike) -> Path:
             key = f"{path}.base_layer.{last}" if path in layers else name
             array = array_of(tensor)
             arrays[f"{_PREFIX}.{key}"] = array.T if name in transposed else array
+        arrays |= {new: arrays[key] for key, new in _in_transformers(model, arrays).items()}
         alphas = {path: layer.lora_B.alpha for path, layer in layers.items()}
         dropouts = {path: layer.lora_A.dropout for path, layer in layers.items()}
         dropouts = {path: p for path, p in dropouts.items() if p != config["lora_dropout"]}
@@ -279,7 +284,7 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     place = place.parent if place.is_file() else place
     config, saved = _read_config(place / _CONFIG), open_saved(place, _WEIGHTS)
     layers, own = linear_layers(model), baseline.base_tensors(model)
-    saved = _as_published(model, saved, layers)
+    saved = _as_published(model, saved)
     adapters = _empty_adapters(model, layers, saved, config, scale)
     names = [_own_name(key).removeprefix(_PREFIX + ".") for key in saved.tensors]
     others = {
@@ -317,13 +322,14 @@ def load(model: Module, folder: PathLike, scale: float = 1.0) -> list[str]:
     return list(adapters)
 
 
-def _as_published(model: Module, saved: Saved, layers: Iterable[str]) -> Saved:
+def _as_published(model: Module, saved: Saved) -> Saved:
     """The file, with the published name for any layer that PEFT has saved under transformers'."""
+    layers = dict(baseline.base_layers(model))
     paths = {new: path for path, new in _in_transformers(model, layers).items()}
 
     def published(key: str) -> str:
-        path, mark, rest = key.removeprefix(_PREFIX + ".").partition(".lora_")
-        return f"{_PREFIX}.{paths[path]}{mark}{rest}" if paths.get(path, path) != path else key
+        found = _KEY.fullmatch(key)
+        return f"{_PREFIX}.{paths.get(found[1], found[1])}{found[2]}" if found else key
 
     return saved._replace(tensors={published(key): x for key, x in saved.tensors.items()})
 
