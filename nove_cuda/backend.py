@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from importlib import import_module
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from nove.backend.accelerator import Accelerator
-from nove.backend.devices import device
-from nove.backend.dtypes import Array
-from nove.errors import DeviceError, OutOfMemoryError
-
-STAGING_BYTES = 32 << 20
-"""The most pinned memory that one transfer to the host holds."""
-_BLOCK_BYTES = 512
-"""The pool rounds each size up to a multiple of this."""
+from nove.backend.devices import IndexRange, device
+from nove.backend.dtypes import INT64, LOW_PRECISION, Array, NumpyDType
+from nove.backend.table import as_dtype
+from nove.errors import DeviceError, DTypeError, OutOfMemoryError
+from nove.kernels.elementwise import assign, dense
+from nove.kernels.linalg import matmul
+from nove_cuda import geometry, loops
+from nove_cuda.codegen import BITS
+from nove_cuda.generator import Philox
+from nove_cuda.launch import UNTYPED, launch_each
+from nove_cuda.memory import Memory
 
 
 def discover() -> CudaBackend:
@@ -29,6 +34,12 @@ def discover() -> CudaBackend:
             'whichever CUDA version nvidia-smi shows, with pip install ".[cuda13]" in its checkout.'
         ) from None
     return CudaBackend(cupy)
+
+
+def _held(dtype: NumpyDType) -> NumpyDType:
+    if dtype in LOW_PRECISION and dtype.itemsize == 1:
+        raise DTypeError(f"A tensor on the GPU cannot hold {dtype}; convert it to bfloat16 first.")
+    return dtype
 
 
 class CudaBackend(Accelerator):
@@ -49,10 +60,12 @@ class CudaBackend(Accelerator):
                 f'Device "cuda" needs an NVIDIA GPU, and a driver as new as CuPy\'s CUDA ({error}).'
             ) from None
         self._device: device | None = None
-        self._pool_allocate = cupy.cuda.get_allocator()
-        self._pool = cupy.get_default_memory_pool()
-        self._peak = self._peak_reserved = 0
-        self._bound = 0  # at least the bytes in use, so that the pool is seldom asked
+        self._memory = Memory(cupy)
+        self._is_forked = False
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
+        self._record: Array = None  # of the first index out of range: tag, low, limit and value
+        self._tags: dict[str, int] = {}
+        self._checkers: set[int] = set()  # the threads that have checked indices since they read
 
     def tuned_package(self) -> str:
         return "nove_cuda"
@@ -71,6 +84,7 @@ class CudaBackend(Accelerator):
 
     def use(self, index: int | None) -> None:
         """Make a GPU the process's, if it has none, and this thread's current one."""
+        self._refuse_fork()
         with self._lock:
             if self._device is None:
                 self._device = device("cuda", index)
@@ -82,66 +96,112 @@ class CudaBackend(Accelerator):
             )
         self._runtime.setDevice(index)
 
-    def _allocate(self, size: int) -> Any:
-        """Every result is allocated here, which makes it the one place for these two errors."""
+    def _refuse_fork(self) -> None:
+        if self._is_forked:
+            raise DeviceError(
+                "A forked process, such as a DataLoader's worker, cannot use the GPU. Keep the "
+                "data set on the CPU and move each batch, or pass num_workers=0."
+            )
+
+    def _allocate(self, size: int, ahead: bool = False) -> Any:
+        """Every result is allocated here, which makes it the one place for these errors."""
         assert self._device is not None
-        if self._device.index and self._runtime.getDevice() != self._device.index:
-            raise DeviceError(f"Call nove.cuda.set_device({self._device.index}) in this thread.")
+        if self._is_forked or self._device.index:
+            self._refuse_fork()
+            if self._runtime.getDevice() != (index := self._device.index):
+                raise DeviceError(f"Call nove.cuda.set_device({index}) in this thread.")
         try:
-            memory = self._pool_allocate(size)
+            return self._memory.lend(size) if ahead else self._memory.allocate(size)
         except self.xp.cuda.memory.OutOfMemoryError as error:
             raise OutOfMemoryError(
                 f"{self._device}: {error} Use a smaller batch, bfloat16 autocast or activation "
                 "checkpointing, and keep no tensor that has a graph from one step to the next."
             ) from None
-        self._bound += size + _BLOCK_BYTES
-        if self._bound > self._peak:
-            self._bound = self._pool.used_bytes()
-            self._peak = max(self._peak, self._bound)
-        return memory
 
     def memory(self) -> dict[str, int]:
-        """The bytes that arrays use and that the pool holds, now and at most."""
-        used, held = self._pool.used_bytes(), self._pool.total_bytes()
-        self._peak_reserved = max(self._peak_reserved, held)
-        peaks = {"peak allocated": self._peak, "peak reserved": self._peak_reserved}
-        return {"allocated": used, "reserved": held, **peaks}
+        """The bytes that arrays use and that the pools hold, now and at most."""
+        return self._memory.figures()
 
     def reset_peaks(self) -> None:
         """Count the most from now on."""
-        self._peak = self._bound = self._pool.used_bytes()
-        self._peak_reserved = 0
+        self._memory.reset_peaks()
 
     def empty_cache(self) -> None:
-        """Give the pool's unused blocks back to the driver."""
+        """Give the unused memory, on the GPU and pinned, back to the driver."""
         if self._device is not None:
             self.use(self._device.index)
-            self.memory()  # notes the peak
-            self._pool.free_all_blocks()
+            self._memory.free_unused()
 
     def device_of(self, array: Array) -> device:
         assert self._device is not None
         return self._device
 
     def create(self, where: device, make: Callable[[Any], Array]) -> Array:
-        # The way from the host is `asarray`, which copies to pinned memory and does not wait.
         self.use(where.index)
         return make(self.xp)
+
+    def full(self, where: device, shape: tuple[int, ...], value: np.generic) -> Array:
+        self.use(where.index)
+        result = self.array_type(shape, _held(value.dtype))
+        loops.fill(result, value) if value.itemsize in BITS else result.fill(value)
+        return result
+
+    def upload(self, array: Array, where: device, ahead: bool = False) -> Array:
+        if array.size == 1 and array.itemsize in BITS:  # it goes among a kernel's arguments
+            return self.full(where, array.shape, array.flat[0])
+        self.use(where.index)
+        shape, dtype = array.shape, _held(array.dtype)
+        if not array.size:
+            return self.array_type(shape, dtype)
+        order = geometry.memory_order(shape, array.strides)
+        memory = self._allocate(array.nbytes, ahead)
+        result = self.array_type(shape, dtype, memory, geometry.dense_form(shape, dtype, order)[1])
+        source = np.ascontiguousarray(array.transpose(order))
+        self._memory.copy_in(memory, source.reshape(-1).view(np.uint8), ahead)
+        return result
 
     def download(self, array: Array) -> Array:
         self.use(self.device_of(array).index)
         result = np.empty(array.shape, array.dtype)
         if array.size:
-            dense = array if array.flags.c_contiguous else array.copy(order="C")
-            self._copy_out(dense.reshape(-1).view(np.uint8), result.reshape(-1).view(np.uint8))
+            self._memory.copy_out(*(x.reshape(-1).view(np.uint8) for x in (result, dense(array))))
         return result
 
-    def _copy_out(self, source: Array, target: Array) -> None:
-        size = min(len(source), STAGING_BYTES)
-        pinned = np.frombuffer(self.xp.cuda.alloc_pinned_memory(size), np.uint8, size)
-        for start in range(0, len(source), size):
-            piece = source[start : start + size]
-            target[start : start + size] = piece.get(out=pinned[: len(piece)])
+    def store(self, target: Array, key: tuple[Any, ...], values: Array) -> None:
+        if key[-1] is ...:
+            assign(target[key], values)
+        else:
+            target[key] = values
+
+    def matrix_product(self, a: Array, b: Array) -> Array:
+        return matmul(a, b) if min(a.ndim, b.ndim) > 1 and a.dtype == b.dtype else a @ b
+
+    def generator(self, stream: np.random.Generator) -> Philox:
+        return Philox(int(stream.integers(2**63)))
+
+    def index_check(self, allowed: IndexRange) -> tuple[int, int, int, int]:
+        """The last four arguments of `in_range`, for a kernel that this thread starts next."""
+        if (tag := self._tags.get(allowed.what)) is None:
+            with self._lock:
+                if self._record is None:
+                    self._record = self.xp.zeros(4, INT64)
+                tag = self._tags.setdefault(allowed.what, len(self._tags) + 1)
+        self._checkers.add(get_ident())
+        return self._record.data.ptr, tag, allowed.low, allowed.limit
+
+    def check_indices(self, indices: Array, allowed: IndexRange) -> None:
+        ids, count = dense(as_dtype(indices, INT64)), indices.size
+        launch_each("numbers.check_indices", UNTYPED, count, ids, count, *self.index_check(allowed))
+
+    def checked_ranges(self) -> list[tuple[IndexRange, list[int]]]:
+        if not self._checkers:
+            return []
+        self._checkers.discard(get_ident())  # another thread's kernel may not have started yet
+        tag, low, limit, value = self.download(self._record).tolist()
+        if not tag:
+            return []
+        self._record.fill(0)
+        return [(IndexRange([*self._tags][tag - 1], low, limit), [value])]
 
     def wait(self) -> None:
         if self._device is not None:
@@ -157,3 +217,7 @@ class CudaBackend(Accelerator):
 
     def as_strided(self, array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         return self.xp.lib.stride_tricks.as_strided(array, shape, strides)
+
+    def view(self, root: Array, offset: int, like: Any) -> Array:
+        """The array with the form of `like` that begins `offset` bytes after `root` does."""
+        return self.array_type(like.shape, like.dtype, root.data + offset, like.strides)

@@ -18,13 +18,8 @@ from nove.backend.matmul_precision import (
 from nove.backend.table import KERNELS, Kernel
 from nove.backend.trees import leaves, map_leaves
 from nove_cuda.launch import ELEMENTS, OPERANDS
-from nove_cuda.samples import samples
+from nove_cuda.samples import families, generated_samples, samples
 
-FAMILIES = (
-    "activation", "attention", "batch_norm", "conv", "dropout", "elementwise", "embedding",
-    "linalg", "norm", "optim", "pool", "softmax", "special",
-    "decoding", "labels", "quantized", "recurrent", "rotary", "wkv",
-)  # fmt: skip
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 """The largest error, as a share of the largest value in a result, or of 1."""
 
@@ -39,8 +34,8 @@ class Finding(NamedTuple):
 
 
 def stand_ins() -> list[Kernel[..., Any]]:
-    """The kernels that have a stand-in on the GPU."""
-    for family in FAMILIES:
+    """The kernels that have a stand-in that is written by hand."""
+    for family in families():
         import_module(f"nove_cuda.{family}")
     return [kernel for kernel in KERNELS.values() if kernel.name in OPERANDS]
 
@@ -51,7 +46,7 @@ def _mapped(function: Callable[[Array], Array], value: Any) -> Any:
 
 def arrays_in(value: Any) -> list[Array | None]:
     """The arrays and Nones in nested lists and tuples."""
-    return [leaf for leaf in leaves(value) if leaf is None or hasattr(leaf, "shape")]
+    return [leaf for leaf in leaves(value) if leaf is None or hasattr(leaf, "strides")]
 
 
 def _distance(found: Array | None, wanted: Array | None) -> float:
@@ -82,18 +77,20 @@ def disagreement(
     args: Sequence[Any],
     dtype: NumpyDType,
     upload: Callable[[Array, NumpyDType], Array] = _upload,
+    count: int = 0,
 ) -> float | None:
     """The largest error in the results, and in the arguments afterwards; None if it declines.
 
-    `args` are on the host in float32, and the stand-in gets its operands in `dtype`.
+    `args` are on the host in float32, and the stand-in gets its operands in `dtype`. Their
+    `count` must be given if the kernel is generated.
     """
-    count = OPERANDS[kernel.name]
+    count = count or OPERANDS[kernel.name]
     operands, others = tuple(args[:count]), tuple(args[count:])
     there = _mapped(lambda x: upload(x, dtype), operands)
     there += _mapped(lambda x: upload(x, x.dtype), others)
     in_float64 = _mapped(lambda x: x.astype(dtype).astype(FLOAT64), operands)
     in_float64 += _mapped(lambda x: x.astype(FLOAT64 if x.dtype == FLOAT32 else x.dtype), others)
-    found = kernel.stand_ins["cuda"](*there)
+    found = (kernel.stand_ins["cuda"] if kernel.name in OPERANDS else kernel)(*there)
     if found is NotImplemented:
         return None
     wanted = kernel.portable(*in_float64)
@@ -103,9 +100,11 @@ def disagreement(
     return max(_distance(*pair) for pair in pairs)
 
 
-def _examine(kernel: Kernel[..., Any], args: Sequence[Any], dtype: NumpyDType) -> Finding:
+def _examine(
+    kernel: Kernel[..., Any], args: Sequence[Any], count: int, dtype: NumpyDType
+) -> Finding:
     try:
-        error = disagreement(kernel, args, dtype)
+        error = disagreement(kernel, args, dtype, count=count)
     except Exception as failure:  # whatever a compiler or a library raises is the finding
         return Finding(kernel.name, dtype.name, None, f"{type(failure).__name__}: {failure}")
     wrong = error is not None and error > TOLERANCE[dtype.name]
@@ -118,7 +117,8 @@ def check_stand_ins() -> list[Finding]:
     cases, precision = samples(), get_float32_matmul_precision()
     set_float32_matmul_precision("highest")
     try:
-        return [_examine(k, cases[k.name], dtype) for k in stand_ins() for dtype in ELEMENTS]
+        checks = [*((k, cases[k.name], 0) for k in stand_ins()), *generated_samples()]
+        return [_examine(*check, dtype) for check in checks for dtype in ELEMENTS]
     finally:
         set_float32_matmul_precision(precision)
 

@@ -28,6 +28,9 @@ ELEMENTS = {FLOAT32: "float", float16.numpy_dtype: "Half", bfloat16.numpy_dtype:
 OPERANDS: dict[str, int] = {}
 """For each kernel with a stand-in, how many of its first arguments share the element type."""
 
+UNTYPED = np.empty(0, FLOAT32)
+"""What to `launch` a kernel for if it has no element type."""
+
 THREADS = 256
 VECTOR_BYTES = 16
 TICKETS = 4096
@@ -69,6 +72,17 @@ def stand_in(kernel: Kernel[..., Any], operands: int = 1) -> Callable[[F], F]:
     return register
 
 
+def generated(kernel: Kernel[..., Any]) -> Callable[[F], F]:
+    """Decorator: offer a function that judges dtypes itself, as generated kernels take most."""
+    return kernel.stand_in("cuda", any_dtype=True)
+
+
+@cache
+def cupy() -> Any:
+    """The module, once there is a GPU."""
+    return backend_on(as_device("cuda")).xp
+
+
 @cache
 def source(file: str) -> str:
     """The text of a file in `source/`."""
@@ -87,7 +101,7 @@ def program(file: str, dtype: NumpyDType, *defines: str) -> tuple[str, tuple[str
 
 @cache
 def _module(code: str, options: tuple[str, ...]) -> Any:
-    return backend_on(as_device("cuda")).xp.RawModule(code=code, options=options)
+    return cupy().RawModule(code=code, options=options)
 
 
 class _Slots(threading.local):
@@ -114,6 +128,7 @@ def start(blocks, threads, {parameters}):
     free = slots.free
     taken = free.pop() if free else slots.new()
     pack(taken[0], 0, {values})
+    {struct}
     x, y = blocks if type(blocks) is tuple else (blocks, 1)
     launch(function.ptr, x, y, 1, threads, 1, 1, 0, stream().ptr, taken[1], 0)
     free.append(taken)
@@ -126,29 +141,23 @@ def starter(code: str, options: tuple[str, ...], name: str, kinds: str) -> Calla
     `kinds` has a letter for each parameter: "a" for an array, "n" for None, "q" for a 64-bit
     integer or an address, "f" for a float, "d" for a double, and last "s" for a struct's bytes.
     """
-    names = [f"a{at}" for at in range(len(kinds))]
+    names, plain = [f"a{at}" for at in range(len(kinds))], kinds.removesuffix("s")
     forms = {"a": "{}.data.ptr", "n": "0"}
-    layout = "".join({"a": "q", "n": "q", "f": "f4x", "s": ""}.get(kind, kind) for kind in kinds)
+    layout = "".join({"a": "q", "n": "q", "f": "f4x"}.get(kind, kind) for kind in plain)
     # Native sizes, with which a number too large for a float becomes infinite and does not raise.
     pack = struct.Struct(f"@{layout}").pack_into
     scope = {
         "slots": _slots,
-        "pack": _with_struct(pack, 8 * len(kinds) - 8) if kinds.endswith("s") else pack,
+        "pack": pack,
         "function": _module(code, options).get_function(name).kernel,
         "launch": import_module("cupy_backends.cuda.api.driver").launchKernel,
-        "stream": import_module("cupy").cuda.get_current_stream,
+        "stream": cupy().cuda.get_current_stream,
     }
-    values = (forms.get(kind, "{}").format(each) for kind, each in zip(kinds, names, strict=True))
-    exec(_STARTER.format(parameters=", ".join(names), values=", ".join(values)), scope)
+    values = (forms.get(kind, "{}").format(each) for kind, each in zip(plain, names, strict=False))
+    at, last = 8 * len(plain), names[-1]
+    copy = f"taken[0][{at} : {at} + len({last})] = {last}" if plain != kinds else ""
+    exec(_STARTER.format(parameters=", ".join(names), values=", ".join(values), struct=copy), scope)
     return scope["start"]
-
-
-def _with_struct(pack: Callable[..., None], start: int) -> Callable[..., None]:
-    def pack_all(buffer: memoryview, *values: Any) -> None:
-        pack(buffer, *values[:-1])
-        buffer[start : start + len(values[-1])] = values[-1]
-
-    return pack_all
 
 
 def _kind(value: Any) -> str:
@@ -206,9 +215,9 @@ def lanes(width: int, *arrays: Array | None) -> int:
     return 1 if width % count else count
 
 
-def key_argument(key: int | Array) -> int:
-    """A random key for `read_key`: the number, or the complement of its address on the device."""
-    return key if isinstance(key, int) else ~key.data.ptr
+def key_argument(key: int) -> int:
+    """A random key for `read_key`: the number, or the complement of its address if it is staged."""
+    return ~key.address if hasattr(key, "address") else key
 
 
 @cache

@@ -14,7 +14,9 @@ import numpy as np
 
 import nove.kernels
 import nove_cuda
-from nove.backend.dtypes import Array
+from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.table import Kernel, cast
+from nove.kernels import activation, elementwise, indexing, reduction, sort
 
 
 def families() -> list[str]:
@@ -30,22 +32,23 @@ def samples() -> dict[str, tuple[Any, ...]]:
     def draw(*shape: int) -> Array:
         return random.standard_normal(shape, np.float32)
 
-    x, grad = draw(7, 601), draw(7, 601)
-    params, grads = [draw(9001), draw(3, 5)], [draw(9001), draw(3, 5)]
-    squares = [each * each for each in grads]
-    curves = "relu", "sigmoid", "tanh", "silu"
-    found = {
-        **dict.fromkeys((*curves, "erf"), (x,)),
-        **dict.fromkeys(("add", "mul", *(f"{name}_backward" for name in curves)), (grad, x)),
-        "gelu": (x, False),
-        "gelu_backward": (grad, x, True),
-        "dropout": (x, 0.3, 0x1234567_89ABCDEF),
-        "sgd": (params, grads, squares, 0.1, 0.9, 0.0, 0.3, True),
-        "adam": (params, grads, grads, squares, None, 3.0, 0.1, 0.9, 0.99, 1e-3, 0.2, True),
-        "sum_of_squares": (grads,),
-        "scale": (grads, np.array(0.3, np.float32)),
-    }
+    found: dict[str, tuple[Any, ...]] = {}
     for family in families():
         if own := getattr(import_module(f"nove_cuda.{family}"), "samples", None):
             found |= own(draw)
     return found
+
+
+def generated_samples() -> list[tuple[Kernel[..., Any], tuple[Any, ...], int]]:
+    """A call for each kind of generated kernel, and how many of its arguments take the dtype."""
+    x, y, row = np.random.default_rng(0).standard_normal((3, 72, 608), np.float32)
+    return [
+        (activation.gelu_backward, (x, y, False), 2),
+        (cast, (x, FLOAT32), 1),
+        (elementwise.add_into, (x, y), 2),
+        (elementwise.assign, (x, row[0]), 2),
+        (elementwise.concatenate, ([x[:, : 8 * n + 8].copy() for n in range(5)], 1), 1),
+        (indexing.gather, (x, np.array([71, 0, -2, 0]), 0, None), 1),
+        (reduction.fold, (x, (0, 1), False, "add", None), 1),
+        (sort.argmax, (x, 0, False), 1),
+    ]

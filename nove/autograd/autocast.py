@@ -8,10 +8,12 @@ from copy import copy
 from enum import Enum, auto
 from typing import Any, Self
 
+from nove.autograd.half_copies import begin_block, end_block, half_copy
 from nove.autograd.modes import mode
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
 from nove.backend.devices import device
+from nove.backend.dtypes import CATEGORY, FLOAT32, FLOAT64, FLOATING
 from nove.errors import ArgumentError
 
 
@@ -53,6 +55,7 @@ class autocast(ContextDecorator):
 
     It holds for this thread and one type of device. `dtype` defaults to bfloat16 on the CPU and to
     float16 elsewhere. Parameters and their gradients keep their dtype; float64 is never cast.
+    On a GPU, many weights are cast at once, ahead of their use, unless `cache_enabled` is False.
     """
 
     def __init__(
@@ -67,6 +70,7 @@ class autocast(ContextDecorator):
         if enabled and dtype not in (dtypes.bfloat16, dtypes.float16, dtypes.float32):
             raise ArgumentError(f"autocast takes bfloat16, float16 or float32, not {dtype}.")
         self._setting = {self._kind: dtype} if enabled else {}
+        self._caches = cache_enabled is not False
         self._outer: list[Mapping[str, dtypes.dtype]] = []
 
     def _recreate_cm(self) -> Self:
@@ -78,28 +82,34 @@ class autocast(ContextDecorator):
         self._outer.append(mode.autocast)
         others = {kind: dtype for kind, dtype in mode.autocast.items() if kind != self._kind}
         mode.autocast = others | self._setting
+        begin_block(self._caches)
         return self
 
     def __exit__(self, *exception: object) -> None:
         mode.autocast = self._outer.pop()
+        end_block()
 
 
 def _cast(rule: Cast, value: Any) -> Any:
-    if isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor):
-        return [_cast(rule, item) for item in value]
-    if not isinstance(value, Tensor) or not value.is_floating_point():
+    if not isinstance(value, Tensor):
+        is_list = isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor)
+        return [_cast(rule, item) for item in value] if is_list else value
+    own, kind = value._array.dtype, value.device.type
+    if (half := mode.autocast.get(kind)) is None or CATEGORY[own] != FLOATING or own == FLOAT64:
         return value
-    kind = value.device.type
-    if kind not in mode.autocast or value.dtype is dtypes.float64:
+    if rule is not Cast.HALF:
+        return value.float() if rule is Cast.FLOAT32 or kind != "cpu" else value
+    if own == half.numpy_dtype:
         return value
-    if rule is Cast.HALF:
-        return value.to(mode.autocast[kind])
-    return value.float() if rule is Cast.FLOAT32 or kind != "cpu" else value
+    return value.to(half) if kind in ("cpu", "meta") or own != FLOAT32 else half_copy(value, half)
 
 
 def call_with_casts(rule: Cast, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` on tensors that are cast by `rule`, with autocast off inside."""
     positional = [_cast(rule, value) for value in args]
-    named = {key: _cast(rule, value) for key, value in kwargs.items()}
-    with casting({}):
+    named = kwargs and {key: _cast(rule, value) for key, value in kwargs.items()}
+    outer, mode.autocast = mode.autocast, {}
+    try:
         return function(*positional, **named)
+    finally:
+        mode.autocast = outer

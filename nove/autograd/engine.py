@@ -8,16 +8,19 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from nove.autograd.autocast import casting
-from nove.autograd.graph import Partial
+from nove.autograd.graph import OpNode, Partial
+from nove.autograd.half_copies import HalfCopy
 from nove.autograd.modes import GradMode, mode
 from nove.autograd.node import Leaf, Node
 from nove.autograd.observers import Observer, observe_backward, unobserved
-from nove.autograd.primitive import Primitive, Spec, allow_complex
-from nove.autograd.tensor import Tensor, methods, wrap
+from nove.autograd.primitive import Primitive, Spec, allow_complex, no_results
+from nove.autograd.tensor import Storage, Tensor, methods, wrap
 from nove.autograd.views import accumulate
-from nove.backend.devices import create, device
-from nove.backend.dtypes import BY_NUMPY, Array, NumpyDType
+from nove.backend.devices import CPU, backend_on, device
+from nove.backend.dtypes import BY_NUMPY, FLOAT32, LOW_PRECISION, Array, NumpyDType
 from nove.errors import ArgumentError, AutogradError, DeviceError, ShapeError
 from nove.kernels import elementwise
 from nove.kernels.reduction import fold
@@ -29,11 +32,13 @@ Tensors: TypeAlias = Tensor | Iterable[Tensor]
 Seeds: TypeAlias = Tensor | Iterable[Tensor | None] | None
 
 _AS_IT_IS = nullcontext(())
+_MOST_WAITING_BYTES = 1 << 28
 
 
 def _ones(shape: tuple[int, ...], dtype: NumpyDType, where: device) -> Array:
-    result = create(where, lambda xp: xp.empty(shape, dtype))
-    result.fill(1)
+    if where is not CPU:
+        return backend_on(where).full(where, shape, dtype.type(1))
+    (result := np.empty(shape, dtype)).fill(1)  # several times as fast as np.full
     return result
 
 
@@ -81,6 +86,7 @@ _sum_to = Primitive(
     lambda x, shape: Spec(shape, x.dtype),
     {"x": lambda g, x_shape: g.expand(x_shape)},
 )
+_add_all = Primitive("add_all_into", elementwise.add_all_into, no_results, writes=("targets",))
 allow_complex(_copy_like, _sum_to)
 
 
@@ -113,6 +119,12 @@ def _fit(grad: Tensor, shape: tuple[int, ...], dtype: NumpyDType) -> Tensor:
     if grad._array.dtype.kind == "c" != dtype.kind:
         grad = grad.real
     return grad if grad._array.dtype == dtype else grad.to(BY_NUMPY[dtype])
+
+
+def _widens_in_a_sum(grad: Array, shape: tuple[int, ...], dtype: NumpyDType) -> bool:
+    """Whether a GPU can add a half-precision gradient to one in float32, and save the cast."""
+    is_half = dtype == FLOAT32 and grad.dtype in LOW_PRECISION and grad.shape == shape
+    return is_half and type(grad) is not np.ndarray
 
 
 def _kind(array: Array) -> tuple[object, ...]:
@@ -149,6 +161,23 @@ def _refitted(total: Tensor, tensor: Tensor) -> Tensor:
     return total.to(tensor)
 
 
+def _can_wait(leaf: Leaf, grad: Tensor) -> Tensor | None:
+    """The `grad` of a GPU's leaf, if it is just to be added to, and nobody is to be told."""
+    tensor, array = leaf.tensor(), grad._array
+    if tensor is None or tensor._node is None or (total := tensor._grad) is None:
+        return None
+    fits = _kind(total._array) == _kind(array) == _kind(tensor._array) and array.dtype == FLOAT32
+    is_plain = total._origin is None and leaf.accumulated is None and not mode.grad
+    return total if fits and is_plain else None
+
+
+def _is_ours(node: Node) -> bool:
+    """Whether its turn runs only nove's own gradient."""
+    if type(node) is Leaf:
+        return node.accumulated is None
+    return type(node) is OpNode or type(node) is HalfCopy
+
+
 def _announce(leaf: Leaf) -> None:
     if leaf.accumulated is not None and mode.endings is not None:
         leaf.accumulated(mode.endings)
@@ -165,6 +194,9 @@ class Pass:
         self.useful: set[Node] = set()
         # A gradient is private if only this pass can see it, so that it may be written to.
         self.pending: dict[Port, tuple[Tensor, bool]] = {}
+        # On a GPU, one launch adds to many leaves' `grad`, before any of the user's code runs.
+        self.sums: dict[Storage, tuple[Tensor, Tensor]] = {}
+        self.waiting_bytes = 0
 
     def run(self, seeds: Sequence[tuple[Port, Tensor]], observers: Sequence[Observer]) -> None:
         self.observers = observers
@@ -175,12 +207,23 @@ class Pass:
             for node in sorted(schedule, key=attrgetter("age")):
                 if any(self.wanted(node)):
                     self.useful.add(node)
-        while schedule:
-            node = schedule.pop()
-            if type(node) is not Leaf:
-                self.visit(node)
-            else:
-                self.arrive(node)
+        try:
+            while schedule:
+                node = schedule.pop()
+                if self.sums and (node.hooks or node.retained or not _is_ours(node)):
+                    self.add_sums()
+                if type(node) is not Leaf:
+                    self.visit(node)
+                else:
+                    self.arrive(node)
+        finally:
+            if self.sums:
+                self.add_sums()
+
+    def add_sums(self) -> None:
+        """Make the additions that have waited."""
+        pairs, self.sums, self.waiting_bytes = self.sums.values(), {}, 0
+        _add_all(*map(list, zip(*pairs, strict=True)))
 
     def wanted(self, node: Node) -> list[bool]:
         """For each of the node's edges, whether it leads to a gradient that was asked for."""
@@ -227,10 +270,18 @@ class Pass:
             grad, private = self.receive(leaf, 0)
         else:
             grad, private = self.pending.pop((leaf, 0), (None, False))
-        if grad is not None and self.targets is None:
-            with leaf.lock:
-                _deposit(leaf.tensor(), grad, private)
-            _announce(leaf)
+        if grad is None or self.targets is not None:
+            return
+        total = _can_wait(leaf, grad) if private and type(grad._array) is not np.ndarray else None
+        if total is not None and total._storage not in self.sums:
+            self.sums[total._storage] = total, grad
+            self.waiting_bytes += grad._array.nbytes
+            if self.waiting_bytes > _MOST_WAITING_BYTES:
+                self.add_sums()
+            return
+        with leaf.lock:
+            _deposit(leaf.tensor(), grad, private)
+        _announce(leaf)
 
     def visit(self, node: Node) -> None:
         pending = self.pending
@@ -260,11 +311,16 @@ class Pass:
                 continue
             port = source, slot
             if type(grad) is Partial:
-                if port in pending and pending[port][1]:
+                if port in pending and pending[port][1] and type(source) is not HalfCopy:
                     grad.add_to(pending[port][0])
                     continue
                 grad = grad.whole()
             if grad._array.shape != shape or grad._array.dtype is not dtype:
+                if type(source) is HalfCopy and grad._array.dtype == FLOAT32:
+                    dtype = FLOAT32
+                elif port in pending and _widens_in_a_sum(grad._array, shape, dtype):
+                    self.send(port, grad, False)
+                    continue
                 grad = _fit(grad, shape, dtype)
             private = may_own and (inherits or grad._storage not in given)
             private = private and 0 not in grad._array.strides

@@ -9,7 +9,7 @@ import numpy as np
 
 from nove.backend.determinism import are_deterministic_algorithms_enabled
 from nove.backend.devices import Backend, IndexRange
-from nove.backend.dtypes import INT64, Array, is_floating
+from nove.backend.dtypes import FLOAT64, INT64, Array, is_floating
 from nove.backend.trees import map_leaves
 
 
@@ -47,12 +47,16 @@ class Accelerator(Backend):
                 least, most = self.xp.minimum(least, earlier[0]), self.xp.maximum(most, earlier[1])
             self._extremes[allowed] = least, most
 
-    def _raise_deferred(self) -> None:
+    def checked_ranges(self) -> list[tuple[IndexRange, list[int]]]:
+        """The ranges checked since the last call, each with any index found outside it."""
         with self._lock:
             extremes, self._extremes = self._extremes, {}
-        for allowed, pair in extremes.items():
+        return [(key, [int(self.download(x)) for x in pair]) for key, pair in extremes.items()]
+
+    def _raise_deferred(self) -> None:
+        for allowed, values in self.checked_ranges():
             try:
-                allowed.check(*(int(self.download(value)) for value in pair))
+                allowed.check(*values)
             except IndexError as error:
                 error.add_note(
                     f"The {self.name} device reports this at the first read after the op. "
@@ -82,7 +86,8 @@ class Accelerator(Backend):
         target[...] = total.view(INT64).astype(target.dtype)
 
     def combined_at(self, x: Array, places: Array, values: Array, combine: str) -> Array:
-        if combine == "multiply" or not is_floating(x.dtype):  # no atomic operation does these
+        # No atomic operation does these, and CuPy's maximum of float64 is rounded to float32.
+        if combine == "multiply" or not is_floating(x.dtype) or x.dtype == FLOAT64:
             x, places, values = map(self.to_host, (x, places, values))
             return self.xp.asarray(Backend().combined_at(x, places, values, combine))
         # An atomic maximum loses NaN.

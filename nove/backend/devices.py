@@ -118,6 +118,22 @@ class Backend:
         """`make(xp)`, with its memory on `where`."""
         return make(self.xp)
 
+    def full(self, where: device, shape: tuple[int, ...], value: np.generic) -> Array:
+        """A new array on `where` with one value, in its dtype."""
+        return self.create(where, lambda xp: xp.full(shape, value, value.dtype))
+
+    def upload(self, array: Array, where: device, ahead: bool = False) -> Array:
+        """A NumPy array's values on `where`. The copy may go `ahead` of the work queued so far."""
+        return self.create(where, lambda xp: xp.asarray(array))
+
+    def store(self, target: Array, key: tuple[Any, ...], values: Array) -> None:
+        """`target[key] = values`."""
+        target[key] = values
+
+    def matrix_product(self, a: Array, b: Array) -> Array:
+        """`a @ b`, at the precision that `set_float32_matmul_precision` has chosen."""
+        return a @ b
+
     def to_host(self, array: Array) -> Array:
         """The values as a NumPy array, which on the CPU is `array` itself."""
         return array
@@ -273,10 +289,15 @@ def to_host(array: Array) -> Array:
     return backend_of(array).to_host(array)
 
 
-def move(array: Array, where: device) -> Array:
+def matrix_product(a: Array, b: Array) -> Array:
+    """`a @ b` for a portable kernel. CuPy's own operator would ignore TF32."""
+    return backend_of(a).matrix_product(a, b)
+
+
+def move(array: Array, where: device, ahead: bool = False) -> Array:
     """The values on `where`; no copy if they are there already."""
     if device_of(array) == where:
         return array
     if where == META:
         return MetaArray(array.shape, array.dtype)
-    return create(where, lambda xp: xp.asarray(to_host(array)))
+    return backend_on(where).upload(to_host(array), where, ahead)

@@ -75,6 +75,8 @@ COMPLEX64, COMPLEX128 = complex64.numpy_dtype, complex128.numpy_dtype
 LOW_PRECISION = frozenset(d.numpy_dtype for d in (float8_e4m3fn, float8_e5m2, float16, bfloat16))
 """Floats that are stored as they are and computed in float32."""
 
+_SCALARS = frozenset([np.float64, np.complex128])  # which are Python numbers too
+
 DEFAULTS = [BOOL, INT64, FLOAT32, COMPLEX64]
 """The dtype that a Python scalar of each category stands for."""
 
@@ -168,12 +170,13 @@ def result_type(*operands: Array | complex) -> NumpyDType:
     Arrays with dimensions decide. A 0-d array, and after it a scalar, matters only if it is of a
     higher category. A complex one leaves the precision of floats as it is.
     """
-    first: Any = getattr(operands[0], "dtype", None)
-    for operand in operands:
-        if type(operand) is not np.ndarray or operand.dtype is not first:
-            break
-    else:
-        return first
+    library, first = type(operands[0]), getattr(operands[0], "dtype", None)
+    if first is not None and library not in _SCALARS:
+        for operand in operands:
+            if type(operand) is not library or operand.dtype is not first:  # type: ignore[union-attr]
+                break
+        else:
+            return first
     ranks: list[NumpyDType | None] = [None, None, None]
     for operand in operands:
         if isinstance(operand, (int, float, complex)):

@@ -60,17 +60,22 @@ class Kernel(Generic[P, R]):
         self.upcasts, self.tuned_from, self._definition = upcasts, 0, portable
         self.contract: Contract | None = None
         self.stand_ins: dict[str, Callable[..., Any]] = {}
+        self._of_any_dtype: tuple[Callable[..., Any], ...] = ()
         self._chosen: dict[type, Callable[..., Any] | None] = {}
         self.__doc__ = portable.__doc__
         KERNELS[self.name] = self
 
-    def stand_in(self, device_type: str) -> Callable[[F], F]:
-        """Decorator: offer a function in this kernel's place on one type of device."""
+    def stand_in(self, device_type: str, any_dtype: bool = False) -> Callable[[F], F]:
+        """Decorator: offer a function in this kernel's place on one type of device.
+
+        With `any_dtype` it is also offered the dtypes that the contract keeps from stand-ins.
+        """
         if self.contract is None:
             raise TypeError(f"{self.name} needs @expects before it can have a stand-in.")
 
         def register(function: F) -> F:
             self.stand_ins[device_type] = function
+            self._of_any_dtype += (function,) * any_dtype
             return function
 
         return register
@@ -90,7 +95,8 @@ class Kernel(Generic[P, R]):
         if first.size < self.tuned_from and type(first) is np.ndarray and not recorder.any_size:
             return QUIET.copy().run(self._definition, *args, **kwargs)
         tuned = self._chosen[type(first)] if type(first) in self._chosen else self._choose(first)
-        if self.contract is not None and self.contract.check(args) and tuned is not None:
+        fits = self.contract is not None and self.contract.check(args)
+        if tuned is not None and (fits or tuned in self._of_any_dtype):
             result = tuned(*args)
             if result is not NotImplemented:
                 return result

@@ -26,6 +26,7 @@ _CACHED = 1 << 17  # bytes
 # Rough costs, in cycles.
 _LAUNCH, _ROW = 200, 4
 _STEP, _BROADCAST, _FROM_CACHE, _FROM_MEMORY, _GATHER = 0.7, 0.5, 1, 4, 16  # for each vector
+_GPU_LAUNCH, _GPU_STEP, _GPU_GATHER = 1 << 23, 0.25, 4  # in bytes that it could move meanwhile
 
 
 def _bytes(region: Region) -> int:
@@ -33,7 +34,16 @@ def _bytes(region: Region) -> int:
     return region.dtype.itemsize * prod(length for length, stride in axes if stride)
 
 
+def _time_on_gpu(nest: Nest) -> float:
+    moved = (
+        _bytes(x) * (_GPU_GATHER if x.strides[0] > x.dtype.itemsize else 1) for x in nest.regions
+    )
+    return _GPU_LAUNCH + sum(moved) + _GPU_STEP * cost_of(nest.steps) * prod(nest.regions[0].shape)
+
+
 def _time(nest: Nest, lanes: int) -> float:
+    if nest.regions[0].buffer.on_gpu:
+        return _time_on_gpu(nest)
     shape, fold = list(nest.regions[0].shape), nest.fold
     inner = 1 if fold is not None and not fold.loop.across else 0
     if fold is not None:

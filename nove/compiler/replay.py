@@ -29,7 +29,7 @@ from nove.compiler.schedule import (
     last_uses,
     plan_memory,
 )
-from nove.compiler.trace import Step, Value, with_values
+from nove.compiler.trace import Step, Value, values_in, with_values
 from nove.cpu.jit.memory import allocator
 
 Memory: TypeAlias = list[Any]
@@ -41,6 +41,15 @@ _BYTE = np.dtype(np.uint8)
 def has_native_kernels() -> bool:
     """Whether the CPU's tuned kernels are installed and allowed."""
     return tuned_enabled() and backend_on(CPU).tuned_package() is not None
+
+
+def _uses_gpu(steps: Sequence[Step]) -> bool:
+    values = (x for step in steps for x in (*values_in(step.arguments), *step.made()))
+    return tuned_enabled() and any(x.backend.name == "cuda" for x in values)
+
+
+def _is_on_gpu(operation: Operation) -> bool:
+    return type(operation) is Nest and operation.regions[0].buffer.on_gpu
 
 
 def _in_python(step: Step, places: Places) -> Call:
@@ -74,6 +83,9 @@ class Program:
             steps, known = simplify.with_constants(steps, fresh)
         steps = simplify.without_dead(steps, outputs)
         self.kept = len(steps)
+        self._gpu: Any = import_module("nove.compiler.gpu") if _uses_gpu(steps) else None
+        if self._gpu:
+            steps = self._gpu.with_staged_numbers(self._gpu.with_shared_casts(steps))
         made = {value for step in steps for value in step.made()}
         used = [*(root for step in steps for root in step.read()), *(x.root for x in outputs)]
         given = [root for root in dict.fromkeys(used) if root not in made]
@@ -100,14 +112,23 @@ class Program:
         operations: list[Operation] = []
         for step in steps:
             found = self._native and self._native.recorded(step, self._places, constants)
+            if self._gpu and (nest := self._gpu.nest_of(step, self._places)):
+                found = [nest]
             operations += found or [_in_python(step, self._places)]
         for value in outputs:
             self._places[value.root][0].escapes = True
-        return fused(operations, self._native.LANES) if self._native else operations
+        operations = fused(operations, self._native.LANES if self._native else 1)
+        self._new_on_gpu: dict[Buffer, Value] = {}
+        for root, (buffer, _) in self._places.items():
+            if buffer.on_gpu and buffer.size is not None:  # its pool lays it out, and not the arena
+                self._new_on_gpu[buffer], buffer.size = root, None
+        return operations
 
     def _launches(self, operation: Operation) -> list[Launch]:
         if isinstance(operation, Call):
             return operation.launches
+        if _is_on_gpu(operation):
+            return []
         assert self._native is not None
         return [self._native.launch_of(operation)]
 
@@ -152,10 +173,18 @@ class Program:
             get = lambda memory: np.ndarray(shape, dtype, memory[slot], offset, strides)  # noqa: E731
         return (lambda memory: value.within(get(memory))) if value.views else get
 
+    def _argument_getter(self, value: Value) -> Callable[[Memory], Array]:
+        """A GPU's view is made in one go. It does not know its base, so it is not for outputs."""
+        if not (value.views and value.backend.name == "cuda" and value.size):
+            return self._getter(value)
+        backend: Any = value.backend
+        view, slot, offset = backend.view, self._places[value.root][0].slot, value.offset
+        return lambda memory: view(memory[slot], offset, value)
+
     def _runner(self, step: Step) -> Callable[[Memory], None]:
         """The function that runs a step in Python."""
         kernel, made = step.primitive.kernel, step.made()
-        getters = with_values(self._getter, step.arguments)
+        getters = with_values(self._argument_getter, step.arguments)
         tensors = [at for at, x in enumerate(step.arguments) if type(x) is Value]
         lists = [at for at, x in enumerate(step.arguments) if type(x) is list]
         results = [
@@ -211,6 +240,9 @@ class Program:
             span = list(group)
             if launches[span[0]]:
                 actions.append(self._player([(operations[at], launches[at]) for at in span]))
+            elif _is_on_gpu(nest := operations[span[0]]):
+                new = self._new_on_gpu.pop(nest.regions[0].buffer, None)
+                actions.append(self._gpu.runner(nest, new))
             else:
                 actions.append(self._runner(operations[span[0]].step))
             if slots := [slot for at in span for slot in self._released.get(at, ())]:

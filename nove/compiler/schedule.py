@@ -24,6 +24,8 @@ class Buffer:
     size: int | None = None
     escapes: bool = False
     """Whether an output lies in it, so that each run needs a new one."""
+    on_gpu: bool = False
+    """Whether a GPU's loops write to it."""
     slot: int = 0
     offset: int = 0
 

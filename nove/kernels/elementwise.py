@@ -3,9 +3,9 @@
 from typing import Any
 
 from nove.backend.devices import backend_of, namespace
-from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.dtypes import FLOAT32, Array, NumpyDType
 from nove.backend.recorder import table
-from nove.backend.table import WORTH_A_TASK, exact_kernel, expects
+from nove.backend.table import WORTH_A_TASK, cast, exact_kernel, expects
 from nove.kernels.formulas import formula_kernel
 
 ZERO = table(0, FLOAT32)
@@ -27,8 +27,31 @@ def mul(m: Any, a: Array, b: Array) -> Array:
 @expects(target="*S", source="*S", writes=["target"], tuned_from=WORTH_A_TASK)
 @exact_kernel
 def add_into(target: Array, source: Array) -> None:
-    """`target += source`, for one shape and dtype, in separate memory."""
+    """`target += source`, for one shape, in separate memory. `source` may be narrower."""
     target += source
+
+
+@expects(targets="N of *s", sources="N of *s", writes=["targets"])
+@exact_kernel
+def add_all_into(targets: list[Array], sources: list[Array]) -> None:
+    """`add_into` for each pair. No target shares memory with any other of the arrays."""
+    for target, source in zip(targets, sources, strict=True):
+        add_into(target, source)
+
+
+@expects(arrays="N of *s")
+@exact_kernel
+def cast_all(arrays: list[Array], dtype: NumpyDType) -> list[Array]:
+    """A copy of each in another dtype, and in its own memory order."""
+    return [cast(x, dtype) for x in arrays]
+
+
+@expects(arrays="N of *s", writes=["arrays"])
+@exact_kernel
+def clear_all(arrays: list[Array]) -> None:
+    """Fill each with zeros."""
+    for x in arrays:
+        x.fill(0)
 
 
 @expects(target="*S", source="*T", writes=["target"], tuned_from=WORTH_A_TASK)

@@ -66,7 +66,7 @@ class Elementwise:
     Its first `operands` values are promoted to one dtype, which is a float if `floating`, and
     computed in float32 or wider. The result has that dtype, or is `boolean`. Where the largest
     arrays differ in memory order, it follows the first of them, or the last if `follows_last`.
-    The `options` after them are taken as they are. A GPU may have a kernel written `by_hand`.
+    The `options` after them are taken as they are.
     """
 
     def __init__(
@@ -77,11 +77,10 @@ class Elementwise:
         floating: bool = False,
         boolean: bool = False,
         follows_last: bool = False,
-        by_hand: Kernel[..., Array] | None = None,
     ) -> None:
         self.formula, self.operands, self.options = formula, operands, options
         self.floating, self.boolean = floating, boolean
-        self._follows_last, self._by_hand = follows_last, by_hand
+        self._follows_last = follows_last
 
     @cached_property
     def _least(self) -> int:
@@ -113,10 +112,8 @@ class Elementwise:
         for value in values:
             if type(value) not in NUMBERS and value.size + self._follows_last > size:
                 size, like = value.size, value
-        if type(like) is not _NDARRAY:
-            if self._by_hand is not None and _are_alike(values[0], values[self.operands - 1]):
-                return self._by_hand(*values)
-        elif size < self._least and not recorder.any_size and _count(values) < self._least:
+        is_small = type(like) is _NDARRAY and size < self._least and not recorder.any_size
+        if is_small and _count(values) < self._least:
             return QUIET.copy().run(_evaluate, like, self, dtype, *values)
         return evaluate(like, self, dtype, *values)
 
@@ -124,10 +121,6 @@ class Elementwise:
 def _count(values: tuple[Any, ...]) -> int:
     """The elements of the result, which for a column and a row are many more than either has."""
     return np.broadcast(*values).size
-
-
-def _are_alike(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and (a.shape, a.dtype) == (b.shape, b.dtype) and is_floating(a.dtype)
 
 
 @expects(like="any")
@@ -158,10 +151,7 @@ def update(target: Array, function: Elementwise, *others: Any) -> None:
 
 
 def formula_kernel(formula: Formula) -> Kernel[..., Array]:
-    """Decorator: enter a formula in the kernel table, for arrays of one shape, and flags.
-
-    A device that generates no kernels can then have one written by hand.
-    """
+    """Decorator: enter a formula in the kernel table, for arrays of one shape, and flags."""
     _, *parameters = signature(formula).parameters.values()
     arrays: Any = {each.name: "*S" for each in parameters if each.annotation is not bool}
     function = Elementwise(formula, len(arrays), len(parameters) - len(arrays))

@@ -119,6 +119,7 @@ def scale(arrays: list[Array], factor: Array) -> None:
             array[...] = upcast_array(array) * factor
 
 
+@expects(params="N of *s", grads="N of *s", sums="N of *s", writes=["params", "sums"])
 @exact_kernel
 def adagrad(
     params: list[Array],
@@ -138,6 +139,14 @@ def adagrad(
         param[...] = upcast_array(param) - rate * grad / (total**0.5 + eps)
 
 
+@expects(
+    params="N of *s",
+    grads="N of *s",
+    squares="N of *s",
+    means="N of *s?",
+    velocities="N of *s?",
+    writes=["params", "squares", "means", "velocities"],
+)
 @exact_kernel
 def rmsprop(
     params: list[Array],
@@ -167,6 +176,13 @@ def rmsprop(
         param[...] = upcast_array(param) - lr * change
 
 
+@expects(
+    params="N of *s",
+    grads="N of *s",
+    squares="N of *s",
+    changes="N of *s",
+    writes=["params", "squares", "changes"],
+)
 @exact_kernel
 def adadelta(
     params: list[Array],
@@ -202,6 +218,13 @@ def _move_towards(average: Array, value: Array, share: float) -> None:
     average += share * (value - average)
 
 
+@expects(
+    params="N of *s",
+    grads="N of *s",
+    means="N of *s",
+    peaks="N of *s",
+    writes=["params", "means", "peaks"],
+)
 @exact_kernel
 def adamax(
     params: list[Array],

@@ -34,6 +34,8 @@ class Program(NamedTuple):
     """Roughly the work for one element, where an addition is 1."""
     uploaded: dict[str, Any]
     """What each back end has made of the constants."""
+    numbers: tuple[float, ...]
+    """The constants as the formula gave them."""
 
 
 class _Tracer:
@@ -113,7 +115,7 @@ def _traced(formula: Callable[..., Any], *numbers: Any) -> Program:
     steps = pruned(list(m.steps), result)
     with np.errstate(over="ignore"):
         constants = np.array(m.constants, np.float64).astype(np.float32)
-    return Program(steps, constants, cost_of(steps), {})
+    return Program(steps, constants, cost_of(steps), {}, tuple(m.constants))
 
 
 def pruned(steps: Sequence[tuple[Any, ...]], result: int) -> Steps:

@@ -48,6 +48,7 @@ from nove.nn.overrides import (
 )
 from nove.ops.conversion import KEEP, Layout, parse_target
 from nove.ops.creation import zeros_like
+from nove.ops.optim import zero_gradients
 from nove.store.load.report import IncompatibleKeys
 from nove.store.load.source import MappingSource
 from nove.store.load.stages import LoadRequest, run, run_hooks
@@ -447,11 +448,11 @@ class Module:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop every parameter's gradient, or fill it with zeros."""
-        for param in self.parameters():
-            if set_to_none:
+        if set_to_none:
+            for param in self.parameters():
                 param.grad = None
-            elif param.grad is not None:
-                param.grad.detach_().zero_()
+        else:
+            zero_gradients(self.parameters())
 
     def state_dict(
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False

@@ -205,6 +205,8 @@ _pow_int = Pointwise("pow_int", _whole_power)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
     base, power = operands(input, exponent)
+    if type(power) is int and power < 0 and not is_inexact(common_type(base, power)):
+        raise ArgumentError("pow: integers have no negative integer powers; call float() first.")
     whole = isinstance(power, Tensor) and common_type(base, power).kind == "i"
     return (_pow_int if whole else _pow)(base, power)
 

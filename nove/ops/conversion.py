@@ -81,8 +81,8 @@ _cast_to = Primitive(
 )
 _move: Primitive = Primitive(
     "move",
-    lambda x, source, target: move(x, target),
-    gradient={"x": lambda g, source, target: _move(g, target, source)},
+    lambda x, source, target, ahead: move(x, target, ahead),
+    gradient={"x": lambda g, source, target: _move(g, target, source, False)},
 )
 allow_complex(_copy, _cast_to, _move)
 
@@ -150,7 +150,10 @@ def to(
     copy: bool = False,
     memory_format: Layout = KEEP,
 ) -> Tensor:
-    """The tensor on a device, in a dtype, or like another tensor; itself if it already is."""
+    """The tensor on a device, in a dtype, or like another tensor; itself if it already is.
+
+    With `non_blocking`, a copy to the GPU runs beside the work that is queued there already.
+    """
     if (
         len(args) == 1
         and args[0] is input.dtype
@@ -160,14 +163,16 @@ def to(
         return input
     where, kind = parse_target(args, device, dtype)
     if len(args) > 2 and isinstance(args[-2], bool):  # `non_blocking`, and then `copy`
-        copy = args[-1]
+        non_blocking, copy = args[-2:]
+    elif len(args) > 1 and isinstance(args[-1], bool):
+        non_blocking = args[-1]
     result, own = input, dtype_of(input)
     if kind is not None and (wanted := dtypes.to_numpy_dtype(kind)) != own:
         if own.kind == "c" and wanted.kind not in "cb":
             result = _without_imaginary_part(input, kind)
         result = _cast_to(result if dtypes.is_inexact(wanted) else result.detach(), wanted)
     if where is not None and where != (home := input.device):
-        result = _move(result, home, where)
+        result = _move(result, home, where, bool(non_blocking))
     result = clone(input) if copy and result is input else result
     return result if memory_format is KEEP else contiguous(result, memory_format)
 
@@ -204,7 +209,8 @@ def cpu(self: Tensor) -> Tensor:
 
 def cuda(self: Tensor, device: DeviceLike | int = None, non_blocking: bool = False) -> Tensor:
     """The tensor on an NVIDIA GPU."""
-    return to(self, f"cuda:{device}" if isinstance(device, int) else device or "cuda")
+    where = f"cuda:{device}" if isinstance(device, int) else device or "cuda"
+    return to(self, where, non_blocking=non_blocking)
 
 
 def pin_memory(self: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Size, Tensor, adopt, methods
 from nove.backend import dtypes
-from nove.backend.devices import DeviceLike, as_device, chosen_device, create
+from nove.backend.devices import DeviceLike, as_device, backend_on, chosen_device, create
 from nove.backend.dtypes import (
     DEFAULTS,
     INT64,
@@ -57,7 +57,13 @@ def _creator(name: str, make: Callable[..., Array]) -> Primitive:
 
 _empty = _creator("empty", lambda xp, shape, dtype: xp.empty(shape, dtype))
 _zeros = _creator("zeros", lambda xp, shape, dtype: xp.zeros(shape, dtype))
-_full = _creator("full", lambda xp, shape, x, dtype: xp.full(shape, _fitted(x, dtype), dtype))
+_full = Primitive(
+    "full",
+    np.errstate(all="ignore")(
+        lambda shape, x, dtype, where: backend_on(where).full(where, shape, _fitted(x, dtype))
+    ),
+    lambda shape, x, dtype, where: Spec(shape, dtype),
+)
 _eye = _creator("eye", lambda xp, shape, dtype: xp.eye(*shape, dtype=dtype))
 _arange = _creator(
     "arange", lambda xp, shape, first, gap, dtype: (xp.arange(*shape) * gap + first).astype(dtype)

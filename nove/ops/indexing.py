@@ -18,6 +18,7 @@ from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of, shares_memory
 from nove.autograd.views import View, accumulate, apply_in_place, check_writable, rewrite_history
+from nove.backend.devices import backend_of
 from nove.backend.dtypes import BOOL, INT64, Array, NumpyDType, int64
 from nove.errors import ShapeError
 from nove.kernels.elementwise import embed
@@ -147,7 +148,7 @@ def _stored(target: Array, value: Array, accumulate: bool, *key: Any) -> Array:
     if accumulate:
         add_at(target, value, *key)
     else:
-        target[key] = value
+        backend_of(target).store(target, key, value)
     return target
 
 

@@ -102,6 +102,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension. Those of shape `(0,)` fit anywhere."""
     given = _listed("cat", tensors)
     parts = _one_dtype([x for x in given if shape_of(x) != (0,)] or given, given)
+    if () in map(shape_of, parts):
+        raise ShapeError("cat cannot join a 0-d tensor, which has no dimension; use stack.")
     axis = axis_of(dim, parts[0].ndim)
     return _cat(axis, tuple(sum(shape_of(x)[axis : axis + 1]) for x in parts), *parts)
 

@@ -13,7 +13,7 @@ from nove.autograd.autocast import Cast
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of
-from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, upcast_array
+from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, compute_type, upcast_array
 from nove.backend.table import as_dtype
 from nove.errors import DTypeError, ShapeError
 from nove.kernels import linalg as kernels
@@ -139,8 +139,11 @@ def _affine_gradients(
     grad: Array, x: Array | None, weight: Array | None, with_bias: bool
 ) -> Sequence[Array | None]:
     rows = None if x is None else as_rows(x)
-    found = kernels.linear_backward(as_rows(grad), rows, as_dtype(weight, grad.dtype), with_bias)
-    x_grad, *others = found if grad.dtype is FLOAT32 else [as_dtype(g, grad.dtype) for g in found]
+    # The others may be in float32. The engine rounds them, unless autocast would widen them again.
+    x_grad, *others = kernels.linear_backward(
+        as_rows(grad), rows, as_dtype(weight, grad.dtype), with_bias
+    )
+    x_grad = as_dtype(x_grad, grad.dtype)
     if x_grad is not None and grad.ndim != 2:
         x_grad = x_grad.reshape(*grad.shape[:-1], x_grad.shape[1])
     return x_grad, *others
@@ -151,8 +154,8 @@ _linear_backward = Primitive(
     _affine_gradients,
     lambda grad, x, weight, with_bias: [
         None if weight is None else with_width(grad, weight.shape[1]),
-        None if x is None else Spec((grad.shape[-1], x.shape[-1]), grad.dtype),
-        Spec(grad.shape[-1:], grad.dtype) if with_bias else None,
+        None if x is None else Spec((grad.shape[-1], x.shape[-1]), compute_type(grad.dtype)),
+        Spec(grad.shape[-1:], compute_type(grad.dtype)) if with_bias else None,
     ],
 )
 

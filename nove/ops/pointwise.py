@@ -22,7 +22,6 @@ from nove.autograd.primitive import (
 from nove.autograd.tensor import Tensor, array_of, dtype_of
 from nove.autograd.views import check_writable
 from nove.backend.dtypes import BOOL, CATEGORY, COMPLEX, is_floating
-from nove.backend.table import Kernel
 from nove.errors import DTypeError
 from nove.kernels.derivative import depends_on, derivative
 from nove.kernels.formulas import Elementwise, Formula, math_for, update
@@ -56,15 +55,9 @@ class Pointwise(Primitive):
         self.formula: Formula = unwrap(getattr(formula, "portable", formula))
         parameters = parameters or parameters_of(self.formula)[1:]
         self.operands = len(parameters) - options
-        by_hand = formula if isinstance(formula, Kernel) else None
+        follows_last = isinstance(self, Derivative)
         self.function = Elementwise(
-            self.formula,
-            self.operands,
-            options,
-            floating,
-            boolean,
-            isinstance(self, Derivative),
-            by_hand,
+            self.formula, self.operands, options, floating, boolean, follows_last
         )
         rules: dict[str, Any] = dict(gradient or {})
         for key, rule in rules.items():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, overload
 
 from nove.autograd.primitive import Primitive, Spec
 from nove.autograd.tensor import Tensor, methods, shape_of
-from nove.backend.devices import namespace
+from nove.backend.devices import CPU, device_of, move, namespace, to_host
 from nove.backend.dtypes import BY_NUMPY, INT64, Array, upcast_array
 from nove.errors import ArgumentError, ShapeError
 from nove.kernels import sort as kernels
@@ -46,7 +46,8 @@ def _shared_by_ties(g: Tensor, x: Tensor, y: Tensor, axes: tuple[int, ...]) -> T
 def _locator(name: str) -> Primitive:
     def kernel(x: Array, axes: tuple[int, ...], keepdim: bool) -> Array:
         if len(axes) != 1:
-            return getattr(upcast_array(x), name)(keepdims=keepdim).astype(INT64)
+            place = kernels.argmax(upcast_array(x).reshape(-1), 0, name == "argmin")
+            return place.reshape((1,) * x.ndim if keepdim else ())
         places = kernels.argmax(upcast_array(x), axes[0], name == "argmin")
         return places if keepdim else places.squeeze(axes[0])
 
@@ -219,6 +220,8 @@ def searchsorted(
 
 
 def _distinct(x: Array, axis: int | None) -> list[Array]:
+    if axis is not None and (where := device_of(x)) != CPU:  # CuPy misorders and repeats slices
+        return [move(found, where) for found in _distinct(to_host(x), axis)]
     values, inverse, counts = namespace(x).unique(
         upcast_array(x), return_inverse=True, return_counts=True, axis=axis, equal_nan=False
     )

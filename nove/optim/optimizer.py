@@ -15,6 +15,7 @@ from nove.autograd.tensor import Tensor, array_to_write, stamp_of
 from nove.backend.lock import updating
 from nove.backend.signals import uninterrupted
 from nove.errors import ArgumentError, DTypeError, MismatchError
+from nove.ops.optim import zero_gradients
 from nove.optim.hooks import NO_HOOKS, Hook, OptimizerHooks, edited, hooked_step
 from nove.optim.hooks import register_optimizer_step_post_hook as register_optimizer_step_post_hook
 from nove.optim.hooks import register_optimizer_step_pre_hook as register_optimizer_step_pre_hook
@@ -98,11 +99,11 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the parameters' gradients, or fill them with zeros."""
-        for param in parameters_of(self):
-            if set_to_none:
+        if set_to_none:
+            for param in parameters_of(self):
                 param.grad = None
-            elif param.grad is not None:
-                param.grad.detach_().zero_()
+        else:
+            zero_gradients(parameters_of(self))
 
     def state_dict(self) -> dict[str, Any]:
         """`{"state": {number: {...}}, "param_groups": [...]}`, with parameters numbered in order.

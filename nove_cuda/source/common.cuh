@@ -73,6 +73,15 @@ __device__ __forceinline__ void store(E* to, const V (&from)[N]) {
   *(Packed<E, N>*)to = packed;
 }
 
+// Whether an index is in [low, limit). The first that is not goes into the record, for the host to
+// raise at its next read. The last four arguments come from the backend's `index_check`.
+__device__ __forceinline__ bool in_range(Index id, Index* record, Index tag, Index low, Index limit) {
+  if (id >= low && id < limit) return true;
+  if (atomicCAS((unsigned long long*)record, 0, tag) == 0)
+    record[1] = low, record[2] = limit, record[3] = id;
+  return false;
+}
+
 // A key has 63 bits. A negative one is the complement of an address, where a compiled step puts a
 // new key before each replay.
 __device__ __forceinline__ Index read_key(Index key) { return key < 0 ? *(const Index*)~key : key; }

@@ -13,7 +13,7 @@ from nove.backend import devices
 from nove.cli.main import main
 from nove.errors import ArgumentError, DeviceError, DTypeError
 from nove.kernels.conv import conv
-from nove_cuda import backend, doctor, graphs
+from nove_cuda import backend, doctor, graphs, memory
 from nove_cuda.doctor import check_stand_ins, cudnn_problem, stand_ins
 from tests.cuda.processes import in_new_process
 
@@ -70,7 +70,7 @@ def test_running_out_of_memory_is_a_clear_error_that_can_be_survived(cuda):
 
 @pytest.mark.parametrize("dtype", [nove.bool, nove.int64, nove.bfloat16, nove.float32])
 def test_downloads_go_through_a_bounded_pinned_buffer(card, monkeypatch, dtype):
-    monkeypatch.setattr(backend, "STAGING_BYTES", 24)
+    monkeypatch.setattr(memory, "STAGING_BYTES", 24)
     x = (nove.randn(7, 5) * 3).to(dtype)
     for part in (lambda x: x), nove.t, (lambda x: x[2, 3]), (lambda x: x[:0]), (lambda x: x[:, 1]):
         assert nove.equal(part(x.cuda()).cpu(), part(x))
@@ -130,12 +130,12 @@ def test_the_doctor_says_that_cudnn_is_missing(cuda, monkeypatch, capsys):
 
 def test_the_doctor_names_each_wrong_stand_in_and_no_other(cuda, monkeypatch):
     kernels = {kernel.name: kernel for kernel in stand_ins()}
-    monkeypatch.setitem(kernels["relu"].stand_ins, "cuda", abs)
-    monkeypatch.setitem(kernels["tanh"].stand_ins, "cuda", lambda x: 1 / 0)
+    monkeypatch.setitem(kernels["softmax"].stand_ins, "cuda", abs)
+    monkeypatch.setitem(kernels["log_softmax"].stand_ins, "cuda", lambda x: 1 / 0)
     findings = check_stand_ins()
     problems = {finding.kernel: finding.problem for finding in findings if finding.problem}
-    assert problems.keys() == {"relu", "tanh"}
-    assert "off by" in problems["relu"] and "ZeroDivisionError" in problems["tanh"]
+    assert problems.keys() == {"softmax", "log_softmax"}
+    assert "off by" in problems["softmax"] and "ZeroDivisionError" in problems["log_softmax"]
     assert cudnn_problem(findings) is None
     declined = {f.kernel for f in findings if f.error is None and not f.problem}
     assert all(kernels[name].family in ("conv", "attention") for name in declined)

@@ -1,17 +1,14 @@
 """Every stand-in, through its own wrapper and source, against its portable kernel in float64."""
 
 import ctypes
-import pkgutil
 from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
-import nove.kernels
-import nove_cuda
 from nove.backend.devices import as_device, backend_of, move, to_host
-from nove_cuda.doctor import FAMILIES, TOLERANCE, arrays_in, disagreement, stand_ins
+from nove_cuda.doctor import TOLERANCE, arrays_in, disagreement, stand_ins
 from nove_cuda.launch import ELEMENTS, OPERANDS
 from nove_cuda.samples import samples
 from tests.cpu.cases import LAYOUTS, Draw
@@ -26,7 +23,7 @@ NEED_CUDNN = {
     "conv", "conv_transpose", "conv_input_grad", "conv_weight_grad", "attention",
     "attention_backward",
 }  # fmt: skip
-GIVE_FLOAT32 = {"sum_of_squares", "batch_statistics", "cross_entropy"}
+GIVE_FLOAT32 = {"sum_of_squares", "cast_all", "batch_statistics", "cross_entropy"}
 
 
 def cases(kernel, draw):
@@ -98,10 +95,3 @@ def test_results_have_the_tables_dtypes_and_repeat(kernel, dtype):
 @every_stand_in
 def test_float64_is_left_to_the_portable_kernel(kernel):
     assert disagreement(kernel, samples()[kernel.name], np.dtype(np.float64)) is None
-
-
-def test_no_family_is_forgotten():
-    def names(package):
-        return {module.name for module in pkgutil.iter_modules(package.__path__)}
-
-    assert set(FAMILIES) == names(nove_cuda) & names(nove.kernels)

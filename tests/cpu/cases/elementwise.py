@@ -1,3 +1,5 @@
+import numpy as np
+
 SHAPES = [(), (1,), (17,), (0, 3), (5, 1, 7), (3, 5, 9, 11), (7, 33, 13, 19), (257, 131), (2,) * 6]
 
 
@@ -49,3 +51,15 @@ def copy_in_order(draw):
     yield draw(), (3, 37), (1, 3)
     yield draw(70, 1), (70, 65), (65, 1)
     yield draw(70, 65), (70, 65), (1, 70)
+
+
+def clear_all(draw):
+    yield ([draw(*shape).copy(order="K") for shape in SHAPES[:6]],)
+
+
+def add_all_into(draw):
+    yield *next(clear_all(draw)), [draw(*shape) for shape in SHAPES[:6]]
+
+
+def cast_all(draw):
+    yield *next(clear_all(draw)), np.dtype(np.float32)

@@ -54,3 +54,26 @@ def scale(draw):
 def count_step(draw):
     for count, step in (1, 0), (3, 41):
         yield ([np.array(step, np.float32) for _ in range(count)],)
+
+
+def adagrad(draw):
+    for shapes in GROUPS:
+        yield *_start(draw, shapes), _state(draw, shapes), 3.0, 0.1, 0.2, 1e-3, 0.3
+
+
+def rmsprop(draw):
+    for shapes in GROUPS:
+        squares, means = [np.add(x, 30, out=x) for x in _state(draw, shapes)], _state(draw, shapes)
+        yield *_start(draw, shapes), _state(draw, shapes), None, None, 0.1, 0.9, 1e-3, 0, 0
+        yield *_start(draw, shapes), squares, means, _state(draw, shapes), 0.1, 0.9, 1e-3, 0.8, 0.3
+
+
+def adadelta(draw):
+    for shapes in GROUPS:
+        yield *_start(draw, shapes), _state(draw, shapes), _state(draw, shapes), 0.1, 0.9, 1e-3, 0.3
+
+
+def adamax(draw):
+    for shapes in GROUPS:
+        states = _state(draw, shapes), _state(draw, shapes)
+        yield *_start(draw, shapes), *states, 3.0, 0.1, 0.9, 0.99, 1e-3, 0.3
