@@ -51,7 +51,8 @@ def write_folder(
         there = {name: (folder / name).read_bytes() for name in _NAMES if (folder / name).is_file()}
         earlier = _notes(folder)
         kept = _users_files(folder, files, there, earlier, source)
-        ours = {n: files[n] for g in COMPANIONS if not _among(kept, g) for n in _among(files, g)}
+        groups = (group for group in COMPANIONS if group[0] not in kept)
+        ours = {n: files[n] for group in groups for n in _among(files, group) if n not in kept}
         wanted = kept | ours | {CONFIG: files[CONFIG]}
         changes = {n: wanted.get(n, b"") for n in _NAMES if wanted.get(n) != there.get(n)}
         notes: dict[str, Any] = {"files": _digests(ours), "kept": _digests(kept)}
@@ -99,6 +100,9 @@ def _settle(folder: AnyPath) -> None:
                 _replace(folder / name, data)
             else:
                 (folder / name).unlink(missing_ok=True)
+                if "/" in name and isinstance(folder, Path):
+                    with suppress(OSError):  # it holds more
+                        (folder / name).parent.rmdir()
     for pending in waiting:
         (folder / pending).unlink(missing_ok=True)
 
@@ -124,17 +128,19 @@ def _users_files(
     has_model, earlier = CONFIG in there and earlier is not None, earlier or {}
     if has_model and _family(there[CONFIG]) != _family(files[CONFIG]):
         return {}
-    loaded = source.kept if source and source.folder.resolve() == folder.resolve() else None
-    kept = {}
+    in_place = source is not None and source.folder.resolve() == folder.resolve()
+    loaded = _digests(source.kept) if source is not None and in_place else {}
+    known = *earlier.get("files", {}).items(), *loaded.items()
+    added = {name: mark for name, mark in _digests(there).items() if (name, mark) not in known}
+    kept, is_known = {}, in_place or "files" in earlier
     for group in COMPANIONS:
-        old = _among(there, group)
-        saved, kept_before = (_among(earlier.get(key, {}), group) for key in ("files", "kept"))
-        if _digests(old) == saved:
-            continue
-        edited = loaded is not None and old != _among(loaded, group)
-        for_this = not has_model or edited or _digests(old) == kept_before
-        if not _among(files, group) or (for_this and GENERATION not in group):
-            kept |= old
+        main, users, has_own = group[0], _among(added, group), bool(_among(files, group))
+        if main in users:  # a whole tokenizer, say
+            for_this = in_place or not has_model or earlier.get("kept", {}).get(main) == users[main]
+            stays = not has_own or (for_this and main != GENERATION)
+            kept |= _among(there, group) if stays else {}
+        elif not has_own or not has_model or (is_known and there.get(main) == files.get(main)):
+            kept |= _among(there, users)  # such as a chat template for the same tokenizer
     return kept
 
 

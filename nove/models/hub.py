@@ -31,7 +31,7 @@ SENTENCE_FILES = (
     *(f"{n}_Dense/{name}" for n in (2, 3) for name in (CONFIG, WEIGHTS, "pytorch_model.bin")),
 )  # fmt: skip
 COMPANIONS = TOKENIZER_FILES, SENTENCE_FILES, (GENERATION,), (PREPROCESSOR,)
-"""The files that go with a config and its weights, in groups that only make sense whole."""
+"""The files that go with a config and its weights, in groups that each begin with the main one."""
 
 _WEIGHT_FILES = [
     name + end for name in (WEIGHTS, "pytorch_model.bin") for end in ("", INDEX_SUFFIX)

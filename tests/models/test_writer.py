@@ -80,6 +80,14 @@ def test_an_earlier_models_files_go_and_the_users_stay(tmp_path):
     assert names(models.save(small.model("gpt2"), out)) == least
 
 
+def test_a_template_that_the_user_adds_stays_with_its_tokenizer(tmp_path):
+    model, out = models.load(small.folder(tmp_path / "base")), tmp_path / "out"
+    (models.save(model, out) / "chat_template.jinja").write_text("{{ messages }}")
+    assert models.load(models.save(model, out)).tokenizer.chat_template == "{{ messages }}"
+    model.tokenizer = small.spaced_tokenizer()
+    assert models.load(models.save(model, out)).tokenizer.chat_template is None
+
+
 @pytest.mark.parametrize("place", ["out", "base"])
 def test_a_tokenizer_that_the_user_has_saved_for_the_model_is_not_overwritten(place, tmp_path):
     model, file = models.load(small.folder(tmp_path / "base")), tmp_path / place / "tokenizer.json"
@@ -119,6 +127,7 @@ def test_sentence_and_preprocessing_files_are_kept_while_they_fit(tmp_path):
     out, ids = tmp_path / "out", example(BERT)
     assert nove.equal(models.load(models.save(encoder, out)).embed(ids), encoder(ids).amax(1))
     assert names(models.save(classifier, out)) == {"config.json", "model.safetensors"}
+    assert not (out / "1_Pooling").exists()
     assert models.load(models.save(vit, out)).preprocess.size == (32, 32)
 
 
