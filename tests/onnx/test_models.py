@@ -1,5 +1,7 @@
 """ONNX Runtime gives the outputs of each family and benchmark model, at other sizes too."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from benchmarks.everyday_workloads import EVERYDAY
 from benchmarks.workloads import WORKLOADS
 from nove import nn, vision
 from nove.errors import ExportError
-from tests.models import configs
+from tests.models import configs, encoder_configs
 from tests.models.families.test_rwkv import random_model
 from tests.onnx.runtime import assert_exports, operators
 
@@ -29,7 +31,15 @@ def images(batch, height, width):
     return (nove.randn(batch, 3, height, width),)
 
 
-TEXT = configs.TEXT | configs.NEWER_DECODERS
+ENCODERS = "bert-answers", "distilbert-texts", "roberta-masks", "xlm-roberta-tokens", "mpnet"
+TEXT = configs.DECODERS | configs.NEWER_DECODERS
+TEXT |= {name: encoder_configs.TEXT[name] for name in ENCODERS}
+IMAGES = {name: encoder_configs.ALL[name] for name in ("dinov2", "convnext-images", "resnet")}
+IMAGES |= {"timm-resnet": configs.RESNET}
+if os.environ.get("NOVE_ONNX_MODELS") == "all":  # each family with each of its heads
+    TEXT |= encoder_configs.TEXT
+    IMAGES |= encoder_configs.IMAGES | encoder_configs.TIMM | configs.RESNETS
+IMAGES |= {"vit-images": encoder_configs.IMAGES["vit-images"]}
 
 
 @pytest.mark.parametrize("name", quick(TEXT, "mistral"))
@@ -45,10 +55,13 @@ def test_rwkv(variant):
 
 
 @slow
-@pytest.mark.parametrize("name", configs.RESNETS)
+@pytest.mark.parametrize("name", IMAGES)
 def test_a_family_for_images(name):
-    model = configs.scrambled(configs.RESNETS[name])
-    assert_exports(model, images, "b-hw", (1, 32, 32), (3, 45, 70))
+    model = configs.scrambled(IMAGES[name])
+    if "vit" in name:  # which takes one size of image
+        assert_exports(model, images, "b---", (1, 32, 32), (3, 32, 32))
+    else:
+        assert_exports(model, images, "b-hw", (1, 40, 40), (3, 48, 72))
 
 
 @slow
