@@ -38,7 +38,7 @@ def _opened(program: ONNXProgram, has_runtime: bool) -> Iterator[Callable[..., A
     options.log_severity_level = 4  # its errors are raised too
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         source = Path(folder, "model.onnx")
-        for name, write in program._files(source.name, False):
+        for name, write in program._files(source.name, external=True):  # which saves memory
             write(Path(folder, name))
         try:
             session = runtime.InferenceSession(source, options, ["CPUExecutionProvider"])

@@ -14,6 +14,7 @@ from nove.backend.arguments import whole_number
 from nove.backend.dtypes import bfloat16
 from nove.backend.extras import require
 from nove.errors import ArgumentError, ExportError
+from nove.nn.modules.lazy import is_lazy
 from nove.onnx.axes import axes_of, by_argument, by_name, dims_of
 from nove.onnx.call import Call
 from nove.onnx.check import check
@@ -113,6 +114,10 @@ def export(
     if f is not None and not hasattr(f, "write"):
         locate(f)  # which refuses what is no path before the work is done
     call = Call(model, args, kwargs)
+    if any(map(is_lazy, call.stored().values())):
+        raise ArgumentError(
+            "A lazy layer has no weights yet. Call the model once before the export."
+        )
     if any(x.is_meta for x in (*call.inputs, *call.stored().values())):
         raise ArgumentError("A tensor on the meta device has no values. Load the weights first.")
     inputs = _named("input", input_names, call.names, call.ordered)

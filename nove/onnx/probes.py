@@ -303,14 +303,17 @@ class Probes:
         name, size, other = self.axes[at].name, sizes[at], usual[at]
         own, general = self.traces[sizes], self.traces[usual]
         fork = _fork(general, own) if own.structure != general.structure else problem
-        bound = "min" if size < other else "max"
-        if bound == "min" and self.example[at] <= size and size > 1:
-            bound, other = "max", size
+        advice = "Leave the axis out"
+        if len({each[at] for each in self.general}) > 2:  # the usual steps hold over a range
+            limit = f"min={other}" if size < other else f"max={other}"
+            if size < other and 1 < size >= self.example[at]:
+                limit = f"max={size}"
+            advice += f', or limit it as with Dim("{name}", {limit})'
         return NotDynamic(
             self.axes[at],
-            f"what the model does with {self.describe(usual)} does not "
-            f"hold with {self.describe(sizes)}; {fork}. One graph cannot follow a loop or a branch "
-            f'on a size. Leave the axis out, or limit it as with Dim("{name}", {bound}={other}).',
+            f"what the model does with {self.describe(usual)} does not hold with "
+            f"{self.describe(sizes)}: {fork}. One graph cannot follow a loop or a branch on a "
+            f"size. {advice}.",
         )
 
     def unfit(self, number: Varying) -> tuple[Axis, str]:
@@ -342,7 +345,8 @@ def _fork(one: Trace, other: Trace) -> str:
     pairs = enumerate(zip(one.structure, other.structure, strict=False))
     at = next((at for at, (a, b) in pairs if a != b), min(len(one.steps), len(other.steps)) - 1)
     a, b = (next((x for x in t.steps[at:] if x.line), t.steps[at]) for t in (one, other))
-    places = [f"{x.name}{x.line and f' at {x.line}'}" for x in (a, b)]
+    names = ["a constant" if x.name in ("constant", "stored") else x.name for x in (a, b)]
+    places = [f"{name}{x.line and f' at {x.line}'}" for name, x in zip(names, (a, b), strict=True)]
     if places[0] == places[1]:
         return f"they differ in {places[0]}"
     return f"one goes on to {places[0]}, and the other to {places[1]}"

@@ -22,7 +22,7 @@ import xxhash
 
 from nove.autograd.modes import mode, no_grad
 from nove.autograd.primitive import Primitive, Spec, Tracer
-from nove.autograd.tensor import Tensor, array_of, wrap
+from nove.autograd.tensor import Tensor, array_of, tensors_in, wrap
 from nove.autograd.views import View
 from nove.backend.devices import create, device_of, to_host
 from nove.backend.dtypes import INT64, Array
@@ -249,7 +249,8 @@ class _Recorder(Tracer):
         if id(array) not in self.shared.stored:
             self.shared.stored[id(array)] = array, _by_contents(array)
         stored = self.shared.stored[id(array)][1]
-        held = _Array(self._add(Step("stored", (stored,), _specs([array]))), computed=True)
+        step = Step("stored", (stored,), _specs([array]), "" if stored.is_named else self._line())
+        held = _Array(self._add(step), computed=True)
         held.stored = stored.key if stored.is_named else "a tensor that it did not make"
         return self._keep(array, held)
 
@@ -299,11 +300,10 @@ class _Recorder(Tracer):
 
     def run(self, primitive: Primitive, args: Sequence[Any], arrays: list[Any]) -> Any:
         name = primitive.name
-        tensors = [x for arg in args for x in (arg if type(arg) is list else [arg])]
-        given = [array_of(x) for x in tensors if isinstance(x, Tensor)]
+        given = [*map(array_of, tensors_in(args))]
         sources = [*map(self._held, given)]
         is_fixed = all(held.root.is_fixed for held in sources)
-        self._check(primitive, sources, is_fixed)
+        self._check(primitive, args, is_fixed)
         if name == "read":
             return primitive.kernel(*arrays)
         arguments = tuple(map(self._argument, args))
@@ -338,7 +338,7 @@ class _Recorder(Tracer):
                     self._keep(array, _Array(Ref(at, slot), computed=is_fixed))
         return results if type(found) in (tuple, list) else results[0] if results else None
 
-    def _check(self, primitive: Primitive, sources: list[_Array], is_fixed: bool) -> None:
+    def _check(self, primitive: Primitive, args: Sequence[Any], is_fixed: bool) -> None:
         if primitive.name == "read" and not is_fixed:
             raise self._refuse(
                 "reads a value that depends on its inputs",
@@ -349,9 +349,11 @@ class _Recorder(Tracer):
                 "draws random numbers",
                 "Pass noise as an input, and give functional dropout `training=self.training`.",
             )
-        if primitive.writes and (stored := sources[0].root.stored):
+        targets = tensors_in([args[at] for at in primitive.writes])
+        stored = next(filter(None, (self._held(array_of(x)).root.stored for x in targets)), "")
+        if stored or primitive.writes not in ((), (0,)):
             raise self._refuse(
-                f"writes to {stored}",
+                f"writes to {stored or 'running statistics'}",
                 "An ONNX graph keeps no state: take the old value as an input, and return the new.",
             )
 
@@ -374,7 +376,7 @@ class _Recorder(Tracer):
         key = name, self._calls[name]
         if self.count is None:
             found = primitive.kernel(*arrays)
-            orders = [x is not None and _memory_order(x) for x in _listed(found)]
+            orders: list[Any] = [x is not None and _memory_order(x) for x in _listed(found)]
             shared.orders.setdefault(key, orders)
             shared.has_counts |= is_counted and not is_fixed
             shared.most_computed = max(shared.most_computed, 8 * size * is_fixed)

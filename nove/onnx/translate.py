@@ -42,6 +42,7 @@ def _refusal(step: Step, why: str) -> ExportError:
 
 def _results(g: Graph, step: Step, arguments: list[Any]) -> list[Value | None]:
     g.results = step.results
+    found: Any
     if step.name == "stored":
         stored = arguments[0]
         found = g.stored(stored.key if stored.is_named else f"/{stored.key}", stored.array)

@@ -122,7 +122,7 @@ def test_without_onnx_runtime_exceptions_are_still_checked(monkeypatch):
 
 def test_state_is_refused_and_inputs_are_not_changed():
     model, x = network(), -nove.ones(2, 32)
-    with pytest.raises(ExportError, match=r"writes to 1\.running_mean|no ONNX form"):
+    with pytest.raises(ExportError, match=r"writes to 1\.running_mean"):
         export(model, x, training=TrainingMode.PRESERVE)
     assert not model[1].running_mean.any()
     export(nn.ReLU(inplace=True), x)
@@ -150,14 +150,20 @@ def test_bad_arguments(options, message):
         export(network(), **{"args": X} | options)
 
 
+def test_a_model_with_no_weights_yet_is_refused():
+    for model in nn.LazyLinear(2), nn.Linear(32, 2, device="meta"):
+        with pytest.raises(ArgumentError, match="weights"):
+            export(model, X)
+
+
 def test_bfloat16_is_refused():
     with pytest.raises(ExportError, match=r"model\.float\(\)"):
         export(network().bfloat16(), X.bfloat16())
 
 
 SCRIPT = """
-import torch, torch.onnx
-from torch.onnx import Dim
+import torch
+from torch.export import Dim
 model = torch.nn.Linear(3, 2)
 torch.onnx.export(model, torch.randn(2, 3), "m.onnx", dynamic_shapes=({0: Dim("batch")},))
 """

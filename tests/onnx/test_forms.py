@@ -29,7 +29,8 @@ CHECKS = """check_constraint check_divisor check_info check_probabilities check_
     require"""
 TRAINING = """adadelta adafactor adagrad adam adamax asgd attend_next broadcast_back conv_bias_grad
     conv_weight_grad copy_constant copy_like count_step cut_view embed nadam place_view radam
-    rmsprop rprop scale sgd spread sum_of_squares sum_to unit_seed"""
+    rmsprop rprop scale sgd spread sum_of_squares sum_to unit_seed attention_dropout
+    batch_statistics"""
 RANDOM = """binomial choose dropout log_gamma log_gamma_slope normal one_of poisson randint
     random_key randperm uniform von_mises"""
 COMPLEX = """complex complex_acosh complex_asinh complex_sigmoid conj fft irfft magnitude rfft
@@ -119,7 +120,7 @@ def test_writes_through_views():
     assert_exports(changed, images, "b-hw", (2, 3, 4), (3, 5, 2), (1, 2, 2))
 
 
-@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
 def test_recurrent_layers_become_their_operators(kind):
     model = getattr(nn, kind)(3, 5, 2, batch_first=True, bidirectional=True)
     draw = lambda *sizes: (nove.randn(*sizes, 3),)  # noqa: E731

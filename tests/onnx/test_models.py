@@ -49,6 +49,15 @@ def test_a_family_for_text(name):
 
 
 @slow
+def test_t5():
+    def draw(batch, length, answer):
+        return *texts(batch, length), nove.randint(13, (batch, answer))
+
+    model = configs.scrambled(configs.T5)
+    assert_exports(model, draw, "bs bs bt", (1, 4, 4), (3, 150, 140), (2, 9, 1), tolerance=1e-4)
+
+
+@slow
 @pytest.mark.parametrize("variant", ["4", "5.2", "6 with a trained state", "7"])
 def test_rwkv(variant):
     assert_exports(random_model(variant), texts, "bt bt", (1, 5), (3, 40), (2, 1), tolerance=1e-4)

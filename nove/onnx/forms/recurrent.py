@@ -50,8 +50,9 @@ def _gru(g: Graph, projected: Value, hidden: Value, weight: Value, bias: Value |
     return [y, None]
 
 
-def _rnn(g: Graph, projected: Value, hidden: Value, weight: Value, activation: str) -> Any:
-    return _layer(g, "RNN", (0,), projected, [hidden], weight, activations=[activation.title()])[0]
+def _rnn(g: Graph, projected: Value, hidden: Value, weight: Value, rectified: bool) -> Any:
+    activation = "Relu" if rectified else "Tanh"
+    return _layer(g, "RNN", (0,), projected, [hidden], weight, activations=[activation])[0]
 
 
 def _wkv(g: Graph, inputs: Value, state: Value, read_after: bool) -> Any:

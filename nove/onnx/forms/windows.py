@@ -109,7 +109,7 @@ def _nearest(g: Graph, x: Value, resizing: Resizing) -> Any:
     pairs, is_exact = [*zip(x.shape[2:], g.shape[2:], strict=True)], resizing.mode != "nearest"
     factors = [size // n for n, size in pairs if size % n == 0 and type(size // n) is int]
     if len(factors) == len(pairs) and resizing.scales in (None, tuple(factors)):
-        options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        options: Any = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return g.op("Resize", x, None, g.sizes([1, 1, *factors], FLOAT32), **options)
     # `Resize` rounds in its own way, and would pick a neighbour at some sizes.
     y = x
