@@ -17,14 +17,23 @@ import numpy as np
 
 from nove.backend.devices import namespace
 from nove.backend.dtypes import FLOAT32, INT64, Array, NumpyDType
+from nove.backend.table import as_dtype
 from nove.kernels import attention as portable
 from nove.kernels.elementwise import contiguous
 from nove_cuda import graphs
 from nove_cuda.decoding import DEEPEST, attend_one
 from nove_cuda.graphs import Graph, Slot
-from nove_cuda.launch import VECTOR_BYTES, Unsupported, key_argument, launch, launch_each, stand_in
+from nove_cuda.launch import (
+    THREADS,
+    VECTOR_BYTES,
+    Unsupported,
+    key_argument,
+    launch,
+    launch_each,
+    stand_in,
+)
 from nove_cuda.layout import empty, floats
-from nove_cuda.operands import mask_strides
+from nove_cuda.operands import broadcast_steps
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -51,13 +60,12 @@ def _bucket(length: int) -> int:
 @lru_cache(graphs.MOST_PLANS)
 def _steps(shape: Shape, strides: Shape) -> Shape | None:
     """Half-precision strides in elements, if cuDNN can follow them."""
-    used = [(n, step) for n, step in zip(shape[:3], strides, strict=False) if n > 1]
-    if strides[3] != 2 or any(step <= 0 or step % VECTOR_BYTES for _, step in used):
+    axes = [*zip(shape[:3], strides[:3], strict=True)]
+    if strides[3] != 2 or any(n > 1 and (step <= 0 or step % VECTOR_BYTES) for n, step in axes):
         return None
-    span = max([2 * shape[3], *(n * step for n, step in used)])  # cuDNN reads unused strides too
-    return *(
-        step // 2 if n > 1 else span // 2 for n, step in zip(shape[:3], strides, strict=False)
-    ), 1
+    # cuDNN reads the stride of an axis of length 1 too, where an array's own may be anything.
+    span = max(n * step if n > 1 else 2 * shape[3] for n, step in axes)
+    return *[(step if n > 1 else span) // 2 for n, step in axes], 1
 
 
 def _form(x: Array, tokens: int) -> tuple[Shape, Shape | None]:
@@ -105,15 +113,11 @@ def _define(
 def _graphs(
     query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float, p: float
 ) -> _Graphs:
-    """The graphs for these arguments, of which the forward has a plan, and with dropout both."""
+    """The graphs for these arguments. With dropout, the backward one is known to have a plan."""
     (_, _, queries, depth), (_, _, keys, width) = query.shape, value.shape
-    fits = not (depth | width) % 8 and max(depth, width) <= DEEPEST
-    if (
-        query.itemsize != 2
-        or queries == 1
-        or not fits
-        or max(query.size, key.size, value.size) >> 31
-    ):
+    if query.itemsize != 2 or queries == 1 or (depth | width) % 8 or max(depth, width) > DEEPEST:
+        raise Unsupported
+    if max(query.size, key.size, value.size) >> 31:  # `copy_tokens` divides in 32 bits
         raise Unsupported
     if mask is not None or (causal and queries <= keys):  # either hides the keys that are added
         queries, keys = _bucket(queries), _bucket(keys)
@@ -158,17 +162,10 @@ def _bias(
     rows = batch * heads * queries
     bias, shifts = empty(like, (rows, found.keys)), empty(like, (rows,), FLOAT32)
     sizes = rows, heads, queries, found.keys, like.shape[2], keys, bool(causal)
-    launch(
-        "attention.make_bias",
-        like,
-        -(-rows // 8),
-        256,
-        *seeding,
-        bias,
-        shifts,
-        *sizes,
-        *mask_strides(mask),
-    )
+    mask = mask if mask.dtype == like.dtype else as_dtype(mask, FLOAT32)
+    given = mask, mask.dtype == FLOAT32, *broadcast_steps(mask)
+    blocks = -(-32 * rows // THREADS)
+    launch("attention.make_bias", like, blocks, THREADS, *seeding, bias, shifts, *sizes, *given)
     return bias, (shifts, heads * queries * (batch > 1), queries * (heads > 1))
 
 
@@ -201,10 +198,8 @@ def _attention(
         launch("attention.seed", query, 1, 1, state, key_argument(seed))
     inputs = [*map(_fitted, (query, key, value), found.forward.inputs)]
     out, rows = empty(query, (batch, queries, heads, width)), batch * heads * queries
-    log_sums, statistics = (
-        empty(out, (rows,), FLOAT32),
-        empty(out, (batch, heads, length, 2), FLOAT32),
-    )
+    log_sums = empty(out, (rows,), FLOAT32)
+    statistics = empty(out, (batch, heads, length, 2), FLOAT32)
     plan.run(out, *_addresses(inputs, bias, state), out.data.ptr, log_sums.data.ptr)
     sizes = rows, heads, queries, length
     launch_each("attention.finish", out, rows, statistics, log_sums, *sizes, *shifts, out, width)
@@ -227,10 +222,8 @@ def _attention_backward(
     p: float = 0.0,
     seed: int = 0,
 ) -> tuple[Array, ...]:
-    found, (batch, heads, length, _) = (
-        _graphs(query, key, value, mask, causal, scale, p),
-        query.shape,
-    )
+    batch, heads, length, _ = query.shape
+    found = _graphs(query, key, value, mask, causal, scale, p)
     graphs.plan(found.forward)  # or the statistics and the dropout are the portable kernel's
     plan, rows = graphs.plan(found.backward), batch * heads * found.queries
     state, bias, shifts = empty(query, (4,), INT64) if p else None, None, (None, 0, 0)
@@ -242,11 +235,8 @@ def _attention_backward(
     inputs = [*map(_fitted, (query, key, value, out, grad), found.backward.inputs), log_sums]
     grads = [empty(query, (b, n, h, d)) for (b, h, n, d), _, _ in found.backward.outputs]
     plan.run(query, *_addresses(inputs, bias, state), *(x.data.ptr for x in grads))
-    lengths = length, key.shape[2], key.shape[2]
-    return tuple(
-        (x if x.shape[1] == n else x[:, :n]).swapaxes(1, 2)
-        for x, n in zip(grads, lengths, strict=True)
-    )
+    pairs = zip(grads, (length, key.shape[2], key.shape[2]), strict=True)
+    return tuple((x if x.shape[1] == n else x[:, :n]).swapaxes(1, 2) for x, n in pairs)
 
 
 @portable.attention_dropout.stand_in("cuda")  # not for the doctor: it differs by design

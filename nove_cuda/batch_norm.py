@@ -56,12 +56,8 @@ def _batch_norm(
 def _batch_norm_backward(
     grad: Array, x: Array, mean: Array, rstd: Array, weight: Array | None, batch_statistics: bool
 ) -> tuple[Array, Array, Array]:
-    grad, x, channels, (macro, weight, _) = (
-        image(grad),
-        image(x),
-        x.shape[1],
-        parameters(weight, None),
-    )
+    grad, x, channels = image(grad), image(x), x.shape[1]
+    macro, weight, _ = parameters(weight, None)
     statistics = floats(mean), floats(rstd)
     sums = columns.affine_grads(grad, x, channels, *statistics, of_rows=False)
     inputs = grad, x, *statistics, weight, *(sums if batch_statistics else (None, None))

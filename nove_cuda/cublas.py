@@ -4,13 +4,13 @@ CuPy's own `matmul` refuses stacks of bfloat16, upcasts stacks of float16 and co
 """
 
 from functools import cache
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nove.backend.dtypes import FLOAT32, NumpyDType, bfloat16, float16
 from nove.backend.matmul_precision import allows_tf32
+from nove_cuda.launch import cupy
 
 Matrix: TypeAlias = tuple[int, int, bool]
 """An address, the leading dimension, and whether the columns are dense and not the rows."""
@@ -25,7 +25,7 @@ _ZERO, _ONE = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data
 
 @cache
 def _library() -> tuple[Any, Any]:
-    cuda = import_module("cupy").cuda
+    cuda = cupy().cuda
     return cuda.cublas, cuda.device.get_cublas_handle
 
 

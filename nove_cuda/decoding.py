@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from nove.backend.dtypes import FLOAT32, Array
+from nove.backend.table import as_dtype
 from nove.kernels import decoding as portable
 from nove_cuda.launch import VECTOR_BYTES, Unsupported, lanes, launch, stand_in, tickets
 from nove_cuda.layout import empty, row_major
-from nove_cuda.operands import MULTIPROCESSORS, by_head, mask_strides
+from nove_cuda.operands import MULTIPROCESSORS, broadcast_steps, by_head
 
 DEEPEST = 256
 """The most features in a head."""
@@ -88,21 +89,16 @@ def attend_one(
 ) -> tuple[Array, Array]:
     """The `attention` kernel's results for a single query, which sees the first `length` keys."""
     batch, heads, _, depth = query.shape
-    (query, a, b, _), (key, c, d, e), (value, f, g, h) = (
-        by_head(query),
-        by_head(key),
-        by_head(value),
-    )
+    query, a, b, _ = by_head(query)
+    key, c, d, e = by_head(key)
+    value, f, g, h = by_head(value)
     vector = lanes(depth | a | b | c | d | e | f | g | h, query, key, value)
-    out, statistics = (
-        empty(query, (batch, heads, depth)),
-        empty(query, (batch, heads, 1, 2), FLOAT32),
-    )
-    mask, by_batch, by_own_head, _, by_key = mask_strides(mask)
-    inputs = query, a, b, key, c, d, e, value, f, g, h, mask, by_batch, by_own_head, by_key
-    _attend(
-        "attend_one", vector, out, key.shape[1], length, float(scale), statistics, length, *inputs
-    )
+    mask = as_dtype(mask, FLOAT32)
+    i, j, _, k = [0] * 4 if mask is None else broadcast_steps(mask)
+    out = empty(query, (batch, heads, depth))
+    statistics = empty(query, (batch, heads, 1, 2), FLOAT32)
+    inputs = statistics, length, query, a, b, key, c, d, e, value, f, g, h, mask, i, j, k
+    _attend("attend_one", vector, out, key.shape[1], length, float(scale), *inputs)
     return out[:, :, None], statistics
 
 

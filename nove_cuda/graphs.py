@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from nove.backend.dtypes import FLOAT32, INT64, Array, NumpyDType, bfloat16, float16
 from nove.backend.matmul_precision import cudnn_allows_tf32
-from nove_cuda.launch import Unsupported
+from nove_cuda.launch import Unsupported, cupy
 from nove_cuda.layout import empty
 
 MOST_PLANS = 1024
@@ -25,7 +25,7 @@ _TYPES = {
     bfloat16.numpy_dtype: "BFLOAT16",
     INT64: "INT64",
 }
-_PYTHON_ENGINES = ["sdpa_fwd_", "sdpa_bwd_"]  # the frontend's own, which would import PyTorch
+_PYTHON_ENGINES = ["sdpa_fwd_", "sdpa_bwd_", "frost_"]  # the frontend's own, which import PyTorch
 _lock = threading.Lock()  # a cuDNN handle serves one thread at a time
 
 
@@ -69,9 +69,12 @@ class Plan(NamedTuple):
         """Launch it, given the address of each input that is not None and of each output."""
         (cudnn, handle), built, uids, size, stream = self
         workspace = empty(like, (size // like.itemsize + 1,))
+        pointers = dict(zip(uids, addresses, strict=True))
         with _lock:
             cudnn.set_stream(handle, stream().ptr)
-            built.execute(addresses, workspace.data.ptr, handle=handle, tensor_uids=uids)
+            # The public `execute` ends here too, but first describes each address in Python,
+            # which takes longer than most convolutions do.
+            built._lowered_graph._execute(pointers, workspace.data.ptr, handle.backend_handle)
 
 
 @cache
@@ -132,7 +135,7 @@ def _plan(library: tuple[Any, Any], graph: Graph, tensor_cores: bool) -> Plan | 
         except (cudnn.cudnnGraphNotSupportedError, NotImplementedError):
             return None
         uids = tuple(x.get_uid() for x in (*sources, *results) if x is not None)
-        stream = import_module("cupy").cuda.get_current_stream
+        stream = cupy().cuda.get_current_stream
         return Plan(library, built, uids, built.get_workspace_size(), stream)
 
 

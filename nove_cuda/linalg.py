@@ -91,10 +91,8 @@ def _repeat_bias(out: Array, stride: int, bias: Array) -> None:
     (rows, width), (macro, _, bias), vector = out.shape, parameters(None, bias), lanes(stride, out)
     warps = -(-width // (32 * vector))
     across = -(-warps // 4)
-    blocks, threads = (
-        (across, min(rows, 16 * MULTIPROCESSORS // across + 1)),
-        32 * -(-warps // across),
-    )
+    blocks = across, min(rows, 16 * MULTIPROCESSORS // across + 1)
+    threads = 32 * -(-warps // across)
     name = f"linalg.repeat_bias {macro} LANES={vector}"
     launch(name, out, blocks, threads, out, rows, width, stride, bias)
 
@@ -105,11 +103,8 @@ def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
     if m <= GEMV_ROWS and weight.flags.c_contiguous:
         vector = lanes(k, x := row_major(x), weight)
         return gemv(f"gemv LANES={vector}", x, weight, bias, k // vector)
-    (x, inputs), (weight, weights), (out, stride) = (
-        _readable(x),
-        _readable(weight),
-        empty_rows(x, m, n),
-    )
+    (x, inputs), (weight, weights) = _readable(x), _readable(weight)
+    out, stride = empty_rows(x, m, n)
     if bias is not None:
         _repeat_bias(out, stride, bias)
     for first, count in _pieces(m, n, size):
@@ -132,10 +127,8 @@ def _linear_backward(
         (x, inputs), k = _readable(x), x.shape[1]
         weight_grad = empty(x, (n, k), FLOAT32)
         for first, count in pieces:
-            part, target = (
-                _transposed(_from(grads, 0, first, size)),
-                weight_grad.data.ptr + 4 * first * k,
-            )
+            part = _transposed(_from(grads, 0, first, size))
+            target = weight_grad.data.ptr + first * k * FLOAT32.itemsize
             gemm(dtype, (count, m, k), part, inputs, target, k, FLOAT32)
     if weight is not None:
         (weight, weights), k = _readable(weight), weight.shape[1]

@@ -1,10 +1,9 @@
 """The forms in which the layers' kernels read their arrays, reached without a copy if possible."""
 
 from functools import lru_cache
-from typing import Any
 
 from nove.backend.dtypes import FLOAT32, Array
-from nove.backend.table import as_dtype
+from nove.kernels.elementwise import contiguous
 from nove.kernels.windows import channels_first, channels_last
 from nove_cuda.launch import ELEMENTS, VECTOR_BYTES, Unsupported
 from nove_cuda.layout import empty, floats, row_major
@@ -40,7 +39,7 @@ def empty_rows(like: Array, rows: int, width: int) -> tuple[Array, int]:
 
 
 @lru_cache(1024)
-def is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...], step: int) -> bool:
+def _is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...], step: int) -> bool:
     """Whether `(N, C, *size)` is dense as `(N, *size, C)`, with elements of `step` bytes."""
     for axis in 1, *range(len(shape) - 1, 1, -1), 0:
         if shape[axis] > 1 and strides[axis] != step:
@@ -51,7 +50,7 @@ def is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...], step: int
 
 def image(x: Array) -> Array:
     """`(N, C, *size)`, or a copy of it, that is channels-last without gaps."""
-    if is_channels_last(x.shape, x.strides, x.itemsize):
+    if _is_channels_last(x.shape, x.strides, x.itemsize):
         return x
     return channels_first(row_major(channels_last(x)))
 
@@ -70,7 +69,7 @@ def parameters(weight: Array | None, bias: Array | None) -> tuple[str, Array | N
 def _aligned(x: Array | None) -> Array | None:
     if x is None or (x.flags.c_contiguous and not x.data.ptr % VECTOR_BYTES):
         return x
-    return x.copy(order="C")
+    return contiguous(x)
 
 
 @lru_cache(1024)
@@ -89,9 +88,7 @@ def by_head(x: Array) -> tuple[Array, int, int, int]:
     return x, a // size * (batch > 1), b // size * (heads > 1), c // size * (length > 1)
 
 
-def mask_strides(mask: Array | None) -> tuple[Any, ...]:
-    """Attention's mask in float32, and its four strides in elements, or 0 where it is broadcast."""
-    if mask is None:
-        return None, 0, 0, 0, 0
-    mask = as_dtype(mask, FLOAT32)
-    return mask, *(step // 4 * (n > 1) for n, step in zip(mask.shape, mask.strides, strict=True))
+def broadcast_steps(x: Array) -> list[int]:
+    """The strides in elements, with 0 for each axis of length 1."""
+    size = x.itemsize
+    return [step // size if n > 1 else 0 for n, step in zip(x.shape, x.strides, strict=True)]

@@ -21,10 +21,8 @@ def _records(packed: Array, kind: str) -> tuple[Array, Array | None]:
 
 
 def _expanded(like: Array, packed: Array, kind: str, width: int) -> Array:
-    out, (packed, levels) = (
-        empty(like, (len(packed), width + -width % BLOCK)),
-        _records(packed, kind),
-    )
+    out = empty(like, (len(packed), width + -width % BLOCK))
+    packed, levels = _records(packed, kind)
     name = f"gemv.dequantize BITS={BITS[kind]}"
     launch_each(name, out, out.size // 8, out, packed, out.size // BLOCK, levels)
     return out[:, :width]

@@ -59,11 +59,8 @@ def _new_layer(projected: Array, hidden: Array, weight: Array) -> _Layer:
 
 @stand_in(portable.lstm, operands=4)
 def _lstm(projected: Array, hidden: Array, cell: Array, weight: Array) -> tuple[Array, ...]:
-    layer, projected, cell = (
-        _new_layer(projected, hidden, weight),
-        row_major(projected),
-        row_major(cell),
-    )
+    layer = _new_layer(projected, hidden, weight)
+    projected, cell = row_major(projected), row_major(cell)
     cells, gates = empty(layer.hiddens, dtype=FLOAT32), empty(projected, dtype=FLOAT32)
     arrays = layer.hiddens, cells, gates, projected
     for t, places in enumerate(zip(*map(_steps, arrays), strict=True)):

@@ -6,7 +6,7 @@
 
 from math import prod
 
-from nove.backend.devices import namespace
+from nove.backend.devices import matrix_product, namespace
 from nove.backend.dtypes import Array
 from nove.backend.table import expects, kernel
 from nove.kernels.norm import channel_sum
@@ -59,7 +59,7 @@ def _rows(grad: Array, groups: int) -> Array:
 @kernel
 def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
     """The cross-correlation of `x` with `weight`, plus `bias`."""
-    y = _patches(x, window, groups) @ _filters(weight, groups).transpose(0, 2, 1)
+    y = matrix_product(_patches(x, window, groups), _filters(weight, groups).transpose(0, 2, 1))
     y = y.transpose(1, 0, 2).reshape(len(x), *window.output, len(weight))
     if bias is not None:
         y += bias
@@ -77,7 +77,7 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
 def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> Array:
     """The gradient of `conv` for `x`."""
     width = weight.shape[1]
-    patches = (_rows(grad, groups) @ _filters(weight, groups)).transpose(1, 0, 2)
+    patches = matrix_product(_rows(grad, groups), _filters(weight, groups)).transpose(1, 0, 2)
     patches = patches.reshape(len(grad), *window.output, groups, prod(window.size), width)
     total = canvas(grad, groups * width, window, 0, grad.dtype)
     grouped = total.reshape(*total.shape[:-1], groups, width)
@@ -112,7 +112,7 @@ def conv_transpose(x: Array, weight: Array, bias: Array, window: Window, groups:
 @kernel
 def conv_weight_grad(grad: Array, x: Array, window: Window, groups: int) -> Array:
     """The gradient of `conv` for `weight`."""
-    filters = _rows(grad, groups).transpose(0, 2, 1) @ _patches(x, window, groups)
+    filters = matrix_product(_rows(grad, groups).transpose(0, 2, 1), _patches(x, window, groups))
     return channels_first(filters.reshape(grad.shape[1], *window.size, x.shape[1] // groups))
 
 

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from nove.backend.devices import matrix_product
 from nove.backend.dtypes import Array, upcast_array
 from nove.backend.table import expects, kernel
 
@@ -19,7 +20,7 @@ def matmul(a: Array, b: Array) -> Array:
 @kernel
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     """`(M, K) @ (N, K).T + (N,)`. With a float32 `x`, the others may be in half precision."""
-    y = x @ upcast_array(weight).T
+    y = matrix_product(x, upcast_array(weight).T)
     if bias is not None:
         y += upcast_array(bias)
     return y

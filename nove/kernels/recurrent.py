@@ -144,9 +144,8 @@ def rnn_backward(
     hidden_grad: Array = None
     weight_grad: Array = None
     for t in reversed(range(len(grad))):
-        sum_grads.append(
-            through(grad[t] if hidden_grad is None else add(grad[t], hidden_grad), hiddens[t])
-        )
+        total = grad[t] if hidden_grad is None else add(grad[t], hidden_grad)
+        sum_grads.append(through(total, hiddens[t]))
         earlier = hiddens[t - 1] if t else hidden
         hidden_grad, own, _ = linear_backward(sum_grads[-1], earlier, weight, False)
         if weight_grad is None:

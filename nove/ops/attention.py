@@ -143,7 +143,7 @@ def _additive(mask: Tensor, query: Tensor, scores: tuple[int, ...]) -> Tensor:
         )
     if dtype_of(mask) == BOOL:
         return mask.new_full(mask.shape, -math.inf, dtype=_wide(query)).masked_fill(mask, 0)
-    return mask.to(_wide(query))
+    return mask if dtype_of(mask) == dtype_of(query) else mask.to(_wide(query))
 
 
 def _four_dimensional(x: Tensor, batch: tuple[int, ...], heads: int | None = None) -> Tensor:

@@ -19,15 +19,21 @@ KERNEL seed(Index* state, Index key) { write_seed(state, key); }
 // `bias` is (..., heads, queries, keys) and `shifts` is (..., heads, queries). A warp takes a row.
 KERNEL make_bias(Index* state, Index key, T* bias, float* shifts, Index rows, Index heads,
                  Index queries, Index keys, Index length, Index real_keys, Index causal,
-                 const float* mask, Index by_batch, Index by_head, Index by_query, Index by_key) {
+                 const void* mask, Index mask_is_float, Index by_batch, Index by_head,
+                 Index by_query, Index by_key) {
   write_seed(state, key);
   Index row = (blockIdx.x * (Index)blockDim.x + threadIdx.x) / 32, query = row % queries;
   if (row >= rows) return;
-  mask += row / queries / heads * by_batch + row / queries % heads * by_head + query * by_query;
+  Index batch = row / queries / heads, head = row / queries % heads;
+  Index first = batch * by_batch + head * by_head + query * by_query;
+  auto entry = [&](int j) {
+    Index at = first + j * by_key;
+    return mask_is_float ? ((const float*)mask)[at] : (float)((const T*)mask)[at];
+  };
   int lane = threadIdx.x % 32;
   int visible = query >= length ? 0 : causal ? min(query + 1, real_keys) : real_keys;
   float shift = MINUS_INFINITY;
-  for (int j = lane; j < visible; j += 32) shift = Max()(shift, mask[j * by_key]);
+  for (int j = lane; j < visible; j += 32) shift = Max()(shift, entry(j));
   for (int lanes = 16; lanes > 0; lanes /= 2)
     shift = Max()(shift, __shfl_xor_sync(0xFFFFFFFFu, shift, lanes));
   if (lane == 0) shifts[row] = shift;
@@ -35,7 +41,7 @@ KERNEL make_bias(Index* state, Index key, T* bias, float* shifts, Index rows, In
     float pair[2];
 #pragma unroll
     for (int k = 0; k < 2; k++) {
-      float value = j + k < visible ? mask[(j + k) * by_key] - shift : HIDDEN;
+      float value = j + k < visible ? entry(j + k) - shift : HIDDEN;
       pair[k] = shift == MINUS_INFINITY ? 0 : Max()(value, HIDDEN);
     }
     store(bias + row * keys + j, pair);
@@ -95,9 +101,9 @@ KERNEL copy_tokens(T* __restrict__ out, Index vectors, Index tokens, Index heads
     unsigned across = width / LANES, row = (unsigned)i / across, j = (unsigned)i % across * LANES;
     unsigned head = row % (unsigned)heads, token = row / (unsigned)heads % (unsigned)tokens;
     unsigned batch = row / (unsigned)heads / (unsigned)tokens;
+    const T* from = x + batch * by_batch + head * by_head + token * by_token + j;
     Packed<T, LANES> values = {};
-    if (token < length)
-      values = *(const Packed<T, LANES>*)(x + batch * by_batch + head * by_head + token * by_token + j);
+    if (token < length) values = *(const Packed<T, LANES>*)from;
     ((Packed<T, LANES>*)out)[i] = values;
   }
 }

@@ -18,7 +18,9 @@ constexpr int DOWN = THREADS / ACROSS, COLUMNS = ACROSS * LANES;
   _Pragma("unroll 4") for (Index row = first_row(); row < rows; row += gridDim.y * DOWN)
 
 __device__ Index first_row() { return blockIdx.y * DOWN + threadIdx.x / ACROSS; }
-__device__ Index first_column() { return blockIdx.x * (Index)COLUMNS + threadIdx.x % ACROSS * LANES; }
+__device__ Index first_column() {
+  return blockIdx.x * (Index)COLUMNS + threadIdx.x % ACROSS * LANES;
+}
 
 // Thread c < COLUMNS gets the block's sums for column c of the tile.
 template <class A, int TERMS>

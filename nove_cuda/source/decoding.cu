@@ -159,7 +159,9 @@ struct Cached {
   const T *keys, *values, *new_key, *new_value;
   int length;
   __device__ const T* key(Index at) const { return at < length ? keys + at * DEPTH : new_key; }
-  __device__ const T* value(Index at) const { return at < length ? values + at * DEPTH : new_value; }
+  __device__ const T* value(Index at) const {
+    return at < length ? values + at * DEPTH : new_value;
+  }
   __device__ float bias(int, Index) const { return 0; }
 };
 
@@ -213,6 +215,6 @@ attend_one(T* out, Softmax* partials, unsigned* tickets, Index heads, Index shar
                value_by_token,
                mask_by_head,
                mask_by_token};
-  attend({out, statistics, partials, tickets}, query + batch * query_by_batch + head * query_by_head,
-         query_by_head, past, 0, length, scale);
+  query += batch * query_by_batch + head * query_by_head;
+  attend({out, statistics, partials, tickets}, query, query_by_head, past, 0, length, scale);
 }

@@ -1,5 +1,5 @@
 // Channels-last arrays with three spatial axes, and one thread for each vector of `size` results.
-// Backward passes gather from the windows that cover an input, so no two threads write to one place.
+// Backward passes gather from the windows that cover an input, so no two threads share a result.
 
 #ifndef LANES
 #define LANES 1

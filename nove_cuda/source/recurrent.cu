@@ -9,7 +9,8 @@ __device__ Index first_gate(Index i, Index size, int gates) {
   return i + (unsigned)i / (unsigned)size * size * (gates - 1);
 }
 
-// `gates` holds the GEMM's result, and then the activations. Only the first `cell` is a T.
+// `gates` holds the GEMM's result, and then the activations. The cell before is `first_cell` at the
+// first step, and otherwise lies just before `cell`.
 KERNEL lstm(Index count, Index size, T* hidden, float* cell, float* gates, const T* projected,
             const T* first_cell) {
   GRID_LOOP(i, count) {
@@ -20,7 +21,8 @@ KERNEL lstm(Index count, Index size, T* hidden, float* cell, float* gates, const
 #pragma unroll
     for (int k = 0; k < 4; k++)
       gates[at + k * size] = gate[k] = k == 2 ? tanhf(gate[k]) : logistic(gate[k]);
-    float state = gate[1] * (first_cell ? (float)first_cell[i] : cell[i - count]) + gate[0] * gate[2];
+    float earlier = first_cell ? (float)first_cell[i] : cell[i - count];
+    float state = gate[1] * earlier + gate[0] * gate[2];
     cell[i] = state;
     hidden[i] = gate[3] * tanhf(state);
   }
@@ -51,10 +53,11 @@ KERNEL gru(Index count, Index size, T* hidden, float* gates, const T* projected,
            const T* bias) {
   GRID_LOOP(i, count) {
     Index at = first_gate(i, size, 4), from = first_gate(i, size, 3);
+    Index unit = (unsigned)i % (unsigned)size;
     float own[3];
 #pragma unroll
     for (int k = 0; k < 3; k++)
-      own[k] = gates[at + k * size] + (bias ? (float)bias[(unsigned)i % (unsigned)size + k * size] : 0);
+      own[k] = gates[at + k * size] + (bias ? (float)bias[unit + k * size] : 0);
     float reset = logistic(projected[from] + own[0]);
     float update = logistic(projected[from + size] + own[1]);
     float fresh = tanhf(projected[from + 2 * size] + reset * own[2]);

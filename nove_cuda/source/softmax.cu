@@ -77,7 +77,9 @@ KERNEL softmax(T* out, const T* x, Index width, Index logarithm) {
 KERNEL softmax_backward(T* out, const T* grad, const T* y, Index width, Index logarithm) {
   out += blockIdx.x * width, grad += blockIdx.x * width, y += blockIdx.x * width;
   float total = 0;
-  for_row(width, [&](auto count, Index j) { total += weighted(count, grad + j, y + j, logarithm); });
+  for_row(width, [&](auto count, Index j) {
+    total += weighted(count, grad + j, y + j, logarithm);
+  });
   total = across_block(total, Sum());
   map_row(width, out, grad, y, [&](float grad, float y, Index) {
     return logarithm ? grad - expf(y) * total : y * (grad - total);

@@ -1,5 +1,5 @@
-// RWKV's matrix memory, as nove/kernels/wkv.py defines it, for heads of WIDTH features. A block has WIDTH
-// threads, and takes one head of one sequence.
+// RWKV's matrix memory, as nove/kernels/wkv.py defines it, for heads of WIDTH features. A block has
+// WIDTH threads, and takes one head of one sequence.
 //
 // The columns of the state S do not depend on each other, so in the two scans over time a thread
 // keeps a column in registers. They leave `probed`, which is probe @ S, its gradient, and S and its
@@ -7,7 +7,7 @@
 // kernel finds the gradients that are sums along a row. No decay is ever inverted: it may be 0.
 
 #ifndef WIDTH
-#define WIDTH 64
+#define WIDTH 16
 #endif
 
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
@@ -45,8 +45,9 @@ struct Feed {
   }
 };
 
-// A checkpoint is (heads, chunks, WIDTH, WIDTH) and transposed, so that the third kernel reads it in order.
-__device__ __forceinline__ void keep(float* checkpoints, Index chunks, Index t, float (&column)[WIDTH]) {
+// Each head has a checkpoint for each chunk. It is transposed, for the third kernel's reads.
+__device__ __forceinline__ void keep(float* checkpoints, Index chunks, Index t,
+                                     float (&column)[WIDTH]) {
   float* to = checkpoints + ((blockIdx.x * chunks + t / CHUNK) * WIDTH + threadIdx.x) * WIDTH;
   EACH(i, WIDTH) to[i] = column[i];
 }

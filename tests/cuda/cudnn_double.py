@@ -20,7 +20,7 @@ DTYPES = {
 }
 NEED_A_GPU = (
     "build_operation_graph", "create_execution_plans", "deselect_numeric_notes", "check_support",
-    "deselect_engines", "build_plans", "get_workspace_size",
+    "deselect_engines", "get_workspace_size",
 )  # fmt: skip
 
 
@@ -79,11 +79,9 @@ def _attend(node, x):
 
 
 @np.errstate(all="ignore")
-def _execute(graph, addresses, workspace, handle, tensor_uids):
-    pointers = dict(zip(tensor_uids, addresses, strict=True))
-
+def _execute(graph, pointers, workspace, handle):
     def view(tensor):
-        pointer, dtype = pointers.pop(tensor.get_uid()), DTYPES[tensor.get_data_type().name]
+        pointer, dtype = pointers[tensor.get_uid()], DTYPES[tensor.get_data_type().name]
         assert pointer % 16 == 0, "CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER"
         return at_address(pointer, dtype, tensor.get_dim(), tensor.get_stride())
 
@@ -97,6 +95,10 @@ def _execute(graph, addresses, workspace, handle, tensor_uids):
     for port, result in results.items():
         assert outputs[port].shape == result.shape
         outputs[port][...] = result
+
+
+def _build(graph):
+    graph._lowered_graph = SimpleNamespace(_execute=functools.partial(_execute, graph))
 
 
 def _checked(real, substitute=lambda *args, **kwargs: 0):
@@ -116,7 +118,7 @@ def library():
     version = shared_library("unsigned long cudnnGetVersion() { return 92000; }")
     cudnn._pybind_module._set_dlhandle_cudnn(version._handle)
     methods = {name: _checked(getattr(cudnn.pygraph, name)) for name in NEED_A_GPU}
-    methods["execute"] = _checked(cudnn.pygraph.execute, _execute)
+    methods["build_plans"] = _checked(cudnn.pygraph.build_plans, _build)
     methods["_workspace_cap"] = lambda *args: None  # it would ask the driver
 
     class Module:

@@ -33,12 +33,8 @@ def gru_backward(draw):
 
 def rnn(draw):
     for steps, batch, size in SIZES:
-        yield (
-            draw(steps, batch, size),
-            draw(batch, size),
-            draw(size, size, scale=0.5 / size),
-            steps == 3,
-        )
+        weight, rectified = draw(size, size, scale=0.5 / size), steps == 3
+        yield draw(steps, batch, size), draw(batch, size), weight, rectified
 
 
 def rnn_backward(draw):
