@@ -264,7 +264,7 @@ class Body(_Part):
 
     def _contexts(self, positions: Tensor, past: Past, dtype: dtypes.dtype) -> list[Context]:
         """For the layers with no window, and for those with one."""
-        rotation = self._rotary and self._rotary.at(positions, dtype, past.lengths)
+        rotation = None if self._rotary is None else self._rotary.at(positions, dtype, past.lengths)
         full = Context(rotation, past.padding, past.cache)
         if self._window is None:
             return [full, full]

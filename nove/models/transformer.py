@@ -65,7 +65,7 @@ class Transformer(_BodyModel, Decoder):
             head.weight = table
             head.bias = nn.Parameter(table.new_zeros(self.vocab_size)) if spec.head_bias else None
         self._logit_cap = builder.logit_cap
-        self.short_context = builder.rotary and builder.rotary.short_context
+        self.short_context = None if builder.rotary is None else builder.rotary.short_context
 
     def forward_head(self, hidden: Tensor) -> Tensor:
         """The logits for any `(..., width)` choice of hidden states."""

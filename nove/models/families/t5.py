@@ -357,7 +357,7 @@ class T5(LanguageModel):
         """The encoder's last hidden states, `(batch, length, width)`."""
         return self.encoder(*self._inputs((input_ids, inputs_embeds, attention_mask)))
 
-    def forward_head(self, hidden: Tensor) -> Tensor:  # type: ignore[override]
+    def forward_head(self, hidden: Tensor) -> Tensor:
         """The logits for any `(..., width)` choice of the decoder's hidden states."""
         return self.lm_head(hidden * hidden.shape[-1] ** -0.5 if self._scales else hidden)
 

@@ -20,6 +20,7 @@ from tests.models.configs import (
 )
 from tests.models.families.test_decoders import STARCODER2, documented_family, each  # noqa: F401
 from tests.models.test_parity import assert_same_gradients, to_torch
+from tests.text import small
 
 pytestmark = pytest.mark.parity
 
@@ -102,6 +103,15 @@ def test_hidden_states_embeddings_loss_and_packed_rows(config, tmp_path):
     positions = nove.tensor([[0, 1, 0, 1, 2, 3, 4, 5, 0]])
     theirs = reference(to_torch(ids), position_ids=to_torch(positions), use_cache=False).logits
     assert error(model(ids, position_ids=positions), theirs) < 1e-4
+
+
+@each(NEWER_DECODERS)
+def test_greedy_tokens_past_the_window_and_the_short_context(config, tmp_path):
+    model, prompt = scrambled(config | {"eos_token_id": None}), list(range(5, 12))
+    reference, ids = opened(models.save(model, tmp_path)), to_torch(nove.tensor([prompt]))
+    [expected] = reference.generate(ids, max_new_tokens=9, do_sample=False)[:, 7:].tolist()
+    pipe = nove.text.Pipeline(model, small.tokenizer(), chunk_size=5)
+    assert pipe.generate(prompt, max_tokens=9, temperature=0).tokens == expected
 
 
 @each({"gpt2": configs.GPT2, "qwen3": QWEN3, "gemma3": GEMMA3})
