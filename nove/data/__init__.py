@@ -22,6 +22,7 @@ from nove.data.samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from nove.data.table import TableDataset
 from nove.data.worker_process import get_worker_info
 
 if TYPE_CHECKING:  # compat/paths.py finds these on first use
@@ -32,7 +33,7 @@ if TYPE_CHECKING:  # compat/paths.py finds these on first use
 __all__ = [
     "CIFAR10", "CIFAR100", "MNIST", "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader",
     "Dataset", "FashionMNIST", "ImageFolder", "IterableDataset", "RandomSampler", "Sampler",
-    "SequentialSampler", "StackDataset", "Subset", "SubsetRandomSampler", "TensorDataset",
-    "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info",
-    "random_split", "transforms",
+    "SequentialSampler", "StackDataset", "Subset", "SubsetRandomSampler", "TableDataset",
+    "TensorDataset", "WeightedRandomSampler", "default_collate", "default_convert",
+    "get_worker_info", "random_split", "transforms",
 ]  # fmt: skip

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nove.autograd.tensor import Tensor
+from nove.data.rows import as_dataset
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.random import Generator, randperm
 
@@ -73,7 +74,7 @@ class Subset(Dataset[T_co]):
     """The samples of `dataset` at `indices`."""
 
     def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
-        self.dataset = dataset
+        self.dataset: Dataset[T_co] = as_dataset(dataset, keyed=True)
         self.indices = indices
 
     def __getitem__(self, index: Any) -> T_co:
@@ -177,6 +178,7 @@ def random_split(
     dataset: Any, lengths: Sequence[float], generator: Generator | None = None
 ) -> list[Subset[Any]]:
     """Deal a dataset at random into Subsets. `lengths` are counts, or fractions that sum to 1."""
+    dataset = as_dataset(dataset)
     total = len(dataset)
     if min(lengths, default=0) < 0:
         raise ArgumentError(f"random_split cannot make a split of negative length: {lengths}.")

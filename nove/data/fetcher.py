@@ -15,6 +15,7 @@ from nove.data.collate import default_collate
 from nove.data.datasets import TensorDataset, reads_as, under_subsets
 from nove.data.hf_datasets import is_streaming, share_of
 from nove.data.position import Shard, keeps_state
+from nove.data.rows import Rows
 from nove.data.seeds import Streams, seeded_streams
 from nove.errors import MismatchError
 from nove.ops.protocols import from_numpy
@@ -57,11 +58,13 @@ class MapFetcher:
         with seeded_streams(request.seed, request.epoch, "load", request.number):
             return self._collate(self._samples(request.indices))
 
-    def _rows(self, indices: Sequence[Any]) -> list[Any] | None:
-        """A TensorDataset's batch, by indexing each tensor once. That draws nothing."""
+    def _rows(self, indices: Sequence[Any]) -> Any:
+        """A table's or TensorDataset's batch, by indexing each column once. That draws nothing."""
         if not self._batched or self._collate is not default_collate:
             return None
         dataset, indices = under_subsets(self.dataset, indices)
+        if isinstance(dataset, Rows):
+            return dataset.batch(indices)
         if not reads_as(TensorDataset, dataset):
             return None
         if not all(issubclass(kind, (int, np.integer)) for kind in set(map(type, indices))):

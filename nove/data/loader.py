@@ -24,6 +24,7 @@ from nove.data.position import (
     encode,
     keeps_state,
 )
+from nove.data.rows import as_dataset
 from nove.data.samplers import (
     BatchSampler,
     RandomSampler,
@@ -61,6 +62,18 @@ class DataLoader(Generic[T_co]):
     Shuffling and loading run under random streams of their own (nove's, NumPy's and Python's),
     seeded from the loader's seed and the iteration's number. The seed comes from `generator`, or
     else nove's stream, as it was last seeded or set before the loader's first epoch.
+
+    `dataset` may also be a table: a pandas DataFrame, a pyarrow Table, a dict of columns, or the
+    path of a Parquet or CSV file. A batch is then a dict of its columns.
+
+    >>> table = {"ids": [[1, 2], [3, 4], [5, 6]], "label": [0, 1, 0]}
+    >>> loader = nove.data.DataLoader(table, batch_size=2)
+    >>> next(iter(loader))["ids"].tolist()
+    [[1, 2], [3, 4]]
+    >>> resumed = nove.data.DataLoader(table, batch_size=2)
+    >>> resumed.load_state_dict(loader.state_dict())
+    >>> [batch["ids"].tolist() for batch in resumed]
+    [[[5, 6]]]
     """
 
     def __init__(
@@ -84,7 +97,8 @@ class DataLoader(Generic[T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
-        self.dataset = dataset
+        keyed = sampler is not None or batch_sampler is not None
+        self.dataset = dataset = as_dataset(dataset, keyed)
         self._iterable = isinstance(dataset, IterableDataset) or is_streaming(dataset)
         shuffle, drop_last = flag("shuffle", shuffle), flag("drop_last", drop_last)
         self._check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
