@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import flag, whole_number
+from nove.backend.devices import CPU
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.ops.creation import arange
+from nove.ops.join import stack
 
 _TELLING_SIZE = 16
 """Fewer logits than this may well all be from 0 to 1."""
@@ -60,6 +63,10 @@ class Metric:
         """The metric, from the added sums: a number, or nested lists of numbers."""
         raise NotImplementedError(f"{type(self).__name__} must define value().")
 
+    def _unread_sums(self, output: Any, target: Any) -> Any:
+        """What the Trainer calls: `sums`, or the same numbers without a wait for the device."""
+        return self.sums(output, target)
+
 
 class Classification(Metric):
     """What the metrics of class scores and labels share."""
@@ -86,41 +93,70 @@ class Classification(Metric):
         self._probabilities = probabilities if self._given[1] is None else self._given[1]
         self._unchecked = self._probabilities is None
 
-    def _threshold(self, column: NDArray[Any]) -> float:
+    def _threshold(self, column: Tensor) -> float:
         """The score above which a single column predicts class 1."""
-        inside = bool(((column >= 0) & (column <= 1)).all())
-        if self._unchecked and (not inside or column.size >= _TELLING_SIZE):
-            self._unchecked = False
-            if inside:
+        if self._unchecked:
+            inside = bool(((column >= 0) & (column <= 1)).all())
+            self._unchecked = inside and column.numel() < _TELLING_SIZE
+            if inside and not self._unchecked:
                 warnings.warn(
                     f"{self.name} reads one score a label as a logit, but these are all from 0 "
                     "to 1. Give the metric probabilities=True or False.",
-                    stacklevel=4,
+                    stacklevel=5,
                 )
         return 0.5 if self._probabilities else 0.0
 
-    def _rows(self, output: Tensor, target: Tensor) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """`(samples, classes)` scores and their labels, without the ignored ones."""
+    def _paired(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """`(N, C, ...)` scores and `(N, ...)` labels."""
         if not isinstance(output, Tensor) or not isinstance(target, Tensor):
             kinds = f"{type(output).__name__} and {type(target).__name__}"
             raise DTypeError(f"{self.name} needs an output and a target tensor, not {kinds}.")
-        scores, labels = output.detach().cpu().double().numpy(), target.detach().cpu().numpy()
+        scores, labels = output.detach(), target.detach().to(output.device)
         if scores.ndim == 1 or (scores.ndim > 1 and scores.shape[1] == 1):
-            fits = scores.size == labels.size
-            scores = np.stack([np.full(scores.size, self._threshold(scores)), scores.ravel()], 1)
-        else:
-            fits = scores.ndim > 1 and labels.shape == scores.shape[:1] + scores.shape[2:]
-            scores = np.moveaxis(scores, 1, -1).reshape(-1, scores.shape[1]) if fits else scores
-        if not fits:
+            column, labels = scores.flatten().double(), labels.flatten()
+            scores = stack([column.new_full(column.shape, self._threshold(column)), column], 1)
+        if scores.ndim < 2 or labels.shape != scores.shape[:1] + scores.shape[2:]:
             raise ShapeError(
                 f"{self.name} takes (N, C, ...) scores with (N, ...) labels, or one logit a label, "
                 f"not {tuple(output.shape)} with {tuple(target.shape)}."
             )
-        counted = labels.ravel() != self._ignore_index
-        scores, labels = scores[counted], labels.ravel()[counted]
-        if not np.isin(labels, np.arange(scores.shape[1])).all():
-            raise ArgumentError(f"{self.name} needs whole labels from 0 to {scores.shape[1] - 1}.")
-        return scores, labels.astype(np.int64)
+        return scores, labels.double()
+
+    def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
+        """The sums, on the device. `counted` is 1.0 for a label, and 0.0 for an ignored one."""
+        raise NotImplementedError
+
+    def _counts(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """The sums, which are NaN if a label is no class: to raise here would wait for a GPU."""
+        counted = labels != self._ignore_index
+        classes = labels.nan_to_num().clamp(0, scores.shape[1] - 1).floor()
+        wrong = (counted & (classes != labels)).any()
+        return self._count(scores, classes.long(), counted.double()).masked_fill(wrong, np.nan)
+
+    def sums(self, output: Tensor, target: Tensor) -> Any:
+        """One batch's counts."""
+        scores, labels = self._paired(output, target)
+        counts = self._counts(scores, labels).cpu().numpy()
+        return self._plain(self._checked(counts, scores.shape[1] - 1).astype(np.int64))
+
+    def _plain(self, counts: NDArray[np.int64]) -> Any:
+        return counts
+
+    def _unread_sums(self, output: Any, target: Any) -> Any:
+        elsewhere = isinstance(output, Tensor) and output.device != CPU
+        if elsewhere and type(self).sums is Classification.sums:
+            return self._counts(*self._paired(output, target))
+        return self.sums(output, target)
+
+    def _checked(self, sums: Any, last: object = "the last class") -> Any:
+        if np.isnan(sums).any():
+            raise ArgumentError(f"{self.name} needs whole labels from 0 to {last}.")
+        return sums
+
+
+def _histogram(bins: Tensor, weights: Tensor, size: int) -> Tensor:
+    """`bincount` reads the largest value, to know its result's length. This does not."""
+    return weights.new_zeros(size).index_add_(0, bins.flatten(), weights.flatten())
 
 
 class Accuracy(Classification):
@@ -139,17 +175,24 @@ class Accuracy(Classification):
             "accuracy" if top_k == 1 else f"top{top_k}_accuracy", ignore_index, probabilities
         )
 
-    def sums(self, output: Tensor, target: Tensor) -> tuple[int, int]:
-        """The hits, and the labels. As in `argmax`, the lower class wins a tie."""
-        scores, labels = self._rows(output, target)
-        own = np.take_along_axis(scores, labels[:, None], 1)
-        lower = np.arange(scores.shape[1]) < labels[:, None]
-        ahead = np.where(lower, ~(scores < own), ~(scores <= own))  # a NaN is never a hit
-        return int((ahead.sum(1) < self._top_k).sum()), len(labels)
+    def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
+        """The hits, and the labels. As in `argmax`, the lower class wins a tie. NaN never hits."""
+        own = scores.gather(1, labels[:, None])
+        if self._top_k == 1:
+            hits = (scores.argmax(1) == labels) & ~own[:, 0].isnan()
+        else:
+            classes = arange(scores.shape[1], device=scores.device).view(-1, *[1] * (own.ndim - 2))
+            behind = (scores < own) | ((scores == own) & (classes >= labels[:, None]))
+            hits = scores.shape[1] - behind.sum(1) < self._top_k
+        return stack([(hits * counted).sum(), counted.sum()])
+
+    def _plain(self, counts: NDArray[np.int64]) -> tuple[int, ...]:
+        return tuple(counts.tolist())
 
     def value(self, sums: NDArray[np.float64]) -> float:
         """Hits over labels."""
-        return float(sums[0] / sums[1]) if sums[1] else float("nan")
+        hits, labels = self._checked(sums)
+        return float(hits / labels) if labels else float("nan")
 
 
 class F1(Classification):
@@ -171,18 +214,17 @@ class F1(Classification):
         super().__init__("f1", ignore_index, probabilities)
         self._average = average
 
-    def sums(self, output: Tensor, target: Tensor) -> list[NDArray[np.intp]]:
+    def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         """For each class: its hits, its labels and its predictions."""
-        scores, labels = self._rows(output, target)
         classes, predicted = scores.shape[1], scores.argmax(1)
         if self._average == "binary" and classes != 2:
             raise ArgumentError(f'F1("binary") needs two classes, not {classes}.')
-        counted = labels[labels == predicted], labels, predicted
-        return [np.bincount(each, minlength=classes) for each in counted]
+        rows = (labels, counted * (labels == predicted)), (labels, counted), (predicted, counted)
+        return stack([_histogram(bins, weights, classes) for bins, weights in rows])
 
     def value(self, sums: NDArray[np.float64]) -> float:
         """The classes' `2 hits / (labels + predictions)`, averaged."""
-        hits, labels, predictions = sums
+        hits, labels, predictions = self._checked(sums)
         scores = 2 * hits / np.maximum(labels + predictions, 1)
         if self._average == "binary":
             return float(scores[1])
@@ -198,13 +240,11 @@ class ConfusionMatrix(Classification):
     ) -> None:
         super().__init__("confusion", ignore_index, probabilities)
 
-    def sums(self, output: Tensor, target: Tensor) -> NDArray[np.intp]:
-        """One batch's matrix."""
-        scores, labels = self._rows(output, target)
+    def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         classes = scores.shape[1]
-        cells = np.bincount(labels * classes + scores.argmax(1), minlength=classes**2)
-        return cells.reshape(classes, classes)
+        cells = _histogram(labels * classes + scores.argmax(1), counted, classes**2)
+        return cells.view(classes, classes)
 
     def value(self, sums: NDArray[np.float64]) -> list[list[int]]:
         """The matrix, as lists."""
-        return sums.astype(np.int64).tolist()
+        return self._checked(sums).astype(np.int64).tolist()

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -47,3 +48,8 @@ def test_four_sharded_ranks_stop_together_and_go_on_as_two_and_as_one(tmp_path):
     (two / "step-00000018/rank.1.safetensors").unlink()
     with pytest.raises(nove.CorruptFileError, match=r"rank\.1\.safetensors is missing"):
         nove.Checkpointer(two, {"trainer": nove.train.trainer.progress.Progress()}).restore(18)
+
+
+def test_random_scripts_resume_on_two_ranks(tmp_path):
+    seeds = os.environ.get("NOVE_SCRIPT_SEEDS", "0:3")
+    assert f"Seeds {seeds} ended alike" in launch(2, "random_scripts", tmp_path, seeds)

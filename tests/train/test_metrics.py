@@ -45,3 +45,13 @@ def test_labels_must_fit():
         Accuracy().sums(nove.zeros(2, 3), nove.zeros(2, 3))
     with pytest.raises(ArgumentError, match="0 to 2"):
         F1().sums(nove.zeros(1, 3), nove.tensor([3]))
+
+
+@pytest.mark.parametrize("label", [3, -1, 0.5, float("nan")])
+@pytest.mark.parametrize("metric", [Accuracy(), Accuracy(2), F1(), ConfusionMatrix()])
+def test_a_trainer_refuses_a_label_that_is_no_class(device, metric, label):
+    model = nove.nn.Linear(2, 3).to(device)
+    optimizer = nove.optim.SGD(model.parameters())
+    trainer = nove.Trainer(model, optimizer, lambda output, _: output.sum(), metrics=[metric])
+    with pytest.raises(ArgumentError, match="whole labels from 0"):
+        trainer.evaluate([(nove.ones(2, 2), nove.tensor([0, label]))])

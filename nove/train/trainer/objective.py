@@ -162,7 +162,7 @@ class Objective:
                 '{"loss": loss, "output": output, "target": target}.'
             )
         with no_grad():
-            sums = {metric.name: metric.sums(result["output"], target) for metric in scoring}
+            sums = {each.name: each._unread_sums(result["output"], target) for each in scoring}
         return map_tensors(Tensor.detach, sums)
 
     def measure_all(self, loader: Iterable[Any]) -> Sums:
