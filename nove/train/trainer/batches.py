@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from nove.autograd.tensor import Tensor
+import numpy as np
+
+from nove.autograd.tensor import Tensor, array_of
+from nove.backend.devices import to_host
 from nove.errors import DTypeError
 
 TARGET_KEYS = ("labels", "label")
@@ -18,7 +21,7 @@ def target_key(batch: Mapping[str, Any]) -> str | None:
 
 def target_of(batch: Any) -> Any:
     """The last of `(input, ..., target)`, or a mapping's labels. None if the batch has neither."""
-    if isinstance(batch, tuple | list):
+    if isinstance(batch, (tuple, list)):
         return batch[-1] if len(batch) > 1 else None
     return batch[key] if isinstance(batch, Mapping) and (key := target_key(batch)) else None
 
@@ -26,11 +29,13 @@ def target_of(batch: Any) -> Any:
 def samples_in(batch: Any) -> int:
     """The length of the batch's first tensor, or 0 if it has none with a length."""
     if isinstance(batch, Tensor):
-        return batch.shape[0] if batch.ndim else 0
-    if not isinstance(batch, tuple | list | Mapping):
+        return len(batch) if batch.ndim else 0
+    if isinstance(batch, (tuple, list)):
+        for part in batch:
+            if samples := samples_in(part):
+                return samples
         return 0
-    parts = batch.values() if isinstance(batch, Mapping) else batch
-    return next(filter(None, map(samples_in, parts)), 0)
+    return samples_in(list(batch.values())) if isinstance(batch, Mapping) else 0
 
 
 def loss_option(loss: object, name: str, default: Any) -> Any:
@@ -40,15 +45,17 @@ def loss_option(loss: object, name: str, default: Any) -> Any:
 
 def count_of(target: Any, loss: object, class_weights: Any) -> float:
     """What a mean loss divides by: the target's elements, or its labels that count."""
-    if isinstance(target, Mapping | tuple | list):
+    if not isinstance(target, Tensor):
+        if not isinstance(target, Mapping | tuple | list):
+            raise DTypeError(f"A target is a tensor, not {type(target).__name__}. Or use step=.")
         parts = list(target.values() if isinstance(target, Mapping) else target)
         return len(parts[0]) if parts and isinstance(parts[0], Tensor) else len(parts)
-    if not isinstance(target, Tensor):
-        raise DTypeError(f"A target is a tensor, not {type(target).__name__}. Or use step=.")
     if loss_option(loss, "reduction", "mean") == "batchmean":
         return len(target)
     if target.is_floating_point():
         return target.numel()
-    labels = target.cpu().numpy()
-    labels = labels[labels != loss_option(loss, "ignore_index", -100)]
-    return labels.size if class_weights is None else float(class_weights[labels].sum())
+    labels = to_host(array_of(target))
+    counted = labels != loss_option(loss, "ignore_index", -100)
+    if class_weights is None:
+        return int(np.count_nonzero(counted))
+    return float(class_weights[labels[counted]].sum())

@@ -86,6 +86,7 @@ class Components:
     def evaluating(self) -> Iterator[None]:
         """Evaluation mode, `averaged`, with no gradients. Each module gets its mode back."""
         modes = [(module, module.training) for module in self.model.modules()]
+        self.objective.follow_model()
         try:
             self.model.eval()
             with no_grad(), self.averaged():

@@ -82,18 +82,13 @@ class Log:
         self.journal = storage_of(path).journal(path, size)
         self._held: list[Row] = []
 
-    def write(self, row: Row) -> None:
-        """Add a row. On a disk, readers see it at once."""
-        self.hold(row)
-        self.flush()
-
-    def hold(self, row: Row) -> None:
+    def add(self, row: Row) -> None:
         """Add a row with the next `flush`."""
         self._held.append(row)
         self.rows += 1
 
     def flush(self) -> None:
-        """Write the rows that are held."""
+        """Write the rows that were added. On a disk, readers see them at once."""
         held, self._held = self._held, []
         if held:
             self.journal.append("".join(f"{json.dumps(_strict(row))}\n" for row in held).encode())

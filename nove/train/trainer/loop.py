@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sized
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,9 @@ from nove.train.trainer.run import Loaders, Run
 from nove.train.trainer.step import update
 from nove.train.trainer.stop_signals import Stalled, StopSignals
 from nove.train.trainer.tally import Tally, TrainingTally, finite
+
+_MOST_LAG = 1.0
+"""The seconds after which the steps taken are read and logged, however few they are."""
 
 
 class Loop:
@@ -51,25 +55,37 @@ class Loop:
         self._unsaved = self._within_step = False
         self._taken = self._skipped = 0  # of this call's steps
         self._clock = 0.0  # when the work on the next row began
+        self._settled = 0.0  # when the last step was logged
+        self._ranks = Ranks()
         self._samples, self._seconds = 0, 0.0  # of the steps since the last line was shown
 
     def run(self) -> None:
         """Train up to the limit, or until asked to stop, and save."""
-        self._clock = time.perf_counter()
+        progress, self._clock = self._progress, time.perf_counter()
+        self._components.objective.follow_model()
+        if progress.stop_due:
+            progress.stop_due, self.asked_to_stop, self._unsaved = False, True, True
         while not self._is_over() and not self._stopping():
             if self._run is not None:
                 self._run.begin_training()
             try:
                 self._advance()
             except Stalled:
-                if self._within_step or Ranks().size > 1:
+                if self._within_step or self._ranks.size > 1:
                     raise  # half a step cannot be saved, nor can one rank save alone
+            except Exception:
+                if self._ranks.size == 1:
+                    with suppress(Exception):  # the log may show what led to it
+                        self._tally.settle()
+                raise
+        if self.asked_to_stop and self.signals.received and self._taken:
+            progress.stop_due = self._unsaved = True
         if self._unsaved:
             self._save()
         if self._skipped == self._taken > 0 and self._is_over():
             checks.report_all_skipped(self._skipped, self._components.scaler)
-        if self._taken and self._progress.idle and self._progress.epoch == 1 and self._is_over():
-            raise checks.nothing_to_train(f"in all {self._progress.step} steps")
+        if self._taken and progress.idle and progress.epoch == 1 and self._is_over():
+            raise checks.nothing_to_train(f"in all {progress.step} steps")
 
     def _is_over(self) -> bool:
         progress, (epochs, steps) = self._progress, self._limit
@@ -84,12 +100,21 @@ class Loop:
         return bool(at_mark or progress.batches["val"]) and progress.has_new_steps()
 
     def _stopping(self) -> bool:
-        """Whether any rank has been asked to stop. One's signal becomes everyone's."""
-        wishes = Ranks().gather("a chance to stop", [self.asked_to_stop, self.signals.received])
-        signal = next((number for _, number in wishes if number is not None), None)
-        if signal is not None and self.signals.received is None:
-            self.signals.received = signal
-        return signal is not None or any(asked for asked, _ in wishes)
+        """Whether any rank has been asked to stop. One's signal becomes everyone's.
+
+        The ranks also agree here on whether the log is overdue.
+        """
+        own = [self.asked_to_stop, self.signals.received, self._clock - self._settled > _MOST_LAG]
+        stopping = False
+        for asked, signal, overdue in self._ranks.gather("a chance to stop", own):
+            if signal is not None and self.signals.received is None:
+                self.signals.received = signal
+            if asked:
+                self.asked_to_stop = True
+            if overdue:
+                self._tally.settle()
+            stopping = stopping or asked or signal is not None
+        return stopping
 
     def _advance(self) -> None:
         """Go on to the end of the epoch, unless something comes first."""
@@ -119,14 +144,15 @@ class Loop:
         progress, loader = self._progress, self._loaders["train"]
         size = self._components.accumulate
         # A hook is given each step's loss, and reading it early lets the next batch load meanwhile.
-        late = self._components.objective.runs_ahead() and not self._callbacks.has("on_step_end")
+        late = not self._callbacks.has("on_step_end")
+        self._components.objective.follow_model()
         self._tally.settle()
         self._tally = TrainingTally(progress.sums["train"], late)
-        batches = Ranks().in_lockstep(self.signals.watched(progress.remaining("train", loader)))
-        with Ranks().unpadded(loader), self._bar() as bar:
+        batches = self.signals.watched(progress.remaining("train", loader))
+        batches = self._ranks.in_lockstep(batches) if self._ranks.size > 1 else batches
+        with self._ranks.unpadded(loader), self._bar() as bar:
             for first in batches:
-                rest = itertools.islice(batches, size - 1)
-                stepped = self._step(itertools.chain([first], rest), bar)
+                stepped = self._step([first] if size == 1 else _window(first, batches, size), bar)
                 bar.update()
                 if stepped and not self._goes_on():
                     return False
@@ -176,11 +202,16 @@ class Loop:
 
     def _log_step(self, row: Row, timing: Row, bar: Any, means: dict[str, float]) -> None:
         row.update(means)
-        self._callbacks.call("on_step_end", row)
+        if not self._tally.late:
+            self._callbacks.call("on_step_end", row)
+            self._components.objective.follow_model()
         if self._run is not None:
             self._run.record("step", row, timing)
-        if self._shows:
+        if row["step"] == self._progress.step:  # the last of those that were read together
+            self._settled = self._clock
             bar.set_postfix_str(f"loss={row['loss']:.4f}, lr={row['lr']:.3g}", refresh=False)
+            if self._run is not None:
+                self._run.flush()
 
     def _lap(self) -> Row:
         """The time, and the seconds since the last row or save."""
@@ -212,6 +243,7 @@ class Loop:
         self._report()
         if not self._components.model.training:  # a hook has drawn a sample, say
             progress.resume_training(self._components.model)
+        self._components.objective.follow_model()
         self._save()
         return True
 
@@ -247,10 +279,12 @@ class Loop:
             progress.sums["val"] = {}
         with self._components.evaluating():
             # Ranks have unequal shares, so no common batch to stop at; a loader has one position.
-            if Ranks().size > 1 or (loader is self._loaders["train"] and progress.phase == "train"):
+            if self._ranks.size > 1 or (
+                loader is self._loaders["train"] and progress.phase == "train"
+            ):
                 self._validate_whole(loader)
                 return True
-            tally = Tally(progress.sums["val"], objective.runs_ahead())
+            tally = Tally(progress.sums["val"], late=True)
             try:
                 for batch in self.signals.watched(progress.remaining("val", loader)):
                     tally.add(objective.measure(batch)[1])
@@ -309,6 +343,11 @@ class Loop:
             checks.refuse_diverged(self._components.model)
             self._run.save()
         self._unsaved, self._clock = False, time.perf_counter()
+
+
+def _window(first: Any, batches: Iterator[Any], size: int) -> Iterator[Any]:
+    """A step's batches, each loaded only once the one before it has been queued."""
+    return itertools.chain([first], itertools.islice(batches, size - 1))
 
 
 def _steps(loader: Iterable[Any], size: int) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -14,6 +15,7 @@ from nove.autograd.modes import no_grad
 from nove.autograd.tensor import Tensor, map_tensors, stamp_of
 from nove.backend import devices, dtypes
 from nove.backend.arguments import is_real
+from nove.backend.trees import map_leaves
 from nove.compiler import compile
 from nove.distributed.parallel import DistributedDataParallel, rank_stream
 from nove.distributed.ranks import Ranks
@@ -23,7 +25,7 @@ from nove.nn.functional import binary_cross_entropy, binary_cross_entropy_with_l
 from nove.train.metrics import Classification, Metric
 from nove.train.trainer.batches import count_of, loss_option, target_key, target_of
 from nove.train.trainer.log import PLACE
-from nove.train.trainer.tally import LOGGED, Measurement, Sums, Tally, add_sums, means_in
+from nove.train.trainer.tally import LOGGED, Measurement, Sums, Tally, add_sums, as_array, means_in
 
 Loss: TypeAlias = Callable[[Any, Any], Tensor]
 Step: TypeAlias = Callable[[Any, Any], tuple[Tensor, Any] | Mapping[str, Any]]
@@ -37,6 +39,8 @@ class Objective:
 
     compiles = False
     _compiled: tuple[Module, Module] | None = None
+    device = devices.CPU
+    """Where batches go, as of the last `follow_model`."""
     _host_weights: tuple[Any, Any] = None, None
 
     def __init__(
@@ -78,24 +82,23 @@ class Objective:
             self._compiled = self.model, compile(self.model)
         return self._compiled[1]
 
-    def device(self) -> devices.device:
-        """Where batches go."""
-        return next((param.device for param in self.model.parameters()), devices.CPU)
+    def follow_model(self) -> None:
+        """Look up where the model is, at the start of a pass or after a hook."""
+        self.device = next((param.device for param in self.model.parameters()), devices.CPU)
 
-    def runs_ahead(self) -> bool:
-        """Whether the device computes while the host goes on, so that reading a value waits."""
-        return self.device() != devices.CPU
+    def _moved(self, part: Any) -> Any:
+        """A copy to a GPU runs beside the work that is queued there, such as the last step."""
+        if isinstance(part, Tensor):
+            return part if part.device == self.device else part.to(self.device, non_blocking=True)
+        if type(part) in (tuple, list):  # the usual batch, for which the tree map is slow
+            return type(part)(map(self._moved, part))
+        return map_tensors(self._moved, part)
 
     def _call(self, function: Callable[[Any], Any], batch: Any) -> Any:
-        device = self.device()
-
-        def moved(tensor: Tensor) -> Tensor:
-            return tensor if tensor.device == device else tensor.to(device, non_blocking=True)
-
-        batch = map_tensors(moved, batch)
+        batch = self._moved(batch)
         if self.precision is None:
             return function(batch)
-        with autocast(device.type, self.precision):
+        with autocast(self.device.type, self.precision):
             return function(batch)
 
     def measure(self, batch: Any) -> tuple[Tensor, Measurement]:
@@ -113,11 +116,13 @@ class Objective:
         count = float(count)
         if not 0 <= count < math.inf:
             raise ArgumentError(f"A batch's count must be 0 or more, not {count}.")
-        means = {"loss": loss.detach()}
+        at_once = self.device == devices.CPU
+        means = {"loss": float(loss.item()) if at_once else loss.detach()}
         for name in result:
             if name not in _NOT_LOGGED:
-                means[LOGGED + name] = self._logged(name, result[name])
-        return loss, Measurement(count, means, self._score(result, target))
+                means[LOGGED + name] = self._logged(name, result[name], at_once)
+        scores = self._score(result, target, at_once) if self.metrics else {}
+        return loss, Measurement(count, means, scores)
 
     def _count(self, target: Any) -> float:
         if target is None:
@@ -139,11 +144,12 @@ class Objective:
     def __getstate__(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name != "_host_weights"}
 
-    def _logged(self, name: str, value: Any) -> Any:
+    def _logged(self, name: str, value: Any, at_once: bool) -> Any:
         if name in _TAKEN or any(metric.name == name for metric in self.metrics):
             raise ArgumentError(f"step gave a number called {name!r}, and that name is taken.")
         if isinstance(value, Tensor) and value.numel() == 1:
-            return value.detach().clone()  # it may be a parameter, and be read after the update
+            # It may be a parameter, and be read after the update.
+            return value.item() if at_once else value.detach().clone()
         if not is_real(value):
             raise DTypeError(
                 f"step gave {name!r}, which is not one number and so cannot be logged. What "
@@ -151,7 +157,7 @@ class Objective:
             )
         return float(value)
 
-    def _score(self, result: Mapping[str, Any], target: Any) -> dict[str, Any]:
+    def _score(self, result: Mapping[str, Any], target: Any, at_once: bool) -> dict[str, Any]:
         scoring = [metric for metric in self.metrics if not metric._of_loss]
         if not scoring:
             return {}
@@ -163,11 +169,13 @@ class Objective:
             )
         with no_grad():
             sums = {each.name: each._unread_sums(result["output"], target) for each in scoring}
-        return map_tensors(Tensor.detach, sums)
+        if at_once:
+            return {name: as_array(own) for name, own in sums.items()}
+        return map_leaves(_copy, sums)
 
     def measure_all(self, loader: Iterable[Any]) -> Sums:
         """The sums over `loader` on all ranks. One that each rank reads whole counts once."""
-        ranks, tally = Ranks(), Tally({}, self.runs_ahead())
+        ranks, tally = Ranks(), Tally({}, late=True)
         with ranks.unpadded(loader):
             for batch in loader:
                 tally.add(self.measure(batch)[1])
@@ -211,7 +219,7 @@ class Objective:
 
     def _output(self, batch: Any, with_target: bool = False) -> Any:
         model = self._called()
-        if isinstance(batch, tuple | list):
+        if isinstance(batch, (tuple, list)):
             return model(*(batch[:-1] or batch))
         if not isinstance(batch, Mapping):
             return model(batch)
@@ -226,6 +234,10 @@ class Objective:
             value = math.nan if own is None else metric.value(own)
             values[metric.name] = np.asarray(value).tolist()
         return values
+
+
+def _copy(leaf: Any) -> Any:
+    return leaf.detach().clone() if isinstance(leaf, Tensor) else copy.copy(leaf)
 
 
 def _as_mapping(result: Any) -> Mapping[str, Any]:

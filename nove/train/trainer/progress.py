@@ -34,6 +34,7 @@ class Progress:
         self.replacements: list[dict[str, Any]] = []  # the hooks that a resume may have to replay
         self.evaluating: list[str] = []  # the modules in evaluation mode
         self.kept_evaluating: list[str] = []  # those of them that stay so from epoch to epoch
+        self.stop_due = False  # whether a signal came with a `stop`, which the script has not seen
         self.averaged: list[str] = []  # the parameters that have a moving average
         self.clear_epoch()
 

@@ -43,7 +43,6 @@ from nove.train.trainer.settings import (
 
 Loaders = Mapping[str, Iterable[Any]]
 
-_TIMINGS_HELD = 32
 _SCHEDULED = {"lr": "initial_lr", "betas": "max_momentum", "momentum": "max_momentum"}
 """The options that a schedule may move, each with the entry that it then adds to the group."""
 
@@ -392,6 +391,7 @@ class Run:
         for line in edits:
             print(f"Edited since the checkpoint: {line}", file=sys.stderr)
             self.record("edit", {"step": progress.step, "epoch": progress.epoch, "change": line})
+        self.flush()
 
     def begin_training(self) -> None:
         """Before this call's first batch: record it, and that the earlier calls are over."""
@@ -412,7 +412,7 @@ class Run:
         launch = {
             "time": time.time(),
             "step": self._progress.step,
-            "device": str(self._components.objective.device()),
+            "device": str(self._components.objective.device),
             "ranks": Ranks().size,
             "threads": get_num_threads(),
         }
@@ -445,16 +445,19 @@ class Run:
         """Log a row, and count it in the progress, so that a resume cuts the log there."""
         if self._log is None or self._timing is None:
             return
-        self._log.write(row := {"kind": kind, **row})
+        self._log.add(row := {"kind": kind, **row})
         self._progress.log_rows = self._log.rows
         if timing is not None:
-            self._timing.hold({"kind": kind, "step": row["step"], "epoch": row["epoch"], **timing})
+            self._timing.add({"kind": kind, "step": row["step"], "epoch": row["epoch"], **timing})
             self._progress.timing_rows = self._timing.rows
-            if self._timing.rows % _TIMINGS_HELD == 0:
-                self._timing.flush()
         if self._events is not None:
             self._events.write(row)
             self._progress.event_rows = self._log.rows
+
+    def flush(self) -> None:
+        """Write the rows that have been recorded."""
+        for log in filter(None, (self._log, self._timing)):
+            log.flush()
 
     def save(self) -> None:
         """Save, with this step's row if it has one. Training goes on during an upload."""
@@ -462,8 +465,7 @@ class Run:
         self._wait()
         if self._finished and self._finished[-1].step == progress.step:
             Ranks().on_main("keeping the end of a fit", self._copy_end, self._finished[-1])
-        if self._timing is not None:
-            self._timing.flush()
+        self.flush()
         progress.averaged = [] if average is None else average.names()
         self._gather()
         row = progress.history[-1] if progress.history and not progress.has_new_steps() else {}

@@ -40,9 +40,14 @@ def update(components: Components, batches: Iterable[Any], tally: Tally) -> Upda
             loss, measured = (None, None) if batch is NO_BATCH else objective.measure(batch)
             tally.add(measured)
             count = 0.0 if measured is None else measured.count
-            sizes = ranks.gather("a batch's count", [count, samples_in(batch)])
-            samples += sum(each for _, each in sizes)
-            if not (counts := [each for each, _ in sizes if each]):
+            diverged = measured is not None and measured.has_diverged()
+            counts = []
+            for own, size, bad in ranks.gather("a batch", [count, samples_in(batch), diverged]):
+                samples += size
+                counts += [own] if own else []
+                if bad:
+                    tally.settle()  # which logs the earlier steps, and raises
+            if not counts:
                 continue
             # The ranks' gradients are averaged, so the batch counts for their mean count.
             mean_count = sum(counts) / ranks.size
@@ -56,21 +61,21 @@ def update(components: Components, batches: Iterable[Any], tally: Tally) -> Upda
         return None
     if not synced:
         ranks.sync(objective.model)
-    if scaler.is_enabled():
+    if scales := scaler.is_enabled():
         scaler.unscale_(optimizer)
-    params = list(dict.fromkeys(parameters_of(optimizer)))
+    params = parameters_of(optimizer)
     had_gradient = any(param.grad is not None for param in params)
     if not had_gradient:
         refuse_futile_optimizer(components)
     if total != first:
         with no_grad():
-            for param in params:
+            for param in dict.fromkeys(params):
                 if param.grad is not None:
                     param.grad.mul_(first / total)
     if components.clip_norm is not None:
-        clip_grad_norm_(params, components.clip_norm)
+        clip_grad_norm_(list(dict.fromkeys(params)), components.clip_norm)
     scaler.step(optimizer)
-    skipped = overflowed(scaler)
+    skipped = scales and overflowed(scaler)
     scaler.update()
     if components.average is not None and not skipped:
         components.average.update()

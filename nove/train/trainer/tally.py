@@ -21,16 +21,21 @@ Sums: TypeAlias = dict[str, Any]
 LOGGED = "logged:"
 """Among sums, begins the name of a mean that `step=` gave beside the loss."""
 MOST_UNREAD = 32
-"""How many batches a GPU may be given before the host waits for their numbers."""
+"""How many batches are read at a time. A GPU runs ahead meanwhile, and a CPU saves on calls."""
 
 
 class Measurement(NamedTuple):
-    """One batch's numbers. Its tensors are on the model's device, and have no graph."""
+    """One batch's numbers. Those on the CPU are plain, and others are tensors with no graph."""
 
     count: float
     means: dict[str, Any]
     """The loss, and the `LOGGED` numbers."""
     metrics: dict[str, Any]
+
+    def has_diverged(self) -> bool:
+        """Whether the loss is not finite, if that is known without a wait."""
+        loss = self.means["loss"]
+        return type(loss) is float and not math.isfinite(loss) and self.count > 0
 
 
 class Tally:
@@ -91,7 +96,7 @@ class TrainingTally(Tally):
 
 def _read(batches: list[Measurement | None]) -> list[Sums]:
     """Each batch's sums, on the host."""
-    if len(batches) > 1:
+    if any(batch and isinstance(batch.means["loss"], Tensor) for batch in batches):
         batches = _on_host(batches)
     return [{} if batch is None else _sums_of(batch) for batch in batches]
 
@@ -113,13 +118,14 @@ def _on_host(tree: Any) -> Any:
 def _sums_of(batch: Measurement) -> Sums:
     count = batch.count  # the mean over nothing is NaN, and is no fault
     sums = {k: np.array([float(v) * count if count else 0, count]) for k, v in batch.means.items()}
-    for name, own in batch.metrics.items():
-        sums[name] = np.asarray(map_tensors(_as_array, own), np.float64)
-    return sums
+    return sums | {name: as_array(own) for name, own in batch.metrics.items()}
 
 
-def _as_array(tensor: Tensor) -> Any:
-    return tensor.cpu().double().numpy()
+def as_array(sums: Any) -> Any:
+    """A copy of a metric's sums for one batch, in float64."""
+    return np.array(
+        map_tensors(lambda each: each.detach().cpu().double().numpy(), sums), np.float64
+    )
 
 
 def add_sums(sums: Sums, parts: Iterable[Sums]) -> None:

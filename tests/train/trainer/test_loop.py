@@ -12,10 +12,11 @@ from nove.errors import ArgumentError, NonFiniteError
 from nove.optim import lr_scheduler as schedules
 from nove.train import Callback, EarlyStopping
 from nove.train.checkpoint import writer
+from nove.train.trainer import loop
 from nove.train.trainer.tally import MOST_UNREAD
 from tests.train.runs import bits, steps_in
 from tests.train.trainer.test_run import BATCHES, logged, small
-from tests.train.trainer.test_trainer import At, prepared
+from tests.train.trainer.test_trainer import At, prepared, sender
 
 
 @pytest.mark.parametrize(
@@ -129,6 +130,22 @@ def test_reading_late_changes_no_bit(tmp_path, device):
         return history, bits(trainer.model), (folder / "log.jsonl").read_text()
 
     assert run(tmp_path / "late") == run(tmp_path / "at once", At(None, None))
+
+
+def test_slow_steps_are_logged_as_they_are_taken(tmp_path, monkeypatch):
+    def batches():
+        for taken in range(4):
+            assert len(logged(tmp_path, "step", "step")) == taken
+            yield BATCHES[0]
+
+    monkeypatch.setattr(loop, "_MOST_LAG", 0)
+    small(tmp_path).fit(batches())
+
+
+def test_a_stop_that_comes_with_a_signal_is_made_in_the_next_launch(tmp_path):
+    with pytest.raises(SystemExit):
+        small(tmp_path, callbacks=[At(1, Trainer.stop), At(1, sender(15))]).fit(BATCHES)
+    assert [len(small(tmp_path).fit(BATCHES)) for _ in range(2)] == [0, 1]
 
 
 class Told(Callback):

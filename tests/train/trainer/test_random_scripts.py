@@ -9,6 +9,7 @@ import itertools
 import os
 import random
 import signal
+import types
 
 import numpy as np
 import pytest
@@ -231,6 +232,11 @@ class Draws(Callback):
 class Mishap(Callback):
     def __init__(self, step, how):
         self.step, self.how = step, how
+
+    def on_fit_start(self, trainer):
+        # With no `on_step_end`, the Trainer reads and logs its steps some at a time.
+        if self.step is None:
+            self.on_step_end = types.MethodType(Callback.on_step_end, self)
 
     def on_step_end(self, trainer, row):
         if row["step"] == self.step and self.how == "kill":
