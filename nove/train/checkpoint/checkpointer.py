@@ -58,6 +58,14 @@ class Checkpointer:
     Use it from one thread at a time, in a `with` block or with `close` at the end. In a job
     of several ranks, all make the same calls. Signal handlers wait for the end of a call, so one
     may itself save; a second Ctrl-C abandons the call.
+
+    >>> model = nn.Linear(4, 1)
+    >>> state = {"model": model, "optimizer": optim.AdamW(model.parameters())}
+    >>> with nove.Checkpointer("runs/loop", state, keep=2) as checkpoints:
+    ...     for step in range(checkpoints.restore() + 1, 4):
+    ...         folder = checkpoints.save(step)  # after each step of training
+    >>> nove.Checkpointer("runs/loop", state).restore()
+    3
     """
 
     def __init__(

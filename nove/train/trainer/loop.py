@@ -194,7 +194,7 @@ class Loop:
             row["skipped"] = True
         elif components.scheduler_interval == "step":
             self._step_schedule()
-        timing = {**self._lap(), "samples": done.samples, "count": done.count}
+        timing = {**self._lap(), "samples": done.samples, "count": done.counted}
         self._samples += done.samples
         self._seconds += timing["seconds"]
         self._tally.end_step(partial(self._log_step, row, timing, bar))
@@ -205,13 +205,13 @@ class Loop:
         if not self._tally.late:
             self._callbacks.call("on_step_end", row)
             self._components.objective.follow_model()
-        if self._run is not None:
-            self._run.record("step", row, timing)
+        if recorder := self._run and self._run.recorder:
+            recorder.add("step", row, timing)
         if row["step"] == self._progress.step:  # the last of those that were read together
             self._settled = self._clock
             bar.set_postfix_str(f"loss={row['loss']:.4f}, lr={row['lr']:.3g}", refresh=False)
-            if self._run is not None:
-                self._run.flush()
+            if recorder:
+                recorder.flush()
 
     def _lap(self) -> Row:
         """The time, and the seconds since the last row or save."""
@@ -315,8 +315,8 @@ class Loop:
         watched = watched_value(row, self._watched)
         if isinstance(components.scheduler, ReduceLROnPlateau):
             components.scheduler.step(watched)
-        if self._run is not None:
-            self._run.record("epoch", row, self._lap())
+        if recorder := self._run and self._run.recorder:
+            recorder.add("epoch", row, self._lap())
         progress.add_row(row)
         if self._shows:
             self._show(row)

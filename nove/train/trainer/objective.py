@@ -28,7 +28,7 @@ from nove.train.trainer.log import PLACE
 from nove.train.trainer.tally import LOGGED, Measurement, Sums, Tally, add_sums, as_array, means_in
 
 Loss: TypeAlias = Callable[[Any, Any], Tensor]
-Step: TypeAlias = Callable[[Any, Any], tuple[Tensor, Any] | Mapping[str, Any]]
+Step: TypeAlias = Callable[[Any, Any], Tensor | tuple[Tensor, Any] | Mapping[str, Any]]
 
 _TAKEN = frozenset([*PLACE, "loss", "lr", "skipped"])
 _NOT_LOGGED = frozenset(["loss", "count", "output", "target"])
@@ -127,7 +127,7 @@ class Objective:
     def _count(self, target: Any) -> float:
         if target is None:
             raise ArgumentError(
-                'This batch has no target to count, so step must give "count": how many samples '
+                'This batch has no target to count, so step must give a "count": how many samples '
                 "or tokens its loss is a mean of."
             )
         return count_of(target, self.loss, self._class_weights())
@@ -241,12 +241,14 @@ def _copy(leaf: Any) -> Any:
 
 
 def _as_mapping(result: Any) -> Mapping[str, Any]:
+    if isinstance(result, Tensor):
+        return {"loss": result}
     if isinstance(result, Mapping) and "loss" in result:
         return result
     if isinstance(result, tuple | list) and len(result) == 2:
         return {"loss": result[0], "count": result[1]}
     raise DTypeError(
-        'step must return the mean loss and the count it is a mean of, or a dict with "loss".'
+        'step must return the mean loss, that and the count it is a mean of, or a dict with "loss".'
     )
 
 

@@ -31,6 +31,7 @@ _FIELDS = ("config", "settings", "launches")
 _MOST_LAUNCHES = 1000
 _MOST_CONFIG_BYTES = 1_000_000
 _MOST_NESTING = 20
+_MOST_VALUES = 1000
 
 
 class RunRecord(NamedTuple):
@@ -138,7 +139,9 @@ def _plain(value: Any, depth: int) -> Any:
     elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif hasattr(value, "tolist"):
-        value = value.tolist()
+        shape = tuple(getattr(value, "shape", ()))
+        is_data = math.prod(shape) > _MOST_VALUES
+        value = f"{type(value).__name__} of shape {shape}" if is_data else value.tolist()
     elif isinstance(value, set | frozenset):
         value = sorted(value, key=str)
     if isinstance(value, Mapping):

@@ -23,11 +23,11 @@ from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.checkpoint.restore import open_file
 from nove.train.trainer.callback_runner import CallbackRunner
 from nove.train.trainer.components import Components, Structure
-from nove.train.trainer.events import LogEvents
 from nove.train.trainer.fits import FinishedFit, Limit, read_fits, write_fits
-from nove.train.trainer.log import LOG, Log, Row, numbers_in
+from nove.train.trainer.log import Row, numbers_in
 from nove.train.trainer.progress import Progress, data_loaders
-from nove.train.trainer.record import TIMING, write_record
+from nove.train.trainer.record import write_record
+from nove.train.trainer.recorder import Recorder
 from nove.train.trainer.refit import Refit
 from nove.train.trainer.settings import (
     Edit,
@@ -112,9 +112,7 @@ class Run:
         self._unannounced: tuple[AnyPath, int] | None = None  # the last save, until it is durable
         self._unrecorded: Settings | None = None  # this call's options, until it trains
         self._launched = False  # whether this Trainer has trained
-        self._log: Log | None = None  # only on the main rank
-        self._timing: Log | None = None
-        self._events: LogEvents | None = None
+        self.recorder: Recorder | None = None  # only on the main rank, within a call that trains
         self._finished: list[FinishedFit] = []  # by this process
         self._recorded: list[FinishedFit] | None = None  # by the folder
         self._after_last_fit: tuple[Structure, Settings] | None = None  # by the last call
@@ -209,7 +207,7 @@ class Run:
                     self._wait()
             self._up_to_date = not over
         finally:
-            self._log = self._timing = self._events = self._chosen = None
+            self.recorder = self._chosen = None
             self._after_last_fit = self._components.structure(), self._settings()
 
     @contextmanager
@@ -380,18 +378,12 @@ class Run:
         self._checkpoints.claim()
         if not Ranks().is_main:
             return
-        self._log = Log(self.folder / LOG, progress.log_rows)
-        self._timing = Log(self.folder / TIMING, progress.timing_rows)
-        self._checkpoints._journals = [self._log.journal, self._timing.journal]
-        if progress.event_rows is None:
-            progress.event_rows = progress.log_rows
-        if self._tensorboard:
-            self._events = LogEvents(self.folder, progress.event_rows, progress.step)
-            self._checkpoints._journals.append(self._events.journal)
+        recorder = self.recorder = Recorder(self.folder, progress, self._tensorboard)
+        self._checkpoints._journals = recorder.journals
         for line in edits:
             print(f"Edited since the checkpoint: {line}", file=sys.stderr)
-            self.record("edit", {"step": progress.step, "epoch": progress.epoch, "change": line})
-        self.flush()
+            recorder.add("edit", {"step": progress.step, "epoch": progress.epoch, "change": line})
+        recorder.flush()
 
     def begin_training(self) -> None:
         """Before this call's first batch: record it, and that the earlier calls are over."""
@@ -441,31 +433,14 @@ class Run:
         self._state.clear()
         self._state.update(self._components.state(self._loaders), trainer=self._progress)
 
-    def record(self, kind: str, row: Row, timing: Row | None = None) -> None:
-        """Log a row, and count it in the progress, so that a resume cuts the log there."""
-        if self._log is None or self._timing is None:
-            return
-        self._log.add(row := {"kind": kind, **row})
-        self._progress.log_rows = self._log.rows
-        if timing is not None:
-            self._timing.add({"kind": kind, "step": row["step"], "epoch": row["epoch"], **timing})
-            self._progress.timing_rows = self._timing.rows
-        if self._events is not None:
-            self._events.write(row)
-            self._progress.event_rows = self._log.rows
-
-    def flush(self) -> None:
-        """Write the rows that have been recorded."""
-        for log in filter(None, (self._log, self._timing)):
-            log.flush()
-
     def save(self) -> None:
         """Save, with this step's row if it has one. Training goes on during an upload."""
         progress, average = self._progress, self._components.average
         self._wait()
         if self._finished and self._finished[-1].step == progress.step:
             Ranks().on_main("keeping the end of a fit", self._copy_end, self._finished[-1])
-        self.flush()
+        if self.recorder is not None:
+            self.recorder.flush()
         progress.averaged = [] if average is None else average.names()
         self._gather()
         row = progress.history[-1] if progress.history and not progress.has_new_steps() else {}

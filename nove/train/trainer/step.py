@@ -20,7 +20,7 @@ class Update(NamedTuple):
     """What came of a step's batches, on all ranks."""
 
     samples: int
-    count: float
+    counted: float
     had_gradient: bool
     skipped: bool
     """Whether the scaler found a gradient that is not finite, and so left the weights alone."""
@@ -39,7 +39,7 @@ def update(components: Components, batches: Iterable[Any], tally: Tally) -> Upda
         with enable_grad():
             loss, measured = (None, None) if batch is NO_BATCH else objective.measure(batch)
             tally.add(measured)
-            count = 0.0 if measured is None else measured.count
+            count = 0.0 if measured is None else measured.counted
             diverged = measured is not None and measured.has_diverged()
             counts = []
             for own, size, bad in ranks.gather("a batch", [count, samples_in(batch), diverged]):

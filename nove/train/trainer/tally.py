@@ -27,7 +27,8 @@ MOST_UNREAD = 32
 class Measurement(NamedTuple):
     """One batch's numbers. Those on the CPU are plain, and others are tensors with no graph."""
 
-    count: float
+    counted: float
+    """The samples or tokens that the loss is a mean of."""
     means: dict[str, Any]
     """The loss, and the `LOGGED` numbers."""
     metrics: dict[str, Any]
@@ -35,7 +36,7 @@ class Measurement(NamedTuple):
     def has_diverged(self) -> bool:
         """Whether the loss is not finite, if that is known without a wait."""
         loss = self.means["loss"]
-        return type(loss) is float and not math.isfinite(loss) and self.count > 0
+        return type(loss) is float and not math.isfinite(loss) and self.counted > 0
 
 
 class Tally:
@@ -107,7 +108,7 @@ def _on_host(tree: Any) -> Any:
     for leaf in leaves(tree):
         if isinstance(leaf, Tensor):
             groups[leaf.device, leaf.dtype].append(leaf)
-    moved = {}
+    moved: dict[int, Tensor] = {}
     for tensors in groups.values():
         joined = cat([each.flatten() for each in tensors]).cpu()
         parts = joined.split([each.numel() for each in tensors])
@@ -116,7 +117,7 @@ def _on_host(tree: Any) -> Any:
 
 
 def _sums_of(batch: Measurement) -> Sums:
-    count = batch.count  # the mean over nothing is NaN, and is no fault
+    count = batch.counted  # the mean over nothing is NaN, and is no fault
     sums = {k: np.array([float(v) * count if count else 0, count]) for k, v in batch.means.items()}
     return sums | {name: as_array(own) for name, own in batch.metrics.items()}
 

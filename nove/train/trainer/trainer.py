@@ -49,8 +49,9 @@ class Trainer:
 
     loss: `loss(output, target)`, a mean. A batch is `(input, ..., target)`, or a mapping of the
         model's keywords and the target, which is called "labels" or "label".
-    step: in place of `loss`. `step(model, batch)` gives the mean loss and the count that it is a
-        mean of, or a dict: "loss", "count", "output" and "target" for metrics, and numbers to log.
+    step: in place of `loss`. `step(model, batch)` gives the mean loss; or that and the count that
+        it is a mean of; or a dict of "loss", "count", the "output" and "target" for the metrics,
+        and further numbers to log.
     scheduler, scheduler_interval: it moves after each "step" or each "epoch".
         `ReduceLROnPlateau` always moves with each row of the history, and watches `best`.
     accumulate: batches to a step, weighted so that they give the gradient of one large batch.
@@ -300,6 +301,7 @@ class Trainer:
                 self._say("The loader gave no batch in time, so nothing more could be saved.")
             if loop.signals.received is not None and run is not None:
                 self._say(f"Stopped at step {self.step}. Run again to go on from {run.folder}.")
+        progress.stop_due = False  # the script sees this call return
         if run is not None and not self._failed:
             run.finish(limit)
         return copy.deepcopy(progress.history)

@@ -44,6 +44,16 @@ def test_a_mapping_trains_as_a_tuple_does(device, key):
     assert ours.predict(mappings(key)).equal(theirs.predict(tuples()))
 
 
+def test_a_bare_loss_is_weighted_by_the_batchs_labels(device):
+    def step(model, batch):
+        labels = batch.pop("labels")
+        return F.cross_entropy(model(**batch), labels)
+
+    ours = trainer_of(device, step=step, accumulate=2)
+    theirs = trainer_of(device, loss=F.cross_entropy, accumulate=2)
+    assert ours.fit(mappings(), epochs=2) == theirs.fit(tuples(), epochs=2)
+
+
 def test_predict_gives_labels_to_a_model_that_asks_for_them():
     class Echo(Masked):
         def forward(self, x, mask, labels):
@@ -82,7 +92,7 @@ def test_a_step_feeds_metrics_and_logs_means(tmp_path, device):
     [
         ({"logits": nove.ones(2)}, {"labels": nove.ones(2)}, DTypeError, "'logits', which is not"),
         ({"lr": 1}, {"labels": nove.ones(2)}, ArgumentError, "name is taken"),
-        ({}, {"x": nove.ones(2)}, ArgumentError, 'must give "count"'),
+        ({}, {"x": nove.ones(2)}, ArgumentError, 'must give a "count"'),
         ({"count": 2}, {"labels": nove.ones(2)}, ArgumentError, "needs an output and a target"),
     ],
 )

@@ -54,6 +54,7 @@ def test_a_config_as_scripts_have_it(tmp_path):
         loss=nove.nn.MSELoss,
         dtype=nove.float16,
         other=object(),
+        table=np.zeros((99, 99)),
         url="s3://key:secret@bucket/run",
     )
     small(tmp_path, config=given).fit(BATCHES)
@@ -66,10 +67,11 @@ def test_a_config_as_scripts_have_it(tmp_path):
         "loss": "MSELoss",
         "dtype": str(nove.float16),
         "other": "object",
+        "table": "ndarray of shape (99, 99)",
     }
     endless = {}
     endless["self"] = endless
-    for config in "lr=3", endless, {"data": np.zeros(10**6)}:
+    for config in "lr=3", endless, {"data": ["a word " * 200] * 1000}:
         with pytest.raises(ArgumentError, match="config"):
             small(None, config=config)
 
