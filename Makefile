@@ -74,7 +74,7 @@ gpu:
 
 EXTRAS_train := fast,examples
 EXTRAS_docs := docs,vision,tensorboard
-EXTRAS_test := $(EXTRAS_train),vision,hub,gguf,onnx,cloud,mpi,grammar,plot,tensorboard,dev,cuda-checks
+EXTRAS_test := $(EXTRAS_train),vision,hub,gguf,onnx,parquet,cloud,mpi,grammar,plot,tensorboard,dev,cuda-checks
 EXTRAS_parity := $(EXTRAS_test),parity
 EXTRAS_bench := $(EXTRAS_parity),bench
 EXTRAS_gpu := $(subst cuda-checks,,$(EXTRAS_test))$(GPU_EXTRAS)

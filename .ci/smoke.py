@@ -34,4 +34,4 @@ with tempfile.TemporaryDirectory() as folder:
     restored = build()
     restored.store.load(model.store.save(folder))
 assert nove.equal(restored(inputs), model(inputs))
-assert ("nove.cpu.linalg" in sys.modules) == (sys.argv[1] == "[fast]")
+assert ("nove.cpu.linalg" in sys.modules) == ("fast" in sys.argv[1])
