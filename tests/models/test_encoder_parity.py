@@ -59,7 +59,8 @@ def published_gradients(reference):
     from transformers.core_model_loading import revert_weight_conversion
 
     named = reference.named_parameters(remove_duplicate=False)
-    return revert_weight_conversion(reference, {k: p.grad for k, p in named if p.grad is not None})
+    grads = revert_weight_conversion(reference, {k: p.grad for k, p in named if p.grad is not None})
+    return {k.replace(".gamma", ".weight").replace(".beta", ".bias"): x for k, x in grads.items()}
 
 
 def assert_agree(model, reference, inputs):
@@ -216,6 +217,8 @@ def test_the_published_weights(name, head):
     model = models.load(name, head=head)
     assert model.report.missing == []
     reference, _ = open_in_transformers(model.folder, model.config["architectures"][0])
+    if model.config["model_type"] == "vit":
+        reference.double()  # in float32, PyTorch's own gradients are 1e-4 from the exact ones
     if "vocab_size" in model.config:
         mask = padding(24)
         ids = nove.randint(1000, 5000, mask.shape)
