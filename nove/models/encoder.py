@@ -10,6 +10,7 @@ from nove.autograd.tensor import Tensor
 from nove.models.config import FIXED, ModelConfig, Option, Options
 from nove.models.text_model import join_heads, split_heads
 from nove.nn import functional as F
+from nove.nn.module import forward_hooks_of
 
 Layout: TypeAlias = Mapping[str, "str | Layout"]
 """Layers in the order that they run, as `{published name: role}`. A nested one is a submodule.
@@ -153,24 +154,28 @@ def steps_of(layout: Layout) -> Steps:
         if isinstance(part, str):
             return "sum" if part == "post_norm" else ""
         roles = dict(roles_in(part)).keys()
-        return "bias" if roles & _PROJECTIONS else "residual" if "post_norm" in roles else ""
+        return "context" if roles & _PROJECTIONS else "residual" if "post_norm" in roles else ""
 
     return tuple((name, takes(part)) for name, part in layout.items() if part not in _PROJECTIONS)
 
 
-def run(
-    module: nn.Module, steps: Steps, x: Tensor, residual: Any = None, bias: Any = None
-) -> Tensor:
-    """`x` through these children of `module`. `bias` is added to attention scores."""
+def run(module: nn.Module, steps: Steps, x: Tensor, residual: Any = None, *context: Any) -> Tensor:
+    """`x` through these children of `module`. `context` is what `SelfAttention` takes after `x`."""
     for name, takes in steps:
         layer = getattr(module, name)
         if takes == "sum":
             x = layer(x + residual)
-        elif takes:
-            x = layer(x, bias if takes == "bias" else residual)
+        elif takes == "residual":
+            x = layer(x, residual)
+        elif takes == "context":
+            x = layer(x, *context)
         else:
             x = layer(x)
     return x
+
+
+def _context(bias: Tensor | None, first_only: bool) -> tuple[Any, ...]:
+    return (bias, True) if first_only else (bias,)  # a user's stand-in takes only the bias
 
 
 class Chain(nn.Module):
@@ -191,10 +196,13 @@ class Chain(nn.Module):
     def __setitem__(self, name: str, layer: nn.Module) -> None:
         self.add_module(name, layer)
 
-    def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, other: Tensor | None = None, first_only: bool = False) -> Tensor:
         """`other` is the bias if the chain has the attention, and else the branch's input."""
-        attends = self._steps[0][1] == "bias"
-        return run(self, self._steps, x, x if attends else other, other)
+        if self._steps[0][1] != "context":
+            return run(self, self._steps, x, other)
+        return run(
+            self, self._steps, x, x[:, :1] if first_only else x, *_context(other, first_only)
+        )
 
 
 class SelfAttention(nn.Module):
@@ -211,9 +219,17 @@ class SelfAttention(nn.Module):
         self._projections = tuple(name for name, role in layout.items() if role in _PROJECTIONS)
         self._steps = builder.add(self, layout)
 
-    def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        heads = [split_heads(getattr(self, name)(x), self.head_width) for name in self._projections]
-        query, key, value = heads if len(heads) == 3 else heads[0].chunk(3, 1)
+    def forward(self, x: Tensor, bias: Tensor | None = None, first_only: bool = False) -> Tensor:
+        """`bias` is added to the scores. With `first_only`, only the first position asks."""
+        layers = [getattr(self, name) for name in self._projections]
+        if len(layers) == 1:
+            query, key, value = split_heads(layers[0](x), self.head_width).chunk(3, 1)
+            query = query[:, :, :1] if first_only else query
+        else:
+            inputs = zip(layers, (x[:, :1] if first_only else x, x, x), strict=True)
+            query, key, value = (split_heads(f(each), self.head_width) for f, each in inputs)
+        if first_only and bias is not None:
+            bias = bias[..., :1, :]
         dropout = self.dropout if self.training else 0.0
         mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
         return run(self, self._steps, join_heads(mixed))
@@ -239,10 +255,12 @@ class Block(nn.Module):
             self.attention.__class__ = Chain
             self.attention._steps = steps_of(_ATTENTION)
 
-    def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, bias: Tensor | None = None, first_only: bool = False) -> Tensor:
+        """With `first_only`, the output at the first position, `(batch, 1, width)`."""
+        residual = x[:, :1] if first_only else x
         for steps, adds_input in self._branches:
-            branch = run(self, steps, x, x, bias)
-            x = branch if adds_input else x + branch
+            branch = run(self, steps, x, residual, *_context(bias, first_only))
+            x = residual = branch if adds_input else residual + branch
         return x
 
 
@@ -257,6 +275,31 @@ def through(layers: Any, x: Tensor, states: list[Tensor] | None, *others: Any) -
     return x
 
 
+def may_skip_positions(blocks: Any, *others: nn.Module) -> bool:
+    """Whether nothing could tell if the last block gave only its first position.
+
+    A classifier that reads no other saves most of that block's work. A hook or a user's layer, in
+    the block or among the `others` that its output passes through, may need them all.
+    """
+    return (
+        len(blocks) > 0
+        and type(blocks[-1]) is Block
+        and not any(isinstance(part, nn.Sequential) for part in blocks[-1].modules())
+        and all(map(_is_unchanged, (*blocks[-1].modules(), *others)))
+    )
+
+
+def _is_unchanged(module: nn.Module) -> bool:
+    is_ours = type(module).__module__.startswith("nove.") and "forward" not in vars(module)
+    return is_ours and forward_hooks_of(module) is None
+
+
+def first_position(blocks: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The blocks' output at the first position, `(batch, 1, width)`."""
+    *earlier, last = blocks
+    return last(through(earlier, x, None, bias), bias, True)
+
+
 class Encoder(nn.Module):
     """The blocks, one after another."""
 
@@ -265,6 +308,18 @@ class Encoder(nn.Module):
         self.layer = nn.ModuleList(Block(builder, index) for index in range(builder.depth))
 
     def forward(
-        self, x: Tensor, bias: Tensor | None = None, states: list[Tensor] | None = None
+        self,
+        x: Tensor,
+        bias: Tensor | None = None,
+        states: list[Tensor] | None = None,
+        first_only: bool = False,
     ) -> Tensor:
+        """The last block's output. See `through` for `states`, and `Block` for `first_only`."""
+        bias = self._bias(x, bias)
+        if first_only:
+            return first_position(self.layer, x, bias)
         return through(self.layer, x, states, bias)
+
+    def _bias(self, x: Tensor, padding: Tensor | None) -> Tensor | None:
+        """What every block adds to its attention scores."""
+        return padding

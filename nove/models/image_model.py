@@ -78,8 +78,9 @@ class ImageEncoder(Backbone, ImageModel):
         """The last hidden states: a transformer's tokens, or the last stage's feature maps."""
         return self._encode(pixel_values, None, **options)
 
-    def _pooled(self, hidden: Tensor) -> Tensor:
-        """What a classifier reads of the last hidden states."""
+    @staticmethod
+    def _pooled(body: Any, images: Tensor, **options: Any) -> Tensor:
+        """What a classifier reads of `body`: such an encoder, which a user may have wrapped."""
         raise NotImplementedError
 
     def _pooled_width(self) -> int:
@@ -103,22 +104,22 @@ class ImageClassifier(ImageModel):
 
     def __init__(self, config: ModelConfig, family: type[ImageEncoder]) -> None:
         super().__init__(config)
-        self._child, classes = family._CHILD, count_classes(config, least=0)
-        setattr(self, self._child, body := family(config, under_head=True))
+        self._family, classes = family, count_classes(config, least=0)
+        setattr(self, family._CHILD, body := family(config, under_head=True))
         self.num_features = body._pooled_width()
         layer = config.linear(self.num_features, classes) if classes else nn.Identity()
         self.classifier = body._classifier(layer)
 
     @property
     def _body(self) -> ImageEncoder:
-        return getattr(self, self._child)
+        return getattr(self, self._family._CHILD)
 
     def _encode(self, images: Tensor, states: list[Tensor] | None, **options: Any) -> Tensor:
         return self._body._encode(images, states, **options)
 
     def forward_features(self, pixel_values: Tensor, **options: Any) -> Tensor:
         """What the classifier reads, `(batch, num_features)`."""
-        return self._body._pooled(self._body(pixel_values, **options))
+        return self._family._pooled(self._body, pixel_values, **options)
 
     def forward_head(self, features: Tensor) -> Tensor:
         """The logits for what `forward_features` gives."""
@@ -126,7 +127,7 @@ class ImageClassifier(ImageModel):
 
     def _own_name(self, key: str) -> str:
         name = self._body._own_name(key)
-        return f"{self._child}.{name}" if re.fullmatch(self._body._PARTS, name) else name
+        return f"{self._family._CHILD}.{name}" if re.fullmatch(self._body._PARTS, name) else name
 
     def _current_config(self) -> Config:
         last = self.classifier

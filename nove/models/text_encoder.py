@@ -17,6 +17,7 @@ from nove.models.encoder import (
     Encoder,
     EncoderSpec,
     Layout,
+    may_skip_positions,
     roles_in,
     run,
     steps_of,
@@ -143,12 +144,12 @@ class TextEncoder(Backbone, _TextEncoding):
     ) -> Tensor:
         """The last hidden states, `(batch, length, num_features)`."""
         inputs = input_ids, attention_mask, token_type_ids, position_ids
-        return self._encode(None, *inputs, inputs_embeds=inputs_embeds)
+        return self._blocks(*self._embedded(*inputs, inputs_embeds=inputs_embeds))
 
     def hidden_states(self, *inputs: Tensor | None, **named: Tensor | None) -> tuple[Tensor, ...]:
         """The output of the embeddings and of each block, for the arguments of `forward`."""
         states: list[Tensor] = []
-        self._encode(states, *inputs, **named)
+        self._blocks(*self._embedded(*inputs, **named), states)
         return tuple(states)
 
     def embed(
@@ -171,17 +172,20 @@ class TextEncoder(Backbone, _TextEncoding):
     def _pooling(self) -> Pooling:
         return read_pooling(self._repository)
 
-    def _encode(
+    @property
+    def _blocks(self) -> Encoder:
+        return getattr(self, self._BLOCKS[0])
+
+    def _embedded(
         self,
-        states: list[Tensor] | None,
-        /,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         *,
         inputs_embeds: Tensor | None = None,
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor | None]:
+        """What the blocks take: the tokens' vectors, and the bias that hides padding."""
         others = {"token_type_ids": token_type_ids, "position_ids": position_ids}
         inputs = check_inputs(input_ids, inputs_embeds, attention_mask=attention_mask, **others)
         positions = positions_of(inputs, position_ids, self.context_length)
@@ -192,9 +196,7 @@ class TextEncoder(Backbone, _TextEncoding):
             else:
                 real = (input_ids != padding).long()
                 positions = real.cumsum(1) * real + padding
-        x = self.embeddings(inputs, token_type_ids, positions)
-        arguments = x, padding_bias(attention_mask), *([] if states is None else [states])
-        return getattr(self, self._BLOCKS[0])(*arguments)
+        return self.embeddings(inputs, token_type_ids, positions), padding_bias(attention_mask)
 
     @classmethod
     def _under(cls, head: str, config: ModelConfig) -> Model:
@@ -272,11 +274,12 @@ class TextEncoderWithHead(_TextEncoding):
         inputs_embeds: Tensor | None = None,
     ) -> Tensor:
         """What the head reads: `(batch, num_features)` for texts, or the last hidden states."""
+        # A stand-in for the encoder need not take `inputs_embeds`.
         embeds = {} if inputs_embeds is None else {"inputs_embeds": inputs_embeds}
-        hidden = self._body(input_ids, attention_mask, token_type_ids, position_ids, **embeds)
+        inputs = input_ids, attention_mask, token_type_ids, position_ids
         if self._head != TEXTS:
-            return hidden
-        first, pooler = hidden[:, 0], self._body.pooler
+            return self._body(*inputs, **embeds)
+        first, pooler = _first_token(self._body, *inputs, **embeds), self._body.pooler
         return run(self, self._to_features, first if pooler is None else pooler(first))
 
     def forward_head(self, features: Tensor) -> Tensor:
@@ -309,6 +312,17 @@ class TextEncoderWithHead(_TextEncoding):
                 classes = None
         config = self._body._with_head(self.config, self._head, classes)
         return config | ({"tie_word_embeddings": self._is_tied()} if self._head == MASKS else {})
+
+
+def _first_token(body: nn.Module, *inputs: Tensor | None, **named: Tensor | None) -> Tensor:
+    """The last hidden state of each text's first token. A user may have wrapped the `body`."""
+    if (
+        isinstance(body, TextEncoder)
+        and isinstance(blocks := body._blocks, Encoder)
+        and may_skip_positions(blocks.layer, blocks, body)
+    ):
+        return blocks(*body._embedded(*inputs, **named), first_only=True)[:, 0]
+    return body(*inputs, **named)[:, 0]
 
 
 def _vocabulary_head(config: ModelConfig, table: nn.Parameter) -> nn.Linear:

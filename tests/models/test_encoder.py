@@ -1,5 +1,6 @@
 """What holds for every family on the configurable encoder, and for the other models of images."""
 
+import copy
 import pickle
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import nove
 import nove.nn.functional as F
+from benchmarks.floor import count_operations
 from nove import models, nn, optim
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from tests.models.configs import RESNET, error, scrambled
@@ -147,6 +149,45 @@ def test_each_published_submodule_is_called():
     assert called == set(parts)
     attention = model.bert.encoder.layer[0].attention
     assert attention["self"] is attention.self
+
+
+class Centred(nn.Module):
+    def forward(self, x):
+        return x - x.mean(1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "activation"),
+    [
+        ("bert-texts", "bert.encoder.layer.1.intermediate.activation"),
+        ("distilbert-texts", "distilbert.transformer.layer.1.ffn.activation"),
+        ("mpnet-texts", "mpnet.encoder.layer.1.intermediate.activation"),
+        ("vit-images", "vit.encoder.layer.1.intermediate.activation"),
+        ("timm-vit", "blocks.1.mlp.act"),
+    ],
+)
+def test_the_last_block_skips_positions_only_where_nothing_can_tell(name, activation):
+    model, batch, lengths = scrambled(ALL[name]), inputs(ALL[name]), []
+    logits, hooked = model(**batch), copy.deepcopy(model)
+    hooked.get_submodule(activation).register_forward_hook(lambda _, x, y: lengths.append(y.shape))
+    assert error(hooked(**batch), logits) < 1e-5
+    assert lengths[0][1] == model.hidden_states(**batch)[-1].shape[1]
+    assert count_operations(lambda: model(**batch)) < 0.8 * count_operations(
+        lambda: hooked(**batch)
+    )
+    for each in model, hooked:
+        each.set_submodule(activation, Centred())
+    assert nove.equal(model(**batch), hooked(**batch))
+
+
+@pytest.mark.slow
+@each(CLASSIFIERS)
+def test_a_compiled_classifier_is_one_graph(config):
+    model, batch = scrambled(config), inputs(config)
+    compiled = nove.compile(model, fullgraph=True)
+    with nove.no_grad():
+        for _ in range(2):
+            assert error(compiled(**batch), model(**batch)) < 1e-5
 
 
 def test_berts_pickles_of_version_1(tmp_path):

@@ -34,7 +34,7 @@ def test_labels_give_a_new_head_on_the_same_features(config, tmp_path):
     is_text = "input_ids" in batch
     assert nove.equal(bare(**batch), old.hidden_states(**batch)[-1] if is_text else features)
     assert nove.equal(again(bare, tmp_path / "bare")(**batch), bare(**batch))
-    assert (again(model, tmp_path / "new").labels, bare.labels or None) == (labels, None)
+    assert (again(model, tmp_path / "new").labels, bare.labels) == (labels, None)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -65,6 +65,7 @@ def test_the_files_say_what_follows_the_encoder(pooling, tmp_path):
     vectors[:, 0].sum().backward()
     assert model.embeddings.word_embeddings.weight.grad.any()
     assert nove.equal(pickle.loads(pickle.dumps(model)).embed(**batch), vectors)
+    assert nove.equal(models.load(models.save(model, tmp_path / "again")).embed(**batch), vectors)
 
 
 @pytest.mark.parametrize(

@@ -125,8 +125,9 @@ class ConvNext(ImageEncoder):
         x = self.embeddings(checked_images(images, self.embeddings[0]))
         return self.encoder(x) if states is None else through(self.encoder.stages, x, states)
 
-    def _pooled(self, hidden: Tensor) -> Tensor:
-        return self.layernorm(hidden.mean((2, 3)))
+    @staticmethod
+    def _pooled(body: Any, images: Tensor, **options: Any) -> Tensor:
+        return body.layernorm(body(images, **options).mean((2, 3)))
 
 
 _DESIGNS = {
@@ -188,7 +189,8 @@ class TimmConvNext(TimmModel):
         )
 
     def _encode(self, images: Tensor, states: Any) -> Tensor:
-        return through(self.stages, self.stem(checked_images(images, self.stem[0])), states)
+        x = self.stem(checked_images(images, self.stem[0]))
+        return self.stages(x) if states is None else through(self.stages, x, states)
 
     def forward_features(self, pixel_values: Tensor) -> Tensor:
         """What `head.fc` reads: the last stage's mean, normalised, `(batch, num_features)`."""

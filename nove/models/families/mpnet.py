@@ -31,13 +31,11 @@ class RelativeEncoder(Encoder):
         rows = builder.config.size("relative_attention_num_buckets", _BUCKETS, least=_BUCKETS)
         self.relative_attention_bias = builder.config.embedding(rows, builder.heads)
 
-    def forward(
-        self, x: Tensor, bias: Tensor | None = None, states: list[Tensor] | None = None
-    ) -> Tensor:
+    def _bias(self, x: Tensor, padding: Tensor | None) -> Tensor:
         places = arange(x.shape[1], device=x.device)
         relative = self.relative_attention_bias(_buckets(places - places[:, None]))
         relative = relative.permute(2, 0, 1)[None].contiguous()
-        return super().forward(x, relative if bias is None else relative + bias, states)
+        return relative if padding is None else relative + padding
 
 
 @register("mpnet")

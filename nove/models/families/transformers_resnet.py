@@ -78,8 +78,9 @@ class TransformersResNet(ImageEncoder):
         x = self.embedder(checked_images(images, self.embedder[0][0]))
         return self.encoder(x) if states is None else through(self.encoder.stages, x, states)
 
-    def _pooled(self, hidden: Tensor) -> Tensor:
-        return hidden.mean((2, 3))
+    @staticmethod
+    def _pooled(body: Any, images: Tensor, **options: Any) -> Tensor:
+        return body(images, **options).mean((2, 3))
 
     def _classifier(self, layer: nn.Module) -> nn.Module:
         return nn.Sequential(nn.Flatten(), layer)

@@ -7,7 +7,14 @@ from typing import Any
 from nove import nn
 from nove.autograd.tensor import Tensor
 from nove.models.config import FIXED, ModelConfig, Options
-from nove.models.encoder import Block, Builder, EncoderSpec, through
+from nove.models.encoder import (
+    Block,
+    Builder,
+    EncoderSpec,
+    first_position,
+    may_skip_positions,
+    through,
+)
 from nove.models.families.vit.patches import Patches
 from nove.models.image_model import TimmModel, checked_images, in_order
 from nove.models.registry import register
@@ -110,19 +117,24 @@ class TimmViT(TimmModel):
         self.head_drop = args.dropout("drop_rate", 0)
         self.head = self._last_layer(config)
 
-    def _encode(
-        self, images: Tensor, states: Any, interpolate_pos_encoding: bool = False
-    ) -> Tensor:
+    def _embedded(self, images: Tensor, interpolate_pos_encoding: bool = False) -> Tensor:
         images = checked_images(images, self.patch_embed[0])
         self._patches.check(images, any_size := interpolate_pos_encoding or self._any_size)
         maps = self.patch_embed(images)
         x = self._patches.tokens(maps, self.cls_token, self.pos_embed, any_size, antialias=True)
-        return self.norm(through(self.blocks, self.pos_drop(x), states))
+        return self.pos_drop(x)
+
+    def _encode(self, images: Tensor, states: Any, **options: Any) -> Tensor:
+        return self.norm(through(self.blocks, self._embedded(images, **options), states))
 
     def forward_features(self, pixel_values: Tensor, **options: Any) -> Tensor:
         """What `head` reads: the class token or the mean patch, `(batch, num_features)`."""
-        x = self._encode(pixel_values, None, **options)
-        return self.fc_norm(x[:, 0] if self.global_pool == "token" else x[:, 1:].mean(1))
+        x, first_only = self._embedded(pixel_values, **options), self.global_pool == "token"
+        if first_only and may_skip_positions(self.blocks, self.blocks, self.norm):
+            x = self.norm(first_position(self.blocks, x))
+        else:
+            x = self.norm(self.blocks(x))
+        return self.fc_norm(x[:, 0] if first_only else x[:, 1:].mean(1))
 
     def forward_head(self, features: Tensor) -> Tensor:
         """The logits for what `forward_features` gives."""

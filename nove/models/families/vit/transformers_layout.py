@@ -7,7 +7,7 @@ from typing import Any
 
 from nove.autograd.tensor import Tensor
 from nove.models.config import FIXED, ModelConfig
-from nove.models.encoder import Builder, Encoder, EncoderSpec, Layout
+from nove.models.encoder import Builder, Encoder, EncoderSpec, Layout, may_skip_positions
 from nove.models.families.vit.patches import Patches
 from nove.models.image_model import ImageEncoder, checked_images, in_order
 from nove.models.registry import register
@@ -75,11 +75,11 @@ class _VisionTransformer(ImageEncoder):
         self.layernorm = builder.layer("norm")
         self.num_features = builder.width
 
-    def _encode(
-        self, images: Tensor, states: Any, interpolate_pos_encoding: bool = False
-    ) -> Tensor:
-        x = self.embeddings(images, interpolate_pos_encoding or self._ANY_SIZE)
-        return self.layernorm(self.encoder(x, None, states))
+    def _embedded(self, images: Tensor, interpolate_pos_encoding: bool = False) -> Tensor:
+        return self.embeddings(images, interpolate_pos_encoding or self._ANY_SIZE)
+
+    def _encode(self, images: Tensor, states: Any, **options: Any) -> Tensor:
+        return self.layernorm(self.encoder(self._embedded(images, **options), None, states))
 
     def _own_name(self, key: str) -> str:
         key = super()._own_name(key)
@@ -107,8 +107,13 @@ class ViT(_VisionTransformer):
             dense = config.linear(self.num_features, width)
             self.pooler = in_order(dense=dense, activation=config.activation("pooler_act", "tanh"))
 
-    def _pooled(self, hidden: Tensor) -> Tensor:
-        return hidden[:, 0]
+    @staticmethod
+    def _pooled(body: Any, images: Tensor, **options: Any) -> Tensor:
+        ours = isinstance(body, ViT) and isinstance(body.encoder, Encoder)
+        if ours and may_skip_positions(body.encoder.layer, body.encoder, body.layernorm, body):
+            x = body.encoder(body._embedded(images, **options), first_only=True)
+            return body.layernorm(x[:, 0])
+        return body(images, **options)[:, 0]
 
 
 @register("dinov2")
@@ -140,7 +145,9 @@ class Dinov2(_VisionTransformer):
         )
         self._add_layers(Builder(spec, config), 14, config.flag("use_mask_token", True))
 
-    def _pooled(self, hidden: Tensor) -> Tensor:
+    @staticmethod
+    def _pooled(body: Any, images: Tensor, **options: Any) -> Tensor:
+        hidden = body(images, **options)
         return cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
 
     def _pooled_width(self) -> int:
