@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from nove import nn
@@ -44,10 +45,8 @@ class ImageModel(Model):
     """A model of normalised `(batch, channels, height, width)` images."""
 
     num_features: int
-
-    def _encode(self, images: Tensor, states: list[Tensor] | None, **options: Any) -> Tensor:
-        """The last hidden states. A list of `states` gains those of `hidden_states`."""
-        raise NotImplementedError
+    _encode: Callable[..., Tensor]
+    """The last hidden states for `(images, states, **options)`. See `through` for `states`."""
 
     def forward(self, pixel_values: Tensor, **options: Any) -> Tensor:
         """`(batch, classes)` logits, or an encoder's last hidden states.

@@ -190,7 +190,7 @@ class TextEncoder(Backbone, _TextEncoding):
         inputs = check_inputs(input_ids, inputs_embeds, attention_mask=attention_mask, **others)
         positions = positions_of(inputs, position_ids, self.context_length)
         if position_ids is None and self._EMBEDDINGS.skips_padding:
-            padding = self.embeddings.position_embeddings.padding_idx
+            padding = self.embeddings.position_embeddings.padding_idx or 0
             if input_ids is None:
                 positions = positions + (padding + 1)
             else:

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from nove.models import encoder, text_encoder
 from nove.models.heads import ANSWERS, MASKS, TEXTS, TOKENS
 from nove.models.registry import register
 from nove.models.text_encoder import Head, TextEncoder
@@ -24,9 +23,3 @@ class Bert(TextEncoder):
         ANSWERS: Head(dict(qa_outputs="span")),
         MASKS: Head(dict(cls=dict(predictions=dict(transform=_TRANSFORM, decoder="vocabulary")))),
     }
-
-
-# The names in pickles of version 1.
-Block, Encoder, SelfAttention = encoder.Block, encoder.Encoder, encoder.SelfAttention
-Dense = Output = encoder.Chain
-BertClassifier, Embeddings = text_encoder.TextEncoderWithHead, text_encoder.Embeddings

@@ -257,7 +257,9 @@ class ResNet(TimmModel):
             channels = width * block.expansion
         return channels
 
-    def forward(self, images: Tensor | None = None, *, pixel_values: Any = None) -> Tensor:
+    def forward(  # type: ignore[override]
+        self, images: Tensor | None = None, *, pixel_values: Any = None
+    ) -> Tensor:
         """`(batch, classes)` logits for normalised `(batch, channels, height, width)` images.
 
         `images` and `pixel_values` are two names for them.

@@ -75,7 +75,7 @@ class TransformersResNet(ImageEncoder):
         initialise_convolutions(self)
 
     def _encode(self, images: Tensor, states: Any) -> Tensor:
-        x = self.embedder(checked_images(images, self.embedder[0][0]))
+        x = self.embedder(checked_images(images, self.embedder[0].convolution))
         return self.encoder(x) if states is None else through(self.encoder.stages, x, states)
 
     @staticmethod
