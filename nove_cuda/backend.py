@@ -14,7 +14,7 @@ from nove.backend.accelerator import Accelerator
 from nove.backend.devices import IndexRange, device
 from nove.backend.dtypes import INT64, LOW_PRECISION, Array, NumpyDType
 from nove.backend.table import as_dtype
-from nove.errors import DeviceError, DTypeError, OutOfMemoryError
+from nove.errors import DeviceError, DTypeError
 from nove.kernels.elementwise import assign, dense
 from nove.kernels.linalg import matmul
 from nove_cuda import geometry, loops
@@ -34,6 +34,13 @@ def discover() -> CudaBackend:
             'whichever CUDA version nvidia-smi shows, with pip install ".[cuda13]" in its checkout.'
         ) from None
     return CudaBackend(cupy)
+
+
+def _refuse_fork() -> None:
+    raise DeviceError(
+        "A forked process, such as a DataLoader's worker, cannot use the GPU. Keep the data set "
+        "on the CPU and move each batch, or pass num_workers=0."
+    )
 
 
 def _held(dtype: NumpyDType) -> NumpyDType:
@@ -62,7 +69,7 @@ class CudaBackend(Accelerator):
         self._device: device | None = None
         self._memory = Memory(cupy)
         self._is_forked = False
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
+        os.register_at_fork(after_in_child=self._note_fork)
         self._record: Array = None  # of the first index out of range: tag, low, limit and value
         self._tags: dict[str, int] = {}
         self._checkers: set[int] = set()  # the threads that have checked indices since they read
@@ -84,11 +91,13 @@ class CudaBackend(Accelerator):
 
     def use(self, index: int | None) -> None:
         """Make a GPU the process's, if it has none, and this thread's current one."""
-        self._refuse_fork()
+        if self._is_forked:
+            _refuse_fork()
         with self._lock:
             if self._device is None:
                 self._device = device("cuda", index)
-                self.xp.cuda.set_allocator(self._allocate)
+                self._memory.check_caller = self._check_thread if index else None
+                self.xp.cuda.set_allocator(self._memory.allocate)
         if index != self._device.index:
             raise DeviceError(
                 f'This process computes on "{self._device}" and cannot also use "cuda:{index}". '
@@ -96,27 +105,13 @@ class CudaBackend(Accelerator):
             )
         self._runtime.setDevice(index)
 
-    def _refuse_fork(self) -> None:
-        if self._is_forked:
-            raise DeviceError(
-                "A forked process, such as a DataLoader's worker, cannot use the GPU. Keep the "
-                "data set on the CPU and move each batch, or pass num_workers=0."
-            )
+    def _note_fork(self) -> None:
+        self._is_forked, self._memory.check_caller = True, _refuse_fork
 
-    def _allocate(self, size: int, ahead: bool = False) -> Any:
-        """Every result is allocated here, which makes it the one place for these errors."""
+    def _check_thread(self) -> None:
         assert self._device is not None
-        if self._is_forked or self._device.index:
-            self._refuse_fork()
-            if self._runtime.getDevice() != (index := self._device.index):
-                raise DeviceError(f"Call nove.cuda.set_device({index}) in this thread.")
-        try:
-            return self._memory.lend(size) if ahead else self._memory.allocate(size)
-        except self.xp.cuda.memory.OutOfMemoryError as error:
-            raise OutOfMemoryError(
-                f"{self._device}: {error} Use a smaller batch, bfloat16 autocast or activation "
-                "checkpointing, and keep no tensor that has a graph from one step to the next."
-            ) from None
+        if self._runtime.getDevice() != (index := self._device.index):
+            raise DeviceError(f"Call nove.cuda.set_device({index}) in this thread.")
 
     def memory(self) -> dict[str, int]:
         """The bytes that arrays use and that the pools hold, now and at most."""
@@ -154,7 +149,7 @@ class CudaBackend(Accelerator):
         if not array.size:
             return self.array_type(shape, dtype)
         order = geometry.memory_order(shape, array.strides)
-        memory = self._allocate(array.nbytes, ahead)
+        memory = (self._memory.lend if ahead else self._memory.allocate)(array.nbytes)
         result = self.array_type(shape, dtype, memory, geometry.dense_form(shape, dtype, order)[1])
         source = np.ascontiguousarray(array.transpose(order))
         self._memory.copy_in(memory, source.reshape(-1).view(np.uint8), ahead)
@@ -214,6 +209,9 @@ class CudaBackend(Accelerator):
 
     def address(self, array: Array) -> int:
         return array.data.ptr
+
+    def owner(self, array: Array) -> object:
+        return array.data.mem  # a view that is made from strides has no `base`
 
     def as_strided(self, array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         return self.xp.lib.stride_tricks.as_strided(array, shape, strides)

@@ -46,14 +46,3 @@ def zeros(
     result = empty(like, shape, dtype)
     result.data.memset_async(0, result.nbytes)
     return result
-
-
-def memory_order(x: Array) -> list[int]:
-    """The axes, from the longest stride to the shortest."""
-    strides = x.strides
-    return sorted(range(x.ndim), key=lambda axis: -strides[axis])
-
-
-def restored(x: Array, order: Sequence[int]) -> Array:
-    """Undo a transposition by `order`."""
-    return x.transpose([order.index(axis) for axis in range(x.ndim)])

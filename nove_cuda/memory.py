@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nove.backend.dtypes import Array
+from nove.errors import OutOfMemoryError
 
 STAGING_BYTES = 32 << 20
 """The most pinned memory that one piece of a transfer holds."""
@@ -38,9 +40,10 @@ class Memory:
     def __init__(self, cupy: Any) -> None:
         self._cuda = cuda = cupy.cuda
         self._pinned_pool = cupy.get_default_pinned_memory_pool()
-        self._small, self._ahead = cuda.MemoryPool(), cuda.MemoryPool()
-        self._pools = cupy.get_default_memory_pool(), self._small, self._ahead
+        self._pools = cupy.get_default_memory_pool(), cuda.MemoryPool(), cuda.MemoryPool()
         self._large = cuda.get_allocator()
+        self._small, self._ahead = (pool.malloc for pool in self._pools[1:])
+        self.check_caller: Callable[[], None] | None = None
         self._side: Any = None
         self._returned: deque[Any] = deque()
         self._held: deque[tuple[Any, Any]] = deque()  # events, and what may be freed after each
@@ -49,18 +52,30 @@ class Memory:
         self._bound = 0  # at least the bytes in use, so that the pools are seldom asked
 
     def allocate(self, size: int, pool: Any = None) -> Any:
-        """A block, or CuPy's `OutOfMemoryError`."""
-        take = pool.malloc if pool else self._small.malloc if size <= _SMALL_BYTES else self._large
+        """A block. Every result is allocated here, which makes it the one place for some errors."""
+        if self.check_caller is not None:
+            self.check_caller()
+        take = pool or (self._small if size <= _SMALL_BYTES else self._large)
         try:
             block = take(size)
-        except self._cuda.memory.OutOfMemoryError:  # one pool cannot free the others' blocks
-            self.free_unused()
-            block = take(size)
-        self._bound += size + _BLOCK_BYTES
-        if self._bound > self._peak:
+        except self._cuda.memory.OutOfMemoryError:
+            block = self._retry(take, size)
+        self._bound = bound = self._bound + size + _BLOCK_BYTES
+        if bound > self._peak:
             self._bound = self._used()
             self._peak = max(self._peak, self._bound)
         return block
+
+    def _retry(self, take: Callable[[int], Any], size: int) -> Any:
+        self.free_unused()  # a pool cannot free the others' blocks
+        try:
+            return take(size)
+        except self._cuda.memory.OutOfMemoryError as error:
+            raise OutOfMemoryError(
+                f"cuda:{self._cuda.runtime.getDevice()}: {error} Use a smaller batch, bfloat16 "
+                "autocast or activation checkpointing, and keep no tensor that has a graph from "
+                "one step to the next."
+            ) from None
 
     def _used(self) -> int:
         large, small, ahead = self._pools

@@ -8,11 +8,11 @@ from copy import copy
 from enum import Enum, auto
 from typing import Any, Self
 
-from nove.autograd.half_copies import begin_block, end_block, half_copy
+from nove.autograd.half_copies import begin_block, bypass_copies, end_block, half_copy
 from nove.autograd.modes import mode
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
-from nove.backend.devices import device
+from nove.backend.devices import backend_of, device
 from nove.backend.dtypes import CATEGORY, FLOAT32, FLOAT64, FLOATING
 from nove.errors import ArgumentError
 
@@ -94,7 +94,7 @@ def _cast(rule: Cast, value: Any) -> Any:
     if not isinstance(value, Tensor):
         is_list = isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor)
         return [_cast(rule, item) for item in value] if is_list else value
-    own, kind = value._array.dtype, value.device.type
+    own, kind = value._array.dtype, backend_of(value._array).name
     if (half := mode.autocast.get(kind)) is None or CATEGORY[own] != FLOATING or own == FLOAT64:
         return value
     if rule is not Cast.HALF:
@@ -110,6 +110,9 @@ def call_with_casts(rule: Cast, function: Callable[..., Any], /, *args: Any, **k
     named = kwargs and {key: _cast(rule, value) for key, value in kwargs.items()}
     outer, mode.autocast = mode.autocast, {}
     try:
-        return function(*positional, **named)
+        result = function(*positional, **named)
     finally:
         mode.autocast = outer
+    if rule is Cast.HALF:
+        bypass_copies(result)
+    return result

@@ -12,7 +12,6 @@ import numpy as np
 
 from nove.autograd.autocast import casting
 from nove.autograd.graph import OpNode, Partial
-from nove.autograd.half_copies import HalfCopy
 from nove.autograd.modes import GradMode, mode
 from nove.autograd.node import Leaf, Node
 from nove.autograd.observers import Observer, observe_backward, unobserved
@@ -175,7 +174,7 @@ def _is_ours(node: Node) -> bool:
     """Whether its turn runs only nove's own gradient."""
     if type(node) is Leaf:
         return node.accumulated is None
-    return type(node) is OpNode or type(node) is HalfCopy
+    return type(node) is OpNode
 
 
 def _announce(leaf: Leaf) -> None:
@@ -311,14 +310,12 @@ class Pass:
                 continue
             port = source, slot
             if type(grad) is Partial:
-                if port in pending and pending[port][1] and type(source) is not HalfCopy:
+                if port in pending and pending[port][1]:
                     grad.add_to(pending[port][0])
                     continue
                 grad = grad.whole()
             if grad._array.shape != shape or grad._array.dtype is not dtype:
-                if type(source) is HalfCopy and grad._array.dtype == FLOAT32:
-                    dtype = FLOAT32
-                elif port in pending and _widens_in_a_sum(grad._array, shape, dtype):
+                if port in pending and _widens_in_a_sum(grad._array, shape, dtype):
                     self.send(port, grad, False)
                     continue
                 grad = _fit(grad, shape, dtype)

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 from nove.autograd.graph import OpNode, edge_to, record
 from nove.autograd.modes import mode
 from nove.autograd.parameter import Parameter
 from nove.autograd.tensor import ALIAS_WRITES, Storage, Tensor, wrap
 from nove.backend import dtypes
-from nove.backend.devices import backend_of
 from nove.backend.dtypes import FLOAT32, Array, NumpyDType
 from nove.backend.table import cast
 from nove.kernels.elementwise import cast_all
@@ -24,15 +23,23 @@ MOST_BYTES = 1 << 28
 """Of the copies that wait for their turn."""
 
 
-class HalfCopy(OpNode):
-    """The node of a copy. A gradient that a kernel gives in float32 passes it unrounded."""
-
+class _HalfCopy(OpNode):
     __slots__ = ()
 
 
-class _Copy(NamedTuple):
-    array: Array
-    stamp: tuple[Any, ...]
+class _Copy:
+    """It is still right if `holds`."""
+
+    __slots__ = ("array", "source", "stamp")
+
+    def __init__(self, array: Array, x: Tensor) -> None:
+        self.array, self.source = array, weakref.ref(x._array)
+        self.stamp = x._storage, x._storage.version, ALIAS_WRITES[0], array.dtype
+
+    def holds(self, x: Tensor, dtype: NumpyDType) -> bool:
+        storage = x._storage
+        is_current = self.stamp == (storage, storage.version, ALIAS_WRITES[0], dtype)
+        return is_current and self.source() is x._array
 
 
 class _Copies(threading.local):
@@ -61,13 +68,6 @@ def end_block() -> None:
     del blocks[-1:]  # a generator may leave a block in another thread
 
 
-def _stamp(x: Tensor, dtype: NumpyDType) -> tuple[Any, ...]:
-    """It changes with the tensor's values, and tells the tensor from other views of its memory."""
-    storage, array = x._storage, x._array
-    place = backend_of(array).address(array), array.shape, array.strides
-    return storage, storage.version, ALIAS_WRITES[0], place, dtype
-
-
 def _followers(first: Tensor) -> list[Tensor]:
     """The weight, and those that came after it last time and have no copy yet."""
     waiting, found = _copies.waiting, {first._storage: first}
@@ -86,30 +86,28 @@ def _of_weight(x: Tensor, dtype: NumpyDType) -> Tensor:
     copies, storage = _copies, x._storage
     if copies.weight is not None:
         copies.weight.cast_before = weakref.ref(x)
-    copies.weight = storage
-    if (copy := copies.waiting.pop(storage, None)) is not None:
-        return wrap(copy.array if copy.stamp == _stamp(x, dtype) else cast(x._array, dtype))
+    copies.weight, waiting = storage, copies.waiting
+    if (copy := waiting.pop(storage, None)) is not None:
+        return wrap(copy.array if copy.holds(x, dtype) else cast(x._array, dtype))
     weights = _followers(x)
-    stamps = [_stamp(weight, dtype) for weight in weights]
     own, *others = cast_all([weight._array for weight in weights], dtype)
-    for array, stamp in zip(others, stamps[1:], strict=True):
-        copies.waiting[stamp[0]] = _Copy(array, stamp)
+    for array, weight in zip(others, weights[1:], strict=True):
+        waiting[weight._storage] = _Copy(array, weight)
     return wrap(own)
 
 
 def _of_activation(x: Tensor, dtype: NumpyDType) -> Tensor:
     """Layers that take the same input in a row, as attention's three do, share one copy."""
-    stamp = _stamp(x, dtype)
     if (last := _copies.activation) is not None:
-        copy, source, storage = last
+        copy, given, storage = last
         # An op may have returned the copy, or a view of it, for its caller to change.
-        if copy.stamp == stamp and source() is None and not (storage.shared or storage.version):
+        if copy.holds(x, dtype) and given() is None and not (storage.shared or storage.version):
             half = wrap(copy.array)
             half._storage = storage
             _copies.activation = copy, weakref.ref(half), storage
             return half
     half = wrap(cast(x._array, dtype))
-    _copies.activation = _Copy(half._array, stamp), weakref.ref(half), half._storage
+    _copies.activation = _Copy(half._array, x), weakref.ref(half), half._storage
     return half
 
 
@@ -126,5 +124,14 @@ def half_copy(x: Tensor, dtype: dtypes.dtype) -> Tensor:
     else:
         half = x.to(dtype)
     if mode.grad and (edge := edge_to(x)):
-        record("cast", [edge], _unchanged, [half], [], HalfCopy)
+        record("cast", [edge], _unchanged, [half], [], _HalfCopy)
     return half
+
+
+def bypass_copies(result: Any) -> None:
+    """Send an op's gradients past the copies that it took.
+
+    So one that a kernel gives in float32 is not rounded only to be widened again.
+    """
+    if isinstance(result, Tensor) and type(node := result._node) is OpNode:
+        node.edges = [x[0].edges[0] if type(x[0]) is _HalfCopy else x for x in node.edges]

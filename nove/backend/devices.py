@@ -142,6 +142,12 @@ class Backend:
         """The address of the first element."""
         return array.__array_interface__["data"][0]
 
+    def owner(self, array: Array) -> object:
+        """What has allocated an array's memory, and so is the same for all its views."""
+        while (base := getattr(array, "base", None)) is not None:
+            array = base
+        return array
+
     def as_strided(self, array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         """A view from the first element on, with `strides` in bytes."""
         if array.flags.c_contiguous and array.size and min(strides, default=0) >= 0:

@@ -172,8 +172,10 @@ class CompiledFunction:
             raise CompileError(f"{self._name} cannot be compiled whole, because {obstacle}.")
 
     def _miss(self, inputs: Inputs, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._calls == 1 and not self._quiet and not has_native_kernels():
-            _say_that_it_gains_little()
+        if self._calls == 1 and not self._quiet:
+            on_gpu = any(x is not None and x.is_cuda for x in inputs.tensors)
+            if not (on_gpu or has_native_kernels()):
+                _say_that_it_gains_little()
         if self._deserves_trace(inputs) and self._lock.acquire(blocking=False):
             try:
                 if inputs.state.reads is self._reads:  # else another thread has just traced

@@ -29,6 +29,7 @@ from nove_cuda.staging import staged
 
 _STORED = {*ELEMENTS, BOOL}
 _COPIES = {"cast": 0, "copy": 0, "copy_like": 1, "copy_constant": 0}  # the source's position
+_WRITES = "overwrite", "add_into", "update"
 
 _cast_all = Primitive(
     "cast_all", cast_all, lambda arrays, dtype: [Spec(x.shape, dtype) for x in arrays]
@@ -41,15 +42,22 @@ def _is_on_gpu(value: Any) -> bool:
     return type(value) is Value and value.backend.name == "cuda"
 
 
+def _is_elementwise(step: Step) -> bool:
+    return isinstance(step.primitive, Pointwise) or step.primitive.name in (*_COPIES, *_WRITES)
+
+
 def with_shared_casts(steps: Sequence[Step]) -> list[Step]:
-    """With the inputs that are cast to half precision, which are mostly weights, cast together."""
-    changing = {root for step in steps for root in (*step.made(), *step.written())}
+    """With the inputs that products take in half precision, mostly weights, cast together."""
+    stored = {root for step in steps if not _is_elementwise(step) for root in step.read()}
+    changed: set[Value] = set()
     kept: list[Step] = []
     batch, room = None, 0
     for step in steps:
         x, dtype = step.arguments if step.primitive.name == "cast" else (None, None)
-        is_narrowed = _is_on_gpu(x) and x.dtype == FLOAT32 and dtype in ELEMENTS and x.size
-        if not is_narrowed or x.root in changing or step.recomputed or not lists.can_update([x]):
+        is_weight = _is_on_gpu(x) and x.root not in changed and step.results[0] in stored
+        changed.update(step.made(), step.written())
+        is_narrowed = is_weight and x.dtype == FLOAT32 and dtype in ELEMENTS and x.size
+        if not is_narrowed or step.recomputed or not lists.can_update([x]):
             kept.append(step)
             continue
         room -= x.size * dtype.itemsize

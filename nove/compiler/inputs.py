@@ -55,7 +55,7 @@ class Forms:
                 add(None)
                 continue
             x, history, aliases = array_of(tensor), history_of(tensor), None
-            owner = id(x if x.base is None else owner_of(x))
+            owner = id(x if type(x) is np.ndarray and x.base is None else owner_of(x))
             if owner in by_owner or owner in self._earlier:
                 aliases = self._aliases(tensor, owner)
             by_owner[owner] = (*by_owner[owner], at) if owner in by_owner else (at,)

@@ -127,9 +127,7 @@ def with_values(function: Callable[[Value], Any], arguments: Sequence[Any]) -> l
 
 def owner_of(array: Any) -> Any:
     """The object that has allocated an array's memory."""
-    while (base := getattr(array, "base", None)) is not None:
-        array = base
-    return array
+    return backend_of(array).owner(array)
 
 
 class Setting(NamedTuple):
@@ -260,5 +258,7 @@ class Trace(Recogniser):
             if type(argument) in (Value, list) and at not in primitive.writes
             for array in (given if type(argument) is list else [given])
         }
-        if not primitive.writes and any(id(owner_of(x)) in owners for x in results):
+        if not primitive.writes and any(
+            id(owner_of(x)) in owners for x in results if x is not None
+        ):
             self.stop(f"the result of {primitive.name} lies in its argument's memory")

@@ -154,13 +154,11 @@ def to(
 
     With `non_blocking`, a copy to the GPU runs beside the work that is queued there already.
     """
-    if (
-        len(args) == 1
-        and args[0] is input.dtype
-        and not (device or dtype or copy)
-        and memory_format is KEEP
-    ):
-        return input
+    if len(args) == 1 and not (device or dtype or copy) and memory_format is KEEP:
+        if args[0] is (present := input.dtype):
+            return input
+        if type(args[0]) is dtypes.dtype and args[0].is_floating_point and not present.is_complex:
+            return _cast_to(input, args[0].numpy_dtype)
     where, kind = parse_target(args, device, dtype)
     if len(args) > 2 and isinstance(args[-2], bool):  # `non_blocking`, and then `copy`
         non_blocking, copy = args[-2:]

@@ -163,5 +163,18 @@ def test_a_compiled_step_reads_what_changes_from_the_gpu_and_equals_eager(card, 
         if key[0] == "numbers.put_words":
             spoiled = lambda *args, start=start: start(*args[:-1], b"\xff" * len(args[-1]))  # noqa: E731
             monkeypatch.setitem(launch._starters, key, spoiled)
-    assert names(card, compiled[2]).count("put_words") == 3
+    launched = names(card, compiled[2])
+    assert (launched.count("put_words"), launched.count("update")) == (3, 2)  # the casts, and AdamW
     assert all(x.isfinite().all() for x in before) and model[0].weight.isnan().all()
+
+
+def test_a_compiled_write_sees_an_argument_that_shares_its_memory(cuda):
+    def function(x, y):
+        doubled = y * 2
+        x.add_(1)
+        return doubled + x
+
+    compiled = nove.compile(function)
+    for _ in range(4):
+        x = nove.ones(8, device="cuda")
+        assert compiled(x, x.as_strided((8,), (1,))).tolist() == [4] * 8
