@@ -34,7 +34,7 @@ def _batch_statistics(
     x: Array, mean: Array | None, var: Array | None, batches: Array | None, share: float, eps: float
 ) -> tuple[Array, Array]:
     running = None
-    if batches is not None and batches.size != 1:
+    if (mean is None) != (var is None) or (batches is not None and batches.size != 1):
         raise Unsupported
     if mean is not None and var is not None:
         if mean.dtype != var.dtype or not (mean.flags.c_contiguous and var.flags.c_contiguous):

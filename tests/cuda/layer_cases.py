@@ -107,3 +107,23 @@ def wkv(draw):
 def wkv_backward(draw):
     for inputs, state, read_after in wkv(draw):
         yield inputs, state, draw(*inputs.shape[1:]), draw(*state.shape), read_after
+
+
+def real_sizes(draw):
+    """A kernel's name and arguments, with the widths and the numbers of blocks of real models."""
+    for heads, groups, width in (9, 3, 64), (8, 1, 80), (8, 2, 128), (2, 1, 256):
+        new = draw(1, heads, width), draw(1, groups, width), draw(1, groups, width)
+        caches = [[draw.plain(1, groups, 600, width)] for _ in range(2)]
+        yield "attend_next", *new, *caches, np.array([530]), 0.1, 0
+    inputs, state = draw(6, 1, 40, 2, 64, scale=0.1), draw(1, 2, 64, 64)
+    yield "wkv", inputs, state, True
+    yield "wkv_backward", inputs, state, draw(1, 40, 2, 64), draw(1, 2, 64, 64), True
+    for rows, width in (20_000, 64), (600, 768), (3, 16_392):
+        x, grad, weight = draw(rows, width), draw(rows, width), draw(width)
+        yield "batch_statistics", x, draw.plain(width), draw.plain(width), np.array(0), 0.1, 0.1
+        yield "batch_norm_backward", grad, x, draw(width), draw(width), weight, True
+        yield "layer_norm_backward", grad, x, draw(rows), draw(rows), weight
+    x, weight = draw(64, 8), draw(50_257, 8)
+    yield "linear", x, weight, draw(50_257)
+    yield "linear_backward", draw(64, 50_257), x, weight, True
+    yield "embedding_backward", draw(3000, 768), draw.random.zipf(1.5, 3000) % 500, 500

@@ -56,7 +56,11 @@ def check(kernel, draw, dtype):
 
 
 @every_stand_in
-@every_dtype
+@pytest.mark.parametrize(
+    "dtype",
+    [pytest.param(x, marks=() if x.name == "bfloat16" else pytest.mark.thorough) for x in ELEMENTS],
+    ids=str,
+)
 def test_layouts_and_special_values(kernel, dtype):
     if kernel.name in NEED_CUDNN and not find_spec("cudnn"):
         pytest.skip("nvidia-cudnn-frontend is not installed")
@@ -67,7 +71,7 @@ def test_layouts_and_special_values(kernel, dtype):
     for special in () if kernel.name in NEED_CUDNN else (np.nan, np.inf, -np.inf):
         check(kernel, Draw(special=special), dtype)
     # Layouts are the wrapper's business, which is the same in every dtype.
-    for layout in list(LAYOUTS)[1:-1] if dtype == np.float32 else ():
+    for layout in list(LAYOUTS)[1:-1] if dtype == np.float16 else ():
         check(kernel, Draw(layout), dtype)
 
 
@@ -90,6 +94,14 @@ def test_results_have_the_tables_dtypes_and_repeat(kernel, dtype):
     first = run()
     assert [x.tobytes() for x in first] == [x.tobytes() for x in run()]
     assert first[0].dtype == (np.float32 if kernel.name in GIVE_FLOAT32 else dtype)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", [*ELEMENTS][::2], ids=str)
+def test_the_sizes_of_real_models(dtype):
+    kernels = {kernel.name: kernel for kernel in stand_ins()}
+    for name, *args in layer_cases.real_sizes(Draw()):
+        assert disagreement(kernels[name], args, dtype, upload) <= TOLERANCE[dtype.name], name
 
 
 @every_stand_in

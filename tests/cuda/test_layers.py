@@ -7,8 +7,10 @@ import pytest
 
 import nove
 import nove.nn.functional as F
-from nove import nn
+from nove import nn, text
 from nove_cuda import graphs, operands
+from tests.cuda.test_training import RWKV
+from tests.models import configs
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -211,3 +213,38 @@ def test_a_one_dimensional_convolution_runs_on_cudnn(card):
     wanted, layer, x = layer(x), layer.cuda(), x.cuda()
     assert_close([layer(x)], [wanted], 1e-5)
     assert not [name for name in names(card, lambda: layer(x)) if name.startswith("gemm")]
+
+
+@pytest.mark.parametrize("config", [configs.QWEN3, RWKV], ids=["qwen3", "rwkv"])
+def test_decoding_gives_the_logits_of_the_cpu(config, tmp_path):
+    vocabulary = tmp_path / "bytes.txt"
+    vocabulary.write_text("".join(f"{i + 1} {bytes([i])!r} 1\n" for i in range(40)))
+    model = configs.scrambled(config)
+
+    def logits(device):
+        seen = []
+
+        def sampler(scores, generator):
+            seen.append(nove.tensor(np.array(scores)))
+            return 5 + len(seen)
+
+        pipeline = text.Pipeline(copy.deepcopy(model).to(device), vocabulary)
+        pipeline.generate([3, 4, 5, 6, 7], max_tokens=5, sampler=sampler)
+        return seen
+
+    assert_close(logits("cuda"), logits("cpu"), 1e-4)
+
+
+def test_a_compiled_step_draws_new_dropout_for_attention():
+    q = drawn(1, 2, 9, 8)
+
+    def step(q):
+        out = F.scaled_dot_product_attention(q, q, q, None, 0.4, True)
+        return out.detach(), nove.autograd.grad(out, q, out.detach())[0]
+
+    def five_steps(function):
+        nove.manual_seed(1)
+        return [x.tolist() for _ in range(5) for x in function(q)]
+
+    eager = five_steps(step)
+    assert five_steps(nove.compile(step, fullgraph=True)) == eager and eager[-1] != eager[-3]
