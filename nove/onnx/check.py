@@ -102,7 +102,8 @@ def check(
     def expected_at(sizes: Sizes) -> tuple[list[np.ndarray], list[tuple[str, Tensor]]] | None:
         shapes = zip(examples, probes.shapes(sizes), strict=True)
         plain = [_resized(to_host(array_of(x)), shape) for x, shape in shapes]
-        for arrays in [_varied(x, rng) for x in plain], plain:
+        safe = [np.zeros_like(x) if x.dtype.kind in "iu" else x for x in plain]  # as indices
+        for arrays in [_varied(x, rng) for x in plain], plain, safe:
             given = [tensor(a, device=x.device) for a, x in zip(arrays, examples, strict=True)]
             try:
                 return arrays, recordings.run(given)[1]
@@ -143,4 +144,6 @@ def check(
                 warn("The graph was not run at another size: the model refused made-up inputs.")
             exceptions.append(probes.example)
         for sizes in dict.fromkeys(exceptions):
-            compare(run, sizes)
+            # Many a kernel refuses a size of 1, which a rehearsal does not find out.
+            if not compare(run, sizes) and 1 not in sizes and sizes not in probes.general:
+                raise probes.refusal(sizes)

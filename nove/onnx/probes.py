@@ -22,7 +22,7 @@ from nove.onnx.sizes import Varying, number_of
 Sizes: TypeAlias = tuple[int, ...]
 """One for each dynamic axis."""
 
-LARGEST = 1 << 15
+_LARGEST = 1 << 15
 _STRIDES = 1, 2, 3, 4, 7, 8, 14, 16, 28, 32, 64, 128  # a model may take only multiples of one
 _MIXTURES = 12
 _MOST_MENTIONED = 16
@@ -181,7 +181,8 @@ class Probes:
 
     def _go_far(self, at: int) -> None:
         axis = self.axes[at]
-        n, stride, last = axis.example, self._strides[axis.name], int(min(axis.most, LARGEST))
+        n, stride = axis.example, self._strides[axis.name]
+        last = int(min(axis.most, max(_LARGEST, 4 * n)))
 
         def takes(size: int) -> bool | None:
             """Try it, or failing that the multiple of the stride below it."""
@@ -191,15 +192,14 @@ class Probes:
             )
 
         good, bad, reach = n, inf, inf
-        sizes = [1 << power for power in range(4, 16)]
-        sizes += [self._random.randrange(size + 1, 2 * size) | 1 for size in sizes[:-1]]
+        sizes = [1 << power for power in range(4, last.bit_length())]
+        sizes += [self._random.randrange(size + 1, 2 * size) | 1 for size in sizes]
         for size in sorted({*(size for size in sizes if size < last), last}):
             if (found := takes(size)) is None:
                 reach = size
                 break
-            good, bad = (
-                (max(good, size), inf) if found else (good, min(bad, size if size > good else bad))
-            )
+            if size > good:
+                good, bad = (size, inf) if found else (good, min(bad, size))
         while good + stride < bad < inf:  # find the largest that the model takes
             middle = (good + int(bad)) // 2
             good, bad = (middle, bad) if takes(middle) else (good, middle)
@@ -213,7 +213,7 @@ class Probes:
         written = [x for code in recordings.codes.values() for x in code.co_consts]
         held = [x for module in recordings.call.modules for x in vars(module).values()]
         found = [
-            sorted({x for x in each if type(x) is int and 9 < x <= LARGEST})
+            sorted({x for x in each if type(x) is int and 9 < x <= _LARGEST})
             for each in (written, held)
         ]
         return [size for each in found for size in each[:_MOST_MENTIONED]]

@@ -1,4 +1,7 @@
-"""ONNX Runtime gives the outputs of each family and benchmark model, at other sizes too."""
+"""ONNX Runtime gives the outputs of each family and benchmark model, at other sizes too.
+
+`NOVE_ONNX_MODELS=all` adds every head of each family, and the models that are much like another.
+"""
 
 import os
 
@@ -11,14 +14,16 @@ from benchmarks.workloads import WORKLOADS
 from nove import nn, vision
 from nove.errors import ExportError
 from tests.models import configs, encoder_configs
-from tests.models.families.test_rwkv import random_model
+from tests.models.families.test_rwkv import VARIANTS, random_model
 from tests.onnx.runtime import assert_exports, operators
 
 slow = pytest.mark.slow
 
 
-def quick(names, *chosen):
-    return [name if name in chosen else pytest.param(name, marks=slow) for name in names]
+def each(names, chosen):
+    """The chosen names, or all of them if that is asked for."""
+    assert {*chosen.split()} <= {*names}
+    return [*names] if os.environ.get("NOVE_ONNX_MODELS") == "all" else chosen.split()
 
 
 def texts(batch, length):
@@ -31,18 +36,14 @@ def images(batch, height, width):
     return (nove.randn(batch, 3, height, width),)
 
 
-ENCODERS = "bert-answers", "distilbert-texts", "roberta-masks", "xlm-roberta-tokens", "mpnet"
-TEXT = configs.DECODERS | configs.NEWER_DECODERS
-TEXT |= {name: encoder_configs.TEXT[name] for name in ENCODERS}
-IMAGES = {name: encoder_configs.ALL[name] for name in ("dinov2", "convnext-images", "resnet")}
-IMAGES |= {"timm-resnet": configs.RESNET}
-if os.environ.get("NOVE_ONNX_MODELS") == "all":  # each family with each of its heads
-    TEXT |= encoder_configs.TEXT
-    IMAGES |= encoder_configs.IMAGES | encoder_configs.TIMM | configs.RESNETS
-IMAGES |= {"vit-images": encoder_configs.IMAGES["vit-images"]}
+TEXT = configs.DECODERS | configs.NEWER_DECODERS | encoder_configs.TEXT
+IMAGES = encoder_configs.IMAGES | encoder_configs.TIMM | configs.RESNETS
 
 
-@pytest.mark.parametrize("name", quick(TEXT, "mistral"))
+@slow
+@pytest.mark.parametrize(
+    "name", each(TEXT, "gpt2 phi qwen3 gemma3 phi3 bert-answers distilbert-texts roberta mpnet")
+)
 def test_a_family_for_text(name):
     model = configs.scrambled(TEXT[name])
     assert_exports(model, texts, "bt bt", (1, 5), (3, 13), (2, 1))
@@ -58,13 +59,13 @@ def test_t5():
 
 
 @slow
-@pytest.mark.parametrize("variant", ["4", "5.2", "6 with a trained state", "7"])
+@pytest.mark.parametrize("variant", each(VARIANTS, "4 7"))
 def test_rwkv(variant):
     assert_exports(random_model(variant), texts, "bt bt", (1, 5), (3, 40), (2, 1), tolerance=1e-4)
 
 
 @slow
-@pytest.mark.parametrize("name", IMAGES)
+@pytest.mark.parametrize("name", each(IMAGES, "vit-images dinov2 convnext resnet"))
 def test_a_family_for_images(name):
     model = configs.scrambled(IMAGES[name])
     if "vit" in name:  # which takes one size of image
@@ -85,7 +86,9 @@ def tokens(batch, length):
 
 
 @slow
-@pytest.mark.parametrize("change", ["lora", "int8", "nf4", "half", "compiled", "positions"])
+@pytest.mark.parametrize(
+    "change", each(["lora", "int8", "nf4", "half", "compiled", "positions"], "lora nf4 half")
+)
 def test_an_altered_model(change):
     model, draw, axes, tolerance = configs.scrambled(configs.LLAMA), tokens, "bt", 2e-5
     if change == "lora":
@@ -132,7 +135,10 @@ def test_only_the_benchmark_that_differentiates_in_its_forward_pass_is_left_out(
 
 
 @slow
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize(
+    "name",
+    each(BENCHMARKS, "cnn lstm graph scan autoencoder llama policy unet click wavenet gru vit"),
+)
 def test_a_benchmark_model(name):
     workload, (axes, *shapes) = (WORKLOADS | EVERYDAY)[name], BENCHMARKS[name]
 

@@ -75,6 +75,13 @@ def test_a_size_that_cannot_be_followed_is_refused_by_name(expression, message, 
     assert not list(tmp_path.iterdir())
 
 
+def test_a_branch_beyond_a_long_example_is_found():
+    with pytest.raises(ExportError, match='"samples" cannot be dynamic'):
+        export(
+            lambda x: -x if len(x) > 100_000 else x, nove.ones(48_000), dynamic_shapes=[["samples"]]
+        )
+
+
 def test_limits_make_a_branch_exportable():
     model = function_of("x.squeeze() * (2 if t > 40 else 1)")
     axes = {0: Dim("b", min=2), 1: Dim("t", min=2, max=40)}
