@@ -6,6 +6,8 @@ axis that can be dynamic.
 
 import os
 import pkgutil
+import subprocess
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -19,7 +21,6 @@ from nove.autograd.primitive import PRIMITIVES
 from nove.errors import ExportError
 from nove.kernels.formulas import VOCABULARY, math_for
 from nove.onnx import Dim, export
-from nove.onnx.forms import form_of
 from nove.ops.pointwise import Pointwise
 from tests import op_table
 from tests.onnx.runtime import assert_agrees, assert_exports, opened, operators
@@ -30,7 +31,7 @@ CHECKS = """check_constraint check_divisor check_info check_probabilities check_
 TRAINING = """adadelta adafactor adagrad adam adamax asgd attend_next broadcast_back conv_bias_grad
     conv_weight_grad copy_constant copy_like count_step cut_view embed nadam place_view radam
     rmsprop rprop scale sgd spread sum_of_squares sum_to unit_seed attention_dropout
-    batch_statistics"""
+    batch_statistics add_all_into clear_all"""
 RANDOM = """binomial choose dropout log_gamma log_gamma_slope normal one_of poisson randint
     random_key randperm uniform von_mises"""
 COMPLEX = """complex complex_acosh complex_asinh complex_sigmoid conj fft irfft magnitude rfft
@@ -42,17 +43,22 @@ OTHERS = """as_strided bessel_i bincount copysign ctc erfc erfcx frexp gamma_cdf
     view_dtype"""
 
 
+LACKING = """
+import importlib, pkgutil, nove
+from nove.autograd.primitive import PRIMITIVES
+from nove.onnx.forms import form_of
+for package in nove.ops, nove.distributions, nove.models, nove.nn, nove.optim:
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+print(*(name for name in PRIMITIVES if not form_of(name) and not name.endswith("_backward")))
+"""
+
+
 def test_the_primitives_that_have_no_form():
-    for module in pkgutil.iter_modules(nove.ops.__path__):
-        import_module(f"nove.ops.{module.name}")
+    # In a process of its own, since other tests declare primitives too.
+    lacking = subprocess.check_output([sys.executable, "-c", LACKING], text=True).split()
     listed = " ".join([RECORDED, CHECKS, TRAINING, RANDOM, COMPLEX, MATRICES, OTHERS]).split()
-    own = {
-        name
-        for name, primitive in PRIMITIVES.items()
-        if not getattr(primitive.kernel, "__module__", "").startswith(("test", "nove.compiler"))
-    }
-    lacking = {name for name in own if not form_of(name) and not name.endswith("_backward")}
-    assert lacking - {*listed} == set()
+    assert {*lacking} == {*listed}
 
 
 @pytest.mark.parametrize("name", VOCABULARY)
