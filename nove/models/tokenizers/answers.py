@@ -23,6 +23,7 @@ def find_answers(
     `write(messages, **keywords)` renders the template. `specials` are the special tokens' texts.
     """
     text = write(messages)
+    _check_calls_written(write, messages, text)
     if (marked := write(messages, mark_answers=True)) != text:
         return text, _between_marks(marked, text)
     longest_first = sorted(specials, key=len, reverse=True)
@@ -30,7 +31,33 @@ def find_answers(
     turns = (n for n, message in enumerate(messages) if message["role"] == "assistant")
     # OpenAI's files give an answer that is only context a weight of 0.
     wanted = [n for n in turns if messages[n].get("weight") != 0]
-    return text, [_answer(write, messages, n, text, ending) for n in wanted]
+    spans = [_answer(write, messages, n, text, ending) for n in wanted]
+    for n, message in enumerate(messages):
+        if message["role"] == "tool":  # some templates put its result within the assistant's turn
+            changed = write([*messages[:n], {**message, "content": _STAND_IN}, *messages[n + 1 :]])
+            if any(start <= _shared(text, changed) < end for start, end in spans):
+                raise _unclear(n - 1)
+    return text, spans
+
+
+def _check_calls_written(write: Callable[..., str], messages: Sequence[Message], text: str) -> None:
+    if any(message.get("tool_calls") for message in messages):
+        without = [{**message, "tool_calls": None} for message in messages]
+        try:
+            unused = write(without) == text
+        except ArgumentError:
+            unused = False
+        if unused:
+            raise ArgumentError(
+                "The chat template leaves tool_calls out. Write each call in its message's content."
+            )
+
+
+def _unclear(turn: int) -> ArgumentError:
+    return ArgumentError(
+        f"Cannot tell where the chat template puts the answer in message {turn}. Put "
+        "{% generation %} and {% endgeneration %} around the answers in the template."
+    )
 
 
 def _between_marks(marked: str, text: str) -> list[Span]:
@@ -65,10 +92,7 @@ def _answer(
         end, ending = len(so_far) if text.startswith(so_far) else -1, re.compile("")
     start = _shared(text, before)
     if not found or end < start:
-        raise ArgumentError(
-            f"Cannot tell where the chat template puts the answer in message {turn}. Put "
-            "{% generation %} and {% endgeneration %} around the answers in the template."
-        )
+        raise _unclear(turn)
     # The model also writes whatever comes between the prompt and the answer's own words.
     if earlier and text.startswith(prompt := write(earlier, add_generation_prompt=True)):
         start = min(start, len(prompt))

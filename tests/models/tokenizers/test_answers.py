@@ -37,6 +37,11 @@ TALK = turns(
     ("user", "assistant\né?"),
     ("assistant", "é </s> sat"),
 )
+CALLED = [TALK[1], TALK[2] | {"tool_calls": ["add"]}, *turns(("tool", "3"), ("assistant", "a"))]
+RESULT_IN_THE_CALL = (
+    "{% for m in messages if m.role != 'tool' %}{{ m.content }}"
+    "{% if m.tool_calls %}{{ messages[loop.index].content }}{% endif %}</s>{% endfor %}"
+)
 
 
 def answers(template, messages, **keywords):
@@ -92,6 +97,8 @@ def test_an_answer_of_weight_0_and_a_cut_end_have_no_labels():
         (PLAIN, TALK, {"tools": [print]}, "JSON schemas"),
         (PLAIN, TALK, {"enable_thinking": False}, "does not use enable_thinking"),
         ("{{ messages[0].content }}", TALK, {}, "answer in message 2"),
+        (TEMPLATES["marked"], CALLED, {}, "leaves tool_calls out"),
+        (RESULT_IN_THE_CALL, CALLED, {}, "answer in message 1"),
         (PLAIN, [{"from": "gpt", "value": "a"}], {}, "messages must be"),
     ],
 )
