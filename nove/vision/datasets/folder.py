@@ -10,6 +10,7 @@ from typing import Any
 
 from nove.backend.arguments import flag
 from nove.errors import ArgumentError
+from nove.vision.datasets.bad_files import MAX_PIXELS, find_bad_images
 from nove.vision.datasets.base import Transform, VisionDataset, transform_pair
 from nove.vision.images import decode, load_image
 
@@ -63,6 +64,11 @@ def has_file_allowed_extension(filename: str, extensions: str | tuple[str, ...])
 def is_image_file(filename: str) -> bool:
     """Whether a name ends in one of `IMG_EXTENSIONS`."""
     return has_file_allowed_extension(filename, IMG_EXTENSIONS)
+
+
+def images_under(folder: str) -> list[str]:
+    """The files under a folder, at any depth, that an `ImageFolder` would take for images."""
+    return list(filter(is_image_file, _files(folder, ())))
 
 
 def pil_loader(path: str | os.PathLike[str]) -> Any:
@@ -189,3 +195,20 @@ class ImageFolder(DatasetFolder):
             root, loader, extensions, transform, target_transform, is_valid_file, allow_empty
         )
         self.imgs = self.samples
+
+    def check(self, *, drop: bool = False, max_pixels: int = MAX_PIXELS) -> dict[str, str]:
+        """Read every file, and give what is wrong with each bad one, by its path.
+
+        A file is bad if it is empty, cut short, not an image, has over `max_pixels`, or fails in
+        `loader`. With `drop`, the dataset leaves those out from now on. No file is changed.
+        """
+        drop = flag("drop", drop)
+        bad = find_bad_images([path for path, _ in self.samples], self.loader, max_pixels)
+        if drop and bad:
+            kept = [sample for sample in self.samples if sample[0] not in bad]
+            lost = set(self.targets) - {label for _, label in kept}
+            if names := [name for name, label in self.class_to_idx.items() if label in lost]:
+                warnings.warn(f"All images of these classes are bad: {names}.", stacklevel=2)
+            self.imgs = self.samples = kept
+            self.targets = [label for _, label in kept]
+        return bad
