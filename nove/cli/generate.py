@@ -5,10 +5,13 @@ from __future__ import annotations
 import argparse
 import re
 import sys
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import nove
+from nove.backend.signals import deferring_signals
 from nove.cli.output import OK, Add, add_json_flag, complain, print_json
 from nove.errors import ArgumentError
 
@@ -86,11 +89,15 @@ def _pipeline(options: argparse.Namespace) -> Pipeline:
     )
 
 
-def _show(stream: Stream) -> Completion:
-    """Print as it comes. A model's control characters must not steer a terminal."""
-    for piece in stream:
-        safe = _CONTROLS.sub("\ufffd", piece) if sys.stdout.isatty() else piece
-        print(safe, end="", flush=True)
+def _show(stream: Stream, shown: list[str]) -> Completion:
+    """Print as it comes, and add to `shown`. Control characters must not steer a terminal."""
+    while True:
+        with deferring_signals():  # Ctrl-C takes effect between two pieces
+            if (piece := next(stream, None)) is None:
+                break
+            safe = _CONTROLS.sub("\ufffd", piece) if sys.stdout.isatty() else piece
+            print(safe, end="", flush=True)
+            shown.append(piece)
     print(flush=True)
     return stream.result()
 
@@ -104,7 +111,7 @@ def run_generate(options: argparse.Namespace) -> int:
         out = stream.result()
         print_json({**out._asdict(), "usage": out.usage._asdict()})
         return OK
-    out = _show(stream)
+    out = _show(stream, [])
     seed = "" if out.seed is None else f", seed {out.seed}"
     speed = f"{out.usage.completion_tokens} tokens in {out.usage.seconds:.1f} s"
     print(f"[{speed}, ended by {out.finish_reason}{seed}]", file=sys.stderr)
@@ -112,17 +119,28 @@ def run_generate(options: argparse.Namespace) -> int:
 
 
 def run_chat(options: argparse.Namespace) -> int:
-    """Talk to a language model, a line at a time, until the end of input."""
+    """Talk to a language model, a line at a time, until Ctrl-D. Ctrl-C stops an answer."""
     pipe = _pipeline(options)
     messages = [] if options.system is None else [{"role": "system", "content": options.system}]
     pipe.chat_prompt([*messages, {"role": "user", "content": "Hello"}])  # fail before any typing
     session = pipe.session()
+    if sys.stdin.isatty():
+        with suppress(ImportError):  # Windows has none, and its console edits lines itself
+            import_module("readline")  # which `input` then uses
     while (line := _ask()) is not None:
         if not line.strip():
             continue
         turn = [*messages, {"role": "user", "content": line}]
+        shown: list[str] = []
         try:
-            answer = _show(pipe.stream(turn, session=session))
+            answer = _show(pipe.stream(turn, session=session), shown)
+        except KeyboardInterrupt:
+            if not sys.stdin.isatty():
+                raise
+            print("\n[stopped]", file=sys.stderr)
+            session = pipe.session()  # a second Ctrl-C may have broken into the old one's update
+            if shown:
+                messages = [*turn, {"role": "assistant", "content": "".join(shown)}]
         except ArgumentError as error:
             if not sys.stdin.isatty():
                 raise
@@ -137,7 +155,14 @@ def run_chat(options: argparse.Namespace) -> int:
 def _ask() -> str | None:
     try:
         return input("> " if sys.stdin.isatty() else "").removeprefix("\ufeff").removesuffix("\r")
+    except KeyboardInterrupt:
+        if not sys.stdin.isatty():
+            raise
+        print("\n[Ctrl-D ends the chat]", file=sys.stderr)
+        return ""
     except EOFError:
+        if sys.stdin.isatty():
+            print(file=sys.stderr)
         return None
     except UnicodeDecodeError as error:
         raise ArgumentError(f"Standard input cannot be read as text: {error}.") from None

@@ -9,10 +9,11 @@ import time
 from typing import Any
 
 from nove.cli import targets
+from nove.cli.hub_headers import is_hub_name, open_headers
 from nove.cli.output import OK, Add, add_json_flag, one_line, print_json, print_table, size_text
 from nove.store.files import layout, reader
 from nove.store.files.format import DTYPES
-from nove.store.files.storage import AnyPath
+from nove.store.files.storage import AnyPath, locate
 from nove.store.load.rename import below
 from nove.store.load.sources import read_live
 from nove.store.outline import Leaf, render
@@ -26,16 +27,14 @@ def add_commands(add: Add) -> None:
     """Add `inspect`."""
     parser = add("inspect", run)
     targets.add_storage_options(parser)
-    parser.add_argument("path", type=targets.Location, help=targets.HELP)
+    parser.add_argument("path", help=f"{targets.HELP}; or a Hub model, as owner/name")
+    parser.add_argument("--all", action="store_true", help="show each of the repeated blocks")
     add_json_flag(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    """Show the tree of a file, a shard set or a run, from headers alone."""
-    checkpoints, files = read_live(
-        options.path,
-        lambda found: (found, list(map(reader.open_path, _shown(options.path, found)))),
-    )
+    """Show the tree of a file, a shard set, a run or a Hub model, from headers alone."""
+    checkpoints, files = _open(options)
     if options.json:
         listed = [_checkpoint_data(checkpoint) for checkpoint in checkpoints]
         print_json({"checkpoints": listed, "files": [_file_data(saved) for saved in files]})
@@ -43,8 +42,15 @@ def run(options: argparse.Namespace) -> int:
     if checkpoints:
         print_table([("checkpoint", "saved", "metrics", ""), *_checkpoint_rows(checkpoints)])
     for position, saved in enumerate(files):
-        print("\n" * bool(position or checkpoints) + _file_text(saved))
+        print("\n" * bool(position or checkpoints) + _file_text(saved, fold=not options.all))
     return OK
+
+
+def _open(options: argparse.Namespace) -> tuple[list[layout.Checkpoint], list[reader.Saved]]:
+    if is_hub_name(options.path):
+        return [], [open_headers(options.path)]
+    path = locate(options.path, options.storage_options)
+    return read_live(path, lambda found: (found, list(map(reader.open_path, _shown(path, found)))))
 
 
 def _shown(path: AnyPath, checkpoints: list[layout.Checkpoint]) -> list[AnyPath]:
@@ -115,7 +121,7 @@ def _file_data(saved: reader.Saved) -> dict[str, Any]:
     }
 
 
-def _file_text(saved: reader.Saved) -> str:
+def _file_text(saved: reader.Saved, fold: bool) -> str:
     facts = [size_text(_bytes(saved)), "checksums" if saved.checked else "no checksums"]
     if saved.format != "safetensors":
         facts.insert(0, saved.format)
@@ -129,7 +135,7 @@ def _file_text(saved: reader.Saved) -> str:
         )
         for name, key in below(saved.notes.root or "", saved.tensors).items()
     }
-    tree = render(saved.notes.root or os.path.basename(saved.label), leaves, {})
+    tree = render(saved.notes.root or os.path.basename(saved.label), leaves, {}, fold)
     shown = list(saved.values.items())[:_MOST_VALUES]
     values = [one_line(f"{key} = {_BRIEF.repr(value)}") for key, value in shown]
     if rest := len(saved.values) - len(shown):

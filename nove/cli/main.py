@@ -18,6 +18,7 @@ from typing import NoReturn
 from nove import __version__
 from nove.cli import (
     average,
+    check_images,
     convert,
     diff,
     doctor,
@@ -25,6 +26,7 @@ from nove.cli import (
     inspect,
     launch,
     plot,
+    runs,
     targets,
     verify,
 )
@@ -32,7 +34,9 @@ from nove.cli.output import ERROR, Run, complain
 from nove.errors import NoveError
 from nove.store.remote.credentials import redact
 
-_MODULES = launch, inspect, verify, diff, convert, average, plot, generate, doctor
+_MODULES = (
+    launch, runs, plot, inspect, verify, diff, convert, average, check_images, generate, doctor,
+)  # fmt: skip
 
 
 class _Parser(argparse.ArgumentParser):

@@ -6,93 +6,181 @@ import argparse
 import io
 import math
 from collections import defaultdict
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nove.backend.extras import require
 from nove.cli import targets
-from nove.cli.output import OK, Add, one_line
-from nove.errors import ArgumentError
-from nove.store.files import layout
+from nove.cli.history import find_runs, read_history
+from nove.cli.output import OK, Add, complain, one_line
+from nove.errors import ArgumentError, NoveError
 from nove.store.files.storage import AnyPath, storage_of
-from nove.train.trainer.log import LOG, PLACE, Row, read_log
+from nove.train.trainer.log import LOG, PLACE
 
 Curves: TypeAlias = dict[str, dict[str, dict[int, float]]]
 """For each panel and each line in it, the value at each step."""
 
-_STYLES: dict[str, dict[str, Any]] = {
+_ALONE: dict[str, dict[str, Any]] = {
     "each step": {"color": "C0", "alpha": 0.3, "linewidth": 0.8},
-    "training": {"color": "C0", "marker": "."},
-    "validation": {"color": "C1", "marker": "."},
+    "training": {"color": "C0"},
+    "validation": {"color": "C1"},
 }
-_MOST_PANELS = 24
+_OVERLAID: dict[str, dict[str, Any]] = {
+    "each step": {"alpha": 0.6, "linewidth": 0.8},
+    "training": {"linestyle": "--", "linewidth": 1},
+    "validation": {},
+}
+_STAR = {"marker": "*", "markersize": 13, "markeredgecolor": "black", "linestyle": "", "zorder": 3}
+_MOST_PANELS, _MOST_RUNS, _MOST_DOTS = 24, 20, 40
+
+
+class Plotted(NamedTuple):
+    """What is drawn of one run."""
+
+    curves: Curves
+    best_step: int | None
 
 
 def add_commands(add: Add) -> None:
     """Add `plot`."""
     parser = add("plot", run)
     targets.add_storage_options(parser)
-    parser.add_argument("path", type=targets.Location, help=f"a run's folder, or its {LOG}")
     parser.add_argument(
-        "-o", "--output", type=targets.Location, help="default: curves.png in the run's folder"
+        "paths",
+        type=targets.Location,
+        nargs="+",
+        metavar="path",
+        help=f"a run's folder, its {LOG}, or a folder of runs",
     )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=targets.Location,
+        help="default: curves.png in the folder, or here if there are several",
+    )
+    parser.add_argument("--metrics", nargs="+", metavar="NAME", help="draw only these")
 
 
 def run(options: argparse.Namespace) -> int:
-    """Draw a run's curves as a PNG, from its log or else from its checkpoints' metrics."""
-    folder = options.path if options.path.is_dir() else options.path.parent
+    """Draw the curves of one run or several as a PNG, with a star at each best checkpoint."""
+    first, *others = options.paths
+    folder = Path() if others else first if first.is_dir() else first.parent
     output = options.output or folder / "curves.png"
     if output.suffix.lower() != ".png":
         raise ArgumentError(f"The output must be a .png file, not {output}.")
-    curves = read_curves(options.path)
-    if not 0 < len(curves) <= _MOST_PANELS:
-        raise ArgumentError(
-            f"{options.path} has {len(curves)} curves in its {LOG} or its checkpoints; "
-            f"plot draws from 1 to {_MOST_PANELS}."
-        )
-    storage_of(output).write_bytes(output, _draw(curves))
+    runs = _read_all(find_runs(options.paths))
+    image = io.BytesIO()
+    draw(runs, _panels(runs, options.metrics)).savefig(image, format="png", dpi=120)
+    storage_of(output).write_bytes(output, image.getvalue())
     print(one_line(str(output)))
     return OK
 
 
-def read_curves(path: AnyPath) -> Curves:
+def _read_all(found: dict[str, AnyPath]) -> dict[str, Plotted]:
+    if len(found) > _MOST_RUNS:
+        raise ArgumentError(f"plot draws up to {_MOST_RUNS} runs, not {len(found)}. Name some.")
+    runs = {}
+    for name, path in found.items():
+        try:
+            runs[name] = read_curves(path)
+        except (NoveError, OSError) as error:
+            if len(found) == 1:
+                raise
+            complain(f"warning: {name} is left out: {error}")
+    if not runs:
+        raise ArgumentError("None of the runs has anything to draw.")
+    return runs
+
+
+def read_curves(path: AnyPath) -> Plotted:
     """The numbers that a run has recorded."""
-    if path.is_dir() and not (path / LOG).exists():
-        manifests = [each.manifest for each in layout.list_checkpoints(path) if each.manifest]
-        rows: list[Row] = [
-            {**each.metrics, "kind": "epoch", "step": each.step} for each in manifests
-        ]
-    else:
-        rows = list(read_log(path / LOG if path.is_dir() else path))
+    history = read_history(path)
     curves: Curves = defaultdict(lambda: defaultdict(dict))
-    for row in rows:
+    for row in history.record.rows:
         for name, value in row.items():
             if name not in PLACE and isinstance(value, int | float | None):
                 line = "each step" if row["kind"] == "step" else "training"
                 line = "validation" if name.startswith("val_") else line
                 curves[name.removeprefix("val_")][line][row["step"]] = np.float64(value)
-    return dict(sorted(curves.items(), key=lambda item: (item[0] != "loss", item[0] == "lr")))
+    if not curves:
+        raise ArgumentError(f"{path} has no numbers in a {LOG} or in its checkpoints.")
+    best = history.best
+    return Plotted(dict(curves), None if best is None else best.step)
 
 
-def _draw(curves: Curves) -> bytes:
-    columns = min(len(curves), 3)
-    rows = math.ceil(len(curves) / columns)
-    figure = require("matplotlib.figure", "plot").Figure(
-        (4.6 * columns, 3.6 * rows), layout="tight"
-    )
-    for position, (name, lines) in enumerate(curves.items(), 1):
+def _panels(runs: dict[str, Plotted], chosen: list[str] | None) -> list[str]:
+    names = list(dict.fromkeys(name for each in runs.values() for name in each.curves))
+    names.sort(key=lambda name: (name != "loss", name == "lr"))
+    panels = list(dict.fromkeys(name.removeprefix("val_") for name in chosen)) if chosen else names
+    if absent := [name for name in panels if name not in names]:
+        raise ArgumentError(f"There is no curve {absent[0]!r}. There are: {', '.join(names)}.")
+    if len(panels) > _MOST_PANELS:
+        raise ArgumentError(
+            f"plot draws up to {_MOST_PANELS} curves, not {len(panels)}. Choose with --metrics."
+        )
+    return panels
+
+
+def draw(runs: dict[str, Plotted], panels: list[str]) -> Any:
+    """A matplotlib figure. One run has a colour for each kind of line, and several one each."""
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    rows = math.ceil(len(panels) / columns)
+    figure = require("matplotlib.figure", "plot").Figure(layout="constrained")
+    paired = require("matplotlib", "plot").colormaps["tab20"].colors  # dark and light in turn
+    colors = dict(zip(runs, [*paired[::2], *paired[1::2]], strict=False)) if len(runs) > 1 else {}
+    drawn: set[str] = set()
+    for position, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, position, xlabel="step")
-        axes.set_title(one_line(name), parse_math=False)
-        for line, points in lines.items():
-            axes.plot(*zip(*sorted(points.items()), strict=True), label=line, **_STYLES[line])
-        values = np.array([value for points in lines.values() for value in points.values()])
+        axes.set_title(one_line(panel), parse_math=False)
+        for name, plotted in runs.items():
+            drawn |= _draw_run(axes, panel, plotted, colors.get(name))
+        values = np.concatenate([line.get_ydata() for line in axes.lines])
         values = values[np.isfinite(values)]
-        if name == "loss" and values.size and values.max() > 20 * values.min() > 0:
+        wide = values.size and values.max() > 20 * values.min() > 0
+        if wide and panel in ("loss", "perplexity"):
             axes.set_yscale("log")
+        axes.xaxis.get_major_locator().set_params(integer=True, nbins=6)
         axes.grid(alpha=0.3)
-        if len(lines) > 1:
-            axes.legend(frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=120)
-    return image.getvalue()
+    styles = (_OVERLAID if colors else _ALONE) | {"best checkpoint": _STAR | {"color": "white"}}
+    keys = [(name, {"color": color, "linewidth": 3}) for name, color in colors.items()]
+    keys += [(kind, {"color": "0.3"} | style) for kind, style in styles.items() if kind in drawn]
+    width = 4.6 * columns
+    figure.set_size_inches(width, 3.6 * rows + 0.22 * _add_legend(figure, keys, width))
+    return figure
+
+
+def _draw_run(axes: Any, panel: str, run: Plotted, color: Any) -> set[str]:
+    """Draw a run's lines in one panel, and say which kinds there were."""
+    lines = dict(run.curves.get(panel, {}))
+    if panel == "lr" and "each step" in lines:  # the epochs' rates are some of the same
+        lines = {"training": lines["each step"]}
+    elif color is not None and "training" in lines:  # several runs' noise would hide the rest
+        lines.pop("each step", None)
+    styles = _ALONE if color is None else {k: s | {"color": color} for k, s in _OVERLAID.items()}
+    for kind, points in lines.items():
+        marker = "." if len(points) <= _MOST_DOTS else ""
+        axes.plot(*zip(*sorted(points.items()), strict=True), marker=marker, **styles[kind])
+    for kind in ("validation", "training") if panel != "lr" else ():
+        if run.best_step in lines.get(kind, {}):
+            value = lines[kind][run.best_step]
+            axes.plot([run.best_step], [value], color=styles[kind]["color"], **_STAR)
+            return {*lines, "best checkpoint"}
+    return set(lines)
+
+
+def _add_legend(figure: Any, keys: list[tuple[str, dict[str, Any]]], inches: float) -> int:
+    """Put the keys under the panels, and give how many rows they take."""
+    line = require("matplotlib.lines", "plot").Line2D
+    most = int(inches * 11) - 8  # characters
+    labels = [one_line(label) for label, _ in keys]
+    labels = [label if len(label) <= most else f"...{label[-most:]}" for label in labels]
+    columns = max(1, int(inches * 11) // (max(map(len, labels)) + 8))
+    handles = [line([], [], **style) for _, style in keys]
+    legend = figure.legend(
+        handles, ["key"] * len(keys), loc="outside lower center", ncols=columns, frameon=False
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)  # given as a label, "_old" would be hidden
+    return math.ceil(len(keys) / columns)

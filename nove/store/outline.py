@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from nove.autograd.tensor import array_of
 from nove.store.files.format import MAX_NESTING
 from nove.store.patterns import join
 from nove.store.tree import Store, own_tensors, walk
+
+_INDEX = re.compile("0|[1-9][0-9]{0,8}")
 
 
 class Leaf(NamedTuple):
@@ -38,8 +42,26 @@ class _Branch:
             trail.append(trail[-1].branches[segment])
         return trail
 
-    def lines(self, name: str, indent: str) -> Iterator[str]:
+    def form(self) -> Hashable:
+        """What two branches have in common if they differ only in their names and values."""
+        below = frozenset((key, branch.form()) for key, branch in self.branches.items())
+        return self.note, frozenset(self.leaves.items()), below
+
+    def folded(self) -> Iterator[tuple[str, _Branch, int]]:
+        """The branches, with numbered ones of one form as one: its name, and how many they are."""
+        groups: dict[Hashable, list[int]] = {}
+        for number in sorted(map(int, filter(_INDEX.fullmatch, self.branches))):
+            groups.setdefault(self.branches[str(number)].form(), []).append(number)
+        for key, branch in self.branches.items():
+            if not _INDEX.fullmatch(key):
+                yield key, branch, 1
+        for numbers in groups.values():
+            yield _ranges(numbers), self.branches[str(numbers[0])], len(numbers)
+
+    def lines(self, name: str, indent: str, fold: bool, times: int = 1) -> Iterator[str]:
         counts = f"{_count(self.tensors, 'tensor')}, {_count(self.values, 'value')}"
+        if times > 1:
+            counts = f"{times:,} blocks, each of {counts}"
         yield f"{indent}{printable(name)}  [{counts}]  {self.note}".rstrip()
         names = max(map(len, self.leaves), default=0)
         shapes = max((len(str(leaf.shape)) for leaf in self.leaves.values()), default=0)
@@ -48,8 +70,18 @@ class _Branch:
             notes = ", ".join(filter(None, [leaf.note, tie]))
             row = f"{printable(key):<{names}}  {leaf.shape!s:<{shapes}}  {leaf.dtype}  {notes}"
             yield f"{indent}  {row}".rstrip()
-        for key, branch in self.branches.items():
-            yield from branch.lines(key, indent + "  ")
+        each = ((key, branch, 1) for key, branch in self.branches.items())
+        for key, branch, count in self.folded() if fold else each:
+            yield from branch.lines(key, indent + "  ", fold, count)
+
+
+def _ranges(numbers: list[int]) -> str:
+    """Such as "0-3, 5"."""
+    parts = []
+    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in pairs)
+        parts.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ", ".join(parts)
 
 
 def _count(number: int, noun: str) -> str:
@@ -61,8 +93,13 @@ def printable(name: str) -> str:
     return name if name.isprintable() else repr(name)[1:-1]
 
 
-def render(title: str, leaves: Mapping[str, Leaf], branches: Mapping[str, str]) -> str:
-    """The tree of `leaves`. `branches` gives notes by path, and adds those that hold no leaf."""
+def render(
+    title: str, leaves: Mapping[str, Leaf], branches: Mapping[str, str], fold: bool = False
+) -> str:
+    """The tree of `leaves`. `branches` gives notes by path, and adds those that hold no leaf.
+
+    With `fold`, numbered blocks that are alike are shown once.
+    """
     root = _Branch()
     for path, note in branches.items():
         root.trail(path.split(".", MAX_NESTING) if path else [])[-1].note = note
@@ -73,7 +110,7 @@ def render(title: str, leaves: Mapping[str, Leaf], branches: Mapping[str, str]) 
         for branch in trail:
             branch.tensors += 1
             branch.values += math.prod(leaf.shape) if leaf.tied_to is None else 0
-    return "\n".join(root.lines(title, ""))
+    return "\n".join(root.lines(title, "", fold))
 
 
 def render_store(root: Store) -> str:

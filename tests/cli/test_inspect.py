@@ -1,3 +1,12 @@
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+import nove
+
+
 def test_a_file_and_its_shard_set_show_the_same_tensors(command, model, tmp_path):
     file, index = model.store.save(tmp_path / "a"), model.store.save(tmp_path / "b", 64)
     (whole,), (sharded,) = (
@@ -38,3 +47,60 @@ def test_other_writers_files(command, shared_data):
         code, text = command("inspect", file)
         assert code == 0
         assert "no checksums" in text
+
+
+def test_blocks_that_are_alike_are_shown_once(command, tmp_path):
+    sizes = [3 if number == 4 else 2 for number in range(12)]
+    nove.save({f"h.{n}.w": nove.zeros(size) for n, size in enumerate(sizes)}, tmp_path / "a")
+    assert command("inspect", tmp_path / "a")[1].splitlines()[2:] == [
+        "  h  [12 tensors, 25 values]",
+        "    0-3, 5-11  [11 blocks, each of 1 tensor, 2 values]",
+        "      w  (2,)  float32",
+        "    4  [1 tensor, 3 values]",
+        "      w  (3,)  float32",
+    ]
+    assert command("inspect", tmp_path / "a", "--all")[1].count("float32") == 12
+
+
+def test_a_hub_model_is_read_by_ranges(command, tmp_path, monkeypatch):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    nove.save({"w": nove.zeros(500, 500)}, file := tmp_path / "model.safetensors")
+    data, sent = file.read_bytes(), []
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self, body=data):
+            found = self.path == "/owner/net/resolve/main/model.safetensors"
+            self.send_response(200 if found else 404)
+            self.send_header("Content-Length", len(body) * found)
+            self.send_header(*("ETag", "a") if found else ("X-Error-Code", "EntryNotFound"))
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.end_headers()
+
+        def do_GET(self):
+            start, end = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            self.do_HEAD(body := data[start : end + 1])
+            sent.append(self.wfile.write(body))
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        api = sys.modules["huggingface_hub"].HfApi(
+            f"http://127.0.0.1:{server.server_port}", token=False
+        )
+        monkeypatch.setattr(
+            "huggingface_hub.get_safetensors_metadata", api.get_safetensors_metadata
+        )
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        (remote,), (local,) = (
+            command("inspect", p, "--json")[1]["files"] for p in ("owner/net", file)
+        )
+        code, text = command("inspect", "owner/other")
+        server.shutdown()
+    assert remote == local | {"path": "owner/net"}
+    assert 0 < sum(sent) < len(data) / 5
+    assert (code, "no model of that name" in text) == (2, True)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    assert "No such file" in command("inspect", "runs/typo")[1]

@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 
 import pytest
 
@@ -70,3 +71,31 @@ def test_bad_input_gives_one_line(model, capsys, arguments, why):
     assert main(["generate", model, *arguments]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert why in line
+
+
+def test_ctrl_c_in_a_terminal_stops_the_answer_and_keeps_what_was_said(model, capsys, monkeypatch):
+    lines, turns, stream = iter(["the cat", None, "sat"]), [], Pipeline.stream
+
+    def typed(_):
+        if (line := next(lines, EOFError)) is None or line is EOFError:
+            raise line or KeyboardInterrupt
+        return line
+
+    def interrupted(pipe, messages, **options):
+        turns.append(messages)
+        if len(turns) == 1:
+            hook = pipe.model._vocabulary_layers()[1].register_forward_hook(
+                lambda *_: (hook.remove(), signal.raise_signal(signal.SIGINT))[1]
+            )
+        return stream(pipe, messages, **options)
+
+    type_in(monkeypatch, b"")
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", typed)
+    monkeypatch.setattr(Pipeline, "stream", interrupted)
+    assert main(["chat", model, "--temperature", "0", "--max-tokens", "5"]) == 0
+    out, err = capsys.readouterr()
+    assert "[stopped]" in err and "Ctrl-D ends" in err
+    pipe, (question, start, _) = Pipeline(model, temperature=0, max_tokens=5), turns[1]
+    assert start["content"] == next(pipe.stream([question])) != pipe.chat([question]).text
+    assert out == f"{start['content']}{pipe.chat(turns[1]).text}\n"

@@ -1,0 +1,76 @@
+import shutil
+
+import pytest
+
+import nove
+from nove import nn
+from nove.data import DataLoader, TensorDataset
+from nove.train import Accuracy, Callback
+
+
+def train(folder, lr, callbacks=(), **config):
+    nove.manual_seed(0)
+    x, model = nove.randn(16, 2), nn.Linear(2, 2)
+    loader = DataLoader(TensorDataset(x, (x[:, 0] > 0).long()), 8)
+    optimizer = nove.optim.SGD(model.parameters(), lr=lr)
+    options = {"metrics": [Accuracy()], "callbacks": callbacks, "config": config, "progress": False}
+    trainer = nove.Trainer(model, optimizer, nn.CrossEntropyLoss(), folder=folder, **options)
+    return trainer.fit(loader, loader, epochs=2)
+
+
+def test_runs_are_ranked_with_what_differs(command, tmp_path):
+    train(tmp_path / "slow", 0.01, seed=0, data={"name": "1e3\x1b[2J"})
+    history = train(tmp_path / "more/fast", 0.5, seed=0, data={"name": "数据"})
+    (tmp_path / "latest").symlink_to(tmp_path / "slow")
+    fast, slow = command("runs", tmp_path, "--json")[1]
+    assert (fast["name"], fast["best"], fast["step"]) == ("more/fast", "val_loss", 4)
+    assert fast["metrics"]["val_loss"] == history[-1]["val_loss"]
+    assert fast["checkpoint"].endswith("step-00000004") and fast["seconds"] > 0
+    assert slow["differs"] == {"data.name": "1e3\x1b[2J", "optimizer.0.lr": 0.01}
+    header, first, second = command("runs", tmp_path)[1].splitlines()
+    assert header.split()[-4:] == ["val_loss", "val_accuracy", "data.name", "optimizer.0.lr"]
+    assert second.split()[-2:] == [r"1e3\x1b[2J", "0.01"]
+    assert first.rindex("0.5") + 2 == header.index("optimizer")  # two wide characters
+    worst = command("runs", tmp_path, "--best", "loss", "--mode", "max", "--json")[1]
+    assert [(each["name"], each["step"]) for each in worst] == [("slow", 2), ("more/fast", 2)]
+    assert "They have: loss, accuracy" in command("runs", tmp_path, "--best", "f1")[1]
+
+
+def test_old_plain_and_damaged_runs(command, run_folder, tmp_path):
+    train(old := tmp_path / "old", 0.1)
+    for name in "run.json", "timing.jsonl":
+        (old / name).unlink()
+    (old / "step-00000004/manifest.json").write_text("{")
+    (tmp_path / "unreadable/log.jsonl").mkdir(parents=True)
+    old, plain, unreadable = command("runs", tmp_path, "--json")[1]
+    assert (plain["step"], plain["steps"], plain["metrics"]) == (2, 3, {"loss": 0.2})
+    assert (old["step"], old["checkpoint"], old["seconds"]) == (4, None, None)
+    assert "manifest.json is damaged" in old["damage"][0] and unreadable["damage"]
+    code, text = command("runs", tmp_path)
+    assert (code, text.count("nove: warning"), "by" in text.split()) == (0, 2, True)
+
+
+def test_a_live_run(command, tmp_path):
+    seen = []
+
+    class Watcher(Callback):
+        def on_step_end(self, trainer, row):
+            seen.append((command("runs", tmp_path)[0], command("runs", tmp_path, "--json")[1][0]))
+
+    train(tmp_path, 0.1, [Watcher()])
+    assert [(code, each["step"]) for code, each in seen] == [(0, None), (0, None), (0, 2), (0, 2)]
+
+
+def test_remote_runs(command, run_folder, tmp_path):
+    system = pytest.importorskip("fsspec").filesystem("memory")
+    for name in "run10", "run2":
+        system.put(str(run_folder), f"/{tmp_path.name}/{name}", recursive=True)
+    runs = command("runs", f"memory://{tmp_path.name}", "--json")[1]
+    assert [(each["name"], each["step"]) for each in runs] == [("run2", 2), ("run10", 2)]
+    system.rm(f"/{tmp_path.name}", recursive=True)
+
+
+def test_no_runs(command, run_folder, tmp_path):
+    shutil.rmtree(run_folder)
+    assert "holds no run" in command("runs", tmp_path)[1]
+    assert "No such file" in command("runs", run_folder)[1]
