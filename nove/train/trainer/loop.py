@@ -52,6 +52,7 @@ class Loop:
         self._watched, self._shows = watched, shows
         self.signals, self.asked_to_stop = StopSignals(), False
         self._tally = TrainingTally({}, late=False)
+        self._was_asked = self._was_signalled = False  # on any rank, as all have agreed
         self._unsaved = self._within_step = False
         self._taken = self._skipped = 0  # of this call's steps
         self._clock = 0.0  # when the work on the next row began
@@ -78,10 +79,12 @@ class Loop:
                     with suppress(Exception):  # the log may show what led to it
                         self._tally.settle()
                 raise
-        if self.asked_to_stop and self.signals.received and self._taken:
+        self._stopping()  # a signal during the last validation or save ends every rank too
+        if self._was_asked and self._was_signalled and self._taken and not self._is_over():
             progress.stop_due = self._unsaved = True
         if self._unsaved:
             self._save()
+            self._stopping()
         if self._skipped == self._taken > 0 and self._is_over():
             checks.report_all_skipped(self._skipped, self._components.scaler)
         if self._taken and progress.idle and progress.epoch == 1 and self._is_over():
@@ -105,16 +108,14 @@ class Loop:
         The ranks also agree here on whether the log is overdue.
         """
         own = [self.asked_to_stop, self.signals.received, self._clock - self._settled > _MOST_LAG]
-        stopping = False
         for asked, signal, overdue in self._ranks.gather("a chance to stop", own):
-            if signal is not None and self.signals.received is None:
-                self.signals.received = signal
-            if asked:
-                self.asked_to_stop = True
+            self._was_asked |= asked
+            if signal is not None:
+                self._was_signalled = True
+                self.signals.received = self.signals.received or signal
             if overdue:
                 self._tally.settle()
-            stopping = stopping or asked or signal is not None
-        return stopping
+        return self._was_asked or self._was_signalled
 
     def _advance(self) -> None:
         """Go on to the end of the epoch, unless something comes first."""
@@ -249,9 +250,8 @@ class Loop:
 
     def _end_epoch(self) -> None:
         progress = self._progress
-        is_last = progress.epoch == self._limit.epochs or isinstance(
-            self._loaders["train"], Iterator
-        )
+        used_up = isinstance(self._loaders["train"], Iterator)
+        is_last = used_up or progress.epoch == self._limit.epochs
         wanted = self._validate_every is None or is_last or self._is_due()
         if reports := wanted and progress.has_new_steps():
             if not self._validate():
@@ -266,11 +266,8 @@ class Loop:
 
     def _validate(self) -> bool:
         """Go through any validation data, and say whether its end was reached."""
-        progress, loader, objective = (
-            self._progress,
-            self._loaders.get("val"),
-            self._components.objective,
-        )
+        progress, objective = self._progress, self._components.objective
+        loader = self._loaders.get("val")
         self._tally.settle()
         if loader is None:
             return True
@@ -278,10 +275,9 @@ class Loop:
         if not progress.batches["val"]:
             progress.sums["val"] = {}
         with self._components.evaluating():
-            # Ranks have unequal shares, so no common batch to stop at; a loader has one position.
-            if self._ranks.size > 1 or (
-                loader is self._loaders["train"] and progress.phase == "train"
-            ):
+            # Ranks have unequal shares, so no common batch to stop at. A loader has one position.
+            is_training_on_it = loader is self._loaders["train"] and progress.phase == "train"
+            if self._ranks.size > 1 or is_training_on_it:
                 self._validate_whole(loader)
                 return True
             tally = Tally(progress.sums["val"], late=True)

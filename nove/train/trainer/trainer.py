@@ -15,6 +15,7 @@ from nove.backend.arguments import flag, is_real, whole_number
 from nove.backend.dtypes import dtype
 from nove.backend.extras import require
 from nove.backend.trees import map_leaves
+from nove.data.table import check_alike
 from nove.distributed.ranks import Ranks
 from nove.errors import ArgumentError, DTypeError, NonFiniteError
 from nove.nn import Module
@@ -272,6 +273,7 @@ class Trainer:
         epochs = 1 if epochs is None and steps is None else epochs
         limit = Limit(_at_least("epochs", epochs, 0), _at_least("steps", steps, 0))
         loaders = {"train": train_loader} | ({} if val_loader is None else {"val": val_loader})
+        check_alike(getattr(train_loader, "dataset", None), getattr(val_loader, "dataset", None))
         run, progress = self._run, self._progress
         loop = Loop(
             self._components,

@@ -80,6 +80,14 @@ def test_metrics_follow_the_loss():
     assert scores(padded[0], Accuracy(ignore_index=-100), *padded[1:]) == 0.25
 
 
+def test_tables_that_number_their_classes_apart():
+    tables = [{"x": [0.5, 1.5], "kind": kinds} for kinds in (["a", "b"], ["b", "c"])]
+    loaders = [DataLoader(nove.data.TableDataset(table, "kind")) for table in tables]
+    model = nn.Linear(1, 2)
+    with pytest.raises(ArgumentError, match="like=train"):
+        Trainer(model, optim.SGD(model.parameters()), F.cross_entropy).fit(*loaders)
+
+
 def test_an_optimizer_made_before_an_adapter():
     model = two_layers()
     optimizer = optim.AdamW(model.parameters())
