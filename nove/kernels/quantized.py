@@ -2,7 +2,7 @@
 
 A packed weight is a uint8 matrix with a row for each output. A row is a run of records, each for
 `BLOCK` weights: a float32 scale and then the codes. Files hold this layout and depend on `LEVELS`,
-so neither may ever change; docs/quantization.md spells them out.
+so neither may ever change; docs/file-format.md spells them out.
 """
 
 from functools import cache

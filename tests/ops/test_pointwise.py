@@ -95,8 +95,8 @@ def test_one_declaration_makes_an_op():
         del nove.Tensor.asinh_here, nove.Tensor.asinh_here_, PRIMITIVES[UNARY.pop()]
 
 
-def test_the_architecture_pages_declaration_works_where_it_says_to_put_it():
-    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text("utf-8")
+def test_the_manuals_declaration_works_where_it_says_to_put_it():
+    page = (Path(__file__).parents[2] / "docs/contributing.md").read_text("utf-8")
     declaration = re.search(r"^exp2 = .*?^\)", page, re.M | re.S)[0]
     names = dict(vars(nove.ops.unary))
     exec(declaration.replace("exp2", "example"), names)
