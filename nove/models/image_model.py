@@ -97,7 +97,7 @@ class ImageEncoder(Backbone, ImageModel):
 class ImageClassifier(ImageModel):
     """An encoder, under its family's name such as `vit`, and a linear `classifier`."""
 
-    _LEFT_OVER = r"\w+\.(pooler\..*|embeddings\.mask_token)"
+    _LEFT_OVER = r"\w+\.(pooler\..*|embeddings\.mask_token)|decoder\..*"
     _OPTIONAL = r".*\.num_batches_tracked"
     _HEAD = ImageEncoder._HEAD
 

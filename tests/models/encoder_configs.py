@@ -58,6 +58,7 @@ IMAGES = _with_heads(_IMAGE_HEADS, ViT=VIT, Dinov2=DINOV2, ConvNext=CONVNEXT, Re
 TIMM = {"timm-vit": TIMM_VIT, "timm-convnext": TIMM_CONVNEXT}
 ALL = TEXT | IMAGES | TIMM
 CLASSIFIERS = {name: c for name, c in ALL.items() if name.endswith(("-texts", "-images"))} | TIMM
+del CLASSIFIERS["xlm-roberta-texts"]  # RoBERTa's under another name
 
 
 def inputs(config, device=None):

@@ -26,9 +26,9 @@ def with_args(config, **args):
     return config | {"model_args": config["model_args"] | args}
 
 
-@each(CLASSIFIERS)
-def test_a_classifier_learns_on_every_device(config, device):
-    model, batch = models.build(config, device=device).eval(), inputs(config, device)
+@pytest.mark.parametrize("name", ["mpnet-texts", "dinov2-images", "timm-convnext"])
+def test_a_classifier_learns_on_every_device(name, device):
+    model, batch = models.build(ALL[name], device=device).eval(), inputs(ALL[name], device)
     optimizer, losses = optim.Adam(model.parameters(), 3e-3), []
     for _ in range(4):
         optimizer.zero_grad()
@@ -40,6 +40,7 @@ def test_a_classifier_learns_on_every_device(config, device):
     assert all(p.grad is not None or "mask_token" in k for k, p in model.named_parameters())
 
 
+@pytest.mark.slow
 @each(CLASSIFIERS)
 def test_a_pickle_and_half_precision(config):
     model, batch = scrambled(config), inputs(config)

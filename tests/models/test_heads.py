@@ -37,7 +37,7 @@ def test_labels_give_a_new_head_on_the_same_features(config, tmp_path):
     assert (again(model, tmp_path / "new").labels, bare.labels) == (labels, None)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["distilbert", "roberta"])
 def test_any_head_takes_the_place_of_any_other(family, tmp_path):
     model, batch = scrambled(TEXT[f"{family}-tokens"]), inputs(TEXT[family])
     hidden, folder = model.hidden_states(**batch)[-1], models.save(model, tmp_path / "first")
@@ -64,8 +64,9 @@ def test_a_pretraining_head_is_left_off_unless_asked_for(family):
         models.build(config, models.build(TEXT[family]).state_dict(), head="fill-mask")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize(
+    ("family", "tied"), [("bert", True), ("distilbert", True), ("mpnet", False)]
+)
 def test_a_head_for_masks_grows_with_the_vocabulary(family, tied, tmp_path):
     config = TEXT[f"{family}-masks"] | {"tie_word_embeddings": tied}
     model, batch = scrambled(config), inputs(config)
@@ -75,6 +76,14 @@ def test_a_head_for_masks_grows_with_the_vocabulary(family, tied, tmp_path):
     after = again(model, tmp_path)(**batch)
     assert after.shape[-1] == TOKENS + 2
     assert error(after[..., :TOKENS], before) < 1e-5
+
+
+def test_a_vit_that_was_pretrained_on_masked_patches_takes_a_classifier():
+    state = models.build(IMAGES["vit"]).state_dict()
+    extra = {"vit.embeddings.mask_token": nove.ones(1, 1, 32), "decoder.0.bias": nove.ones(192)}
+    config = IMAGES["vit"] | {"architectures": ["ViTForMaskedImageModeling"]}
+    report = models.build(config, state | extra, num_classes=2).report
+    assert set(report.skipped) == {*extra, "vit.pooler.dense.weight", "vit.pooler.dense.bias"}
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class ViT(_VisionTransformer):
     """ViT. Its classifier reads the class token, and no `pooler`."""
 
     _NAME, _CHILD = "ViT", "vit"
-    _LEFT_OVER, _OPTIONAL = r"embeddings\.mask_token", r"pooler\..*"
+    _LEFT_OVER, _OPTIONAL = r"embeddings\.mask_token|decoder\..*", r"pooler\..*"
     _RENAMED = _IN_MEMORY | {
         r"\.mlp\.fc1\.": ".intermediate.dense.",
         r"\.mlp\.fc2\.": ".output.dense.",
