@@ -247,7 +247,8 @@ class Mishap(Callback):
             os.kill(os.getpid(), self.how)
 
     def signal_in_validation(self, module, args):
-        if not nove.is_grad_enabled() and self.step and not rank():
+        in_fit = signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL  # or it would end pytest
+        if in_fit and not nove.is_grad_enabled() and self.step and not rank():
             self.step = None
             os.kill(os.getpid(), signal.SIGTERM)
 
