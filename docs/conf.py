@@ -49,11 +49,16 @@ def shown_signature(app, what, name, member, options, signature, result):
     """Hide an internal constructor, and the addresses in defaults."""
     if what == "class" and member.__name__ in MADE_BY_NOVE:
         return "", None
+    if what == "class" and issubclass(member, nove.nn.Module):  # Sphinx shows that of `__new__`
+        _, *parameters = inspect.signature(member.__init__).parameters.values()
+        signature = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
     return signature and re.sub(r"<(?:function |class ')?([\w.]+)[^>]*>", r"\1", signature), result
 
 
 def is_hidden(app, what, name, member, skip, options):
     """List a namespace's constants, which have no docstrings, and leave out its modules."""
+    if name == "extra_repr":  # most layers override it
+        return member is not nove.nn.Module.extra_repr
     if what != "module" or inspect.isclass(member) or inspect.isroutine(member):
         return None
     return name.startswith("_") or inspect.ismodule(member)

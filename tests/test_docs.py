@@ -2,6 +2,7 @@ import doctest
 import importlib
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,12 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_shows_a_layers_arguments():
+    shown = runpy.run_path(ROOT / "docs/conf.py")["shown_signature"]
+    signature, _ = shown(None, "class", "nove.nn.Linear", nove.nn.Linear, {}, "", None)
+    assert signature == "(in_features, out_features, bias=True, device=None, dtype=None)"
 
 
 def test_the_docstrings_examples_run(tmp_path, monkeypatch):
