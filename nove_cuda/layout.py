@@ -35,8 +35,9 @@ def empty(
     like: Array, shape: Sequence[int] | None = None, dtype: NumpyDType | None = None
 ) -> Array:
     """A new row-major array, with the shape and dtype of `like` unless they are given."""
-    shape = like.shape if shape is None else tuple(shape)
-    return type(like)(shape, like.dtype if dtype is None else dtype)
+    return type(like)(
+        like.shape if shape is None else shape, like.dtype if dtype is None else dtype
+    )
 
 
 def zeros(

@@ -53,13 +53,12 @@ def can_update(values: Sequence[Any], *states: Sequence[Any] | None) -> bool:
     """Whether values of one dtype have no gaps, and float32 states lie as they do."""
     forms = [*map(form_of, values)]
     orders = [*map(dense_order, forms)]
-    if None in orders or len({form[2] for form in forms}) > 1:
+    if None in orders or len(dtypes := {form[2] for form in forms}) > 1:
         return False
     for state in filter(None, states):
-        own = [*map(form_of, state)]
-        if {form[2] for form in own} != {FLOAT32}:
-            return False
-        if own != forms and [*map(dense_order, own)] != orders:
+        if (own := [*map(form_of, state)]) == forms and dtypes == {FLOAT32}:
+            continue
+        if {form[2] for form in own} != {FLOAT32} or [*map(dense_order, own)] != orders:
             return False
     return True
 

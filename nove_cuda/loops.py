@@ -82,7 +82,9 @@ def _kernel(code: _Code) -> Callable[..., None]:
 
 def _launch(
     formula: Formula, dtypes: tuple[NumpyDType, ...], axes: list[Axis], lanes: int
-) -> Callable[..., None]:
+) -> tuple[Callable[..., None], int, bytes]:
+    """The kernel, its blocks, and its last argument."""
+
     def read(n: int) -> str:
         if lanes == 1 or geometry.is_vectorised(axes, n, lanes):
             return "vector"
@@ -92,8 +94,7 @@ def _launch(
     count = geometry.count_of(walked)
     counter = geometry.counter_type(count) if len(axes) > 1 else "Index"
     start = _kernel(_Code(*formula[:2], dtypes, reads, len(axes), lanes, counter))
-    blocks, plan = blocks_for(count), geometry.packed(walked) + formula.constants
-    return lambda *addresses: start(blocks, THREADS, *addresses, plan)
+    return start, blocks_for(count), geometry.packed(walked) + formula.constants
 
 
 def axes_for(target: Form, *forms: Form) -> list[Axis]:
@@ -115,9 +116,9 @@ def loop(formula: Formula, target: Form, *forms: Form) -> Callable[..., None]:
         return lambda *addresses: None
     lanes = VECTOR_BYTES // min((x.itemsize for x in dtypes if x.itemsize > 1), default=1)
     if size < WORTH_VECTORS or not geometry.is_vectorised(axes, 0, lanes):
-        return _launch(formula, dtypes, axes, 1)
+        lanes = 1
     vectors = [n for n in range(len(dtypes)) if geometry.is_vectorised(axes, n, lanes)]
-    made: dict[int, Callable[..., None]] = {}
+    made: dict[int, Any] = {}
 
     def run(*addresses: int) -> None:
         width = lanes
@@ -126,7 +127,8 @@ def loop(formula: Formula, target: Form, *forms: Form) -> Callable[..., None]:
                 width = 1
         if width not in made:
             made[width] = _launch(formula, dtypes, axes, width)
-        made[width](*addresses)
+        start, blocks, plan = made[width]
+        start(blocks, THREADS, *addresses, plan)
 
     return run
 

@@ -21,6 +21,8 @@ class Cast(Enum):
     """What autocast makes of an op's floating-point tensors. The rules are PyTorch's."""
 
     HALF = auto()
+    HALF_BUT_BIAS = auto()
+    """On a GPU the last argument may stay in float32, as the kernel reads it so."""
     FLOAT32 = auto()
     FLOAT32_ON_GPU = auto()
     """On the CPU they stay as they are."""
@@ -106,11 +108,20 @@ def _cast(rule: Cast, value: Any) -> Any:
 
 def call_with_casts(rule: Cast, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` on tensors that are cast by `rule`, with autocast off inside."""
+    kept: tuple[Any, ...] = ()
+    if rule is Cast.HALF_BUT_BIAS:
+        rule, bias = Cast.HALF, args[-1]
+        if (
+            bias is not None
+            and bias._array.dtype == FLOAT32
+            and backend_of(bias._array).name == "cuda"
+        ):
+            args, kept = args[:-1], (bias,)
     positional = [_cast(rule, value) for value in args]
     named = kwargs and {key: _cast(rule, value) for key, value in kwargs.items()}
     outer, mode.autocast = mode.autocast, {}
     try:
-        result = function(*positional, **named)
+        result = function(*positional, *kept, **named)
     finally:
         mode.autocast = outer
     if rule is Cast.HALF:

@@ -64,6 +64,8 @@ def intercept(
 ) -> Any:
     """Call an op or a primitive while observers or autocast are on. They skip what it calls."""
     if cast is not None and mode.autocast:
+        if not mode.observers:
+            return call_with_casts(cast, function, *args, **kwargs)
         function = partial(call_with_casts, cast, function)
     return observe_forward(name, function, *args, **kwargs)
 

@@ -13,6 +13,7 @@ from nove.autograd.autocast import Cast
 from nove.autograd.modes import mode
 from nove.autograd.primitive import Primitive, Spec, allow_complex
 from nove.autograd.tensor import Tensor, array_of, dtype_of, methods, shape_of
+from nove.backend.devices import backend_of
 from nove.backend.dtypes import FLOAT32, LOW_PRECISION, Array, compute_type, upcast_array
 from nove.backend.table import as_dtype
 from nove.errors import DTypeError, ShapeError
@@ -122,8 +123,14 @@ def with_width(x: Any, width: int) -> Spec:
     return Spec((*x.shape[:-1], width), x.dtype)
 
 
+def _is_wide(bias: Array, x: Array) -> bool:
+    """Whether it is a float32 bias for half precision, as autocast leaves it on a GPU."""
+    return bias.dtype == FLOAT32 and x.dtype in LOW_PRECISION and backend_of(bias).name == "cuda"
+
+
 def _affine(x: Array, weight: Array, bias: Array | None) -> Array:
-    if x.dtype is not weight.dtype or (bias is not None and bias.dtype is not x.dtype):
+    has_other_bias = bias is not None and bias.dtype is not x.dtype and not _is_wide(bias, x)
+    if x.dtype is not weight.dtype or has_other_bias:
         mixed = x.dtype == FLOAT32 and weight.dtype in LOW_PRECISION
         one_dtype(
             "linear",
@@ -188,7 +195,7 @@ _linear = Primitive(
     _affine,
     lambda x, weight, bias: with_width(x, weight.shape[0]),
     _linear_gradients,
-    autocast=Cast.HALF,
+    autocast=Cast.HALF_BUT_BIAS,
     only_for={"x": "weight", "weight": "x"},
 )
 
