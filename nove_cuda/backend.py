@@ -163,7 +163,7 @@ class CudaBackend(Accelerator):
         return result
 
     def store(self, target: Array, key: tuple[Any, ...], values: Array) -> None:
-        if key[-1] is ...:
+        if key[-1] is ... and type(values) is self.array_type:
             assign(target[key], values)
         else:
             target[key] = values
