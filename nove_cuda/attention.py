@@ -115,7 +115,9 @@ def _graphs(
 ) -> _Graphs:
     """The graphs for these arguments. With dropout, the backward one is known to have a plan."""
     (_, _, queries, depth), (_, _, keys, width) = query.shape, value.shape
-    if query.itemsize != 2 or queries == 1 or (depth | width) % 8 or max(depth, width) > DEEPEST:
+    if query.itemsize != 2 or (depth | width) % 8 or max(depth, width) > DEEPEST:
+        raise Unsupported
+    if queries == 1 and not (p and mask is not None):  # only padded, as for a classifier's token
         raise Unsupported
     if max(query.size, key.size, value.size) >> 31:  # `copy_tokens` divides in 32 bits
         raise Unsupported
@@ -200,7 +202,7 @@ def _attention(
     out, rows = empty(query, (batch, queries, heads, width)), batch * heads * queries
     log_sums = empty(out, (rows,), FLOAT32)
     statistics = empty(out, (batch, heads, length, 2), FLOAT32)
-    plan.run(out, *_addresses(inputs, bias, state), out.data.ptr, log_sums.data.ptr)
+    plan.run(*_addresses(inputs, bias, state), out.data.ptr, log_sums.data.ptr)
     sizes = rows, heads, queries, length
     launch_each("attention.finish", out, rows, statistics, log_sums, *sizes, *shifts, out, width)
     if queries > length:
@@ -234,7 +236,7 @@ def _attention_backward(
     launch_each("attention.resume", query, rows, *arguments)
     inputs = [*map(_fitted, (query, key, value, out, grad), found.backward.inputs), log_sums]
     grads = [empty(query, (b, n, h, d)) for (b, h, n, d), _, _ in found.backward.outputs]
-    plan.run(query, *_addresses(inputs, bias, state), *(x.data.ptr for x in grads))
+    plan.run(*_addresses(inputs, bias, state), *(x.data.ptr for x in grads))
     pairs = zip(grads, (length, key.shape[2], key.shape[2]), strict=True)
     return tuple((x if x.shape[1] == n else x[:, :n]).swapaxes(1, 2) for x, n in pairs)
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from nove.backend.dtypes import FLOAT32, Array
-from nove_cuda.launch import ELEMENTS, lanes, launch, tickets
+from nove_cuda.launch import ELEMENTS, cupy, lanes, launch, tickets
 from nove_cuda.layout import empty
 from nove_cuda.operands import MULTIPROCESSORS, by_rows
 
@@ -25,7 +25,8 @@ def _reduce(name: str, words: int, vector: int, width: int, x: Array, *args: Any
     """A column's partial sums take `words` of 4 bytes."""
     rows = x.size // width
     blocks, count = _grid(rows, width, vector)
-    shared = empty(x, (words * count,), FLOAT32) if count else None, tickets(type(x))
+    partial = cupy().cuda.alloc(4 * words * count) if count else None
+    shared = partial.ptr if partial is not None else 0, tickets(type(x))
     launch(f"columns.{name} LANES={vector}", x, blocks, _THREADS, *shared, rows, width, x, *args)
 
 

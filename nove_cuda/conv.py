@@ -60,7 +60,7 @@ def _aligned(x: Array) -> Array:
 def _run(operation: str, a: Array, b: Array, window: Window, shape: tuple[int, ...]) -> Array:
     plan = graphs.plan(_graph(operation, window, a.dtype, a.shape, b.shape, shape))
     a, b, out = _aligned(a), _aligned(b), empty(a, (shape[0], *shape[2:], shape[1]))
-    plan.run(a, a.data.ptr, b.data.ptr, out.data.ptr)
+    plan.run(a.data.ptr, b.data.ptr, out.data.ptr)
     return channels_first(out)
 
 

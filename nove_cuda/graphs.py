@@ -11,10 +11,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from nove.backend.dtypes import FLOAT32, INT64, Array, NumpyDType, bfloat16, float16
+from nove.backend.dtypes import FLOAT32, INT64, NumpyDType, bfloat16, float16
 from nove.backend.matmul_precision import cudnn_allows_tf32
 from nove_cuda.launch import Unsupported, cupy
-from nove_cuda.layout import empty
 
 MOST_PLANS = 1024
 """How many are kept. The one that has gone unused for longest makes room."""
@@ -65,16 +64,16 @@ class Plan(NamedTuple):
     workspace: int
     stream: Callable[[], Any]
 
-    def run(self, like: Array, *addresses: int) -> None:
+    def run(self, *addresses: int) -> None:
         """Launch it, given the address of each input that is not None and of each output."""
         (cudnn, handle), built, uids, size, stream = self
-        workspace = empty(like, (size // like.itemsize + 1,))
+        workspace = cupy().cuda.alloc(size or 1)
         pointers = dict(zip(uids, addresses, strict=True))
         with _lock:
             cudnn.set_stream(handle, stream().ptr)
             # The public `execute` ends here too, but first describes each address in Python,
             # which takes longer than most convolutions do.
-            built._lowered_graph._execute(pointers, workspace.data.ptr, handle.backend_handle)
+            built._lowered_graph._execute(pointers, workspace.ptr, handle.backend_handle)
 
 
 @cache

@@ -117,8 +117,8 @@ class _Slots(threading.local):
         where = as_device("cuda")
         backend_on(where).create(where, id)  # gives this thread the context that the driver needs
         buffer = np.zeros(PARAMETER_BYTES, np.uint8)
-        table = buffer.ctypes.data + np.arange(0, PARAMETER_BYTES, 8, np.uint64)
-        return memoryview(buffer), table.ctypes.data, table
+        table = buffer.ctypes.data + np.arange(0, PARAMETER_BYTES, 8, dtype=np.uint64)
+        return buffer.data, table.ctypes.data, table
 
 
 _slots = _Slots()

@@ -31,7 +31,7 @@ class _Staged(np.ndarray[Any, Any]):
 
     number: Any
 
-    def item(self, *args: Any) -> Any:  # type: ignore[override]
+    def item(self, *args: Any) -> Any:
         return self.number
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from nove.autograd.half_copies import MOST_BYTES
 from nove.autograd.primitive import PRIMITIVES, Primitive, Spec
-from nove.backend.dtypes import BOOL, FLOAT32, Array
+from nove.backend.dtypes import BOOL, FLOAT32
 from nove.compiler.schedule import Buffer, Nest, Places, Region
 from nove.compiler.trace import Step, Value, values_in, with_values
 from nove.kernels.elementwise import cast_all
@@ -127,14 +127,15 @@ def _evaluated(function: Any, values: Sequence[Any]) -> Formula | None:
     return formula_for(function, function.promoted(values), forms)
 
 
-def _elementwise(step: Step) -> tuple[Formula | None, Any, Sequence[Any]] | None:
+def _elementwise(step: Step) -> tuple[Formula | None, Any, Sequence[Any]]:
     """The formula that a step computes, its target, and the arguments that hold its operands."""
     primitive, arguments, name = step.primitive, step.arguments, step.primitive.name
     if isinstance(primitive, Pointwise):
         return _evaluated(primitive.function, arguments), step.results[0], arguments
     if name in _COPIES:
         source, target = arguments[_COPIES[name]], step.results[0]
-        return target and (copying(source.dtype, target.dtype), target, [source])
+        assert target is not None
+        return copying(source.dtype, target.dtype), target, [source]
     if name == "overwrite":
         return copying(arguments[1].dtype, arguments[0].dtype), arguments[0], arguments[1:]
     if name == "add_into":
@@ -143,14 +144,14 @@ def _elementwise(step: Step) -> tuple[Formula | None, Any, Sequence[Any]] | None
         target, function, *others = arguments
         is_stored = function.promoted(values := (target, *others)) == target.dtype
         return _evaluated(function, values) if is_stored else None, target, values
-    return None
+    return None, None, ()
 
 
 def nest_of(step: Step, places: Places) -> Nest | None:
     """The loops that do a step's work, if it is elementwise in float32. It places the result."""
     if not all(map(_is_on_gpu, (*values_in(step.arguments), *step.made()))):
         return None
-    formula, target, arguments = _elementwise(step) or (None, None, ())
+    formula, target, arguments = _elementwise(step)
     if formula is None or formula.computed_in != FLOAT32 or target.dtype not in _STORED:
         return None
     operands = [*values_in(arguments)]
@@ -178,7 +179,7 @@ def runner(nest: Nest, new: Value | None) -> Callable[[list[Any]], None]:
     forms = [(x.shape[::-1], x.strides[::-1], x.dtype) for x in nest.regions]
     start = loops.loop(Formula(nest.steps, FLOAT32, constants), *forms)
     places = [(region.buffer.slot, region.offset) for region in nest.regions]
-    allocate: Callable[[], Array] | None = new and geometry.allocator(form_of(new))
+    allocate = None if new is None else geometry.allocator(form_of(new))
     target = places[0][0]
 
     def run(memory: list[Any]) -> None:

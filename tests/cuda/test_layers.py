@@ -66,6 +66,20 @@ def test_both_passes_of_attention_drop_the_same_weights(masked, causal):
     )
 
 
+def test_one_query_with_dropout_and_a_mask_runs_on_cudnn(card):
+    inputs = drawn(2, 2, 1, 8), drawn(2, 2, 20, 8), drawn(2, 2, 20, 8)
+    mask = nove.randn(2, 1, 1, 20).cuda()
+
+    def attended(*inputs):
+        nove.manual_seed(5)
+        return F.scaled_dot_product_attention(*inputs, mask, 0.4)
+
+    hot = nove.eye(20, 24).expand(2, 2, 20, 24).to(inputs[0])
+    kept = (attended(inputs[0] * 0, inputs[1], hot)[..., :20].cpu() != 0) / 0.6
+    assert_close(with_gradients(attended(*inputs), inputs), written_out(*inputs, mask, False, kept))
+    assert "gemm_float32" not in names(card, lambda: with_gradients(attended(*inputs), inputs))
+
+
 @pytest.mark.filterwarnings("ignore:cuDNN has no")
 def test_dropout_stays_off_cudnn_if_the_backward_pass_must(monkeypatch):
     real = graphs._plan
