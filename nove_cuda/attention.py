@@ -81,7 +81,10 @@ def _define(
     dtype: NumpyDType, mask: Shape | None, causal: bool, scale: float, p: float, *forms: Any
 ) -> _Graphs:
     """`mask` is the mask's first two sizes, and `forms` are those of q, k and v."""
-    inputs = [Slot(*x, dtype) if x[1] else Slot.dense(x[0], _BY_TOKEN, dtype) for x in forms]
+    inputs = [
+        Slot(shape, steps, dtype) if steps else Slot.dense(shape, _BY_TOKEN, dtype)
+        for shape, steps in forms
+    ]
     rows, keys = inputs[0].shape[:3], inputs[1].shape[2]
     out = Slot.dense((*rows, inputs[2].shape[3]), _BY_TOKEN, dtype)
     log_sums = Slot.dense((*rows, 1), _BY_HEAD, FLOAT32)
@@ -160,7 +163,7 @@ def _bias(
     like: Array, found: _Graphs, keys: int, mask: Array, causal: bool, *seeding: Any
 ) -> tuple[Array, tuple[Array, int, int]]:
     """cuDNN's bias for the queries `like`, and its rows' shifts with their two strides."""
-    batch, heads, queries = *mask.shape[:2], found.queries
+    (batch, heads), queries = mask.shape[:2], found.queries
     rows = batch * heads * queries
     bias, shifts = empty(like, (rows, found.keys)), empty(like, (rows,), FLOAT32)
     sizes = rows, heads, queries, found.keys, like.shape[2], keys, bool(causal)

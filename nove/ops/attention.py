@@ -90,7 +90,9 @@ def _gradients(grad: Array, q: Array, k: Array, v: Array, *rest: Any) -> Sequenc
 
 _kept = Primitive(
     "attention_dropout",
-    lambda *arguments: kernels.attention_dropout(*arguments[:-1], scalar_in(arguments[-1])),
+    lambda q, k, v, mask, causal, scale, p, seed: kernels.attention_dropout(
+        q, k, v, mask, causal, scale, p, scalar_in(seed)
+    ),
     lambda q, k, *others: Spec((*q.shape[:3], k.shape[2]), compute_type(q.dtype)),
 )
 _attention = fused(
