@@ -20,6 +20,7 @@ from nove.models.hub import (
     GENERATION,
     WEIGHTS,
     Repository,
+    as_place,
     parse_json,
     pending_name,
 )
@@ -86,7 +87,7 @@ def _digests(files: Files) -> dict[str, str]:
 def _notes(folder: AnyPath) -> dict[str, Any] | None:
     """What the folder's weights say of the files beside them, or None if it has none that open."""
     with suppress(FileNotFoundError, StoreError):
-        return Repository(folder).save_notes()
+        return Repository(as_place(folder)).save_notes()
     return None
 
 
@@ -132,7 +133,7 @@ def _users_files(
     loaded = _digests(source.kept) if source is not None and in_place else {}
     known = *earlier.get("files", {}).items(), *loaded.items()
     added = {name: mark for name, mark in _digests(there).items() if (name, mark) not in known}
-    kept, is_known = {}, in_place or "files" in earlier
+    kept, is_known = dict[str, bytes](), in_place or "files" in earlier
     for group in COMPANIONS:
         main, users, has_own = group[0], _among(added, group), bool(_among(files, group))
         if main in users:  # a whole tokenizer, say

@@ -115,7 +115,7 @@ def preprocess_of(config: Config, repository: Repository | None) -> Preprocess:
 
 def _per_channel(options: Options, name: str, channels: int, least: float) -> tuple[float, ...]:
     given = options.values.get(name)
-    values = given if isinstance(given, list | tuple) else [given] * channels
+    values: Any = given if isinstance(given, list | tuple) else [given] * channels
     if channels not in (1, 3) or len(values) != channels:
         raise options.refusal(name, f"the model has {channels} channels, and a photo 1 or 3")
     if not all(is_real(value) and least < value < math.inf for value in values):
@@ -177,8 +177,8 @@ def _processor(options: Options, config: Config) -> str:
                 if str(named).startswith((f"{kind}ImageProcessor", f"{kind}FeatureExtractor")):
                     return kind
             raise options.refusal(name, f"nove supports only those of {', '.join(_DEFAULTS)}")
-    kind = _PROCESSORS.get(config.get("model_type", ""))
-    return kind or options.choice("image_processor_type", None, ())
+    usual = _PROCESSORS.get(config.get("model_type", ""))
+    return usual or options.choice("image_processor_type", None, ())
 
 
 def _of_transformers(options: Options, config: Config) -> Preprocess:

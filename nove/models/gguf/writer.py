@@ -54,7 +54,7 @@ class _Planned(Stored):
 def write(model: Model, described: Model, path: AnyPath, quant: str | None) -> None:
     """Write `model`, whose config builds `described`."""
     arch = architecture_of(described.config)
-    quant = _checked_quant(quant, dtype_of(next(model.parameters())))
+    quant = _checked_quant(quant, dtype_of(next(model.parameters())).name)
     vocabulary = vocabulary_keys(find_tokenization(model, None), model.vocab_size)
     path = through_links(path) if isinstance(path, Path) else path
     with storage_of(path).staging(path) as stage:
@@ -65,9 +65,9 @@ def write(model: Model, described: Model, path: AnyPath, quant: str | None) -> N
         stage.commit()
 
 
-def _checked_quant(quant: object, dtype: dtypes.dtype) -> str:
+def _checked_quant(quant: object, dtype: str) -> str:
     if quant is None:
-        return _OF_DTYPE.get(dtype.name, "f32")
+        return _OF_DTYPE.get(dtype, "f32")
     if not isinstance(quant, str) or quant.lower() not in QUANTS:
         raise ArgumentError(
             f"quant must be one of {', '.join(QUANTS)}, not {quant!r:.80}. For llama.cpp's other "
@@ -115,8 +115,7 @@ def _check_same(model: Model, saved: Saved, arch: str) -> None:
         ours, theirs = (_settings(each, context) for each in (layer, layers.get(name)))
         for option in ours | theirs:
             own, other = ours.get(option), theirs.get(option)
-            both_floats = isinstance(own, float) and isinstance(other, float)
-            if not (math.isclose(own, other, rel_tol=1e-6) if both_floats else own == other):
+            if own != other:
                 raise refusal(arch, f"has {option} {other} in {name}, where this model has {own}")
     if isinstance(model, Transformer) and isinstance(read, Transformer):
         own, other = sizes_of(model), sizes_of(read)
@@ -138,7 +137,7 @@ def _settings(layer: nn.Module | None, context: int) -> dict[str, Any]:
     """All that decides a layer's result in evaluation, but for the values of its tensors."""
     if layer is None or isinstance(layer, nn.Dropout):
         return {}
-    found = {
+    found: dict[str, Any] = {
         name.lstrip("_"): value
         for name, value in vars(layer).items()
         if isinstance(value, int | float | str) and name not in _FOR_TRAINING
