@@ -120,25 +120,29 @@ def batches(tokenizer, samples, size):
     return [tokenizer.pad(shuffled[at : at + size]) for at in range(0, len(shuffled), size)]
 
 
-@nove.no_grad()
-def features(model, samples):
-    """While only the head is trained, each text needs to go through the encoder just once."""
-    made = tqdm(batches(model.tokenizer, samples, 64), desc="Reading", unit="batch", leave=False)
-    pairs = [
-        (model.forward_features(x["input_ids"], x["attention_mask"]), x["labels"]) for x in made
-    ]
-    return TensorDataset(*(nove.cat(parts) for parts in zip(*pairs, strict=True)))
-
-
 class Head(nn.Module):
-    """The part of a model that comes after its features."""
+    """What comes after the encoder. BERT's pooler counts, since the head alone would learn less."""
 
     def __init__(self, model):
         super().__init__()
-        self.model = model
+        self.model, self.is_bert = model, hasattr(model, "bert")
 
     def forward(self, features):
-        return self.model.forward_head(features)
+        return self.model.forward_head(
+            self.model.bert.pooler(features) if self.is_bert else features
+        )
+
+    @nove.no_grad()
+    def inputs(self, samples):
+        """While only the head is trained, each text needs to go through the encoder just once."""
+        features, labels = [], []
+        for batch in tqdm(batches(self.model.tokenizer, samples, 64), desc="Reading", leave=False):
+            labels.append(batch.pop("labels"))
+            if self.is_bert:
+                features.append(self.model.bert(**batch)[:, 0].clone())
+            else:
+                features.append(self.model.forward_features(**batch))
+        return TensorDataset(nove.cat(features), nove.cat(labels))
 
 
 def train(model, loader, test, steps, lr):
@@ -168,9 +172,10 @@ def finetune(options):
         for rows in splits
     )
 
-    loader = DataLoader(features(model, samples), 128, shuffle=True)
+    head = Head(model)
+    loader = DataLoader(head.inputs(samples), 128, shuffle=True)
     steps = min(300 + 30 * len(loader), 3000)
-    accuracy = train(Head(model), loader, DataLoader(features(model, test), 512), steps, lr=3e-3)
+    accuracy = train(head, loader, DataLoader(head.inputs(test), 512), steps, lr=3e-3)
     print(f"New head: test accuracy {accuracy:.2%}", flush=True)
 
     if options.epochs:
