@@ -7,6 +7,7 @@ import pytest
 import nove
 from nove import models, nn
 from nove.errors import ArgumentError
+from nove.utils.tensorboard import SummaryWriter
 
 URL = "memory://bucket/run"
 
@@ -48,10 +49,9 @@ def test_a_url_in_a_path_is_refused(use):
 
 
 @pytest.mark.parametrize("url", [URL, f"simplecache::{URL}"])
-@pytest.mark.parametrize("use", ["lora.save", "models.load"])
-def test_a_call_that_is_local_refuses_a_url(use, url):
+def test_a_call_that_is_local_refuses_a_url(url):
     with pytest.raises(ArgumentError, match="only a local path"):
-        USES[use](url)
+        SummaryWriter(url)
     assert os.listdir() == []
 
 
