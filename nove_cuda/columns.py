@@ -26,7 +26,7 @@ def _reduce(name: str, words: int, vector: int, width: int, x: Array, *args: Any
     rows = x.size // width
     blocks, count = _grid(rows, width, vector)
     partial = cupy().cuda.alloc(4 * words * count) if count else None
-    shared = partial.ptr if partial is not None else 0, tickets(type(x))
+    shared = partial.ptr if partial is not None else 0, tickets()
     launch(f"columns.{name} LANES={vector}", x, blocks, _THREADS, *shared, rows, width, x, *args)
 
 

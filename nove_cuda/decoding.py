@@ -37,7 +37,7 @@ def _attend(name: str, vector: int, out: Array, groups: int, longest: int, *args
     blocks = sequences * heads // together
     pieces = max(1, min(longest // _LEAST_PIECE, 4 * MULTIPROCESSORS // blocks, _MOST_PIECES))
     partials = empty(out, (sequences * heads * pieces, depth + 2), FLOAT32) if pieces > 1 else None
-    shared = partials, tickets(type(out))
+    shared = partials, tickets()
     launch(name, out, (blocks, pieces), _THREADS, out, *shared, heads, heads // groups, *args)
 
 

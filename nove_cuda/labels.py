@@ -15,7 +15,7 @@ from nove_cuda.operands import MULTIPROCESSORS
 
 def _tally(name: str, out: Array, values: Array, labels: Array, mean: bool) -> Array:
     blocks = max(1, min(len(labels) // (4 * THREADS), 4 * MULTIPROCESSORS))
-    shared = empty(out, (blocks, 2), FLOAT32), tickets(type(out))
+    shared = empty(out, (blocks, 2), FLOAT32), tickets()
     inputs = values, row_major(labels) if mean else None, len(labels)
     launch(f"labels.{name}", values, blocks, THREADS, out, *inputs, *shared)
     return out

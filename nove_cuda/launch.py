@@ -221,8 +221,6 @@ def key_argument(key: int) -> int:
 
 
 @cache
-def tickets(kind: type) -> Array:
-    """`TICKETS` zeros in a `kind` of array, for `is_last_block`, which leaves them as zeros."""
-    made = kind((TICKETS,), np.uint32)
-    made.fill(0)
-    return made
+def tickets() -> Array:
+    """`TICKETS` zeros for `is_last_block`, which leaves them as zeros."""
+    return cupy().zeros(TICKETS, np.uint32)
