@@ -10,7 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from nove.backend.dtypes import BOOL, INT64, Array, NumpyDType, compute_type, is_floating
+from nove.backend.dtypes import (
+    BOOL,
+    INT64,
+    Array,
+    NumpyDType,
+    compute_type,
+    is_floating,
+    widest_type,
+)
 from nove.kernels import reduction as portable
 from nove.kernels.program import Steps, program_for
 from nove_cuda import geometry
@@ -42,9 +50,14 @@ def _start(combine: str, dtype: NumpyDType) -> str:
 
 @cache
 def _kernel(
-    combine: str, steps: Steps, dtype: NumpyDType, is_second: bool, **settings: object
+    combine: str,
+    steps: Steps,
+    computed_in: NumpyDType,
+    dtype: NumpyDType,
+    is_second: bool,
+    **settings: object,
 ) -> Callable[..., None]:
-    computed_in, places = compute_type(dtype), combine in _PLACES
+    places = combine in _PLACES
     code = formula_struct(steps, computed_in, [computed_in]) + macros(
         NAME=f"fold_{combine}",
         IN="Total" if is_second else TYPES[dtype],
@@ -86,7 +99,7 @@ def _stage(
     blocks = -(-results // (THREADS // team))
     parts = 1 if is_second else max(1, min(_BLOCKS // blocks, terms // (team * _LEAST_SHARE)))
     start = _kernel(
-        *(combine, finish.steps, dtype, is_second),
+        *(combine, finish.steps, finish.computed_in, dtype, is_second),
         KEPT=len(kept),
         FOLDED=len(folded),
         LANES=lanes,
@@ -107,7 +120,8 @@ def _folder(
         return None
     count = prod(shape[axis] for axis in chosen)
     program = _UNCHANGED if finish is None else program_for(finish, [None, count])
-    if (formula := formula_of(program, compute_type(dtype))) is None:
+    is_long = combine == "add" and count > portable.LONG_SUM
+    if (formula := formula_of(program, (widest_type if is_long else compute_type)(dtype))) is None:
         return None
     order, steps = geometry.memory_order(shape, strides), geometry.stretched(form, shape)
     kept, folded = (
@@ -126,7 +140,7 @@ def _folder(
     size = geometry.count_of(kept)
     if parts > 1:
         second, _ = _stage(combine, formula, dtype, [(size, 1)], [(parts, size)], False, True)
-    each = _PLACE_BYTES if combine in _PLACES else compute_type(dtype).itemsize
+    each = _PLACE_BYTES if combine in _PLACES else formula.computed_in.itemsize
 
     def run(address: int) -> Array:
         result = allocate()

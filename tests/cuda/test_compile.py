@@ -63,7 +63,7 @@ def test_generated_kernels_move_16_bytes_and_keep_their_plan_out_of_local_memory
     for ptx in (
         loops._kernel.__wrapped__(code),
         reduction._kernel.__wrapped__(
-            "add", (("array", 0),), half, False, KEPT=2, FOLDED=2, ACROSS=0, **walk
+            "add", (("array", 0),), single, half, False, KEPT=2, FOLDED=2, ACROSS=0, **walk
         ),
         indexing._kernel.__wrapped__(E="short", RANK=2, **walk),
         _built(nvrtc, *program("lists", single, "RULE=Add"), architecture),

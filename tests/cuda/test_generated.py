@@ -176,6 +176,8 @@ def test_each_formula_at_special_values(name):
     arrays = [random.choice(SPECIAL, 200).astype(np.float32) for _ in range(function.operands)]
     if name.startswith("bitwise") or name.endswith("_int"):
         arrays = [random.integers(1, 9, 200) * random.choice([-1, 1], 200) for _ in arrays]
+    if name.startswith("root"):  # its sums are never negative, and pow(-inf) is not 1 / sqrt
+        arrays = [*map(abs, arrays)]
     options = [2] * function.options
     found = function.run(*(move(x, as_device("cuda")) for x in arrays), *options)
     np.testing.assert_allclose(to_host(found), function.run(*arrays, *options), 1e-4, 1e-6)
