@@ -190,7 +190,7 @@ def finetune(options):
 @nove.no_grad()
 def predict(folder, texts):
     model = nove.models.load(folder)
-    logits = model(**model.tokenizer(texts, padding=True, truncation=True))
+    logits = model(**model.tokenizer(texts, padding=True, truncation=True, return_tensors="pt"))
     for text, chances in zip(texts, logits.softmax(1), strict=True):
         print(f"{text}: {model.labels[chances.argmax()]} ({chances.max().item():.0%})")
 

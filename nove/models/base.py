@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from nove import nn
 from nove.autograd.tensor import Tensor
@@ -18,15 +19,24 @@ from nove.store import LoadReport
 
 T = TypeVar("T")
 
+_INSTEAD = {
+    "device": "Use next(model.parameters()).device.",
+    "dtype": "Use next(model.parameters()).dtype.",
+    "generate": "Use nove.text.Pipeline(model).generate.",
+    "gradient_checkpointing_enable": (
+        "For each block, set block.forward = functools.partial(checkpoint, block.forward), with "
+        "checkpoint from nove.utils.checkpoint."
+    ),
+    "save_pretrained": "Use nove.models.save(model, folder), or nn.lora.save for an adapter.",
+}
+"""Advice for the names that transformers' models have."""
 
-class _Computed(Generic[T]):
-    """A property that an assignment replaces, so that its name stays free for users' own values."""
 
-    def __init__(self, function: Callable[[Any], T]) -> None:
-        self._function, self.__doc__ = function, function.__doc__
+class _Computed(cached_property[T]):
+    """A property that keeps nothing. An assignment replaces it, so its name stays free."""
 
-    def __get__(self, model: object, owner: object = None) -> T:
-        return self if model is None else self._function(model)  # type: ignore[return-value]
+    def __get__(self, model: object, owner: object = None) -> T:  # type: ignore[override]
+        return self if model is None else self.func(model)  # type: ignore[return-value]
 
 
 class Model(nn.Module):
@@ -101,6 +111,14 @@ class Model(nn.Module):
             f"A {cls.__name__} takes no num_classes. "
             "Put a head of your own on its forward_features."
         )
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError as error:
+            if name not in _INSTEAD:
+                raise
+            raise AttributeError(f"{error}. {_INSTEAD[name]}") from None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -15,7 +15,7 @@ from collections.abc import (
     MutableMapping,
     ValuesView,
 )
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from types import MappingProxyType, MethodType
 from typing import Any, Self, TypeVar
@@ -179,7 +179,8 @@ class Module:
         if check_name(name) in replaceable:
             return
         inherited = getattr(type(self), name, None)
-        if name in vars(self) or name in self._computed_by or hasattr(inherited, "__get__"):
+        is_taken = hasattr(inherited, "__get__") and not isinstance(inherited, cached_property)
+        if name in vars(self) or name in self._computed_by or is_taken:
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
 
     def _adopt(self, name: str, module: object) -> None:

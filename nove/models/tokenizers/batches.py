@@ -22,10 +22,15 @@ IGNORED = -100
 
 
 class Encoding(dict[str, Any]):
-    """What a `Tokenizer` gives: a dict of a model's keywords."""
+    """What a `Tokenizer` gives: a dict of a model's keywords, which are also its attributes."""
 
     _words: Sequence[list[int | None]] = ()
     _sequences: Sequence[list[int | None]] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"The tokenizer's result has {', '.join(self)}, and no {name}.")
+        return self[name]
 
     def to(self, device: DeviceLike) -> Encoding:
         """Move its tensors to a device."""

@@ -71,7 +71,9 @@ def check_messages(messages: Sequence[Message]) -> None:
         raise ArgumentError(f"messages must be {form}, not {messages!r:.80}.")
     for message in messages:
         has_role = isinstance(message, Mapping) and isinstance(message.get("role"), str)
-        if not has_role or not (isinstance(message.get("content"), str) or "tool_calls" in message):
+        if not has_role or not (
+            isinstance(message.get("content"), str) or message.get("tool_calls")
+        ):
             raise ArgumentError(f"messages must be {form}, and one is {message!r:.80}.")
 
 

@@ -11,7 +11,7 @@ from nove.backend.arguments import is_whole
 from nove.errors import ArgumentError, CorruptFileError, DTypeError
 from nove.models.base import Model, generation_config_of, repository_of
 from nove.models.config import Config
-from nove.models.hub import Repository, locate, parse_json, read_bytes
+from nove.models.hub import CONFIG, Repository, locate, parse_json, read_bytes
 from nove.models.tokenizers import tokenizer_config
 from nove.models.tokenizers.codec import Codec, LibraryTokenizer
 from nove.models.tokenizers.gguf import Vocabulary
@@ -20,6 +20,8 @@ from nove.models.tokenizers.world import VOCABULARY, WorldTokenizer
 from nove.store.load.sources import as_path, open_saved
 
 KINDS: dict[str, type[Codec]] = {kind.kind: kind for kind in (LibraryTokenizer, WorldTokenizer)}
+SETTINGS = "model_max_length", "padding_side", "truncation_side"
+"""The options that are a tokenizer's attributes, here and in transformers."""
 _TOKENIZER, _MERGES, _TEMPLATE = "tokenizer.json", "merges.txt", "chat_template.jinja"
 _OLDER = "vocab.txt", "vocab.json"
 _MOST_BYTES = 256 << 20
@@ -92,7 +94,7 @@ def find_tokenization(model: Model, tokenizer: object) -> Tokenization:
 
 
 def read_tokenization(source: Any, config: Config) -> Tokenization:
-    """Read it from a tokenizer or its location, for a model with this config."""
+    """Read it from a tokenizer or its location, for a model with this config or else its own."""
     source = getattr(source, "_tokenization", source)  # of the public Tokenizer
     if isinstance(source, Tokenization):
         return source
@@ -122,7 +124,7 @@ def read_tokenization(source: Any, config: Config) -> Tokenization:
     else:  # transformers has applied its files already
         tokenizer_config.check_kept_whole(inner.encode_special_tokens, "The tokenizer")
         specials = tokenizer_config.special_tokens(source.special_tokens_map)
-        kept = "chat_template", "model_input_names", "model_max_length", "truncation_side"
+        kept = "chat_template", "model_input_names", *SETTINGS
         options = {name: getattr(source, name) for name in kept}
     template = _named_template(getattr(source, "chat_template", None))
     return Tokenization(tokenizer, template, specials, options=options)
@@ -156,6 +158,7 @@ def _from_file(
     path: Path, source: bytes, repository: Repository, config: Config, is_older: bool = False
 ) -> Tokenization:
     options = _options(repository, "tokenizer_config.json")
+    config = config or _options(repository, CONFIG)
     template = _named_template(options.get("chat_template"))
     if (data := repository.read(_TEMPLATE)) is not None:
         try:
@@ -178,6 +181,7 @@ def _from_file(
     specials = tokenizer_config.apply(tokenizer, options, config, label, added)
     if kind := tokenizer_config.class_of(options, config):
         options.setdefault("tokenizer_class", kind)
+        options.setdefault("padding_side", "left" if kind in tokenizer_config.PAD_LEFT else "right")
     return Tokenization(tokenizer, template, specials, options=options)
 
 

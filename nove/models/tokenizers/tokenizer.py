@@ -21,6 +21,7 @@ from nove.models.tokenizers.batches import IGNORED, Encoding, Row
 from nove.models.tokenizers.codec import LibraryTokenizer, Truncation, check_text
 from nove.models.tokenizers.templates import Message, check_template
 from nove.models.tokenizers.tokenization import (
+    SETTINGS,
     Tokenization,
     assigned_tokenizer,
     find_tokenization,
@@ -30,6 +31,7 @@ from nove.models.tokenizers.world import VOCABULARY
 
 _PADDINGS = False, True, "longest", "max_length"
 _TRUNCATIONS = False, True, "longest_first", "only_first", "only_second"
+_SIDES = "right", "left"
 _NO_LIMIT = 10**9  # transformers writes 1e30 as the model_max_length of a model that has none
 
 
@@ -58,7 +60,11 @@ def _special_id(name: str) -> Any:
     def get(tokenizer: Tokenizer) -> int | None:
         return tokenizer._tokenization.id_of(getattr(tokenizer, name))
 
-    return property(get, doc=f"The id of `{name}`, or None.")
+    def set_(tokenizer: Tokenizer, id_: int) -> None:
+        id_ = whole_number(f"{name}_id", id_, 0, len(tokenizer) - 1)
+        setattr(tokenizer, name, tokenizer.convert_ids_to_tokens(id_))
+
+    return property(get, set_, doc=f"The id of `{name}`, or None.")
 
 
 class Tokenizer:
@@ -70,9 +76,14 @@ class Tokenizer:
     >>> words = tokenizers.CharBPETokenizer()
     >>> words.train_from_iterator(["a cat sat on a mat"], min_frequency=1, show_progress=False)
     >>> tokenizer = nove.models.Tokenizer(words)
-    >>> tokenizer(["a cat sat", "a mat"], padding=True)["attention_mask"].tolist()
+    >>> tokenizer(["a cat sat", "a mat"], padding=True)["attention_mask"]
     [[1, 1, 1], [1, 1, 0]]
     """
+
+    # So that setting one of transformers' other options, such as `add_eos_token`, is an error.
+    __slots__ = (
+        "_gives_segments", "_tokenization", "model_max_length", "padding_side", "truncation_side"
+    )  # fmt: skip
 
     bos_token, eos_token, pad_token, mask_token = _Special(), _Special(), _Special(), _Special()
     cls_token, sep_token, unk_token = _Special(), _Special(), _Special()
@@ -84,14 +95,17 @@ class Tokenizer:
     model_max_length: int | None
     """The length that `truncation=True` cuts to, if there is one."""
     padding_side: str
-    """Where padding goes: "right", unless you set it to "left"."""
+    """Where padding goes: "right" or "left"."""
+    truncation_side: str
+    """The end of a text that truncation cuts off."""
 
     def __init__(self, source: object) -> None:
         self._tokenization = read_tokenization(source, {})
         options = self._tokenization.options
         limit = options.get("model_max_length")
         self.model_max_length = limit if is_whole(limit, 1, _NO_LIMIT) else None
-        self.padding_side = "right"
+        self.padding_side = options.get("padding_side") or "right"
+        self.truncation_side = options.get("truncation_side") or "right"
         self._gives_segments = tokenizer_config.gives_segments(options)
 
     def __len__(self) -> int:
@@ -118,7 +132,7 @@ class Tokenizer:
     ) -> Encoding:
         """`input_ids`, `attention_mask` and BERT's `token_type_ids`, for one text or for several.
 
-        With `padding` or `return_tensors` they are `(texts, length)` tensors, and otherwise lists.
+        With `return_tensors` they are `(texts, length)` tensors, and otherwise lists.
         The keywords are transformers'. An overflow comes as more rows, which overlap by `stride`.
         """
         _one_of("padding", padding, _PADDINGS)
@@ -142,9 +156,8 @@ class Tokenizer:
             if not padding and len({len(row["input_ids"]) for row in rows}) > 1:
                 raise ArgumentError("The texts have different lengths, so pass padding=True.")
             length = self._limit(max_length) if padding == "max_length" else None
-            result = self.pad(rows, max_length=length, pad_to_multiple_of=pad_to_multiple_of)
-        elif single and not return_overflowing_tokens:
-            result = Encoding(rows[0])
+            multiple = pad_to_multiple_of if padding else None
+            result = self.pad(rows, max_length=length, pad_to_multiple_of=multiple)
         else:
             result = Encoding({name: [row[name] for row in rows] for name in rows[0]})
         if isinstance(self._tokenization.tokenizer, LibraryTokenizer):
@@ -153,6 +166,10 @@ class Tokenizer:
             result._sequences = [self._beside(row.sequence_ids, length) for _, row in parts]
         if return_tensors == "np":
             result.update({name: value.numpy() for name, value in result.items()})
+        elif return_tensors is None:
+            for name, value in result.items():
+                value = value.tolist() if padding else value
+                result[name] = value[0] if single and not return_overflowing_tokens else value
         return result
 
     def _limit(self, max_length: int | None) -> int:
@@ -164,7 +181,7 @@ class Tokenizer:
         _one_of("truncation", how, _TRUNCATIONS)
         if not how:
             return None
-        side = self._tokenization.options.get("truncation_side", "right")
+        _one_of("truncation_side", side := self.truncation_side, _SIDES)
         strategy = "longest_first" if how is True else str(how)
         return Truncation(
             self._limit(max_length), whole_number("stride", stride, 0), strategy, side
@@ -176,7 +193,7 @@ class Tokenizer:
 
     def pad(
         self,
-        rows: Sequence[Row],
+        rows: Sequence[Row] | Row,
         *,
         max_length: int | None = None,
         pad_to_multiple_of: int | None = None,
@@ -186,7 +203,7 @@ class Tokenizer:
         Each row grows to `max_length`, or else to the longest. Padding has an `attention_mask` of
         0 and, where `labels` are lists of whole numbers, a label of -100.
         """
-        _one_of("padding_side", self.padding_side, ("right", "left"))
+        _one_of("padding_side", self.padding_side, _SIDES)
         if isinstance(rows, Mapping):  # what a call gave for several texts
             rows = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
         filler = next((n for n in (self.pad_token_id, self.eos_token_id) if n is not None), 0)
@@ -215,9 +232,10 @@ class Tokenizer:
         """The text of each row of token ids."""
         return [self.decode(row, skip_special_tokens) for row in rows]
 
-    def convert_ids_to_tokens(self, ids: Sequence[int] | Tensor) -> list[str]:
-        """Each token as the vocabulary spells it."""
-        return [self._library.library.id_to_token(n) for n in self._checked(ids)]
+    def convert_ids_to_tokens(self, ids: int | Sequence[int] | Tensor) -> Any:
+        """A token as the vocabulary spells it, or a list for several ids."""
+        tokens = [self._library.library.id_to_token(n) for n in self._checked(ids)]
+        return tokens[0] if is_whole(ids) else tokens
 
     def convert_tokens_to_ids(self, tokens: str | Iterable[str]) -> Any:
         """The id of a token, or a list of those of several. An unknown one gets `unk_token_id`."""
@@ -267,12 +285,14 @@ class Tokenizer:
         *,
         add_generation_prompt: bool = False,
         tokenize: bool = True,
+        return_dict: bool = True,
         return_tensors: Literal["pt", "np"] | None = None,
         **keywords: Any,
     ) -> Any:
         """A conversation as the model reads it: as text, or with `tokenize` as a call's result.
 
-        The template gets `tools`, which are JSON schemas, and any other `keywords`.
+        Without `return_dict`, that is its `input_ids` alone. The template gets `tools`, which are
+        JSON schemas, and any other `keywords`.
         """
         if odd := keywords.keys() & inspect.signature(self.__call__).parameters:
             raise ArgumentError(f"For {min(odd)}, pass tokenize=False and then call the tokenizer.")
@@ -280,7 +300,8 @@ class Tokenizer:
         text = self._tokenization.render(messages, **keywords)
         if not tokenize:
             return text
-        return self(text, add_special_tokens=False, return_tensors=return_tensors)
+        result = self(text, add_special_tokens=False, return_tensors=return_tensors)
+        return result if return_dict else result["input_ids"]
 
     def encode_conversation(
         self,
@@ -337,7 +358,14 @@ def _inputs(text: Any, pair: Any, words: bool) -> tuple[bool, list[Any]]:
 
 def tokenizer_of(model: Model) -> Tokenizer:
     """The tokenizer of the model's files, made to fit the model's inputs and its context."""
-    made = Tokenizer(find_tokenization(model, None))
+    if repository_of(model) is None:
+        raise AttributeError(
+            "This model came from no folder, so it has no tokenizer until you set model.tokenizer."
+        )
+    try:
+        made = Tokenizer(find_tokenization(model, None))
+    except FileNotFoundError as error:  # for `hasattr`
+        raise AttributeError(f"This model has no tokenizer: {error}") from None
     limits = made.model_max_length, getattr(model, "context_length", None)
     made.model_max_length = min(filter(None, limits), default=None)
     made._gives_segments &= "token_type_ids" in inspect.signature(model.forward).parameters
@@ -348,19 +376,19 @@ def tokenizer_files(model: Model) -> dict[str, bytes]:
     """The files of the model's tokenizer by name, to save beside it. Empty if it has none."""
     given, repository = assigned_tokenizer(model), repository_of(model)
     if given is not None or (repository is not None and repository.gguf is not None):
-        limit = given.model_max_length if isinstance(given, Tokenizer) else None
-        return _files(find_tokenization(model, None), limit)
+        return _files(find_tokenization(model, None), given)
     # Files that were never read are copied, so that a save needs no extra and refuses none.
     found = {name: repository.read(name) for name in TOKENIZER_FILES} if repository else {}
     return {name: data for name, data in found.items() if data is not None}
 
 
-def _files(known: Tokenization, max_length: int | None) -> dict[str, bytes]:
+def _files(known: Tokenization, given: object) -> dict[str, bytes]:
+    """`given` is the tokenizer whose attributes the user may have set, if there is one."""
     # The tokenizer.json has all the added tokens by now.
     stale = "added_tokens_decoder", "name_or_path", "special_tokens_map_file", "tokenizer_file"
     options = {name: value for name, value in known.options.items() if name not in stale}
     options |= known.specials
-    options |= {} if max_length is None else {"model_max_length": max_length}
+    options |= {name: value for name in SETTINGS if (value := getattr(given, name, None))}
     files = {VOCABULARY: known.tokenizer.source}
     if isinstance(known.tokenizer, LibraryTokenizer):
         files = {"tokenizer.json": known.tokenizer.source}

@@ -33,12 +33,16 @@ _CLASSES = {
     "distilbert": "DistilBertTokenizer",
     "gpt2": "GPT2Tokenizer",
     "mpnet": "MPNetTokenizer",
+    "mt5": "T5Tokenizer",
     "phi": "GPT2Tokenizer",
     "roberta": "RobertaTokenizer",
     "t5": "T5Tokenizer",
     "xlm-roberta": "XLMRobertaTokenizer",
 }
 """By `model_type`, for files that name none."""
+_AS_PUBLISHED = "ministral", "mistral", "phi3"
+"""The families whose files name Llama's class, and whose tokenizer.json is taken as it is."""
+PAD_LEFT = "GemmaTokenizer", "LlamaTokenizer"
 
 
 def special_tokens(options: Mapping[str, Any]) -> dict[str, str]:
@@ -50,7 +54,9 @@ def special_tokens(options: Mapping[str, Any]) -> dict[str, str]:
 def class_of(options: Mapping[str, Any], config: Mapping[str, Any]) -> str:
     """The name of transformers' class for these files and this model's config, or nothing."""
     named = options.get("tokenizer_class") or config.get("tokenizer_class")
-    return str(named or _CLASSES.get(config.get("model_type", ""), "")).removesuffix("Fast")
+    family = str(config.get("model_type"))
+    kind = str(named or _CLASSES.get(family, "")).removesuffix("Fast")
+    return "" if kind == "LlamaTokenizer" and family in _AS_PUBLISHED else kind
 
 
 def gives_segments(options: Mapping[str, Any]) -> bool:

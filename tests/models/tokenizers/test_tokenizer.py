@@ -1,3 +1,4 @@
+import inspect
 import json
 import pickle
 import random
@@ -34,17 +35,49 @@ def bert(tmp_path):
 
 
 def test_a_model_reads_a_padded_batch_from_its_own_tokenizer(bert):
-    batch = tokenizer_of(bert)(["The cats sat", "a"], ["mat", "dog"], padding=True)
+    batch = bert.tokenizer(["The cats sat", "a"], ["mat", "dog"], padding=True, return_tensors="pt")
     assert batch["input_ids"].tolist() == [[2, 5, 6, 10, 7, 3, 9, 3], [2, 11, 3, 1, 3, 0, 0, 0]]
     assert batch["token_type_ids"].tolist() == [[0] * 6 + [1, 1], [0, 0, 0, 1, 1, 0, 0, 0]]
-    assert batch["attention_mask"].sum(1).tolist() == [8, 5]
+    assert batch.attention_mask.sum(1).tolist() == [8, 5]
     assert batch.word_ids(0) == [None, 0, 1, 1, 2, None, 0, None]
     assert batch.sequence_ids(1) == [None, 0, None, 1] + [None] * 4
     assert bert(**batch.to("cpu")).shape == (2, 8, 32)
 
 
-def test_without_padding_there_are_lists(bert):
+def test_a_folder_gives_the_tokenizer_that_its_model_has(bert):
+    assert Tokenizer(bert.folder)("a", "cat") == bert.tokenizer("a", "cat")
+
+
+def test_settings_take_effect_and_are_saved_or_else_refused(bert, tmp_path):
+    tokenizer = bert.tokenizer
+    tokenizer.padding_side = tokenizer.truncation_side = "left"
+    tokenizer.pad_token_id = tokenizer.mask_token_id
+    with pytest.raises(AttributeError, match="add_eos_token"):
+        tokenizer.add_eos_token = True
+    saved = models.load(models.save(bert, tmp_path / "saved"))
+    for each in bert, saved, pickle.loads(pickle.dumps(bert)):
+        batch = each.tokenizer(["the cat sat", "a"], padding=True, truncation=True, max_length=4)
+        assert batch["input_ids"] == [[2, 6, 7, 3], [4, 2, 11, 3]]
+
+
+def test_a_model_with_no_tokenizer_has_no_such_attribute(tmp_path):
+    built = models.build(configs.LLAMA)
+    for model in built, models.load(models.save(built, tmp_path)):
+        assert not hasattr(model, "tokenizer")
+        assert "forward" in dict(inspect.getmembers(model))
+
+
+def test_the_names_of_computed_attributes_stay_free_for_members():
+    model = models.build(configs.BERT)
+    model.preprocess, model.tokenizer = nove.nn.Linear(1, 1), nove.nn.Identity()
+    model.register_buffer("labels", nove.arange(3))
+    assert model.state_dict().keys() >= {"preprocess.weight", "labels"}
+    assert isinstance(model.tokenizer, nove.nn.Identity) and model.labels.tolist() == [0, 1, 2]
+
+
+def test_without_return_tensors_there_are_lists(bert):
     tokenizer = tokenizer_of(bert)
+    assert tokenizer("cat", padding="max_length", max_length=4)["input_ids"] == [2, 6, 3, 0]
     assert tokenizer("cat")["input_ids"] == tokenizer.encode("cat") == [2, 6, 3]
     assert tokenizer(pd.Series(["cat", ""]))["input_ids"] == [[2, 6, 3], [2, 3]]
     assert tokenizer("cat", return_tensors="np")["input_ids"].shape == (1, 3)
@@ -61,8 +94,8 @@ def test_truncation_keeps_the_special_tokens_and_defaults_to_the_models_context(
     assert len(tokenizer("cat " * 99)["input_ids"]) == 101
     options = {"truncation": "only_second", "max_length": 7, "stride": 1, "padding": "max_length"}
     windows = tokenizer("a", "the cat sat on", return_overflowing_tokens=True, **options)
-    assert windows["input_ids"].tolist() == [[2, 11, 3, 5, 6, 7, 3], [2, 11, 3, 7, 8, 3, 0]]
-    assert windows["overflow_to_sample_mapping"].tolist() == [0, 0]
+    assert windows["input_ids"] == [[2, 11, 3, 5, 6, 7, 3], [2, 11, 3, 7, 8, 3, 0]]
+    assert windows["overflow_to_sample_mapping"] == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -170,6 +203,7 @@ def test_a_second_template_serves_conversations_with_tools(tmp_path):
     tokenizer = Tokenizer(write(tmp_path / "saved", tokenizer_files(model)))
     hello = [{"role": "user", "content": "a"}]
     assert tokenizer.apply_chat_template(hello, tokenize=False) == "1"
+    assert tokenizer.apply_chat_template(hello, return_dict=False) == tokenizer.encode("1")
     assert tokenizer.apply_chat_template(hello, [{"name": "add"}], tokenize=False) == "add1"
 
 
@@ -189,16 +223,13 @@ PUBLISHED = [
 def test_published_tokenizers_give_transformers_batches(name, tmp_path):
     import transformers
 
-    from nove.models.hub import locate, read_json
-    from nove.models.tokenizers.tokenization import read_tokenization
     from nove.models.tokenizers.tokenizer import _files
 
     try:
-        repository = locate(name)
+        ours = Tokenizer(name)
     except FileNotFoundError as error:
         pytest.skip(str(error))
-    known = read_tokenization(repository, read_json(repository.folder / "config.json"))
-    ours, saved = Tokenizer(known), write(tmp_path / "saved", _files(known, None))
+    saved = write(tmp_path / "saved", _files(ours._tokenization, ours))
     texts = ["Héllo, World!  Two spaces.", "東京 is far " * 9, ""]
     for place in name, saved:
         theirs = transformers.AutoTokenizer.from_pretrained(place)
@@ -207,4 +238,4 @@ def test_published_tokenizers_give_transformers_batches(name, tmp_path):
             options = {"padding": True, "truncation": True, "max_length": 21}
             expected = theirs(*args, **options)
             for field, values in ours(*args, **options).items():
-                assert values.tolist() == expected[field], field
+                assert values == expected[field], field

@@ -71,11 +71,16 @@ CASES = {
         )
         for options in ({}, {"legacy": True}, {"add_prefix_space": False})
     },
+    **{
+        family: case({"tokenizer_class": "LlamaTokenizer"}, None, family, as_llama_2_was_published)
+        for family in ("mistral", "phi3")
+    },
 }
 
 
 def folder(path, family, tokenizer, files):
-    nove.models.save(small.model(family), path)
+    like_llama = {} if family in small.CONFIGS else {"model_type": family, "pad_token_id": 0}
+    nove.models.save(small.model("llama" if like_llama else family, **like_llama), path)
     tokenizer().save(str(path / "tokenizer.json"))
     (path / "chat_template.jinja").write_text(TEMPLATE)
     for name, options in files.items():
@@ -98,6 +103,7 @@ def test_every_kind_of_prompt_has_transformers_ids(name, tmp_path):
     theirs, ours = transformers.AutoTokenizer.from_pretrained(path), Pipeline(path)
     runtime.reload(path)
     prepared = Pipeline(runtime.save(tmp_path / "prepared"))
+    assert nove.models.Tokenizer(path).padding_side == theirs.padding_side
     for pipe in ours, prepared, Pipeline(ours.model, theirs):
         for text in TEXTS:
             ids, messages = theirs(text).input_ids, [{"role": "user", "content": text}]
