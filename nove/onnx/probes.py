@@ -174,12 +174,12 @@ class Probes:
                 self._try([self._random.choice(each[1:] or each) for each in near])
         self._most_general()  # which refuses a loop before it is run at large sizes
         for at in range(len(self.axes)):
-            self._go_far(at)
+            self._go_far(at, [each[1:] or each for each in near])
 
     def _with(self, at: int, size: int) -> list[int]:
         return [size if index == at else n for index, n in enumerate(self._base)]
 
-    def _go_far(self, at: int) -> None:
+    def _go_far(self, at: int, near: list[list[int]]) -> None:
         axis = self.axes[at]
         n, stride = axis.example, self._strides[axis.name]
         last = int(min(axis.most, max(_LARGEST, 4 * n)))
@@ -206,6 +206,9 @@ class Probes:
         for size in self._mentioned():
             if size < min(reach, bad):
                 self._try(self._with(at, size))
+        # What begins at a large size may depend on the other axes, as in `min(t, 50 * b)`.
+        for _ in range(3 if len(self.axes) > 1 else 0):
+            self._try([good if i == at else self._random.choice(x) for i, x in enumerate(near)])
 
     def _mentioned(self) -> list[int]:
         """The numbers in the model's code and attributes, with which it may compare a size."""
@@ -306,8 +309,9 @@ class Probes:
         advice = "Leave the axis out"
         if len({each[at] for each in self.general}) > 2:  # the usual steps hold over a range
             limit = f"min={other}" if size < other else f"max={other}"
-            if size < other and 1 < size >= self.example[at]:
-                limit = f"max={size}"
+            like_example = next(group for group in self._groups() if self.example in group)
+            if size < other > (largest := max(each[at] for each in like_example)) > 1:
+                limit = f"max={largest}"
             advice += f', or limit it as with Dim("{name}", {limit})'
         return NotDynamic(
             self.axes[at],

@@ -63,6 +63,7 @@ def test_sizes_are_followed(expression):
         ("x + nove.tensor([[float(i)] for i in range(t)])", "constant"),
         ("x.view(b, 24)", "ran only with t = 6"),
         ("x * math.sin(t)", "no formula"),
+        ("x * min(t, 50 * b)", "no formula"),
     ],
 )
 def test_a_size_that_cannot_be_followed_is_refused_by_name(expression, message, tmp_path):
