@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from nove import nn
-from nove.models.config import Options
+from nove.models.config import FIXED, Options
 from nove.models.rotary import Rotary
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class DecoderSpec(NamedTuple):
 
 def named(option: Setting[Any]) -> tuple[str, Any]:
     """An option's name and default. A fixed value is the default of a name that no config has."""
-    return option if isinstance(option, tuple) else ("", option)
+    return option if isinstance(option, tuple) else (FIXED, option)
 
 
 def _optional(options: Options, read: Callable[..., T], option: Setting[Any]) -> T | None:

@@ -30,7 +30,7 @@ _SUFFIXES = {
 _CLASSIFIERS = IMAGES, TEXTS, TOKENS
 _KEPT = "nove_head"
 """The option by which a config keeps a pre-training head, which is otherwise left off."""
-_OF_THE_HEAD = "id2label", "label2id", "num_labels", "_num_labels", "problem_type", _KEPT
+HEAD_OPTIONS = "id2label", "label2id", "num_labels", "_num_labels", "problem_type", _KEPT
 _MOST_CLASSES = 10_000_000
 
 
@@ -41,7 +41,10 @@ def count_classes(options: Options, least: int = 1) -> int:
     return options.size("num_labels", count if count >= least else 2, least)
 
 
-def _named(labels: Iterable[str]) -> Config:
+def label_options(labels: Iterable[str] | int) -> Config:
+    """The options of transformers for classes with these names, or for so many with none."""
+    if isinstance(labels, int):
+        labels = (f"LABEL_{number}" for number in range(labels))
     id2label = {str(number): label for number, label in enumerate(labels)}
     return {"id2label": id2label, "label2id": {label: int(n) for n, label in id2label.items()}}
 
@@ -90,11 +93,11 @@ class Backbone(Model):
     @classmethod
     def _with_head(cls, config: Mapping[str, object], head: str, classes: int | None) -> Config:
         """`config` for this head. With a number of `classes`, the old labels go."""
-        stale = [_KEPT] if classes is None else _OF_THE_HEAD
+        stale = [_KEPT] if classes is None else HEAD_OPTIONS
         new: Config = {key: value for key, value in config.items() if key not in stale}
         new["architectures"] = [cls._NAME + _SUFFIXES[head][0]]
         if classes is not None and head in _CLASSIFIERS:
-            new |= _named(f"LABEL_{number}" for number in range(classes))
+            new |= label_options(classes)
         return new | ({_KEPT: MASKS} if head == MASKS else {})
 
     def _own_name(self, key: str) -> str:
@@ -131,6 +134,9 @@ class HeadChoice(NamedTuple):
         count, saved = self.num_classes, _saved_head(options)
         if self.name is None and count is None:
             return dict(options.values), False
+        is_decoder = issubclass(family, TextModel) and not issubclass(family, Backbone)
+        if is_decoder and self.name == FEATURES and not count:
+            return family._with_classes(options, 0), True
         head = self._head_for(family, saved)
         is_timms = "architecture" in options.values
         # Older checkpoints of masked language models name no architecture.
@@ -146,7 +152,7 @@ class HeadChoice(NamedTuple):
         else:
             config = dict(options.values) if count is None else family._with_classes(options, count)
         if self.labels is not None:
-            config |= {"label_names": list(self.labels)} if is_timms else _named(self.labels)
+            config |= {"label_names": list(self.labels)} if is_timms else label_options(self.labels)
         return config, is_new
 
     def _head_for(self, family: type[Model], saved: str | None) -> str:

@@ -13,7 +13,8 @@ from nove.models.config import Config, ModelConfig, Options
 from nove.models.decoder import CausalModel, Decoder
 from nove.models.decoder_layers import Body, Builder
 from nove.models.decoder_spec import DecoderSpec, named
-from nove.models.heads import _OF_THE_HEAD, _named, count_classes
+from nove.models.heads import HEAD_OPTIONS, count_classes, label_options
+from nove.nn.lora.baseline import Origin, origin
 from nove.ops.creation import arange
 
 _HEADS = r"(lm_head|score|classifier|qa_outputs)\..*"
@@ -97,10 +98,10 @@ class Transformer(_BodyModel, Decoder):
     @classmethod
     def _with_classes(cls, options: Options, num_classes: int) -> Config:
         name, config = cls._checked_spec().name, cls._standard(options)
-        config = {key: value for key, value in config.items() if key not in _OF_THE_HEAD}
+        config = {key: value for key, value in config.items() if key not in HEAD_OPTIONS}
         if not num_classes:
             return config | {"architectures": [f"{name}Model"], "num_labels": 0}
-        labels = _named(f"LABEL_{number}" for number in range(num_classes))
+        labels = label_options(num_classes)
         return config | {"architectures": [f"{name}ForSequenceClassification"]} | labels
 
     def _vocabulary_layers(self) -> list[nn.Module]:
@@ -188,3 +189,10 @@ class DecoderClassifier(_BodyModel):
         if classes in (None, count_classes(options, least=0)):
             return dict(self.config)
         return self._family._with_classes(options, classes)
+
+
+@origin.register
+def _origin(model: DecoderClassifier) -> Origin:
+    """With no head, transformers' class is the body itself."""
+    prefix = f"{model.spec.body_name}." if model.score is None else ""
+    return origin.dispatch(Model)(model)._replace(prefix=prefix)

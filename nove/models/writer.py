@@ -15,6 +15,7 @@ from nove.models.base import Model, repository_of
 from nove.models.config import Config, Placement
 from nove.models.folder import write_folder
 from nove.models.gguf.writer import write as write_gguf
+from nove.models.heads import label_options
 from nove.models.hub import CONFIG, GENERATION, PREPROCESSOR, SENTENCE_FILES, Repository
 from nove.models.loader import matching
 from nove.models.registry import create
@@ -117,8 +118,7 @@ def _assigned_labels(model: Model, config: Config) -> Config:
         return {}
     if "architecture" in config:
         return {"label_names": list(names)}
-    id2label = {str(number): name for number, name in enumerate(names)}
-    return {"id2label": id2label, "label2id": {name: int(n) for n, name in id2label.items()}}
+    return label_options(names)
 
 
 def check_described(model: Model, described: Model, advice: str, dtypes: bool = False) -> None:

@@ -343,7 +343,7 @@ def chunked_cross_entropy(
     options = weight, ignore_index, "none", smoothing
     *first, last = zip(input.split(size), target.split(size), strict=True)
     chunks = [checkpoint(_of_chunk, head, *chunk, *options) for chunk in first]
-    losses = cat([*chunks, _of_chunk(head, *last, *options)])
+    losses = cat([*chunks, _of_chunk(head, last[0], last[1], *options)])
     labels = target.long().masked_fill(target == ignore_index, -1)
     rows = upcast(losses)
     return reduced(rows, reduction, losses.dtype, _label_weights(rows, labels, weight))

@@ -172,7 +172,21 @@ def test_lora_takes_pefts_names_for_layers():
         attached("proj")
 
 
+def test_all_linear_leaves_a_new_layer_to_train_whole(without_pooler):
+    model = models.load(without_pooler, num_classes=3)
+    assert "bert.pooler.dense" not in nn.lora.attach(model, "all-linear")
+    assert model.bert.pooler.dense.weight.requires_grad
+
+
+def test_a_new_head_does_not_unfreeze_the_embeddings_that_it_is_tied_to(tmp_path):
+    model = models.load(models.save(scrambled(configs.BERT), tmp_path), head="fill-mask")
+    nn.lora.attach(model, "query")
+    assert not model.get_input_embeddings().weight.requires_grad
+    assert model.cls.predictions.bias.requires_grad
+
+
 _NEW = {"num_classes": 5}
+_TUNED = encoder_configs.DISTILBERT | {"architectures": ["DistilBertForSequenceClassification"]}
 # The config, the options of `load`, the adapted layers, and PEFT's class after "AutoPeftModel".
 TASKS = {
     "gpt2": (configs.GPT2, {}, ["c_attn"], "ForCausalLM"),
@@ -182,6 +196,8 @@ TASKS = {
     "an adapted head": (configs.CLASSIFIER, {}, ["query", "classifier"], ""),
     "tagger": (configs.TAGGER, _NEW, ["query"], "ForTokenClassification"),
     "distilbert": (encoder_configs.DISTILBERT, _NEW, ["q_lin"], "ForSequenceClassification"),
+    "distilbert's own head": (_TUNED, {}, ["q_lin"], "ForSequenceClassification"),
+    "bare qwen3": (configs.QWEN3, {"num_classes": 0}, ["q_proj"], "ForFeatureExtraction"),
     "roberta": (encoder_configs.ROBERTA, _NEW, ["query"], "ForSequenceClassification"),
     "vit": (encoder_configs.VIT, _NEW, ["query", "dense"], ""),
     "dinov2": (encoder_configs.DINOV2, _NEW, ["query", "fc1"], ""),
@@ -205,7 +221,7 @@ def test_auto_peft_model_needs_only_the_adapter(config, options, adapted, task, 
     folder = models.save(scrambled(config), tmp_path / "base")
     model = trained(folder, adapted, ["layernorm_after"], **options)  # which is ViT's
     adapter = nn.lora.save(model, tmp_path / "adapter")
-    head = {"num_labels": 5, "ignore_mismatched_sizes": True} if options else {}
+    head = {"num_labels": 5, "ignore_mismatched_sizes": True} if options is _NEW else {}
     theirs = getattr(peft, f"AutoPeftModel{task}").from_pretrained(adapter, **head).eval()
     name, x = next(iter(encoder_configs.inputs(config).items()))
     assert error(model(x), theirs(**{name: to_torch(x)})[0]) < 1e-4

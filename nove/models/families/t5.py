@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nove import nn
+from nove.autograd.autocast import casting
 from nove.autograd.tensor import Tensor
 from nove.backend import dtypes
 from nove.errors import ArgumentError, ShapeError
@@ -48,6 +49,7 @@ _ALIASES = {
     "head_dim": "d_kv",
 }
 _FARTHEST = 1 << 20
+_SAFE_PEAK = 1024  # well within float16, and large enough that a norm's epsilon does not count
 
 Inputs: TypeAlias = tuple[Tensor | None, Tensor | None, Tensor | None]
 """A stack's ids or else its embeddings, and its mask."""
@@ -87,6 +89,14 @@ def _table(config: ModelConfig, rows: int, width: int, std: float) -> nn.Embeddi
 
 def _norm(config: ModelConfig, width: int) -> nn.RMSNorm:
     return nn.RMSNorm(width, config.positive("layer_norm_epsilon", 1e-6), **config.placement)
+
+
+def _normed(norm: nn.RMSNorm, x: Tensor) -> Tensor:
+    """`norm(x)`. A float16 model's `x` is float32, and may be too large for float16."""
+    if norm.weight is not None and norm.weight.dtype is dtypes.float16:
+        excess = (x.detach().abs().amax(-1, keepdim=True) / _SAFE_PEAK).clamp(min=1)
+        x = (x / excess).half()  # the norm undoes any scale
+    return norm(x)
 
 
 def _buckets(options: Options, count: int, causal: bool) -> NDArray[np.int64]:
@@ -178,7 +188,10 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         inner = self.act(self.wi_0(x)) * self.wi_1(x) if self.gated else self.act(self.wi(x))
-        return self.wo(self.dropout(inner))
+        if inner.dtype is not dtypes.float16:
+            return self.wo(self.dropout(inner))
+        with casting({}):  # published weights give sums that overflow float16
+            return self.wo(self.dropout(inner.float()))
 
 
 class Residual(nn.Module):
@@ -191,7 +204,7 @@ class Residual(nn.Module):
         self.layer_norm, self.dropout = _norm(config, width), config.dropout("dropout_rate", 0.1)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return x + self.dropout(getattr(self, self._name)(self.layer_norm(x), context))
+        return x + self.dropout(getattr(self, self._name)(_normed(self.layer_norm, x), context))
 
 
 class Block(nn.Module):
@@ -242,7 +255,7 @@ class Stack(nn.Module):
             if states is not None:
                 states.append(x)
             x = block(x, context)
-        x = self.dropout(self.final_layer_norm(x))
+        x = self.dropout(_normed(self.final_layer_norm, x))
         if states is not None:
             states.append(x)
         return x
@@ -252,8 +265,9 @@ class Stack(nn.Module):
         places, farthest = arange(earlier + new, device=like.device), len(self._buckets) // 2
         offsets = places - places[earlier:, None]
         buckets = constant(self._buckets, dtypes.int64.numpy_dtype, like.device)
-        table = self.get_submodule("block.0.layer.0.SelfAttention.relative_attention_bias")
-        by_offset = table(buckets).t()
+        # A user may have wrapped the block.
+        first = next(part for part in self.block[0].modules() if isinstance(part, SelfAttention))
+        by_offset = first.relative_attention_bias(buckets).t()
         bias = by_offset[:, offsets.clamp(-farthest, farthest) + farthest][None]
         if self._causal:
             bias = bias + masking_bias(offsets > 0)

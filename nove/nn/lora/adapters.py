@@ -145,8 +145,10 @@ def attach(
 def _targets(model: Module, pattern: str, layers: Mapping[str, Any]) -> set[str]:
     """The layers that one pattern selects. As a path from the root, it has no other meaning."""
     if pattern == "all-linear":
-        head = f"{baseline.published_names(model).head}|lm_head\\..*"
-        return {path for path in layers if not re.fullmatch(head, f"{path}.weight")}
+        head = f"{baseline.published_names(model).head}|(lm_head|head|pre_classifier)\\..*"
+        # A layer that starts at random, such as a new pooler, is trained whole with the head.
+        pretrained = (path for path, layer in layers.items() if not baseline.is_drawn(layer))
+        return {path for path in pretrained if not re.fullmatch(head, f"{path}.weight")}
     from_root = any(matches(pattern, path) for path in layers)
     by_end = {path for path in layers if path.endswith(f".{pattern}")}
     return by_end if by_end and not from_root else select(pattern, layers)

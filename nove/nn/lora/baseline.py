@@ -44,6 +44,8 @@ class Origin(NamedTuple):
     name: str | None = None
     revision: str | None = None
     architecture: str | None = None
+    prefix: str = ""
+    """What the model's names begin with, and those of that class do not."""
 
 
 @singledispatch
@@ -111,7 +113,10 @@ def freeze(model: Module, adapted: Collection[Module]) -> None:
     """Freeze all but the new heads that get no adapter. Those stay as they are."""
     heads = [head for head in _new_heads(model) if head not in adapted]
     stores = [(head.store, head.store.frozen) for head in heads]
+    rest = (layer for layer in model.modules() if layer not in heads)
+    tied = {id(p) for layer in rest if was_loaded(layer.store) for p in layer.parameters(False)}
     params = [p for head in heads for p in head.parameters(recurse=False) if p.requires_grad]
+    params = [p for p in params if id(p) not in tied]
     model.store.freeze()
     for store, frozen in stores:
         mark_frozen(store, frozen)

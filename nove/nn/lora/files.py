@@ -68,7 +68,7 @@ _TASKS = {
     "ForQuestionAnswering": ("QUESTION_ANS", ("qa_outputs",)),
     "Model": ("FEATURE_EXTRACTION", ()),
 }
-"""PEFT's task and the heads that it then wants whole, by the end of the transformers class."""
+"""By the end of transformers' class: PEFT's task, and the ends of the heads that it wants whole."""
 
 _PROJECTIONS = {
     "attention.attention.query": "attention.q_proj",
@@ -90,9 +90,9 @@ _KEY = re.compile(rf"{_PREFIX}\.(.*?)((\.(lora_[AB]|base_layer))?\.\w+)")
 
 def _in_transformers(model: Module, paths: Iterable[str]) -> dict[str, str]:
     """What each of these dotted names is in transformers' own model."""
-    architecture = baseline.origin(next(model.modules())).architecture or ""
-    renamed = {path: path for path in paths}
-    for old, new in _RENAMED.get(re.sub("(For|Model).*", "", architecture), {}).items():
+    *_, architecture, prefix = baseline.origin(next(model.modules()))
+    renamed = {path: re.sub(rf"^({_PREFIX}\.)?{re.escape(prefix)}", r"\1", path) for path in paths}
+    for old, new in _RENAMED.get(re.sub("(For|Model).*", "", architecture or ""), {}).items():
         renamed = {path: other.replace(old, new) for path, other in renamed.items()}
     return renamed
 
@@ -100,17 +100,18 @@ def _in_transformers(model: Module, paths: Iterable[str]) -> dict[str, str]:
 def _task(model: Module) -> tuple[dict[str, Any], list[str]]:
     """The options with which `AutoPeftModel` finds the base model, and the heads to save."""
     inner = next(model.modules())  # inside any wrapper
-    name, revision, architecture = baseline.origin(inner)
+    name, revision, architecture, _ = baseline.origin(inner)
     options = {"base_model_name_or_path": name, "revision": revision, "task_type": None}
     if architecture is None:
         return options, []
-    task, heads = next((x for end, x in _TASKS.items() if architecture.endswith(end)), (None, ()))
+    task, ends = next((x for end, x in _TASKS.items() if architecture.endswith(end)), (None, ()))
+    heads = [child for child in inner.store.children if child.endswith(ends)]
     # PEFT's tasks pass token ids, and leave out an adapter on a head.
     adapts_head = any(path.partition(".")[0] in heads for path in adapted_layers(model))
     if task is None or adapts_head or not hasattr(inner, "vocab_size"):
         mapping = {"base_model_class": architecture, "parent_library": "transformers"}
         return options | {"auto_mapping": mapping}, []
-    return options | {"task_type": task}, [head for head in heads if head in inner.store.children]
+    return options | {"task_type": task}, heads
 
 
 def _config(model: Module, others: Collection[str], heads: list[str]) -> dict[str, Any]:

@@ -156,6 +156,49 @@ def test_a_t5s_padding_changes_nothing_and_its_decoder_is_causal():
     assert 0 < error(model.bfloat16()(ids, padding(), answer), logits) < 0.1
 
 
+def test_a_t5_whose_sums_pass_float16_still_runs_in_it():
+    model, ids = scrambled(T5), example(T5)
+    model.encoder.block[0].layer[1].DenseReluDense.wo.weight.data *= 5e4
+    logits = model(ids, None, ids)
+    assert model.hidden_states(ids, None, ids)[0][1].abs().max() > nove.finfo(nove.float16).max
+    with nove.autocast("cpu", dtype=nove.float16):
+        assert error(model(ids, None, ids), logits) < 0.02
+    assert error(model.half()(ids, None, ids), logits) < 0.02
+    model(ids, labels=ids).backward()
+    assert all(param.grad.isfinite().all() for param in model.parameters())
+
+
+def test_a_t5s_blocks_can_be_wrapped():
+    class Checkpointed(nn.Module):
+        def __init__(self, block):
+            super().__init__()
+            self.block = block
+
+        def forward(self, *inputs):
+            return nove.utils.checkpoint.checkpoint(self.block, *inputs)
+
+    def gradients():
+        return nove.autograd.grad(model(ids, labels=ids), parameters)
+
+    model, ids = scrambled(T5), example(T5)
+    parameters = list(model.parameters())
+    before = gradients()
+    for stack in model.encoder, model.decoder:
+        stack.block = nn.ModuleList(map(Checkpointed, stack.block))
+    assert max(map(error, gradients(), before)) < 1e-5
+
+
+def test_transformers_methods_are_answered_with_advice():
+    with pytest.raises(AttributeError, match=r"'generate'\. Use nove\.text\.Pipeline"):
+        models.build(QWEN2).generate()
+
+
+def test_a_decoder_loads_for_feature_extraction(tmp_path):
+    model, ids = scrambled(QWEN2), example(QWEN2)
+    bare = models.load(models.save(model, tmp_path), head="feature-extraction")
+    assert nove.equal(bare(ids), model.forward_features(ids))
+
+
 def test_a_t5s_bad_inputs_are_named():
     model, ids = models.build(T5), example(T5)
     with pytest.raises(ArgumentError, match="needs decoder_input_ids, or labels"):
