@@ -60,6 +60,8 @@ class autocast(ContextDecorator):
     On a GPU, many weights are cast at once, ahead of their use, unless `cache_enabled` is False.
     """
 
+    _caches = True  # for a pickle of version 1
+
     def __init__(
         self,
         device_type: str,
