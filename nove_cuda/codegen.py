@@ -33,6 +33,9 @@ TYPES: dict[NumpyDType, str] = {
 BITS = {size: np.dtype(f"i{size}") for size in _INTEGERS}
 """By an element's size: the dtype as which it is copied, so that no bit changes."""
 
+POSITION, KEY = np.dtype("S1"), np.dtype("S8")
+"""Mark the operands of dropout's step `kept`. A position is an offset, with no memory."""
+
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LOGIC = {"and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "invert": "!{}"}
 _TESTS = {"isnan", "isinf", "isfinite"}
@@ -98,6 +101,19 @@ def copying(source: NumpyDType, target: NumpyDType) -> Formula:
     return Formula((("array", 0),), computed_in)
 
 
+def dropping(p: float) -> Formula:
+    """The formula of dropout, whose operands are the array, a `POSITION` and a `KEY`."""
+    high, low = divmod(int(p * 2**32), 1 << 16)  # which floats hold exactly
+    leaves = [*(("array", at) for at in range(3)), *(("constant", at) for at in range(4))]
+    steps = *leaves, ("kept", 2, 1, 3, 4), ("where", 7, 5, 6), ("mul", 0, 8)
+    return Formula(steps, FLOAT32, np.array([high, low, 1 / (1 - p), 0], FLOAT32).tobytes())
+
+
+def operand_type(dtype: NumpyDType) -> str:
+    """The C type in which a formula gets an operand."""
+    return "Index" if dtype in (POSITION, KEY) else "V"
+
+
 def name_of(steps: Steps) -> str:
     """What a profiler is to call the kernel."""
     names = dict.fromkeys(name for name, *_ in steps if name not in ("array", "constant"))
@@ -111,8 +127,13 @@ def formula_struct(steps: Steps, computed_in: NumpyDType, operands: Sequence[Num
     has_bits = computed_in.kind in "iu"
     for at, (name, *taken) in enumerate(steps):
         values = [f"(V)s{each}" for each in taken]
+        if name == "array" and operands[taken[0]] in (POSITION, KEY):
+            lines.append(f"    Index s{at} = x{taken[0]};\n")
+            continue
         if name == "array":
             text, is_truth = f"x{taken[0]}", operands[taken[0]] == BOOL
+        elif name == "kept":
+            text, is_truth = "is_kept(s{}, s{}, s{}, s{})".format(*taken), True
         elif name == "constant":
             text, is_truth = f"constants[{taken[0]}]", False
         elif name == "where":
@@ -130,7 +151,7 @@ def formula_struct(steps: Steps, computed_in: NumpyDType, operands: Sequence[Num
         truths.update([at] * is_truth)
         lines.append(f"    {'bool' if is_truth else 'V'} s{at} = {text};\n")
     count = max([1, *(step[1] + 1 for step in steps if step[0] == "constant")])
-    parameters = ", ".join(f"V x{at}" for at in range(len(operands)))
+    parameters = ", ".join(f"{operand_type(dtype)} x{at}" for at, dtype in enumerate(operands))
     return (
         f"typedef {TYPES[computed_in]} V;\n"
         f"struct Formula {{\n  {TYPES[_carrier(computed_in)]} constants[{count}];\n"

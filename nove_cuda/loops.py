@@ -16,7 +16,18 @@ import numpy as np
 from nove.backend.dtypes import Array, NumpyDType, is_floating
 from nove.kernels.program import Steps
 from nove_cuda import geometry
-from nove_cuda.codegen import BITS, TYPES, Formula, compiled, copying, formula_struct, name_of
+from nove_cuda.codegen import (
+    BITS,
+    KEY,
+    POSITION,
+    TYPES,
+    Formula,
+    compiled,
+    copying,
+    formula_struct,
+    name_of,
+    operand_type,
+)
 from nove_cuda.geometry import Axis, Form, form_of
 from nove_cuda.launch import THREADS, VECTOR_BYTES, blocks_for
 
@@ -27,7 +38,9 @@ _READS = {
     "vector": "load(x{n}, p{n} + at[{n}]);",
     "broadcast": "load_apart(x{n}, p{n} + at[{n}], 0);",
     "strided": "load_apart(x{n}, p{n} + at[{n}], plan.geometry.strides[{n}][0] / LANES);",
+    "offsets": "load_offsets(x{n}, p{n} + at[{n}], plan.geometry.strides[{n}][0] / LANES);",
 }
+_POINTEES = {**TYPES, POSITION: "char", KEY: "Index"}
 _KERNEL = """
 constexpr int LANES = {lanes}, ARRAYS = {arrays};
 struct Plan {{ Geometry<{rank}, ARRAYS> geometry; Formula formula; }};
@@ -67,8 +80,11 @@ def _kernel(code: _Code) -> Callable[..., None]:
     wraps = is_floating(code.computed_in) and target.kind in "iu" and target.itemsize < 8
     text = _KERNEL.format(
         name=name,
-        parameters=", ".join(f"{TYPES[dtype]}* p{n}" for n, dtype in enumerate(code.dtypes)),
-        reads="\n".join(f"    V x{n}[LANES];\n    {x}" for n, x in enumerate(reads, 1)),
+        parameters=", ".join(f"{_POINTEES[dtype]}* p{n}" for n, dtype in enumerate(code.dtypes)),
+        reads="\n".join(
+            f"    {operand_type(code.dtypes[n])} x{n}[LANES];\n    {x}"
+            for n, x in enumerate(reads, 1)
+        ),
         elements=", ".join(f"x{n}[i]" for n in numbers),
         result="Index" if wraps else "V",
         arrays=len(code.dtypes),
@@ -86,6 +102,8 @@ def _launch(
     """The kernel, its blocks, and its last argument."""
 
     def read(n: int) -> str:
+        if dtypes[n] == POSITION:
+            return "offsets"
         if lanes == 1 or geometry.is_vectorised(axes, n, lanes):
             return "vector"
         return "strided" if axes[0][1 + n] else "broadcast"

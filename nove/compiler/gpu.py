@@ -20,7 +20,7 @@ from nove.kernels.elementwise import cast_all
 from nove.kernels.program import NUMBERS
 from nove.ops.pointwise import Pointwise
 from nove_cuda import geometry, lists, loops, optim
-from nove_cuda.codegen import Formula, copying
+from nove_cuda.codegen import KEY, POSITION, Formula, copying, dropping
 from nove_cuda.elementwise import summing
 from nove_cuda.formulas import formula_for
 from nove_cuda.geometry import form_of
@@ -136,6 +136,9 @@ def _elementwise(step: Step) -> tuple[Formula | None, Any, Sequence[Any]]:
         source, target = arguments[_COPIES[name]], step.results[0]
         assert target is not None
         return copying(source.dtype, target.dtype), target, [source]
+    if name == "dropout":
+        formula = dropping(arguments[1]) if arguments[0].dtype in ELEMENTS else None
+        return formula, step.results[0], arguments[:1]
     if name == "overwrite":
         return copying(arguments[1].dtype, arguments[0].dtype), arguments[0], arguments[1:]
     if name == "add_into":
@@ -149,7 +152,9 @@ def _elementwise(step: Step) -> tuple[Formula | None, Any, Sequence[Any]]:
 
 def nest_of(step: Step, places: Places) -> Nest | None:
     """The loops that do a step's work, if it is elementwise in float32. It places the result."""
-    if not all(map(_is_on_gpu, (*values_in(step.arguments), *step.made()))):
+    drops = step.primitive.name == "dropout"
+    given = step.arguments[:1] if drops else step.arguments
+    if not all(map(_is_on_gpu, (*values_in(given), *step.made()))):
         return None
     formula, target, arguments = _elementwise(step)
     if formula is None or formula.computed_in != FLOAT32 or target.dtype not in _STORED:
@@ -163,14 +168,27 @@ def nest_of(step: Step, places: Places) -> Nest | None:
         if geometry.dense_order(forms[0]) is None:
             return None
         places[target] = Buffer(target.size * target.dtype.itemsize), 0
+    starts = [(places[x.root][0], x.offset) for x in (target, *operands)]
+    if drops:  # it counts positions in the order of its result's memory
+        forms += [(target.shape, target.steps, POSITION), ((), (), KEY)]
+        starts += [(Buffer(), 0), places[step.arguments[2]]]
     shape, *columns = zip(*loops.axes_for(*forms), strict=True)
-    regions = []
-    for x, column in zip((target, *operands), columns, strict=True):
-        strides = tuple(stride * x.dtype.itemsize for stride in column)
-        regions.append(Region(places[x.root][0], x.offset, shape, strides, x.dtype))
+    regions = [
+        Region(*start, shape, tuple(stride * dtype.itemsize for stride in column), dtype)
+        for start, column, (_, _, dtype) in zip(starts, columns, forms, strict=True)
+    ]
     regions[0].buffer.on_gpu = True
     constants = [(object(), x) for x in np.frombuffer(formula.constants, FLOAT32).tolist()]
     return Nest(formula.steps, constants, regions, None, [step.primitive.name])
+
+
+def _address_of(region: Region) -> Callable[[list[Any]], int]:
+    slot, offset = region.buffer.slot, region.offset
+    if region.dtype == POSITION:
+        return lambda memory: offset
+    if region.dtype == KEY:
+        return lambda memory: memory[slot].item().address
+    return lambda memory: memory[slot].data.ptr + offset
 
 
 def runner(nest: Nest, new: Value | None) -> Callable[[list[Any]], None]:
@@ -178,13 +196,12 @@ def runner(nest: Nest, new: Value | None) -> Callable[[list[Any]], None]:
     constants = np.array([number for _, number in nest.constants], FLOAT32).tobytes()
     forms = [(x.shape[::-1], x.strides[::-1], x.dtype) for x in nest.regions]
     start = loops.loop(Formula(nest.steps, FLOAT32, constants), *forms)
-    places = [(region.buffer.slot, region.offset) for region in nest.regions]
+    addresses, target = [*map(_address_of, nest.regions)], nest.regions[0].buffer.slot
     allocate = None if new is None else geometry.allocator(form_of(new))
-    target = places[0][0]
 
     def run(memory: list[Any]) -> None:
         if allocate is not None:
             memory[target] = allocate()
-        start(*[memory[slot].data.ptr + offset for slot, offset in places])
+        start(*[address(memory) for address in addresses])
 
     return run

@@ -28,6 +28,18 @@ __device__ __forceinline__ void load_apart(V (&to)[N], const E* from, Index stri
   for (int i = 0; i < N; i++) to[i] = from[i * stride];
 }
 
+// The offsets themselves, from a null pointer.
+template <int N>
+__device__ __forceinline__ void load_offsets(Index (&to)[N], const char* from, Index stride) {
+#pragma unroll
+  for (int i = 0; i < N; i++) to[i] = (Index)from + i * stride;
+}
+
+// Dropout's choice. The threshold comes in two halves.
+__device__ __forceinline__ bool is_kept(Index key, Index position, unsigned high, unsigned low) {
+  return dropout_bits(key, position) >= (high << 16 | low);
+}
+
 #define FUNCTION template <class V> __device__ __forceinline__ V
 
 template <class E>

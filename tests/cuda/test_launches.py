@@ -127,6 +127,26 @@ def test_a_compiled_chain_is_one_kernel_with_the_same_bits(card):
     assert len(card.launches(lambda: compiled(*arguments))) == 2
 
 
+DROPS = {
+    "residual": lambda x: F.dropout(x, 0.3) + x.float(),
+    "channels last": lambda x: F.dropout(x.permute(0, 3, 1, 2) * 2, 0.3) + 1,
+    "of a transpose": lambda x: F.dropout(x.mT, 0.3) + x.mT,
+    "of which a part is read": lambda x: F.dropout(x, 0.3)[1:, :, 1::2].mT * 2,
+}
+
+
+@pytest.mark.parametrize("function", DROPS.values(), ids=DROPS)
+def test_compiled_dropout_is_fused_and_drops_the_same_elements(card, function):
+    x, compiled = nove.randn(2, 6, 8, 16).bfloat16().cuda(), nove.compile(function, fullgraph=True)
+
+    def results(function):
+        nove.manual_seed(0)
+        return [function(x).tolist() for _ in range(4)]
+
+    assert results(compiled) == results(function)
+    assert len(card.launches(lambda: compiled(x))) == 2  # with the one that puts the key there
+
+
 def _trained(model, compiles):
     optimizer = nove.optim.AdamW(model.parameters(), 0.01)
     schedule = nove.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
