@@ -1,11 +1,15 @@
 """The Trainer lets the GPU run ahead."""
 
 import math
+from functools import partial
+
+import numpy as np
+import pytest
 
 import nove
 import nove.nn.functional as F
 from nove import nn, optim
-from nove.train import F1, Accuracy, ConfusionMatrix
+from nove.train import AUROC, F1, R2, Accuracy, ConfusionMatrix
 from nove.train.trainer import loop
 from nove.train.trainer.tally import MOST_UNREAD
 
@@ -49,3 +53,19 @@ def test_metrics_leave_the_logits_on_the_gpu(cuda, monkeypatch):
     monkeypatch.setattr(nove.Tensor, "cpu", noted_copy)
     assert trainer.evaluate([{"input": ids, "labels": ids}])["accuracy"] == expected
     assert max(sizes) == 2
+
+
+def test_areas_and_regression_wait_for_nothing(card):
+    scores, labels = nove.randn(4, 3).cuda(), nove.tensor([0, 2, 1, -100]).cuda()
+    tags = (scores > 0).float()
+    cases = [
+        (AUROC(), labels),
+        (R2(), tags),
+        *[(kind(multilabel=True, probabilities=False), tags) for kind in (Accuracy, F1, AUROC)],
+    ]
+    for metric, target in cases:
+        sums = metric._unread_sums(scores, target).cpu().numpy()
+        assert metric.value(sums) == pytest.approx(
+            metric.value(np.asarray(metric.sums(scores.cpu(), target.cpu()), float))
+        )
+        assert not card.waits(partial(metric._unread_sums, scores, target))

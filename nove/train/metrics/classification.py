@@ -1,8 +1,7 @@
-"""Metrics as sums, which add up over batches and over processes."""
+"""Metrics of predicted classes: accuracy, precision, recall, F1 and the confusion matrix."""
 
 from __future__ import annotations
 
-import re
 import warnings
 from typing import Any
 
@@ -12,69 +11,29 @@ from numpy.typing import NDArray
 from nove.autograd.tensor import Tensor
 from nove.backend.arguments import flag, whole_number
 from nove.backend.devices import CPU
-from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.errors import ArgumentError, ShapeError
 from nove.ops.creation import arange
 from nove.ops.join import stack
+from nove.train.metrics.base import Metric
 
 _TELLING_SIZE = 16
 """Fewer logits than this may well all be from 0 to 1."""
-_SCORES = frozenset(
-    ["acc", "accuracy", "auc", "auroc", "bleu", "f1", "iou", "miou", "precision", "psnr", "recall"]
-)
-_COSTS = frozenset(["err", "error", "loss", "neg", "negative"])
-
-
-def checked_mode(mode: str) -> str:
-    """`mode`, if it says which way a metric improves."""
-    if mode not in ("min", "max"):
-        raise ArgumentError(f'mode must be "min" or "max", not {mode!r}.')
-    return mode
-
-
-def mode_for(name: str | None, mode: str | None, higher_is_better: bool | None = None) -> str:
-    """Which way a metric improves: `mode` if given, or as the metric says, or as its name does."""
-    if mode is not None:
-        return checked_mode(mode)
-    if higher_is_better is None:
-        words = re.findall("[a-z0-9]+", (name or "").lower())
-        higher_is_better = bool(_SCORES.intersection(words)) and not _COSTS.intersection(words)
-    return "max" if higher_is_better else "min"
-
-
-class Metric:
-    """The base of metrics. A subclass sets `name`, and defines `sums` and `value`.
-
-    `higher_is_better` tells `best=` and `EarlyStopping` which way it improves.
-    """
-
-    name: str
-    higher_is_better: bool | None = None
-    _of_loss = False
-    """Whether `value` is given the loss's total and count. `sums` is then never called."""
-
-    def sums(self, output: Any, target: Any) -> Any:
-        """One batch's numbers, as a tensor, an array or a tuple, for the Trainer to add up.
-
-        Tensors may stay on their device: the Trainer reads those of many batches at once.
-        """
-        raise NotImplementedError(f"{type(self).__name__} must define sums().")
-
-    def value(self, sums: NDArray[np.float64]) -> Any:
-        """The metric, from the added sums: a number, or nested lists of numbers."""
-        raise NotImplementedError(f"{type(self).__name__} must define value().")
-
-    def _unread_sums(self, output: Any, target: Any) -> Any:
-        """What the Trainer calls: `sums`, or the same numbers without a wait for the device."""
-        return self.sums(output, target)
 
 
 class Classification(Metric):
     """What the metrics of class scores and labels share."""
 
     higher_is_better = True
+    _multilabel = False  # for older pickles
 
-    def __init__(self, name: str, ignore_index: int | None, probabilities: bool | None) -> None:
-        self.name = name
+    def __init__(
+        self,
+        name: str,
+        ignore_index: int | None,
+        probabilities: bool | None,
+        multilabel: bool = False,
+    ) -> None:
+        self.name, self._multilabel = name, flag("multilabel", multilabel)
         self._given = (
             None if ignore_index is None else whole_number("ignore_index", ignore_index),
             None if probabilities is None else flag("probabilities", probabilities),
@@ -107,20 +66,30 @@ class Classification(Metric):
         return 0.5 if self._probabilities else 0.0
 
     def _paired(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """`(N, C, ...)` scores and `(N, ...)` labels."""
-        if not isinstance(output, Tensor) or not isinstance(target, Tensor):
-            kinds = f"{type(output).__name__} and {type(target).__name__}"
-            raise DTypeError(f"{self.name} needs an output and a target tensor, not {kinds}.")
-        scores, labels = output.detach(), target.detach().to(output.device)
+        """`(N, C, ...)` scores, and `(N, ...)` labels or with `multilabel` one for each score."""
+        scores, labels = self._tensors(output, target)
+        if self._multilabel:
+            if scores.ndim < 2 or scores.shape != labels.shape:
+                raise ShapeError(
+                    f"With multilabel, {self.name} takes (N, C, ...) scores and targets of that "
+                    f"shape, not {tuple(output.shape)} with {tuple(target.shape)}."
+                )
+            return scores, labels.double()
         if scores.ndim == 1 or (scores.ndim > 1 and scores.shape[1] == 1):
             column, labels = scores.flatten().double(), labels.flatten()
             scores = stack([column.new_full(column.shape, self._threshold(column)), column], 1)
         if scores.ndim < 2 or labels.shape != scores.shape[:1] + scores.shape[2:]:
+            hint = " For several labels a sample, use multilabel=True."
             raise ShapeError(
                 f"{self.name} takes (N, C, ...) scores with (N, ...) labels, or one logit a label, "
                 f"not {tuple(output.shape)} with {tuple(target.shape)}."
+                + hint
+                * (output.shape == target.shape)
             )
         return scores, labels.double()
+
+    def _last_label(self, scores: Tensor) -> int:
+        return 1 if self._multilabel else scores.shape[1] - 1
 
     def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         """The sums, on the device. `counted` is 1.0 for a label, and 0.0 for an ignored one."""
@@ -129,7 +98,7 @@ class Classification(Metric):
     def _counts(self, scores: Tensor, labels: Tensor) -> Tensor:
         """The sums, which are NaN if a label is no class: to raise here would wait for a GPU."""
         counted = labels != self._ignore_index
-        classes = labels.nan_to_num().clamp(0, scores.shape[1] - 1).floor()
+        classes = labels.nan_to_num().clamp(0, self._last_label(scores)).floor()
         wrong = (counted & (classes != labels)).any()
         return self._count(scores, classes.long(), counted.double()).masked_fill(wrong, np.nan)
 
@@ -137,7 +106,7 @@ class Classification(Metric):
         """One batch's counts."""
         scores, labels = self._paired(output, target)
         counts = self._counts(scores, labels).cpu().numpy()
-        return self._plain(self._checked(counts, scores.shape[1] - 1).astype(np.int64))
+        return self._plain(self._checked(counts, self._last_label(scores)).astype(np.int64))
 
     def _plain(self, counts: NDArray[np.int64]) -> Any:
         return counts
@@ -154,7 +123,7 @@ class Classification(Metric):
         return sums
 
 
-def _histogram(bins: Tensor, weights: Tensor, size: int) -> Tensor:
+def histogram(bins: Tensor, weights: Tensor, size: int) -> Tensor:
     """`bincount` reads the largest value, to know its result's length. This does not."""
     return weights.new_zeros(size).index_add_(0, bins.flatten(), weights.flatten())
 
@@ -165,18 +134,31 @@ class Accuracy(Classification):
     Scores are `(N, C, ...)` and labels `(N, ...)`, as for `cross_entropy`. A single column is the
     logit of class 1, or with `probabilities` its probability. In a Trainer, that and `ignore_index`
     follow the loss unless they are given. The name is "accuracy", or such as "top5_accuracy".
+
+    With `multilabel`, the target has a 0 or 1 for each score, and a sample is a hit if all of its
+    labels are right.
     """
 
     def __init__(
-        self, top_k: int = 1, *, ignore_index: int | None = None, probabilities: bool | None = None
+        self,
+        top_k: int = 1,
+        *,
+        multilabel: bool = False,
+        ignore_index: int | None = None,
+        probabilities: bool | None = None,
     ) -> None:
         self._top_k = whole_number("top_k", top_k, least=1)
-        super().__init__(
-            "accuracy" if top_k == 1 else f"top{top_k}_accuracy", ignore_index, probabilities
-        )
+        name = "accuracy" if top_k == 1 else f"top{top_k}_accuracy"
+        super().__init__(name, ignore_index, probabilities, multilabel)
+        if multilabel and top_k != 1:
+            raise ArgumentError("top_k is for one label a sample, so not for multilabel.")
 
     def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         """The hits, and the labels. As in `argmax`, the lower class wins a tie. NaN never hits."""
+        if self._multilabel:
+            wrong = ((scores > self._threshold(scores)) != labels.bool()) | scores.isnan()
+            samples = counted.amax(1)
+            return stack([(samples - (wrong * counted).amax(1)).sum(), samples.sum()])
         own = scores.gather(1, labels[:, None])
         if self._top_k == 1:
             hits = (scores.argmax(1) == labels) & ~own[:, 0].isnan()
@@ -195,41 +177,80 @@ class Accuracy(Classification):
         return float(hits / labels) if labels else float("nan")
 
 
-class F1(Classification):
-    """The F1 score, "f1", of inputs as for `Accuracy`.
-
-    `average` is "macro", over the classes that occur or are predicted; "weighted", by how often
-    each occurs; or "binary", for class 1 alone.
-    """
+class _AverageOverClasses(Classification):
+    """A ratio of each class's hits, labels and predictions, averaged. 0 over 0 counts as 0."""
 
     def __init__(
         self,
         average: str = "macro",
         *,
+        multilabel: bool = False,
         ignore_index: int | None = None,
         probabilities: bool | None = None,
     ) -> None:
-        if average not in ("macro", "weighted", "binary"):
-            raise ArgumentError(f'average is "macro", "weighted" or "binary", not {average!r}.')
-        super().__init__("f1", ignore_index, probabilities)
+        allowed = ["macro", "weighted", "micro", *["binary"] * (not multilabel)]
+        if average not in allowed:
+            raise ArgumentError(f"average is one of {allowed}, not {average!r}.")
+        super().__init__(self.name, ignore_index, probabilities, multilabel)
         self._average = average
 
     def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         """For each class: its hits, its labels and its predictions."""
+        if self._multilabel:
+            true, predicted = labels * counted, (scores > self._threshold(scores)) * counted
+            return stack([true * predicted, true, predicted]).sum((1, *range(3, scores.ndim + 1)))
         classes, predicted = scores.shape[1], scores.argmax(1)
         if self._average == "binary" and classes != 2:
-            raise ArgumentError(f'F1("binary") needs two classes, not {classes}.')
+            kind = type(self).__name__
+            raise ArgumentError(f'{kind}("binary") needs two classes, not {classes}.')
         rows = (labels, counted * (labels == predicted)), (labels, counted), (predicted, counted)
-        return stack([_histogram(bins, weights, classes) for bins, weights in rows])
+        return stack([histogram(bins, weights, classes) for bins, weights in rows])
+
+    def _ratio(self, hits: Any, labels: Any, predictions: Any) -> Any:
+        raise NotImplementedError
 
     def value(self, sums: NDArray[np.float64]) -> float:
-        """The classes' `2 hits / (labels + predictions)`, averaged."""
-        hits, labels, predictions = self._checked(sums)
-        scores = 2 * hits / np.maximum(labels + predictions, 1)
+        """The average of the classes' scores."""
+        sums = self._checked(sums)
+        hits, labels, predictions = sums.sum(1, keepdims=True) if self._average == "micro" else sums
+        scores = self._ratio(hits, labels, predictions)
         if self._average == "binary":
             return float(scores[1])
-        weights = labels if self._average == "weighted" else labels + predictions > 0
+        seen = (labels + predictions > 0) | self._multilabel
+        weights = labels if self._average == "weighted" else seen
         return float(np.average(scores, weights=weights)) if labels.any() else float("nan")
+
+
+class F1(_AverageOverClasses):
+    """The F1 score, "f1", of inputs as for `Accuracy`.
+
+    `average` is "macro", over the classes that occur or are predicted, or with `multilabel` over
+    all; "weighted", by how often each occurs; "micro", of all counts together; or "binary", for
+    class 1 alone.
+    """
+
+    name = "f1"
+
+    def _ratio(self, hits: Any, labels: Any, predictions: Any) -> Any:
+        return 2 * hits / np.maximum(labels + predictions, 1)
+
+
+class Precision(_AverageOverClasses):
+    """The share of a class's predictions that are right, "precision". Options are as for `F1`."""
+
+    name = "precision"
+
+    def _ratio(self, hits: Any, labels: Any, predictions: Any) -> Any:
+        return hits / np.maximum(predictions, 1)
+
+
+class Recall(_AverageOverClasses):
+    """The share of a class's labels that are predicted, "recall". Options are as for `F1`."""
+
+    name = "recall"
+
+    def _ratio(self, hits: Any, labels: Any, predictions: Any) -> Any:
+        return hits / np.maximum(labels, 1)
 
 
 class ConfusionMatrix(Classification):
@@ -242,7 +263,7 @@ class ConfusionMatrix(Classification):
 
     def _count(self, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         classes = scores.shape[1]
-        cells = _histogram(labels * classes + scores.argmax(1), counted, classes**2)
+        cells = histogram(labels * classes + scores.argmax(1), counted, classes**2)
         return cells.view(classes, classes)
 
     def value(self, sums: NDArray[np.float64]) -> list[list[int]]:
