@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from nove.cli.output import complain
 from nove.errors import ArgumentError
 from nove.store.files import layout
 from nove.store.files.storage import AnyPath, storage_of
@@ -56,14 +56,21 @@ def read_history(path: AnyPath) -> History:
 def find_runs(places: Sequence[AnyPath]) -> dict[str, AnyPath]:
     """The runs at or under these places, each by as much of its path as tells them apart."""
     found: dict[AnyPath, AnyPath] = {}
+    lacking = []
     for place in places:
-        runs = list(_runs_under(place, _MOST_DEPTH)) if place.is_dir() else [place]
-        if not place.is_dir():
+        if place.is_dir():
+            runs = list(_runs_under(place, _MOST_DEPTH))
+        else:
             place.stat()  # raises if it is absent
+            runs = [place] if place.suffix == ".jsonl" or len(places) == 1 else []  # as in runs/*
         if not runs:
-            raise ArgumentError(f"{place} holds no run: no folder with a {LOG} or checkpoints.")
+            lacking.append(f"{place} holds no run: no {LOG} and no checkpoints.")
         for run in sorted(runs, key=lambda run: run.is_symlink()):  # such as "latest"
             found.setdefault(run.resolve(), run)
+    if not found:
+        raise ArgumentError(lacking[0])
+    for message in lacking:
+        complain(f"warning: {message}")
     paths = [PurePosixPath(str(run.absolute()).replace("\\", "/")).parts for run in found.values()]
     shared = 0
     while all(len(parts) > shared + 1 and parts[shared] == paths[0][shared] for parts in paths):
@@ -82,9 +89,10 @@ def _runs_under(folder: AnyPath, depth: int) -> Iterator[AnyPath]:
             if not name.startswith(".") and (folder / name).is_dir():
                 yield from _runs_under(folder / name, depth - 1)
         except OSError as error:
-            warnings.warn(f"Passing over {folder / name}: {error}", stacklevel=1)
+            complain(f"warning: passing over {folder / name}: {error}")
 
 
 def _natural(name: str) -> list[Any]:
-    """A key that puts "run2" before "run10"."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
+    """A key that puts "run2" before "run10", and "lr0.05" before "lr0.1"."""
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", name)
+    return [float(part) if i % 2 else part for i, part in enumerate(parts)]

@@ -128,11 +128,16 @@ def _differing(runs: list[Row]) -> list[Row]:
     for name in dict.fromkeys(name for config in configs for name in config):
         if len(set(column(list(filter(None, configs)), name))) > 1:
             chosen[name] = configs, name
-    repeated = [column(configs, name) for name in chosen]
+    from_config = [(name.rpartition(".")[2], column(configs, name)) for name in chosen]
     for name in dict.fromkeys(name for own in settings for name in own):
         # That only Adam has betas is no news, once the optimizers are seen to differ.
         values = column(settings, name)
-        if len(set(filter(None, values))) > 1 and values not in repeated:
+        # Whole numbers may be alike by chance, as a seed and `accumulate` are.
+        telling = any(isinstance(own.get(name), float) for own in settings)
+        repeated = any(
+            values == theirs and (telling or name.endswith(key)) for key, theirs in from_config
+        )
+        if len(set(filter(None, values))) > 1 and not repeated:
             chosen[f"trainer.{name}" if name in chosen else name] = settings, name
     return [
         {title: tables[i][name] for title, (tables, name) in chosen.items() if name in tables[i]}

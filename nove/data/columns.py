@@ -19,8 +19,9 @@ from nove.autograd.tensor import Tensor
 from nove.backend.extras import require
 from nove.data.csv_file import read_csv
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.store.files.storage import as_path
 
-NUMBER = int | float | Decimal | np.integer | np.floating | np.bool_
+_NUMBER = int | float | Decimal | np.integer | np.floating | np.bool_
 _SAVED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -55,7 +56,7 @@ def _is(table: object, module: str, *classes: str) -> bool:
 def open_table(table: Any) -> Readers:
     """For each column's name, a function that reads it. A pandas index is not a column."""
     if isinstance(table, str | os.PathLike):
-        table = _read_file(Path(table).expanduser())
+        table = _read_file(as_path(table))
     if _is(table, "pandas", "DataFrame"):
         return _named((name, partial(_of_pandas, series)) for name, series in table.items())
     if is_frame(table):
@@ -184,7 +185,7 @@ def _of_objects(values: list[Any]) -> Column:
 
 def _plain(value: Any) -> Any:
     """A number as Python's, and a list of numbers as an array."""
-    if isinstance(value, NUMBER | np.str_):
+    if isinstance(value, _NUMBER | np.str_):
         return float(value) if isinstance(value, Decimal) else np.asarray(value).item()
     if isinstance(value, Tensor):
         value = value.detach().cpu().numpy()

@@ -90,7 +90,7 @@ class ConcatDataset(Dataset[T_co]):
     """Several datasets, end to end."""
 
     def __init__(self, datasets: Iterable[Dataset[T_co]]) -> None:
-        self.datasets: list[Any] = list(datasets)
+        self.datasets: list[Any] = list(map(as_dataset, datasets))
         if not self.datasets:
             raise ArgumentError("ConcatDataset needs at least one dataset.")
         if any(isinstance(dataset, IterableDataset) for dataset in self.datasets):

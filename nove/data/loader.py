@@ -29,6 +29,7 @@ from nove.data.samplers import (
     BatchSampler,
     RandomSampler,
     SequentialSampler,
+    WeightedRandomSampler,
     count_batches,
     draws_only_at_start,
 )
@@ -54,6 +55,21 @@ def _refuse(reason: str, **given: object) -> None:
     for name, value in given.items():
         if value:
             raise ArgumentError(f"DataLoader cannot take {name} {reason}.")
+
+
+def _as_dataset(given: Any, sampler: Any, batch_sampler: Any) -> Any:
+    """A table's rows. A dict stays as it is if a sampler of the user's may give its keys."""
+    sampler = getattr(batch_sampler, "sampler", batch_sampler) if sampler is None else sampler
+    counts = isinstance(sampler, RandomSampler | SequentialSampler | ShardedSampler)
+    numbers = sampler is None or counts or isinstance(sampler, WeightedRandomSampler)
+    dataset = as_dataset(given, keyed=not numbers)
+    measured = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
+    if counts and measured is given and len(given) != len(dataset):
+        raise ArgumentError(
+            f"The sampler takes this {type(given).__name__}'s length for the table's, which has "
+            f"{len(dataset)} rows. Build the sampler on range({len(dataset)})."
+        )
+    return dataset
 
 
 class DataLoader(Generic[T_co]):
@@ -97,8 +113,7 @@ class DataLoader(Generic[T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
-        keyed = sampler is not None or batch_sampler is not None
-        self.dataset = dataset = as_dataset(dataset, keyed)
+        self.dataset = dataset = _as_dataset(dataset, sampler, batch_sampler)
         self._iterable = isinstance(dataset, IterableDataset) or is_streaming(dataset)
         shuffle, drop_last = flag("shuffle", shuffle), flag("drop_last", drop_last)
         self._check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)

@@ -222,7 +222,8 @@ def _floats(name: Any, column: Column, advice: str) -> NDArray[np.float32]:
                 "Pad its lists to one length."
             )
         row = next((i for i, value in enumerate(values) if not _is_number(value)), 0)
-        raise DTypeError(f"{_cell(name, row, values[row])}, which is not a number. {advice}")
+        what = "text" if isinstance(values[row], str) else "not a number"
+        raise DTypeError(f"{_cell(name, row, values[row])}, which is {what}. {advice}")
     with np.errstate(over="ignore"):
         block = values.reshape(len(values), math.prod(values.shape[1:])).astype(np.float32)
     if not (finite := np.isfinite(block)).all():

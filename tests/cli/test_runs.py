@@ -70,7 +70,9 @@ def test_remote_runs(command, run_folder, tmp_path):
     system.rm(f"/{tmp_path.name}", recursive=True)
 
 
-def test_no_runs(command, run_folder, tmp_path):
+def test_what_is_no_run(command, run_folder, tmp_path):
+    (picture := tmp_path / "curves.png").write_bytes(b"PNG\n")
+    assert [each["name"] for each in command("runs", picture, run_folder, "--json")[1]] == ["run"]
     shutil.rmtree(run_folder)
     assert "holds no run" in command("runs", tmp_path)[1]
     assert "No such file" in command("runs", run_folder)[1]

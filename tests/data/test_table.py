@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 
 import nove
-from nove.data import DataLoader, TableDataset, random_split
+from nove.data import (
+    ConcatDataset,
+    DataLoader,
+    RandomSampler,
+    TableDataset,
+    WeightedRandomSampler,
+    random_split,
+)
 from nove.data.table import check_alike
 from nove.errors import ArgumentError, DTypeError, ShapeError
 
@@ -207,6 +214,16 @@ def test_what_pytorch_takes_gives_what_pytorch_gives():
     assert [each.tolist() for each in batch["ids"]] == np.transpose(LISTS["ids"]).tolist()
     assert list(DataLoader({"a": "x", "b": "y"}, 2, sampler=["b", "a"])) == [["y", "x"]]
     assert list(DataLoader({0: "x", 1: "y"}, 2)) == list(DataLoader("xy", 2)) == [["x", "y"]]
+
+
+def test_samplers_and_joins_count_a_tables_rows(tmp_path):
+    for table in COLUMNS, str(csv(COLUMNS, tmp_path)):
+        (batch,) = DataLoader(table, 2, sampler=WeightedRandomSampler([0, 0, 0, 0, 1], 2))
+        assert batch["rooms"].tolist() == [5, 5]
+        with pytest.raises(ArgumentError, match=r"range\(5\)"):
+            DataLoader(table, sampler=RandomSampler(table))
+        (batch,) = DataLoader(ConcatDataset([table, frame(COLUMNS)]), 10)
+        assert batch["rooms"].tolist() == COLUMNS["rooms"] * 2
 
 
 def test_a_table_resumes_with_workers():
