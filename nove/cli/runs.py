@@ -75,7 +75,7 @@ def _summary(name: str, path: AnyPath, metric: str | None, mode: str | None) -> 
     timed = [
         own for row, own in zip(record.rows, record.timings, strict=False) if row["kind"] == "epoch"
     ]
-    times = [own.get("time") for own in record.timings]
+    times: list[Any] = [own.get("time") for own in record.timings]
     times += [each.manifest.time for each in history.checkpoints if each.manifest]
     return {
         "name": name,

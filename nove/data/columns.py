@@ -191,7 +191,7 @@ def _plain(value: Any) -> Any:
         value = value.detach().cpu().numpy()
     if not isinstance(value, list | tuple | np.ndarray):
         return value
-    listed = value.tolist() if getattr(value, "dtype", None) == np.dtype(object) else value
+    listed = value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind == "O" else value
     try:
         array = np.asarray(listed)
     except ValueError:  # its own lists differ in length

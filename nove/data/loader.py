@@ -64,7 +64,7 @@ def _as_dataset(given: Any, sampler: Any, batch_sampler: Any) -> Any:
     numbers = sampler is None or counts or isinstance(sampler, WeightedRandomSampler)
     dataset = as_dataset(given, keyed=not numbers)
     measured = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
-    if counts and measured is given and len(given) != len(dataset):
+    if counts and dataset is not given and len(given) != len(dataset) and measured is given:
         raise ArgumentError(
             f"The sampler takes this {type(given).__name__}'s length for the table's, which has "
             f"{len(dataset)} rows. Build the sampler on range({len(dataset)})."

@@ -65,6 +65,11 @@ class TableDataset(TensorDataset):
         if like is not None and self.feature_names != like.feature_names:
             raise ShapeError(_difference("features", like.feature_names, self.feature_names) + ".")
         super().__init__(*map(from_numpy, arrays))
+        if like is not None and self._targets and _kind(self) != _kind(like):
+            raise DTypeError(
+                f"The target {self._targets[0]!r} gives {_kind(self)}, but in the like= table "
+                f"{_kind(like)}. Give the column one type in both."
+            )
 
     def _choose(self, readers: Readers, target: Any, features: Any, categorical: list[Any]) -> None:
         self._targets, self._one_target = _names(target), _names(target) == [target]
@@ -154,6 +159,11 @@ def check_alike(train: object, val: object) -> None:
             if ours != theirs:
                 advice = "Build the second as TableDataset(table, like=train)."
                 raise ArgumentError(f"{_difference(what, ours or [], theirs or [])}. {advice}")
+
+
+def _kind(dataset: TableDataset) -> str:
+    target = dataset.tensors[1]
+    return "class labels" if target.ndim == 1 else f"floats of shape (N, {target.shape[1]})"
 
 
 def _difference(what: str, ours: list[Any], theirs: list[Any]) -> str:

@@ -114,6 +114,8 @@ def test_a_second_table_takes_the_firsts_columns_classes_and_categories():
         TableDataset(other | {"kind": ["barn"]}, like=train)
     del other["kind"]
     assert len(TableDataset(other, like=train)[0]) == 1
+    with pytest.raises(DTypeError, match="gives floats"):
+        TableDataset({"x": [0], "y": [1.0]}, like=TableDataset({"x": [0], "y": [1]}, "y"))
     sizes = TableDataset(COLUMNS, "size", ["rooms"])
     assert TableDataset({"size": [2], "rooms": [1]}, like=sizes)[0][1].dtype == nove.float32
 
