@@ -11,6 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from nove.backend.devices import as_device, backend_on
 from nove.backend.dtypes import FLOAT32, INT64, NumpyDType, bfloat16, float16
 from nove.backend.matmul_precision import cudnn_allows_tf32
 from nove_cuda.launch import Unsupported, cupy
@@ -26,6 +27,7 @@ _TYPES = {
 }
 _PYTHON_ENGINES = ["sdpa_fwd_", "sdpa_bwd_", "frost_"]  # the frontend's own, which import PyTorch
 _lock = threading.Lock()  # a cuDNN handle serves one thread at a time
+_thread = threading.local()
 
 
 class Slot(NamedTuple):
@@ -71,8 +73,7 @@ class Plan(NamedTuple):
         pointers = dict(zip(uids, addresses, strict=True))
         with _lock:
             cudnn.set_stream(handle, stream().ptr)
-            # The public `execute` ends here too, but first describes each address in Python,
-            # which takes longer than most convolutions do.
+            # The public `execute` runs the same plan, but first describes each address in Python.
             built._lowered_graph._execute(pointers, workspace.ptr, handle.backend_handle)
 
 
@@ -140,6 +141,8 @@ def _plan(library: tuple[Any, Any], graph: Graph, tensor_cores: bool) -> Plan | 
 
 def plan(graph: Graph) -> Plan:
     """The graph's plan. If cuDNN is missing or has none, it warns once and raises `Unsupported`."""
+    if not hasattr(_thread, "context"):  # cuDNN calls the driver, which needs one in each thread
+        _thread.context = backend_on(where := as_device("cuda")).create(where, id)
     if (library := _library()) is None:
         _warn_once(
             "cuDNN is missing, so convolution and attention are slow on the GPU, and take more "

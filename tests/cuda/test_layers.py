@@ -1,6 +1,7 @@
 """Layers on the GPU, through their ops: what the kernels' conformance cannot show."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -262,3 +263,17 @@ def test_a_compiled_step_draws_new_dropout_for_attention():
 
     eager = five_steps(step)
     assert five_steps(nove.compile(step, fullgraph=True)) == eager and eager[-1] != eager[-3]
+
+
+def test_a_thread_gets_the_context_before_its_first_call_to_cudnn(card, monkeypatch):
+    x, weight = (
+        drawn(*shape).detach().contiguous(memory_format=nove.channels_last)
+        for shape in ((1, 8, 5, 5), (8, 8, 3, 3))
+    )
+    runtime, run, calls = graphs.cupy().cuda.runtime, graphs.Plan.run, []
+    wanted, set_device = F.conv2d(x, weight), runtime.setDevice
+    monkeypatch.setattr(runtime, "setDevice", lambda at: (calls.append("context"), set_device(at)))
+    monkeypatch.setattr(graphs.Plan, "run", lambda *args: (calls.append("cudnn"), run(*args)))
+    with ThreadPoolExecutor(1) as thread:
+        found = thread.submit(F.conv2d, x, weight).result()
+    assert calls == ["context", "cudnn"] and nove.equal(found, wanted)
