@@ -18,6 +18,7 @@ from nove.models.hub import (
     COMPANIONS,
     CONFIG,
     GENERATION,
+    TOKENIZER_FILES,
     WEIGHTS,
     Repository,
     as_place,
@@ -42,8 +43,12 @@ def write_folder(
     gather: Callable[[], Contents],
     max_shard_size: int | str | None = None,
     source: Repository | None = None,
+    new_tokenizer: bool = False,
 ) -> None:
-    """Write the weights with `files`: a config and its companions, perhaps loaded from `source`."""
+    """Write the weights with `files`: a config and its companions, perhaps loaded from `source`.
+
+    A `new_tokenizer` replaces even one that the user has put in the folder.
+    """
     if max_shard_size is not None:
         shards.parse_size(max_shard_size)
     storage = storage_of(folder)
@@ -52,6 +57,10 @@ def write_folder(
         there = {name: (folder / name).read_bytes() for name in _NAMES if (folder / name).is_file()}
         earlier = _notes(folder)
         kept = _users_files(folder, files, there, earlier, source)
+        if new_tokenizer:
+            is_whole = TOKENIZER_FILES[0] in kept  # and not just an addition, such as a template
+            stale = [name for name in TOKENIZER_FILES if is_whole or name in files]
+            kept = {name: data for name, data in kept.items() if name not in stale}
         groups = (group for group in COMPANIONS if group[0] not in kept)
         ours = {n: files[n] for group in groups for n in _among(files, group) if n not in kept}
         wanted = kept | ours | {CONFIG: files[CONFIG]}

@@ -11,16 +11,24 @@ from typing import cast
 from nove import nn
 from nove.autograd.tensor import array_of, dtype_of
 from nove.errors import ArgumentError, DTypeError, MismatchError
-from nove.models.base import Model, repository_of
+from nove.models.base import Model, generation_config_of, repository_of
 from nove.models.config import Config, Placement
+from nove.models.decoder import LanguageModel
 from nove.models.folder import write_folder
 from nove.models.gguf.writer import write as write_gguf
 from nove.models.heads import label_options
-from nove.models.hub import CONFIG, GENERATION, PREPROCESSOR, SENTENCE_FILES, Repository
+from nove.models.hub import (
+    CONFIG,
+    GENERATION,
+    PREPROCESSOR,
+    SENTENCE_FILES,
+    Repository,
+)
 from nove.models.loader import matching
 from nove.models.registry import create
 from nove.models.text_model import TextModel
-from nove.models.tokenizers.tokenizer import tokenizer_files
+from nove.models.tokenizers.tokenization import find_tokenization
+from nove.models.tokenizers.tokenizer import has_new_tokenizer, tokenizer_files
 from nove.store.files.format import Notes
 from nove.store.files.storage import PathLike, locate
 from nove.store.files.writer import Contents
@@ -73,13 +81,14 @@ def save(
     if quant is not None:
         raise ArgumentError(f'quant is for a file whose name ends in ".gguf", not for {path}.')
     files = _companions(model) | {CONFIG: text.encode()}
-    write_folder(path, files, lambda: _published(model), max_shard_size, repository_of(model))
+    source, is_new = repository_of(model), has_new_tokenizer(model)
+    write_folder(path, files, lambda: _published(model), max_shard_size, source, is_new)
     return cast(Path, path)
 
 
 def _companions(model: Model) -> dict[str, bytes]:
     """The files that the model came with, and that still describe it."""
-    found = {GENERATION: model._generation_config}
+    found = {GENERATION: _generation_config(model)}
     if (repository := repository_of(model)) is not None:
         names = (
             _sentence_files(model, repository) if isinstance(model, TextModel) else [PREPROCESSOR]
@@ -87,6 +96,18 @@ def _companions(model: Model) -> dict[str, bytes]:
         found |= {name: repository.read(name) for name in names}
     files = {name: data for name, data in found.items() if data is not None}
     return files | (tokenizer_files(model) if isinstance(model, TextModel) else {})
+
+
+def _generation_config(model: Model) -> bytes | None:
+    """The model's own, with any end token that the user has given its tokenizer since."""
+    if not (isinstance(model, LanguageModel) and has_new_tokenizer(model)):
+        return model._generation_config
+    ids = {key: x for key, x in model._current_config().items() if key.endswith("_token_id")}
+    options, ends = generation_config_of(model) or ids, find_tokenization(model, None).ends
+    known = options.get("eos_token_id")
+    if set(ends) <= set(known if isinstance(known, list) else [known]):
+        return model._generation_config
+    return (json.dumps(options | {"eos_token_id": ends}, indent=2) + "\n").encode()
 
 
 def _sentence_files(model: Model, repository: Repository) -> list[str]:

@@ -83,6 +83,8 @@ def _plan(model: Model, described: Model, arch: str, quant: str) -> Saved:
     arrays = tensors.renamed(arch, depth, left, model._own_name)
     if left:
         raise refusal(arch, f"has no place for {', '.join(list(left)[:3])}")
+    if "output.weight" not in arrays:
+        raise refusal(arch, "needs the head for the next token, which this model lacks")
     if arrays["output.weight"] is arrays["token_embd.weight"] and arch != "phi2":
         del arrays["output.weight"]  # llama.cpp ties a head that is absent, though not Phi's
     keys, options = header_of(described, arch, {n: x.shape for n, x in arrays.items()})

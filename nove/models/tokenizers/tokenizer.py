@@ -81,9 +81,7 @@ class Tokenizer:
     """
 
     # So that setting one of transformers' other options, such as `add_eos_token`, is an error.
-    __slots__ = (
-        "_gives_segments", "_tokenization", "model_max_length", "padding_side", "truncation_side"
-    )  # fmt: skip
+    __slots__ = ("_as_read", "_gives_segments", "_tokenization", *SETTINGS)
 
     bos_token, eos_token, pad_token, mask_token = _Special(), _Special(), _Special(), _Special()
     cls_token, sep_token, unk_token = _Special(), _Special(), _Special()
@@ -107,6 +105,10 @@ class Tokenizer:
         self.padding_side = options.get("padding_side") or "right"
         self.truncation_side = options.get("truncation_side") or "right"
         self._gives_segments = tokenizer_config.gives_segments(options)
+        self._as_read: tuple[object, ...] = ()
+
+    def _state(self) -> tuple[object, ...]:
+        return self._tokenization, *(getattr(self, name) for name in SETTINGS)
 
     def __len__(self) -> int:
         return self._tokenization.tokenizer.size
@@ -369,7 +371,14 @@ def tokenizer_of(model: Model) -> Tokenizer:
     limits = made.model_max_length, getattr(model, "context_length", None)
     made.model_max_length = min(filter(None, limits), default=None)
     made._gives_segments &= "token_type_ids" in inspect.signature(model.forward).parameters
+    made._as_read = made._state()
     return made
+
+
+def has_new_tokenizer(model: Model) -> bool:
+    """Whether the user has changed the model's `Tokenizer`, or has given it one."""
+    given = assigned_tokenizer(model)
+    return isinstance(given, Tokenizer) and given._state() != given._as_read
 
 
 def tokenizer_files(model: Model) -> dict[str, bytes]:

@@ -98,6 +98,7 @@ def test_an_unknown_pre_tokenizer_is_refused(part, value, tmp_path):
         (writing.CONFIGS["qwen2"] | {"head_dim": 16}, "no head_dim of its own"),
         (writing.CONFIGS["gemma3"] | {"sliding_window_pattern": 6}, "full attention"),
         (writing.CONFIGS["qwen3"] | {"architectures": ["Qwen3ForSequenceClassification"]}, "score"),
+        (writing.CONFIGS["qwen3"] | {"architectures": ["Qwen3Model"], "num_labels": 0}, "the head"),
         (writing.CONFIGS["rwkv6"] | {"version": 5}, "'rwkv5'.*only for"),
         (writing.CONFIGS["bert"], "'bert'.*only for"),
         (configs.LLAMA, "tokens and the model 50"),

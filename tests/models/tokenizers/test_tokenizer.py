@@ -171,6 +171,18 @@ def test_changes_reach_the_saved_files_and_new_pipelines_but_not_older_ones(tmp_
         assert copy.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False) == "aé"
 
 
+def test_only_a_changed_tokenizer_replaces_one_that_the_user_has_saved(tmp_path):
+    model, users = models.load(small.folder(tmp_path / "model")), small.spaced_tokenizer()
+    out = write(tmp_path / "out", {"tokenizer.json": users.to_str().encode()})
+    assert model.tokenizer.encode("the cat") != users.encode("the cat").ids
+    assert Tokenizer(models.save(model, out)).encode("the cat") == users.encode("the cat").ids
+    model.tokenizer.add_tokens("<end>", special_tokens=True)
+    model.tokenizer.eos_token = "<end>"
+    end = model.tokenizer.eos_token_id
+    assert Tokenizer(models.save(model, out)).encode("<end>") == [end]
+    assert json.loads((out / "generation_config.json").read_text())["eos_token_id"] == [2, end]
+
+
 def test_an_older_folder_of_merges_gives_the_same_ids(tmp_path):
     small.tokenizer().model.save(str(tmp_path))
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
