@@ -42,6 +42,8 @@ def dense_form(shape: Shape, dtype: NumpyDType, order: Sequence[int] | None = No
 def dense_order(form: Form) -> Shape | None:
     """The axes longer than 1, from the outermost in memory. None if there are gaps or overlaps."""
     shape, strides, dtype = form
+    if 0 in shape:
+        return ()
     order = memory_order(shape, strides)
     long, dense = [axis for axis in order if shape[axis] > 1], dense_form(shape, dtype, order)[1]
     return tuple(long) if all(strides[axis] == dense[axis] for axis in long) else None

@@ -217,6 +217,8 @@ def lanes(width: int, *arrays: Array | None) -> int:
 
 def key_argument(key: int) -> int:
     """A random key for `read_key`: the number, or the complement of its address if it is staged."""
+    if key >> 63:  # a kernel would take it for an address
+        raise Unsupported
     return ~key.address if hasattr(key, "address") else key
 
 
