@@ -13,7 +13,7 @@ from typing import Any
 from nove.autograd.graph import OpNode, edge_to, record
 from nove.autograd.modes import mode
 from nove.autograd.parameter import Parameter
-from nove.autograd.tensor import ALIAS_WRITES, Storage, Tensor, wrap
+from nove.autograd.tensor import Storage, Tensor, wrap
 from nove.backend import dtypes
 from nove.backend.dtypes import FLOAT32, Array, NumpyDType
 from nove.backend.table import cast
@@ -27,6 +27,10 @@ class _HalfCopy(OpNode):
     __slots__ = ()
 
 
+def _stamp(storage: Storage, dtype: NumpyDType) -> tuple[object, ...]:
+    return storage, storage.version, storage.writes[0] if storage.writes else 0, dtype
+
+
 class _Copy:
     """It is still right if `holds`."""
 
@@ -34,12 +38,10 @@ class _Copy:
 
     def __init__(self, array: Array, x: Tensor) -> None:
         self.array, self.source = array, weakref.ref(x._array)
-        self.stamp = x._storage, x._storage.version, ALIAS_WRITES[0], array.dtype
+        self.stamp = _stamp(x._storage, array.dtype)
 
     def holds(self, x: Tensor, dtype: NumpyDType) -> bool:
-        storage = x._storage
-        is_current = self.stamp == (storage, storage.version, ALIAS_WRITES[0], dtype)
-        return is_current and self.source() is x._array
+        return self.stamp == _stamp(x._storage, dtype) and self.source() is x._array
 
 
 class _Copies(threading.local):

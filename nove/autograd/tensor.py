@@ -70,14 +70,16 @@ class Storage:
     """What must take a copy before it is next changed."""
     owner: Storage | None = None
     """The same bytes as their owner knows them, if `data` handed them out."""
-    is_alias = False
-    """Whether, by way of `data`, a tensor with another storage has the same bytes."""
+    writes: list[int] | None = None
+    """One count for all the storages that `data` has given the same bytes, if there are others."""
     cast_before: weakref.ref[Tensor] | None = None
     """If it is a weight's: the weight that autocast last needed after this one."""
 
-
-ALIAS_WRITES = [0]
-"""Counts the writes to any storage that `is_alias`, which leave the other's `version` alone."""
+    def alias(self) -> Storage:
+        """Another for the same bytes, with a `version` of its own."""
+        other, self.shared = Storage(), True
+        other.writes = self.writes = self.writes or [0]
+        return other
 
 
 class Tensor(AllMethods):
@@ -196,10 +198,9 @@ class Tensor(AllMethods):
     @property
     def data(self) -> Tensor:
         """The same memory with no history. Autograd does not notice writes made through it."""
-        self._storage.shared = True
         self._storage.data_reads += 1
-        alias = Storage()
-        alias.owner, alias.is_alias = self._storage.owner or self._storage, True
+        alias = self._storage.alias()
+        alias.owner = self._storage.owner or self._storage
         return wrap(self._array, alias)
 
     @data.setter
@@ -207,8 +208,7 @@ class Tensor(AllMethods):
         if self.requires_grad and not dtypes.is_inexact(value._array.dtype):
             raise DTypeError(f"A tensor that requires a gradient cannot hold {value.dtype}.")
         if value._array is not self._array:
-            value._storage.shared = value._storage.is_alias = True
-            self._array, self._storage, self._origin = value._array, Storage(), None
+            self._array, self._storage, self._origin = value._array, value._storage.alias(), None
             self._storage.shared = True
 
     def detach(self) -> Tensor:
@@ -315,8 +315,8 @@ def begin_write(tensors: Sequence[Tensor]) -> None:
             for saved in filter(None, (reference() for reference in references)):
                 saved.take_copy()
         storage.version += 1
-        if storage.is_alias:
-            ALIAS_WRITES[0] += 1
+        if storage.writes:
+            storage.writes[0] += 1
 
 
 def array_to_write(tensor: Tensor) -> Array:

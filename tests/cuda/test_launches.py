@@ -47,7 +47,21 @@ def _through_kept_data(weight):
     return lambda: data.mul_(2)
 
 
+def _through_owner_of_data(weight):
+    flat = weight.detach().flatten().clone()
+    weight.data = flat.data.view_as(weight)
+    return lambda: flat.mul_(2)
+
+
+def _through_tied_weight(weight):
+    other = nove.zeros(1).cuda()
+    other.data = weight.data
+    return lambda: other.mul_(2)
+
+
 WRITES = {
+    "owner of data": _through_owner_of_data,
+    "tied weight": _through_tied_weight,
     "in place": lambda weight: lambda: weight.detach().mul_(2),
     "data": lambda weight: lambda: weight.data.mul_(2),
     "kept data": _through_kept_data,
@@ -73,6 +87,8 @@ def test_an_input_is_cast_once_for_layers_in_a_row_unless_it_changes(card):
     x = nove.randn(4, 8).cuda()
     assert names(card, lambda: forward(lambda x: (first(x), second(x)), x)).count("copy_array") == 1
     found = forward(lambda x: (first(x), second(x.mul_(2)))[1], x)
+    assert nove.equal(found, forward(second, x))
+    found = forward(lambda data: (first(data), x.mul_(2), second(data))[2], x.data)
     assert nove.equal(found, forward(second, x))
 
 
