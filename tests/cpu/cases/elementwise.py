@@ -54,12 +54,15 @@ def copy_in_order(draw):
 
 
 def clear_all(draw):
-    yield ([draw(*shape).copy(order="K") for shape in SHAPES[:6]],)
+    for shapes in SHAPES[:6], [(17, 5), (9,)]:
+        yield ([draw(*shape).copy(order="K") for shape in shapes],)
 
 
 def add_all_into(draw):
-    yield *next(clear_all(draw)), [draw(*shape) for shape in SHAPES[:6]]
+    for (targets,) in clear_all(draw):
+        yield targets, [draw(*x.shape) for x in targets]
 
 
 def cast_all(draw):
-    yield *next(clear_all(draw)), np.dtype(np.float32)
+    for (arrays,) in clear_all(draw):
+        yield arrays, np.dtype(np.float32)
