@@ -88,7 +88,14 @@ def draw(rows: dict[str, Row], path: Path) -> None:
         bars = axes.bar(places, heights, width, label=label, color=colour)
         axes.bar_label(bars, fmt="%.2f", fontsize=7.5)
     left, right = ([place + side for place in range(len(rows))] for side in (-0.4, 0.4))
-    axes.hlines([row["floor"] for row in found], left, right, "black", "dotted", label="matrix products alone")
+    axes.hlines(
+        [row["floor"] for row in found],
+        left,
+        right,
+        "black",
+        "dotted",
+        label="matrix products alone",
+    )
     axes.axhline(1, color="grey", linewidth=1, label="PyTorch eager", zorder=0)
     axes.set_xticks(range(len(rows)), list(rows))
     axes.set_ylabel("Step time over PyTorch eager (lower is faster)")
