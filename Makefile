@@ -17,7 +17,7 @@ PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 
 test: $(VENV)/test.installed
 	$(PYTEST) --maxprocesses 4 --ignore tests/cuda
 
-# The GPU's tests, with the real CuPy and NVRTC on a mock driver. See docs/cuda.md.
+# The GPU's tests, with the real CuPy and NVRTC on a mock driver. See docs/contributing.md.
 mock: $(VENV)/test.installed $(VENV)/mock-gpu
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.cuda.mock -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(or $(ARGS),tests/cuda)
 

@@ -46,7 +46,9 @@ def test_the_docstrings_examples_run(tmp_path, monkeypatch):
     things = [getattr(module, name) for module in modules for name in public_names(module)]
     things += [x for kind in things if inspect.isclass(kind) for x in vars(kind).values()]
     examples = {x.__doc__: x for x in things if callable(x) and ">>> " in str(x.__doc__)}
-    main = nove.nn.Module, nove.ParamStore, nove.models.Tokenizer
+    main = [nove.Tensor, nove.nn.Module, nove.optim.Optimizer, nove.ParamStore, nove.compile]
+    main += [nove.data.DataLoader, nove.data.TableDataset, nove.Checkpointer, nove.Trainer]
+    main += [nove.models.load, nove.models.Tokenizer, nove.text.Pipeline, nove.text.Runtime]
     assert [thing for thing in main if thing.__doc__ not in examples] == []
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     for number, (text, thing) in enumerate(examples.items()):

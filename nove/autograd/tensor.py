@@ -87,6 +87,11 @@ class Tensor(AllMethods):
 
     Make one with `nove.tensor`, `nove.zeros` and the like. As in PyTorch, `Tensor(data)` and
     `Tensor(*sizes)` give float32.
+
+    >>> x = nove.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad.tolist()
+    [2.0, 4.0, 6.0]
     """
 
     __slots__ = (

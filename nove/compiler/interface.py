@@ -36,6 +36,12 @@ def compile(  # type: ignore[misc]
     The function may call `backward`, clip and step an optimizer. A call that cannot be replayed
     runs eagerly, and `explain` says why; with `fullgraph` it then raises `CompileError`.
     `disable` gives `model` back, and the other arguments are hints.
+
+    >>> @nove.compile(fullgraph=True)
+    ... def affine(x):
+    ...     return 2 * x + 1
+    >>> [affine(nove.tensor([n])).item() for n in (0.0, 1.0, 2.0)]  # the last is a replay
+    [1.0, 3.0, 5.0]
     """
     if model is None:
         return partial(compile, fullgraph=fullgraph, name=name, disable=disable)

@@ -42,6 +42,14 @@ class Optimizer:
 
     `params` holds tensors, `(name, tensor)` pairs, or dicts with "params" and any options that
     differ for that group. A snapshot or a save in another thread never sees half of a `step`.
+
+    >>> weight = nn.Parameter(nove.tensor(3.0))
+    >>> optimizer = optim.SGD([weight], lr=0.25)
+    >>> optimizer.zero_grad()
+    >>> weight.square().backward()
+    >>> optimizer.step()
+    >>> weight.item()
+    1.5
     """
 
     _optimizer_hooks = NO_HOOKS

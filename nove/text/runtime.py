@@ -111,6 +111,18 @@ class Runtime:
     Methods whose names begin with `a` are the others' forms for `await`. A request's `state` is
     the name or id of an initial state, a `State`, a file, "" for none, or None for the default.
     Requests raise `NoModelError` or `QueueFullError` at once if they cannot be taken.
+
+    >>> import tokenizers
+    >>> tokenizer = tokenizers.ByteLevelBPETokenizer()
+    >>> tokenizer.train_from_iterator(["yes or no"], special_tokens=["<end>"], show_progress=False)
+    >>> sizes = {"vocab_size": tokenizer.get_vocab_size(), "n_embd": 8, "n_layer": 1, "n_head": 1}
+    >>> model = nove.models.build({"model_type": "gpt2", **sizes})
+    >>> runtime = nove.text.Runtime()
+    >>> _ = runtime.reload(model, tokenizer)  # or reload("distilbert/distilgpt2")
+    >>> requests = [runtime.stream(prompt, max_tokens=3) for prompt in ("yes", "no")]
+    >>> [len(request.result().tokens) for request in requests]
+    [3, 3]
+    >>> runtime.unload()
     """
 
     def __init__(self) -> None:

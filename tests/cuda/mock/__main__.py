@@ -1,4 +1,4 @@
-"""Runs Python with the real CuPy and NVRTC on a mock GPU. docs/cuda.md says what is mocked.
+"""Runs Python with the real CuPy and NVRTC on a mock GPU. See docs/contributing.md.
 
 python -m tests.cuda.mock -m pytest tests/cuda
 python -m tests.cuda.mock script.py
