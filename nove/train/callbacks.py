@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import math
+import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from nove.backend.arguments import real_number, whole_number
 from nove.errors import ArgumentError
 from nove.train.metrics import checked_mode
+
+_FOREIGN_HOOK = re.compile(
+    r"on_((train|validation|test|predict)(_epoch|_batch)?_(start|begin|end)|(epoch|step)_begin"
+    r"|batch_(begin|end)|fit_end|evaluate|log|save|(save|load)_checkpoint"
+    r"|(before|after)_(backward|optimizer_step))"
+)
+"""The names of hooks in Lightning, transformers and Keras."""
 
 
 class Callback:
@@ -38,6 +47,17 @@ class Callback:
 
         In object storage, training has gone on meanwhile. It must not change what is saved.
         """
+
+
+def warn_of_foreign_hooks(callback: Callback) -> None:
+    """Warn of the methods that a callback has kept from another library, which nothing calls."""
+    if foreign := list(filter(_FOREIGN_HOOK.fullmatch, dir(callback))):
+        hooks = ", ".join(name for name in vars(Callback) if name.startswith("on_"))
+        warnings.warn(
+            f"A Trainer never calls {type(callback).__name__}'s {', '.join(foreign)}. Its hooks "
+            f"are {hooks}.",
+            stacklevel=4,
+        )
 
 
 class EarlyStopping(Callback):
@@ -82,12 +102,14 @@ class EarlyStopping(Callback):
             trainer.stop()
 
     def state_dict(self) -> dict[str, Any]:
-        """The best value, and the validations since."""
-        return {"best": self._best, "waited": self._waited}
+        """The metric, its best value, and the validations since."""
+        return {"metric": self._metric, "best": self._best, "waited": self._waited}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to what `state_dict` returned."""
-        self._best, self._waited = state_dict["best"], state_dict["waited"]
+        """Go back to what `state_dict` returned. The state of another metric starts it afresh."""
+        is_own = state_dict.get("metric", self._metric) == self._metric
+        saved = state_dict["best"], state_dict["waited"]
+        self._best, self._waited = saved if is_own else (math.inf, 0)
 
 
 def watched_value(row: Mapping[str, Any], metric: str) -> float:

@@ -80,7 +80,8 @@ def stage(checkpoint: Checkpoint, state: CheckpointState) -> Staged:
     plans, flags, modules = {}, {}, {}
     for key, store in state.stores().items():
         saved = files.pop(key)
-        request = stages.LoadRequest(store, FileSource(saved), saved.notes.root or "")
+        source = FileSource(saved) if state.base is None else state.base.source(key, store, saved)
+        request = stages.LoadRequest(store, source, saved.notes.root or "")
         value, flags[key] = state.values[key], saved.notes.extra["flags"]
         if isinstance(value, Module) and "entries" in saved.notes.extra:
             modules[key] = request, read_state(saved, value)

@@ -19,6 +19,7 @@ from nove.store.files.nested import pack
 from nove.store.files.store_file import contents_of
 from nove.store.files.writer import Contents
 from nove.store.flags import frozen_names, read_flags
+from nove.train.checkpoint.base_weights import BaseWeights
 from nove.train.checkpoint.extra_state import has_loader, own_entries, with_entries
 from nove.train.checkpoint.optimizer_names import TensorNames, by_name
 
@@ -28,6 +29,8 @@ class CheckpointState:
 
     resumes = False
     """Whether a restore brings back the random streams even if some saved keys are left out."""
+    base: BaseWeights | None = None
+    """A Trainer's copies of what its checkpoints left out."""
 
     def __init__(self, values: Mapping[str, Any], trainable_only: bool) -> None:
         if not isinstance(values, Mapping) or not values:
@@ -79,6 +82,8 @@ class CheckpointState:
             if kind == "store":
                 extra = {"save": save, "flags": read_flags(stores[key])}
                 files[key] = self._contents(key, stores[key], extra)
+                if self.base is not None:
+                    self.base.note(key, files[key].notes)
                 entries = own_entries(key, value) if isinstance(value, Module) else {}
                 if has_loader(value):
                     with _naming(key):

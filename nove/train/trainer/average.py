@@ -29,6 +29,7 @@ class MovingAverage:
         """With `trainable_only`: the frozen tensors that are saved, by their checkpoint's names."""
         self._averages: dict[Tensor, Tensor] = {}  # by parameter, so a new layer starts afresh
         self._loaded: Mapping[str, Tensor] = {}
+        self.is_applied = False
 
     @no_grad()
     def update(self) -> None:
@@ -51,12 +52,14 @@ class MovingAverage:
     def applied(self) -> Iterator[None]:
         """A block in which the model has the averaged weights."""
         own = {param: param.detach().clone() for param in self._averages}
+        was_applied, self.is_applied = self.is_applied, True
         try:
             _assign(self._averages)
             yield
         finally:
             with uninterrupted():
                 _assign(own)
+                self.is_applied = was_applied
 
     def names(self) -> list[str]:
         """The parameters that have an average."""

@@ -16,7 +16,7 @@ from nove.nn import Module
 from nove.optim.optimizer import Optimizer
 from nove.optim.scaler import GradScaler
 from nove.optim.schedule import LRScheduler
-from nove.train.callbacks import Callback
+from nove.train.callbacks import Callback, warn_of_foreign_hooks
 from nove.train.trainer.average import MovingAverage
 from nove.train.trainer.objective import Objective
 
@@ -62,6 +62,7 @@ class Components:
         for callback in callbacks:
             if not isinstance(callback, Callback):
                 raise DTypeError(f"A callback is a nove.train.Callback, not {callback!r}.")
+            warn_of_foreign_hooks(callback)
             name = type(callback).__name__
             seen[name] += 1
             self.callbacks[f"{name}-{seen[name]}"] = callback

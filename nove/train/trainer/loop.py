@@ -63,7 +63,7 @@ class Loop:
     def run(self) -> None:
         """Train up to the limit, or until asked to stop, and save."""
         progress, self._clock = self._progress, time.perf_counter()
-        self._components.objective.follow_model()
+        self._follow_hooks()
         if progress.stop_due:
             progress.stop_due, self.asked_to_stop, self._unsaved = False, True, True
         while not self._is_over() and not self._stopping():
@@ -89,6 +89,12 @@ class Loop:
             checks.report_all_skipped(self._skipped, self._components.scaler)
         if self._taken and progress.idle and progress.epoch == 1 and self._is_over():
             raise checks.nothing_to_train(f"in all {progress.step} steps")
+
+    def _follow_hooks(self) -> None:
+        """The script or a callback may have moved the model, or unfrozen a part of it."""
+        self._components.objective.follow_model()
+        if self._run is not None:
+            self._run.copy_unfrozen()
 
     def _is_over(self) -> bool:
         progress, (epochs, steps) = self._progress, self._limit
@@ -146,7 +152,7 @@ class Loop:
         size = self._components.accumulate
         # A hook is given each step's loss, and reading it early lets the next batch load meanwhile.
         late = not self._callbacks.has("on_step_end")
-        self._components.objective.follow_model()
+        self._follow_hooks()
         self._tally.settle()
         self._tally = TrainingTally(progress.sums["train"], late)
         batches = self.signals.watched(progress.remaining("train", loader))
@@ -205,7 +211,7 @@ class Loop:
         row.update(means)
         if not self._tally.late:
             self._callbacks.call("on_step_end", row)
-            self._components.objective.follow_model()
+            self._follow_hooks()
         if recorder := self._run and self._run.recorder:
             recorder.add("step", row, timing)
         if row["step"] == self._progress.step:  # the last of those that were read together
@@ -244,7 +250,7 @@ class Loop:
         self._report()
         if not self._components.model.training:  # a hook has drawn a sample, say
             progress.resume_training(self._components.model)
-        self._components.objective.follow_model()
+        self._follow_hooks()
         self._save()
         return True
 

@@ -113,6 +113,11 @@ class Objective:
             counted = result.get("target", target)
             # The batch as it came is on the host, where counting waits for no device.
             count = self._count(target_of(batch) if counted is target else counted)
+        elif not (is_real(count) or (getattr(count, "shape", None) in ((), (1,)))):
+            raise DTypeError(
+                "A step's count, the second of a pair, is how many samples or tokens its loss is a "
+                'mean of. To have an output scored, return {"loss": loss, "output": output}.'
+            )
         count = float(count)
         if not 0 <= count < math.inf:
             raise ArgumentError(f"A batch's count must be 0 or more, not {count}.")

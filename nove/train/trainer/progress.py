@@ -30,7 +30,7 @@ class Progress:
         self.event_rows: int | None = None  # of the log's rows, those that TensorBoard has had
         self.fit: int | None = None  # which of the script's calls of `fit` this is, from 0
         self.settings: dict[str, Any] = {}  # as the script gave them
-        self.start_settings: dict[str, Any] = {}  # those that `on_fit_start` then changed
+        self.start_settings: dict[str, Any] = {}  # those that differed after `on_fit_start`
         self.replacements: list[dict[str, Any]] = []  # the hooks that a resume may have to replay
         self.evaluating: list[str] = []  # the modules in evaluation mode
         self.kept_evaluating: list[str] = []  # those of them that stay so from epoch to epoch

@@ -11,9 +11,11 @@ import dataclasses
 import json
 import math
 import platform
+import re
 import sys
+import types
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from typing import Any, NamedTuple
 
 from nove.errors import ArgumentError, CorruptFileError
@@ -32,6 +34,12 @@ _MOST_LAUNCHES = 1000
 _MOST_CONFIG_BYTES = 1_000_000
 _MOST_NESTING = 20
 _MOST_VALUES = 1000
+_SECRET = re.compile(
+    r"(^|[\W_])(password|passwd|secret|api_?key|(access|account|private|secret|wandb)_key"
+    r"|(access|api|auth|hf|hub|session)_token|connection_string)$|^token$",
+    re.IGNORECASE,
+)
+"""The names of settings that hold a credential, which "eos_token" and "sort_key" do not."""
 
 
 class RunRecord(NamedTuple):
@@ -129,24 +137,33 @@ def plain_config(config: object) -> Row:
     return plain
 
 
+def _is_secret(name: object, value: object) -> bool:
+    return isinstance(value, str | bytes) and bool(value and _SECRET.search(str(name)))
+
+
 def _plain(value: Any, depth: int) -> Any:
     if depth > _MOST_NESTING:
         raise ArgumentError(f"config may have {_MOST_NESTING} levels, and cannot contain itself.")
+    if isinstance(value, Mapping):  # first, as it may take any attribute for a key
+        return {
+            str(key): "***" if _is_secret(key, item) else _plain(item, depth + 1)
+            for key, item in value.items()
+        }
     if isinstance(value, type) or hasattr(value, "__qualname__"):
         return value.__qualname__
-    if isinstance(value, argparse.Namespace):
-        value = vars(value)
-    elif dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif hasattr(value, "tolist"):
+    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
+        return _plain(vars(value), depth)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return _plain(value._asdict(), depth)
+    if dataclasses.is_dataclass(value):
+        return _plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, depth)
+    if hasattr(value, "tolist"):
         shape = tuple(getattr(value, "shape", ()))
         is_data = math.prod(shape) > _MOST_VALUES
         value = f"{type(value).__name__} of shape {shape}" if is_data else value.tolist()
     elif isinstance(value, set | frozenset):
         value = sorted(value, key=str)
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, MutableSequence | tuple):
         return [_plain(item, depth + 1) for item in value]
     if value is None or type(value) in (bool, int):
         return value

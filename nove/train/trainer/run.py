@@ -19,6 +19,7 @@ from nove.store.files.storage import AnyPath
 from nove.store.flags import read_flags, write_flags
 from nove.store.remote.path import RemotePath
 from nove.train.checkpoint import writer
+from nove.train.checkpoint.base_weights import BaseWeights
 from nove.train.checkpoint.checkpointer import Checkpointer
 from nove.train.checkpoint.restore import open_file
 from nove.train.trainer.callback_runner import CallbackRunner
@@ -39,6 +40,7 @@ from nove.train.trainer.settings import (
     overview,
     read_settings,
     saved_parameters,
+    undoing_repeats,
 )
 
 Loaders = Mapping[str, Iterable[Any]]
@@ -98,7 +100,7 @@ class Run:
         self._state: dict[str, Any] = {"trainer": progress}
         self._loaders: Loaders = {}
         self._keep, self._best, self._mode = keep, best, mode
-        self._config, self._trainable_only = config, trainable_only
+        self._config = config
         self._checkpoints = Checkpointer(
             folder,
             self._state,
@@ -107,6 +109,7 @@ class Run:
             mode=mode,
             trainable_only=trainable_only,
         )
+        self._base = self._checkpoints._state.base = BaseWeights() if trainable_only else None
         if trainable_only and components.average is not None:
             components.average.trained = self._checkpoints._state.trained
         self._unannounced: tuple[AnyPath, int] | None = None  # the last save, until it is durable
@@ -120,6 +123,7 @@ class Run:
         self._up_to_date = False  # whether the Trainer is at the last checkpoint, or beyond
         self._exact = True  # whether the last call left all as it first did
         self._held_save: str | None = None  # the checkpoint at which the last call was skipped
+        self._held_edits: list[str] = []  # those that its restore found
         self._restarted = False  # whether this call has restored a checkpoint that it saved
         self._restored: set[tuple[int, int]] = set()  # a number of finished calls, and a step
         self._chosen: int | None = None  # by `Trainer.restore`, to go on from
@@ -145,20 +149,31 @@ class Run:
         """Before any restore or step: what is frozen now, the script's next launch will have."""
         self._gather()
         self._checkpoints._state.note_first_values()
+        if self._base is not None:
+            self._base.note_run(self.folder, self._components.modules())
+
+    def copy_unfrozen(self) -> None:
+        """Before a step, if anything may have been unfrozen since the last."""
+        if self._base is not None:
+            self._base.copy_unfrozen({k: v.store for k, v in self._components.modules().items()})
+
+    def _reader(self, folder: AnyPath, state: Mapping[str, Any]) -> Checkpointer:
+        """A Checkpointer that only restores."""
+        checkpoints = Checkpointer(folder, state, best=self._best, mode=self._mode)
+        checkpoints._state.base = self._base
+        return checkpoints
 
     def _load_weights(self, step: int | Literal["best"] | None) -> int:
         """Give the modules and their average a checkpoint's tensors. What is frozen stays so."""
         modules, average = self._components.modules(), self._components.average
         flags = {key: read_flags(module.store) for key, module in modules.items()}
-        restored = Checkpointer(self.folder, modules, best=self._best, mode=self._mode).restore(
-            step
-        )
+        restored = self._reader(self.folder, modules).restore(step)
         for key, module in modules.items():
             write_flags(module.store, flags[key])
         if average is not None:
             saved = _read(self.folder, restored)
             if names := saved.progress.averaged if saved else []:
-                Checkpointer(self.folder, {"ema": average}).restore(restored)
+                self._reader(self.folder, {"ema": average}).restore(restored)
             average.adopt(names)
         return restored
 
@@ -219,7 +234,7 @@ class Run:
         components, progress, before = self._components, self._progress, self._settings()
         if not self._restarted:
             yield
-            progress.start_settings = changes(before, self._settings())
+            progress.start_settings = changes(progress.settings, self._settings())
             return
         loaders, structure = data_loaders(self._loaders), components.structure()
         streams, states = read_streams(), [loader.state_dict() for loader in loaders]
@@ -229,9 +244,9 @@ class Run:
             loader.load_state_dict(state)
         progress.close_finished_passes(self._loaders)
         write_streams(streams)
-        first = progress.settings | progress.start_settings
-        undo = edits_between(self._settings(), before)
-        undo = {name: edit for name, edit in undo.items() if first.get(name) == edit.old}
+        undo = undoing_repeats(
+            before, self._settings(), progress.settings | progress.start_settings
+        )
         if undo and components.structure() == structure:
             restored.put_back(undo, progress, by_hand=True)
             progress.apply_modes(components.model)
@@ -272,13 +287,13 @@ class Run:
             self._approximate_end(last, _end_at(reached, limit))
             return True
         self._say(f"This fit ended at step {end.step}, in an earlier launch.")
-        # Once later weights are loaded, a checkpoint that omits the frozen ones cannot undo that.
-        restorable = self._exact or not self._trainable_only
+        # Once later weights are loaded, the values that a copied checkpoint left out may be gone.
+        restorable = self._exact or self._base is None
         for folder in (self.folder, self.folder / end.copy_name()) if restorable else ():
             saved = _read(folder, end.step)
             if saved is not None and (saved.progress.fit or 0) <= number:
                 if saved.manifest.save != self._held_save:
-                    self._restore(saved, end.step, {})
+                    self._held_edits = self._restore(saved, end.step, {})
                 self._held_save, self._exact = saved.manifest.save, True
                 return True
         if self._exact:
@@ -315,7 +330,7 @@ class Run:
             self._checkpoints.restore()  # finds a new run, or says what is wrong with this one
             return []
         if last.manifest.save == held:
-            return []
+            return self._held_edits
         edits = self._restore(last, self._chosen, by_hand)
         self._say(f"Restored step {self._progress.step} from {self.folder}.")
         return edits
@@ -332,7 +347,7 @@ class Run:
         self._state.clear()
         self._state.update(refit.state, trainer=progress)
         own = saved.folder == self.folder
-        checkpoints = self._checkpoints if own else Checkpointer(saved.folder, self._state)
+        checkpoints = self._checkpoints if own else self._reader(saved.folder, self._state)
         checkpoints._state.resumes = True
         with saved_parameters(components, edits):
             checkpoints.restore(step)

@@ -151,6 +151,18 @@ def edits_between(old: Settings, new: Settings) -> dict[str, Edit]:
     return {name: Edit(old[name], new[name]) for name in differing if new[name] != _RUNS_OWN}
 
 
+def undoing_repeats(before: Settings, after: Settings, first: Settings) -> dict[str, Edit]:
+    """The edits that take back each change to a `first` value. A list goes name by name."""
+    undo = {}
+    for name, (now, earlier) in edits_between(after, before).items():
+        if all(isinstance(each, list) for each in (now, earlier, first.get(name))):
+            repeated = (set(now) ^ set(earlier)) - (set(now) ^ set(first[name]))
+            undo[name] = Edit(now, list(set(now) ^ repeated))
+        elif first.get(name) == now:
+            undo[name] = Edit(now, earlier)
+    return undo
+
+
 def overview(components: Components, settings: Settings) -> Settings:
     """Those of the settings by which a reader would tell runs apart."""
     kinds = ("optimizer", "scheduler", "accumulate", "clip_norm", "ema")

@@ -245,13 +245,21 @@ class Trainer:
         """
         if self._run is None:
             raise ArgumentError("restore needs a Trainer with a folder.")
+        self._refuse_while_averaged("restore")
         return self._run.restore(step)
 
     def averaged(self) -> AbstractContextManager[None]:
         """A block in which the model has the `ema` of its weights, to sample from or to export."""
         if self._components.average is None:
             raise ArgumentError("averaged needs a Trainer with ema=, such as 0.999.")
+        self._warn_if_untrained()
         return self._components.averaged()
+
+    def _refuse_while_averaged(self, call: str) -> None:
+        if (average := self._components.average) and average.is_applied:
+            raise ArgumentError(
+                f"Call {call} outside `with trainer.averaged()`, whose end would undo it."
+            )
 
     def fit(
         self,
@@ -270,6 +278,7 @@ class Trainer:
         SIGTERM or Ctrl-C takes effect once the step has been finished and saved. A loss that is
         not finite raises `NonFiniteError`, and the checkpoints stay as they were.
         """
+        self._refuse_while_averaged("fit")
         epochs = 1 if epochs is None and steps is None else epochs
         limit = Limit(_at_least("epochs", epochs, 0), _at_least("steps", steps, 0))
         loaders = {"train": train_loader} | ({} if val_loader is None else {"val": val_loader})

@@ -84,3 +84,14 @@ def test_bad_input_is_refused():
             small(None, ema=ema)
     with pytest.raises(ArgumentError, match="ema="):
         small(None).averaged()
+
+
+def test_what_the_end_of_the_block_would_undo_is_refused(tmp_path):
+    trainer = small(tmp_path, ema=0.5)
+    trainer.fit(BATCHES)
+    for call in trainer.restore, lambda: trainer.fit(BATCHES, epochs=2):
+        with trainer.averaged(), pytest.raises(ArgumentError, match="outside"):
+            trainer.evaluate(BATCHES), call()
+    assert trainer.restore() == 2
+    with pytest.warns(UserWarning, match="neither loaded nor trained"):
+        small(tmp_path, ema=0.5).averaged()

@@ -102,3 +102,16 @@ def test_what_a_step_may_not_return(extra, batch, error, message):
 
     with pytest.raises(error, match=message):
         trainer_of(step=step, metrics=[Accuracy()]).fit([batch])
+
+
+def test_an_output_is_not_taken_for_a_count():
+    with pytest.raises(DTypeError, match="To have an output scored"):
+        trainer_of(step=lambda model, _: (model.layer.bias.sum(), nove.ones(1, 1))).fit([0])
+
+
+def test_another_librarys_hooks_give_a_warning():
+    class Ported(nove.train.Callback):
+        on_train_epoch_end = on_evaluate = on_my_own = print
+
+    with pytest.warns(UserWarning, match="never calls Ported's on_evaluate, on_train_epoch_end. "):
+        trainer_of(loss=F.cross_entropy, callbacks=[Ported()])

@@ -1,5 +1,6 @@
 """Random training scripts, stopped at random, end with the bits of an undisturbed run.
 
+Most take over the run of an earlier version of the script, which differed in some of `EDITS`.
 NOVE_SCRIPT_SEEDS=0:500 tries that range of seeds. `tests/distributed/test_trainer.py` runs the
 same scripts on two ranks.
 """
@@ -8,6 +9,7 @@ import contextlib
 import itertools
 import os
 import random
+import shutil
 import signal
 import types
 
@@ -18,13 +20,15 @@ import nove
 import nove.nn.functional as F
 from nove import Trainer, nn, optim
 from nove import distributed as dist
-from nove.data import DataLoader, IterableDataset, Sampler
+from nove.data import DataLoader, IterableDataset, Sampler, Subset
+from nove.distributed.ranks import Ranks
 from nove.optim import lr_scheduler as schedules
 from nove.train import Accuracy, Callback, EarlyStopping
 from nove.utils.data import DistributedSampler
-from tests.train.runs import Noisy, bits
+from tests.train.runs import Noisy, bits, steps_in
 
 SEEDS = range(*map(int, os.environ.get("NOVE_SCRIPT_SEEDS", "0:10").split(":")))
+EDITS = ["callback", "metric", "schedule", "ema", "batch size", "data"]
 
 
 class Killed(BaseException):
@@ -80,23 +84,23 @@ def rank():
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def a_loader(chance, endless=False):
+def a_loader(chance, before, endless=False):
     size, kind = chance.choice([4, 6, 8]), chance.random()
+    size = {4: 6, 6: 8, 8: 4}[size] if "batch size" in before else size
+    data = Subset(Noisy(), range(12 if "data" in before else 16))
     collate = chance.choice([None, as_mapping])
     if chance.random() < (0.3 if endless else 0.1):
         return DataLoader(Stream(None if endless else 16), size, collate_fn=collate)
     if dist.is_initialized() and kind > 0.35:
-        return DataLoader(
-            Noisy(), size // 2, sampler=DistributedSampler(Noisy()), collate_fn=collate
-        )
+        return DataLoader(data, size // 2, sampler=DistributedSampler(data), collate_fn=collate)
     if kind < 0.1:
-        return [(nove.randn(size, 4), nove.randint(3, (size,))) for _ in range(3)]
+        return [(nove.randn(6, 4), nove.randint(3, (6,))) for _ in range(3)]
     if kind < 0.2:
         return OwnLoader()
     if kind < 0.35:
         return DataLoader(Noisy(), size, sampler=ByEpoch())
     workers = {"num_workers": 1, "persistent_workers": chance.random() < 0.5} if kind > 0.9 else {}
-    return DataLoader(Noisy(), size, shuffle=True, collate_fn=collate, **workers)
+    return DataLoader(data, size, shuffle=True, collate_fn=collate, **workers)
 
 
 def an_optimizer(chance, model):
@@ -253,7 +257,8 @@ class Mishap(Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
-def script(seed, folder, mishap):
+def script(seed, folder, mishap, before=()):
+    """With `before`, the script as it was before those edits."""
     chance = random.Random(seed)
     nove.manual_seed(seed), np.random.seed(seed), random.seed(seed)
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 3))
@@ -262,18 +267,24 @@ def script(seed, folder, mishap):
     if chance.random() < 0.3:
         model[1].eval()
     by_steps = chance.random() < 0.5
-    optimizer, loaders = an_optimizer(chance, model), [a_loader(chance, by_steps)]
+    optimizer, loaders = an_optimizer(chance, model), [a_loader(chance, before, by_steps)]
     callbacks = [Preview(loaders)] if chance.random() < 0.2 else []
-    for _ in range(chance.randrange(4)):
+    actions = chance.choices(CHANGES, k=chance.randrange(4))
+    for action in actions:
         event = chance.choice(["epoch_start", "step_end", "epoch_end"])
         at = chance.randint(1, 9 if event == "step_end" else 4)
-        callbacks.append(Once(event, at, chance.choice(CHANGES), chance.random(), loaders))
+        callbacks.append(Once(event, at, action, chance.random(), loaders))
     fits = chance.randint(1, 3)
     if fits > 1 and chance.random() < 0.3:
         callbacks.append(Once("step_end", 1, stop, 0, loaders))
     if chance.random() < 0.2:
         callbacks.append(EarlyStopping("loss", patience=2))
-    ema = chance.choice([None, 0.8])
+    if chance.random() < 0.5 and "callback" not in before:
+        callbacks.append(Once("step_end", 2, halve_rate, 0, loaders))
+    ema = 0.8 if chance.random() < 0.5 and "ema" not in before else None
+    own_chance = random.Random(chance.random())
+    # `unfreeze` goes by the kind of schedule, and a hook that is replayed must do as it did.
+    lacks_schedule = "schedule" in before and unfreeze not in actions
     trainer = Trainer(
         model,
         optimizer,
@@ -281,9 +292,9 @@ def script(seed, folder, mishap):
         ema=ema,
         trainable_only=chance.random() < 0.4,
         config={"seed": seed},
-        scheduler=a_schedule(chance, optimizer),
+        scheduler=None if lacks_schedule else a_schedule(own_chance, optimizer),
         scheduler_interval=chance.choice(["step", "epoch"]),
-        metrics=[Accuracy()],
+        metrics=[] if "metric" in before else [Accuracy()],
         callbacks=[*callbacks, Draws(), mishap],
         accumulate=chance.choice([1, 1, 2, 3]),
         scaler=nove.amp.GradScaler(growth_interval=3) if chance.random() < 0.2 else None,
@@ -296,22 +307,23 @@ def script(seed, folder, mishap):
     seen = []
     for number in range(fits):
         if number and chance.random() < 0.6:
-            loaders.append(chance.choice([a_loader(chance), a_loader(chance), loaders[0]]))
+            others = [a_loader(chance, before), a_loader(chance, before)]
+            loaders.append(chance.choice([*others, loaders[0]]))
         for action in chance.sample(
             CHANGES if number else [peek], chance.randrange(2 + bool(number))
         ):
-            action(trainer, chance, loaders[-1])
+            action(trainer, random.Random(chance.random()), loaders[-1])
         train, every = loaders[-1], chance.choice([None, None, 1, 2, 3])
         # A pass over a loader with a state of its own would move that state within the epoch.
         shared = None if is_endless(train) or isinstance(train, OwnLoader) else train
-        val = chance.choice([None, shared, a_loader(chance)])
+        val = chance.choice([None, shared, a_loader(chance, before)])
         limit = {"epochs": trainer.epoch + chance.randint(1, 2)}
         if is_endless(train) or chance.random() < (0.8 if by_steps else 0.2):
             limit = {"steps": trainer.step + chance.randint(1, 7)}
         history = trainer.fit(train, val, **limit, validate_every=every)
         with trainer.averaged() if ema else contextlib.nullcontext():
             averaged = bits(model)
-        seen.append([history, bits(model), averaged])
+        seen.append([repr(history), bits(model), averaged])  # a new metric may begin with NaN
     log = (folder / "log.jsonl").read_text()
     return (
         trainer.step,
@@ -322,10 +334,23 @@ def script(seed, folder, mishap):
     )
 
 
+def begin_before_edits(seed, folder, chance):
+    """Leave a stopped run of the earlier script in both folders. Gives the last step it took."""
+    step, how = chance.randint(1, 4), chance.choice([signal.SIGTERM, signal.SIGTERM, "later"])
+    with contextlib.suppress(SystemExit):
+        script(
+            seed, folder / "whole", Mishap(step, how), chance.sample(EDITS, chance.randint(1, 4))
+        )
+    Ranks().on_main("copying", shutil.copytree, folder / "whole", folder / "stopped")
+    return steps_in(folder / "whole")[-1]
+
+
 def check(seed, folder):
-    whole = script(seed, folder / "whole", Mishap(None, None))
     chance = random.Random(f"mishaps {seed}")
-    steps = chance.sample(range(1, whole[0] + 1), min(whole[0], chance.randint(1, 2)))
+    begun = begin_before_edits(seed, folder, chance) if seed % 3 != 1 else 0
+    whole = script(seed, folder / "whole", Mishap(None, None))
+    later = range(begun + 1, whole[0] + 1)
+    steps = chance.sample(later, min(len(later), chance.randint(1, 2)))
     hows = [chance.choice(["kill", signal.SIGTERM, signal.SIGINT, "later"]) for _ in steps]
     for step, how in zip(sorted(steps), hows, strict=True):
         try:

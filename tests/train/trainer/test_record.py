@@ -2,6 +2,7 @@ import argparse
 import dataclasses
 import shutil
 import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,13 @@ def test_a_stored_run_by_steps_goes_on(tmp_path):
     run = read_run(tmp_path)
     assert [launch["step"] for launch in run.launches] == [0, 5]
     assert run.config == {"name": "golden"} and all(run.timings)
+
+
+def test_a_config_keeps_no_credential(tmp_path):
+    class Dotted(dict):
+        __getattr__ = dict.__getitem__
+
+    public = {"eos_token": "</s>", "sort_key": "length", "use_auth_token": True, "hf_token": None}
+    hub = types.SimpleNamespace(token="a", WANDB_API_KEY="b", db_password="c")
+    small(tmp_path, config=Dotted(public, hub=hub)).fit(BATCHES)
+    assert read_run(tmp_path).config == public | {"hub": dict.fromkeys(vars(hub), "***")}

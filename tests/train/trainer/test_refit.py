@@ -10,7 +10,7 @@ from nove.train import EarlyStopping
 from nove.utils.data import DistributedSampler
 from tests.train.runs import bits
 from tests.train.trainer.test_run import BATCHES, SCHEDULES, logged, small
-from tests.train.trainer.test_trainer import prepared
+from tests.train.trainer.test_trainer import At, Crash, crash, prepared
 
 
 @pytest.mark.parametrize("added", [False, True])
@@ -105,3 +105,20 @@ def test_a_stream_in_other_batches_begins_again(tmp_path):
 def test_a_validation_in_other_batches_begins_again(tmp_path):
     assert samples_seen(tmp_path, shuffled(4, 4), DataLoader(range(6), 2), stop_at=1) == [0, 1]
     assert samples_seen(tmp_path, shuffled(4, 4), DataLoader(range(6), 3)) == list(range(6))
+
+
+def test_early_stopping_on_another_metric_starts_afresh(tmp_path):
+    small(tmp_path, callbacks=[EarlyStopping("lr", patience=2)]).fit(BATCHES, epochs=9)
+    trainer = small(tmp_path, callbacks=[EarlyStopping("loss", patience=2)])
+    assert trainer.fit(BATCHES, epochs=4)[-1]["epoch"] == 4
+
+
+def test_an_edit_at_the_end_of_a_fit_is_logged(tmp_path):
+    def run(lr, callbacks):
+        trainer = small(tmp_path, lr, callbacks=callbacks)
+        trainer.fit(BATCHES), trainer.fit(BATCHES, epochs=2)
+
+    with pytest.raises(Crash):
+        run(0.1, [At(3, crash)])
+    run(0.2, [])
+    assert logged(tmp_path, "edit", "change") == ["optimizer.0.lr: 0.1 -> 0.2"]

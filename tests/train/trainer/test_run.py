@@ -398,3 +398,20 @@ def test_a_signal_ends_a_wait_for_data(
     assert steps_in(tmp_path / "a") == ([saved] if saved else [])
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     assert run(tmp_path / "a", -1) == run(tmp_path / "b", -1)
+
+
+def test_a_later_fits_start_does_not_freeze_again_on_a_resume(tmp_path):
+    class Freeze(Callback):
+        def on_fit_start(self, trainer):
+            trainer.model.store.freeze("0")
+            trainer.model[0].eval()
+
+    def run(folder, steps):
+        unfreeze = At(3, lambda trainer: (trainer.model.store.unfreeze(), trainer.model.train()))
+        trainer = small(folder, callbacks=[Freeze(), unfreeze])
+        trainer.model[1].eval()
+        trainer.fit(BATCHES)
+        return trainer.fit(BATCHES, steps=steps), bits(trainer.model), trainer.model[0].training
+
+    run(tmp_path, 4)
+    assert run(tmp_path, 6) == run(None, 6)
