@@ -57,8 +57,8 @@ def shown_signature(app, what, name, member, options, signature, result):
 
 def is_hidden(app, what, name, member, skip, options):
     """List a namespace's constants, which have no docstrings, and leave out its modules."""
-    if name == "extra_repr":  # most layers override it
-        return member is not nove.nn.Module.extra_repr
+    if name == "extra_repr" and member is not nove.nn.Module.extra_repr:  # most layers have one
+        return True
     if what != "module" or inspect.isclass(member) or inspect.isroutine(member):
         return None
     return name.startswith("_") or inspect.ismodule(member)
