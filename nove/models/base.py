@@ -79,7 +79,7 @@ class Model(nn.Module):
         return None if self._repository is None else self._repository.folder
 
     @_Computed
-    def labels(self) -> list[str] | None:
+    def labels(self) -> list[str] | Any:  # Any spares a check for None
         """The name of each class, in the order of the logits. None if the config names none.
 
         `save` writes the names that you assign to it.

@@ -159,23 +159,27 @@ def steps_of(layout: Layout) -> Steps:
     return tuple((name, takes(part)) for name, part in layout.items() if part not in _PROJECTIONS)
 
 
-def run(module: nn.Module, steps: Steps, x: Tensor, residual: Any = None, *context: Any) -> Tensor:
-    """`x` through these children of `module`. `context` is what `SelfAttention` takes after `x`."""
+def run(
+    module: nn.Module,
+    steps: Steps,
+    x: Tensor,
+    residual: Any = None,
+    bias: Tensor | None = None,
+    first_of: int = 0,
+) -> Tensor:
+    """`x` through these children of `module`. See `Block` for `first_of`."""
     for name, takes in steps:
         layer = getattr(module, name)
+        inputs = {"residual": (x, residual), "context": (x, bias)}.get(takes, (x,))
         if takes == "sum":
             x = layer(x + residual)
-        elif takes == "residual":
-            x = layer(x, residual)
-        elif takes == "context":
-            x = layer(x, *context)
+        elif first_of and isinstance(layer, Chain | SelfAttention):
+            x = layer(*inputs, first_of=first_of)
+        elif first_of and type(layer) is nn.Dropout and layer.training and layer.p:
+            x = layer(x.repeat(1, first_of, 1))[:, :1]  # its mask depends on the whole shape
         else:
-            x = layer(x)
+            x = layer(*inputs)
     return x
-
-
-def _context(bias: Tensor | None, first_only: bool) -> tuple[Any, ...]:
-    return (bias, True) if first_only else (bias,)  # a user's stand-in takes only the bias
 
 
 class Chain(nn.Module):
@@ -196,13 +200,11 @@ class Chain(nn.Module):
     def __setitem__(self, name: str, layer: nn.Module) -> None:
         self.add_module(name, layer)
 
-    def forward(self, x: Tensor, other: Tensor | None = None, first_only: bool = False) -> Tensor:
+    def forward(self, x: Tensor, other: Tensor | None = None, first_of: int = 0) -> Tensor:
         """`other` is the bias if the chain has the attention, and else the branch's input."""
         if self._steps[0][1] != "context":
-            return run(self, self._steps, x, other)
-        return run(
-            self, self._steps, x, x[:, :1] if first_only else x, *_context(other, first_only)
-        )
+            return run(self, self._steps, x, other, None, first_of)
+        return run(self, self._steps, x, x[:, :1] if first_of else x, other, first_of)
 
 
 class SelfAttention(nn.Module):
@@ -219,8 +221,10 @@ class SelfAttention(nn.Module):
         self._projections = tuple(name for name, role in layout.items() if role in _PROJECTIONS)
         self._steps = builder.add(self, layout)
 
-    def forward(self, x: Tensor, bias: Tensor | None = None, first_only: bool = False) -> Tensor:
-        """`bias` is added to the scores. With `first_only`, only the first position asks."""
+    def forward(self, x: Tensor, bias: Tensor | None = None, first_of: int = 0) -> Tensor:
+        """`bias` is added to the scores. See `Block` for `first_of`."""
+        dropout = self.dropout if self.training else 0.0
+        first_only = bool(first_of) and not dropout  # whose mask depends on the number of queries
         layers = [getattr(self, name) for name in self._projections]
         if len(layers) == 1:
             query, key, value = split_heads(layers[0](x), self.head_width).chunk(3, 1)
@@ -230,9 +234,9 @@ class SelfAttention(nn.Module):
             query, key, value = (split_heads(f(each), self.head_width) for f, each in inputs)
         if first_only and bias is not None:
             bias = bias[..., :1, :]
-        dropout = self.dropout if self.training else 0.0
         mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
-        return run(self, self._steps, join_heads(mixed))
+        mixed = mixed[:, :, :1] if first_of else mixed
+        return run(self, self._steps, join_heads(mixed), first_of=first_of)
 
 
 def _branches_of(spec: EncoderSpec) -> list[tuple[Steps, bool]]:
@@ -255,11 +259,11 @@ class Block(nn.Module):
             self.attention.__class__ = Chain
             self.attention._steps = steps_of(_ATTENTION)
 
-    def forward(self, x: Tensor, bias: Tensor | None = None, first_only: bool = False) -> Tensor:
-        """With `first_only`, the output at the first position, `(batch, 1, width)`."""
-        residual = x[:, :1] if first_only else x
+    def forward(self, x: Tensor, bias: Tensor | None = None, first_of: int = 0) -> Tensor:
+        """With the length as `first_of`, the output at the first position, `(batch, 1, width)`."""
+        residual = x[:, :1] if first_of else x
         for steps, adds_input in self._branches:
-            branch = run(self, steps, x, residual, *_context(bias, first_only))
+            branch = run(self, steps, x, residual, bias, first_of)
             x = residual = branch if adds_input else residual + branch
         return x
 
@@ -297,7 +301,7 @@ def _is_unchanged(module: nn.Module) -> bool:
 def first_position(blocks: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
     """The blocks' output at the first position, `(batch, 1, width)`."""
     *earlier, last = blocks
-    return last(through(earlier, x, None, bias), bias, True)
+    return last(through(earlier, x, None, bias), bias, x.shape[1])
 
 
 class Encoder(nn.Module):
@@ -314,7 +318,7 @@ class Encoder(nn.Module):
         states: list[Tensor] | None = None,
         first_only: bool = False,
     ) -> Tensor:
-        """The last block's output. See `through` for `states`, and `Block` for `first_only`."""
+        """The last block's output, or its first position alone. See `through` for `states`."""
         bias = self._bias(x, bias)
         if first_only:
             return first_position(self.layer, x, bias)

@@ -11,6 +11,7 @@ import nove.nn.functional as F
 from benchmarks.floor import count_operations
 from nove import models, nn, optim
 from nove.errors import ArgumentError, DTypeError, ShapeError
+from nove.models.encoder import SelfAttention
 from tests.models.configs import RESNET, error, scrambled
 from tests.models.encoder_configs import ALL, CLASSIFIERS, IMAGES, TEXT, TIMM, TIMM_VIT, inputs
 
@@ -179,6 +180,28 @@ def test_the_last_block_skips_positions_only_where_nothing_can_tell(name, activa
     for each in model, hooked:
         each.set_submodule(activation, Centred())
     assert nove.equal(model(**batch), hooked(**batch))
+
+
+@each(CLASSIFIERS)
+def test_skipping_positions_changes_no_dropout_mask(config):
+    model, batch = scrambled(config).train(), inputs(config)
+    for layer in model.modules():
+        if isinstance(layer, nn.Dropout):
+            layer.p = 0.2
+        elif isinstance(layer, SelfAttention):
+            layer.dropout = 0.2
+
+    def seeded():
+        nove.manual_seed(0)
+        model.zero_grad()
+        (logits := model(**batch)).square().sum().backward()
+        gradients = (p.grad.flatten() for p in model.parameters() if p.grad is not None)
+        return logits, nove.cat([*gradients])
+
+    skipping = seeded()
+    for layer in model.modules():
+        layer.register_forward_hook(lambda *_: None)
+    assert max(map(error, skipping, seeded())) < 1e-4
 
 
 @pytest.mark.slow
