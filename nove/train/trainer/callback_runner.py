@@ -103,7 +103,13 @@ class CallbackRunner:
         # What the call left alone may be an argument, which is the script's to give.
         untouched = [key for key in then if key in given and vars(callback).get(key) == then[key]]
         vars(callback).update({key: given[key] for key in untouched})
-        if before.replaced_in(self._components.structure()) != record["replaced"]:
+        replaced, recorded = (
+            set(before.replaced_in(self._components.structure())),
+            record["replaced"],
+        )
+        # To set no schedule replaces one only if the script, which may have been edited, has one.
+        either_way = {"scheduler"} if self._components.scheduler is None else set()
+        if replaced.symmetric_difference(recorded) - either_way:
             raise MismatchError(
                 f"{type(callback).__name__}.{record['event']} replaced the Trainer's "
                 f"{' and '.join(record['replaced']) or 'parameter groups'} at step "
@@ -111,7 +117,7 @@ class CallbackRunner:
                 "checkpoint needs, and did something else. Have it decide by trainer.step, "
                 "trainer.epoch, the row or its own plain attributes, as it did then."
             )
-        disown(self._progress.settings, record["replaced"])
+        disown(self._progress.settings, replaced.union(recorded))
 
 
 def _defines(callback: Callback, event: str) -> bool:

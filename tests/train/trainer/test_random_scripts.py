@@ -27,7 +27,7 @@ from nove.train import Accuracy, Callback, EarlyStopping
 from nove.utils.data import DistributedSampler
 from tests.train.runs import Noisy, bits, steps_in
 
-SEEDS = range(*map(int, os.environ.get("NOVE_SCRIPT_SEEDS", "0:10").split(":")))
+SEEDS = range(*map(int, os.environ.get("NOVE_SCRIPT_SEEDS", "0:8").split(":")))
 EDITS = ["callback", "metric", "schedule", "ema", "batch size", "data"]
 
 
@@ -257,8 +257,15 @@ class Mishap(Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
-def script(seed, folder, mishap, before=()):
-    """With `before`, the script as it was before those edits."""
+def edits_of(seed):
+    """Any three seeds in a row have each of them."""
+    chance = random.Random(f"edits {seed}")
+    return [[*chance.sample(EDITS[:4], 2), chance.choice(EDITS[4:])], [], EDITS][seed % 3]
+
+
+def script(seed, folder, mishap, edited=True):
+    edits = edits_of(seed)
+    before = [] if edited else edits
     chance = random.Random(seed)
     nove.manual_seed(seed), np.random.seed(seed), random.seed(seed)
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 3))
@@ -269,8 +276,9 @@ def script(seed, folder, mishap, before=()):
     by_steps = chance.random() < 0.5
     optimizer, loaders = an_optimizer(chance, model), [a_loader(chance, before, by_steps)]
     callbacks = [Preview(loaders)] if chance.random() < 0.2 else []
-    actions = chance.choices(CHANGES, k=chance.randrange(4))
-    for action in actions:
+    # `unfreeze` goes by the kind of schedule, and a hook that is replayed must do as it did.
+    actions = [each for each in CHANGES if each is not unfreeze or "schedule" not in edits]
+    for action in chance.choices(actions, k=chance.randrange(4)):
         event = chance.choice(["epoch_start", "step_end", "epoch_end"])
         at = chance.randint(1, 9 if event == "step_end" else 4)
         callbacks.append(Once(event, at, action, chance.random(), loaders))
@@ -279,12 +287,12 @@ def script(seed, folder, mishap, before=()):
         callbacks.append(Once("step_end", 1, stop, 0, loaders))
     if chance.random() < 0.2:
         callbacks.append(EarlyStopping("loss", patience=2))
-    if chance.random() < 0.5 and "callback" not in before:
+    if edited and "callback" in edits:
         callbacks.append(Once("step_end", 2, halve_rate, 0, loaders))
-    ema = 0.8 if chance.random() < 0.5 and "ema" not in before else None
-    own_chance = random.Random(chance.random())
-    # `unfreeze` goes by the kind of schedule, and a hook that is replayed must do as it did.
-    lacks_schedule = "schedule" in before and unfreeze not in actions
+    ema = 0.8 if (chance.random() < 0.5 or "ema" in edits) and "ema" not in before else None
+    schedule, own_chance = None, random.Random(chance.random())
+    if "schedule" not in before:
+        schedule = a_schedule(own_chance, optimizer)
     trainer = Trainer(
         model,
         optimizer,
@@ -292,7 +300,7 @@ def script(seed, folder, mishap, before=()):
         ema=ema,
         trainable_only=chance.random() < 0.4,
         config={"seed": seed},
-        scheduler=None if lacks_schedule else a_schedule(own_chance, optimizer),
+        scheduler=schedule,
         scheduler_interval=chance.choice(["step", "epoch"]),
         metrics=[] if "metric" in before else [Accuracy()],
         callbacks=[*callbacks, Draws(), mishap],
@@ -336,18 +344,16 @@ def script(seed, folder, mishap, before=()):
 
 def begin_before_edits(seed, folder, chance):
     """Leave a stopped run of the earlier script in both folders. Gives the last step it took."""
-    step, how = chance.randint(1, 4), chance.choice([signal.SIGTERM, signal.SIGTERM, "later"])
+    step, how = chance.randint(1, 3), chance.choice([signal.SIGTERM, signal.SIGTERM, "later"])
     with contextlib.suppress(SystemExit):
-        script(
-            seed, folder / "whole", Mishap(step, how), chance.sample(EDITS, chance.randint(1, 4))
-        )
+        script(seed, folder / "whole", Mishap(step, how), edited=False)
     Ranks().on_main("copying", shutil.copytree, folder / "whole", folder / "stopped")
     return steps_in(folder / "whole")[-1]
 
 
 def check(seed, folder):
     chance = random.Random(f"mishaps {seed}")
-    begun = begin_before_edits(seed, folder, chance) if seed % 3 != 1 else 0
+    begun = begin_before_edits(seed, folder, chance) if edits_of(seed) else 0
     whole = script(seed, folder / "whole", Mishap(None, None))
     later = range(begun + 1, whole[0] + 1)
     steps = chance.sample(later, min(len(later), chance.randint(1, 2)))

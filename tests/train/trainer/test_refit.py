@@ -122,3 +122,14 @@ def test_an_edit_at_the_end_of_a_fit_is_logged(tmp_path):
         run(0.1, [At(3, crash)])
     run(0.2, [])
     assert logged(tmp_path, "edit", "change") == ["optimizer.0.lr: 0.1 -> 0.2"]
+
+
+@pytest.mark.parametrize("added", [False, True])
+def test_a_schedule_is_edited_that_a_hook_has_since_dropped(tmp_path, added):
+    def switch(trainer):
+        trainer.optimizer, trainer.scheduler = optim.Adam(trainer.model.parameters(), 0.3), None
+
+    for epochs, scheduled in (1, not added), (2, added):
+        schedule = SCHEDULES["cosine"](9) if scheduled else None
+        small(tmp_path, 0.1, schedule, callbacks=[At(1, switch)]).fit(BATCHES, epochs=epochs)
+    assert logged(tmp_path, "step", "lr") == [0.1, 0.3, 0.3, 0.3]
