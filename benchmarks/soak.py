@@ -43,6 +43,7 @@ from nove.store.files.storage import AnyPath, locate
 from nove.train import Accuracy
 from nove.train.checkpoint import writer
 from nove.train.checkpoint.in_objects import InObjects
+from nove.train.trainer import loop
 
 STYLES = "foreground", "background", "trainer"
 STAGES = "pruning", "commit", "write", "step"
@@ -151,7 +152,7 @@ def watched_train(folder: AnyPath, style: str, inside: mmap.mmap) -> None:
         (InObjects, "collect", "write"),
         (writer, "commit", "commit"),
         (writer, "prune", "pruning"),
-        (sys.modules["nove.train.trainer.trainer"], "update", "step"),
+        (loop, "update", "step"),
         (sys.modules[__name__], "take_step", "step"),
     ):
         setattr(owner, name, marked(getattr(owner, name), STAGES.index(stage)))
