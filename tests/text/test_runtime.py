@@ -81,6 +81,7 @@ def test_requests_join_and_leave_between_tokens_and_prompts_go_in_chunks():
     assert passes == [[10, 20, 20, 20], [9, 20, 20, 20], [20, 30, 30], [9]]
 
 
+@pytest.mark.slow
 def test_eight_threads_generate_through_fifty_reloads(tmp_path):
     families = "llama", "phi", "gpt2"
     good = [small.folder(tmp_path / family, family, seed=n) for n, family in enumerate(families)]

@@ -47,7 +47,11 @@ def through_links(path: Path) -> Path:
 
 def refuse_special(path: Path) -> None:
     """Raise for a device or a pipe, which a save would replace, and a load might wait for."""
-    if path.exists() and not path.is_file() and not path.is_dir():
+    try:
+        mode = path.stat().st_mode  # once, since a save may remove the file between two looks
+    except OSError:  # which the open or the rename then reports
+        return
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         raise ArgumentError(
             f"{path} is a device or a pipe. Give a file, or open it for nove.save or nove.load."
         )

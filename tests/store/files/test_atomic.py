@@ -294,6 +294,20 @@ def test_a_load_does_not_wait_for_a_pipe(tmp_path):
         nove.load(tmp_path / "pipe")
 
 
+def test_a_file_that_goes_while_it_is_looked_at_is_no_pipe(tmp_path, monkeypatch):
+    (file := tmp_path / "shard").touch()
+    look = Path.stat
+
+    def look_and_remove(path, **options):
+        found = look(path, **options)
+        file.unlink(missing_ok=True)
+        return found
+
+    monkeypatch.setattr(Path, "stat", look_and_remove)
+    atomic.refuse_special(file)
+    assert not file.exists()
+
+
 @pytest.mark.parametrize("size", [None, 40])
 def test_a_load_begins_again_if_a_save_removes_its_shards(tmp_path, monkeypatch, size):
     new, store, open_file = classifier(), classifier(), reader.open_file
