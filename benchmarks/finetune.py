@@ -120,7 +120,7 @@ def _tokens(rng: np.random.Generator, shape: Shape) -> Batch:
 MINILM = _text_classifier(_MINILM, (16, 64))
 LORA = Workload(lambda lib: _to_logits(lib, _smollm2_with_lora(lib)), (2, 128), 49152, tokens=True)
 FINETUNE = {
-    "vit": Workload(vit, (4, 3, 224, 224), 10),
+    "vit-base": Workload(vit, (4, 3, 224, 224), 10),
     "distilbert": _text_classifier(_DISTILBERT, (16, 64)),
     "smollm2-lora": Workload(smollm2_with_its_loss, (2, 256), draw=_tokens),
 }

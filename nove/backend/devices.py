@@ -37,7 +37,9 @@ class device:
         return f"device(type={self.type!r}{index})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+        return self is other or (
+            isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+        )
 
     def __hash__(self) -> int:
         return hash((self.type, self.index))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nove
+from benchmarks.further_workloads import SETS
 from benchmarks.workloads import WORKLOADS, train_step
 
 
@@ -31,3 +32,8 @@ def test_20_steps_follow_pytorchs_loss_curve(name):
     print(f"{name}: float64 {gap64:.1e}, float32 {gap32:.1e}, PyTorch's own gap {own_gap:.1e}")
     assert gap64 <= 1e-6
     assert gap32 <= max(1e-4, 5 * own_gap)
+
+
+def test_a_name_stands_for_one_workload():
+    names = [name for workloads in SETS.values() for name in workloads]
+    assert len(names) == len(set(names))

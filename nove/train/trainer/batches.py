@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,11 @@ def samples_in(batch: Any) -> int:
 
 def loss_option(loss: object, name: str, default: Any) -> Any:
     """An option of a loss Module, or of a `functools.partial` of a loss function."""
-    return getattr(loss, "keywords", {}).get(name, getattr(loss, name, default))
+    return (
+        loss.keywords.get(name, default)
+        if isinstance(loss, partial)
+        else getattr(loss, name, default)
+    )
 
 
 def count_of(target: Any, loss: object, class_weights: Any) -> float:
