@@ -12,6 +12,7 @@ With a URL, the undisturbed runs are local ones, and an upload counts as a write
 
 import argparse
 import contextlib
+import faulthandler
 import hashlib
 import io
 import itertools
@@ -147,6 +148,7 @@ def watched_train(folder: AnyPath, style: str, inside: mmap.mmap) -> None:
 
     last_saves: list[Callable[[], object]] = []
     warnings.filterwarnings("error", "Passing over")
+    faulthandler.register(signal.SIGUSR1, sys.__stderr__.fileno())
     for owner, name, stage in (
         (writer, "write", "write"),
         (InObjects, "collect", "write"),
@@ -192,7 +194,9 @@ def run_and_kill(
             met = inside[:]
             os.kill(process.pid, number)
     process.join(PATIENCE_SECONDS)
-    if process.is_alive():
+    if process.is_alive() and process.pid is not None:
+        os.kill(process.pid, signal.SIGUSR1)  # which prints where each of its threads is
+        process.join(1)
         process.kill()
         raise SystemExit(f"A {style} run hung after {number.name}.")
     if process.exitcode == 0:
