@@ -17,7 +17,7 @@ from multiprocessing import util
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-from nove.backend.signals import STOP_SIGNALS
+from nove.backend.signals import STOP_SIGNALS, deferring_signals, uninterrupted
 from nove.data import pipe
 from nove.data.fetcher import BatchRequest, Fetcher
 from nove.data.seeds import derive_seed
@@ -56,9 +56,10 @@ class WorkerPool:
         self.seed = seed
         self._workers: list[_Worker] = []
         self._pending: collections.deque[BatchRequest] = collections.deque()
-        # This runs when we are collected, and at exit before multiprocessing's own clean-up,
-        # which would send a SIGTERM that workers ignore and then wait for ever.
-        self.close = util.Finalize(self, _stop, (self._workers,), exitpriority=10)
+        # At exit, multiprocessing sends a SIGTERM that workers ignore, and then waits for ever.
+        # This runs before that, even if a signal handler's exception has cut `close` short.
+        at_exit = util.Finalize(None, _stop, (self._workers,), exitpriority=10)
+        self.close = util.Finalize(self, _close, (self._workers, at_exit))
         from_main_thread = threading.current_thread() is threading.main_thread()
         for number in range(count):
             info = WorkerInfo(number, count, derive_seed(seed, number), fetcher.dataset)
@@ -139,8 +140,8 @@ def _death(number: int, process: multiprocessing.Process) -> NoveError:
 
 @contextlib.contextmanager
 def _safe_to_start() -> Iterator[None]:
-    """Hold back stop signals, so that none reaches a new worker before it can ignore them."""
-    with contextlib.ExitStack() as stack:
+    """Hold back signals until a new worker is on record, and from it until it can ignore them."""
+    with uninterrupted(), contextlib.ExitStack() as stack:
         if hasattr(signal, "pthread_sigmask"):
             before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
@@ -150,14 +151,20 @@ def _safe_to_start() -> Iterator[None]:
         yield
 
 
+def _close(workers: list[_Worker], at_exit: util.Finalize[Any]) -> None:
+    _stop(workers)
+    at_exit.cancel()
+
+
 def _stop(workers: list[_Worker]) -> None:
     """Give workers a moment to finish the batch in hand, and kill those that do not."""
-    deadline = time.monotonic() + _GRACE_SECONDS
-    for _, connection in workers:
-        with contextlib.suppress(OSError):
-            connection.shutdown(socket.SHUT_WR)
-    for process, connection in workers:
-        process.join(max(deadline - time.monotonic(), 0))
-        process.kill()
-        process.join()
-        connection.close()
+    with deferring_signals():
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for _, connection in workers:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_WR)
+        for process, connection in workers:
+            process.join(max(deadline - time.monotonic(), 0))
+            process.kill()
+            process.join()
+            connection.close()

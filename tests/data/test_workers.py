@@ -1,3 +1,4 @@
+import _thread
 import multiprocessing
 import os
 import signal
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 import nove
-from nove.data import DataLoader, TensorDataset, get_worker_info, pipe
+from nove.data import DataLoader, TensorDataset, get_worker_info, pipe, worker_pool
 from nove.errors import NoveError
 from tests.data.samples import Calling, Counting, plain
 
@@ -236,3 +237,62 @@ def test_a_worker_that_takes_no_more_requests_times_out():
     options = {"worker_init_fn": lambda _: os.kill(os.getpid(), signal.SIGSTOP), "timeout": 0.3}
     with pytest.raises(NoveError, match="timed out"):
         list(DataLoader(range(2_000_000), 200_000, num_workers=1, prefetch_factor=10, **options))
+
+
+def read_an_epoch(persistent, at_line):
+    """Calls `at_line` at each line that this process runs to start, feed and stop a worker."""
+    files, reader = (worker_pool.__file__, multiprocessing.process.__file__), os.getpid()
+
+    def trace(frame, event, argument):
+        if os.getpid() != reader or frame.f_code.co_filename not in files:
+            return None
+        at_line((frame.f_code.co_filename, frame.f_lineno))
+        return trace
+
+    tracer = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        list(DataLoader(range(1), num_workers=1, persistent_workers=persistent))
+    finally:
+        sys.settrace(tracer)
+
+
+def interrupt_an_epoch(persistent, line):
+    def interrupt(reached):
+        if reached == line:
+            sys.settrace(None)
+            _thread.interrupt_main()  # as when another thread takes the signal: no mask stops it
+
+    sys.unraisablehook = lambda _: None
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        read_an_epoch(persistent, interrupt)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("persistent", [False, True], ids=["closed", "collected"])
+def test_a_process_exits_after_ctrl_c_at_any_line(persistent):
+    lines, fork = set(), multiprocessing.get_context("fork")
+    read_an_epoch(persistent, lines.add)
+    assert len(lines) > 100
+    for line in sorted(lines):
+        process = fork.Process(target=interrupt_an_epoch, args=(persistent, line))
+        process.start()
+        process.join(30)
+        process.kill()
+        process.join()
+        assert process.exitcode == 0, line
+
+
+def test_ctrl_c_as_a_worker_is_forked_is_not_lost():
+    """Python ignores what is raised in a hook of `fork`, such as that of `logging`."""
+    script = """if True:
+        import _thread, os, nove
+        os.register_at_fork(after_in_parent=lambda: _thread.interrupt_main())
+        try:
+            list(nove.data.DataLoader(range(3), num_workers=2))
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("interrupted\n", "")
