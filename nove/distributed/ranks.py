@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from nove import errors
+from nove.autograd.tensor import Tensor
 from nove.data.loader import sharded_sampler
 from nove.data.sharded_sampler import unpadded
 from nove.distributed.channel import Channel
@@ -103,10 +104,13 @@ class Ranks:
         if self.size > 1 and isinstance(model, DistributedDataParallel):
             model._replica.watch()
 
-    def syncing(self, model: Module, now: bool) -> AbstractContextManager[None]:
-        """A block whose backward passes average the gradients only if `now`."""
-        waits = not now and self.size > 1 and isinstance(model, DistributedDataParallel)
-        return model.no_sync() if waits else nullcontext()
+    def backward(self, loss: Tensor, model: Module, sync: bool) -> None:
+        """A backward pass, which averages `model`'s gradients only with `sync`."""
+        if sync or self.size == 1 or not isinstance(model, DistributedDataParallel):
+            loss.backward()
+        else:
+            with model.no_sync():
+                loss.backward()
 
     def sync(self, model: Module) -> None:
         """Average the gradients as they are, with no backward pass."""

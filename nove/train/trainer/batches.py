@@ -30,7 +30,8 @@ def target_of(batch: Any) -> Any:
 def samples_in(batch: Any) -> int:
     """The length of the batch's first tensor, or 0 if it has none with a length."""
     if isinstance(batch, Tensor):
-        return len(batch) if batch.ndim else 0
+        shape = array_of(batch).shape
+        return shape[0] if shape else 0
     if isinstance(batch, (tuple, list)):
         for part in batch:
             if samples := samples_in(part):

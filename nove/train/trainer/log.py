@@ -24,6 +24,8 @@ LOG = "log.jsonl"
 PLACE = ("kind", "step", "epoch")
 """The fields that say where a row belongs. All others are values."""
 
+_FINITE_JSON = json.JSONEncoder(allow_nan=False, check_circular=False)
+
 Row: TypeAlias = dict[str, Any]
 
 
@@ -91,12 +93,15 @@ class Log:
         """Write the rows that were added. On a disk, readers see them at once."""
         held, self._held = self._held, []
         if held:
-            self.journal.append("".join(f"{json.dumps(_strict(row))}\n" for row in held).encode())
+            self.journal.append("".join(f"{_encoded(row)}\n" for row in held).encode())
 
 
-def _strict(row: Row) -> Row:
-    """JSON has no NaN and no infinity."""
-    return {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in row.items()
-    }
+def _encoded(row: Row) -> str:
+    try:
+        return _FINITE_JSON.encode(row)
+    except ValueError:  # JSON has no NaN and no infinity
+        return json.dumps({name: _finite_or_none(value) for name, value in row.items()})
+
+
+def _finite_or_none(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -142,9 +142,8 @@ class Loop:
         if progress.phase == "val":
             self._end_epoch()
 
-    def _row(self) -> Row:
-        rate = float(self._components.optimizer.param_groups[0].get("lr", math.nan))
-        return {"step": self._progress.step, "epoch": self._progress.epoch, "lr": rate}
+    def _rate(self) -> float:
+        return float(self._components.optimizer.param_groups[0].get("lr", math.nan))
 
     def _train(self) -> bool:
         """Step through the epoch, and say whether its end was reached."""
@@ -183,9 +182,9 @@ class Loop:
 
     def _step(self, batches: Iterable[Any], bar: Any) -> bool:
         """Take a step, and say whether there was anything to take it on."""
-        components, progress, row = self._components, self._progress, self._row()
+        components, progress, rate = self._components, self._progress, self._rate()
         self._within_step = True
-        done = update(components, batches, self._tally)
+        done = update(components, batches, self._tally, self._ranks)
         self._within_step = False
         if done is None:
             return False
@@ -195,13 +194,14 @@ class Loop:
         progress.idle = (progress.idle or first_of_epoch) and not done.had_gradient
         progress.step += 1
         self._taken, self._unsaved = self._taken + 1, True
-        row.update(step=progress.step, loss=math.nan)
+        row = {"step": progress.step, "epoch": progress.epoch, "lr": rate, "loss": math.nan}
         if done.skipped:
             self._skipped += 1
             row["skipped"] = True
         elif components.scheduler_interval == "step":
             self._step_schedule()
-        timing = {**self._lap(), "samples": done.samples, "count": done.counted}
+        timing = self._lap()
+        timing["samples"], timing["count"] = done.samples, done.counted
         self._samples += done.samples
         self._seconds += timing["seconds"]
         self._tally.end_step(partial(self._log_step, row, timing, bar))
@@ -307,7 +307,8 @@ class Loop:
 
     def _report(self) -> None:
         """Make the history's next row from the sums."""
-        components, progress, row = self._components, self._progress, self._row()
+        components, progress = self._components, self._progress
+        row: Row = {"step": progress.step, "epoch": progress.epoch, "lr": self._rate()}
         for phase, prefix in ("train", ""), ("val", "val_"):
             if phase in self._loaders:
                 values = components.objective.values(progress.sums[phase])

@@ -89,7 +89,7 @@ class Objective:
     def _moved(self, part: Any) -> Any:
         """A copy to a GPU runs beside the work that is queued there, such as the last step."""
         if isinstance(part, Tensor):
-            return part if part.device == self.device else part.to(self.device, non_blocking=True)
+            return part if part.device is self.device else part.to(self.device, non_blocking=True)
         if type(part) in (tuple, list):  # the usual batch, for which the tree map is slow
             return type(part)(map(self._moved, part))
         return map_tensors(self._moved, part)
@@ -121,7 +121,7 @@ class Objective:
         count = float(count)
         if not 0 <= count < math.inf:
             raise ArgumentError(f"A batch's count must be 0 or more, not {count}.")
-        at_once = self.device == devices.CPU
+        at_once = self.device is devices.CPU
         means = {"loss": float(loss.item()) if at_once else loss.detach()}
         for name in result:
             if name not in _NOT_LOGGED:
