@@ -25,6 +25,8 @@ SHORT, LONG = list(range(1000, 1016)), list(range(1000, 1512))
 NEW, BATCH, END = 32, 8, 2
 WINDOWS, WINDOW = 8, 512
 OURS = "float32", "bfloat16", "int8", "nf4", "sf4"
+UNSEARCHED = "nf4 absmax", "sf4 absmax"
+"""These only have their quality measured."""
 THEIRS = "transformers float32", "transformers bfloat16"
 TIMINGS = [
     *(("decode", name) for name in (*OURS, *THEIRS)),
@@ -42,9 +44,10 @@ def _seconds(function: Callable[[], object]) -> float:
 class Ours:
     """nove with weights of one kind. A quantised model keeps its embedding in bfloat16."""
 
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, scales: str | None = None) -> None:
         self.options = {"dtype": nove.float32 if kind == "float32" else nove.bfloat16}
         self.options |= {"quant": None if "float" in kind else kind, "device": "cpu"}
+        self.options |= {"quant_scales": scales} if scales else {}
         self.greedy = {"temperature": 0, "logit_bias": {END: -math.inf}}
         self.pipe = nove.text.Pipeline(MODEL, **self.options, **self.greedy)
         self.runtime = nove.text.Runtime()
@@ -52,6 +55,10 @@ class Ours:
     def tokens(self) -> list[int]:
         """The greedy tokens that are timed."""
         return self.pipe.generate(SHORT, max_tokens=NEW + 1).tokens
+
+    def load(self) -> float:
+        """The seconds to make another pipeline, from cached files and kernels."""
+        return _seconds(lambda: nove.text.Pipeline(MODEL, **self.options))
 
     def decode(self) -> float:
         """The seconds for each token after the first."""
@@ -139,7 +146,7 @@ _subject: dict[str, Ours | Theirs] = {}
 
 def _call(name: str, method: str, *arguments: object) -> Any:
     if name not in _subject:
-        _subject[name] = Ours(name) if name in OURS else Theirs(name.split()[1])
+        _subject[name] = Theirs(name.split()[1]) if name in THEIRS else Ours(*name.split())
     return getattr(_subject[name], method)(*arguments)
 
 
@@ -169,10 +176,13 @@ def main() -> None:
     """Check that both libraries give the same tokens, and then time them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="0 leaves the timings out")
-    parser.add_argument("--quality", type=Path, metavar="TEXT", help="report perplexity on it")
+    parser.add_argument(
+        "--quality", type=Path, metavar="TEXT", help="report perplexity on it, and load times"
+    )
     options = parser.parse_args()
     spawn = multiprocessing.get_context("spawn")
-    names = OURS + THEIRS if options.rounds else OURS
+    ours = OURS + UNSEARCHED if options.quality else OURS
+    names = ours + THEIRS if options.rounds else ours
     pools = {name: ProcessPoolExecutor(1, spawn) for name in names}
 
     def ask(name: str, method: str, *arguments: object) -> Any:
@@ -180,7 +190,7 @@ def main() -> None:
 
     warming = {name: pool.submit(_call, name, "tokens") for name, pool in pools.items()}
     tokens = {name: future.result() for name, future in warming.items()}
-    memory = {name: ask(name, "memory") for name in OURS}
+    memory = {name: ask(name, "memory") for name in ours}
     if options.rounds:
         if not tokens["float32"] == tokens["bfloat16"] == tokens[THEIRS[0]]:
             raise SystemExit(f"The greedy tokens differ: {tokens}")
@@ -191,8 +201,9 @@ def main() -> None:
         times = {key: [each[n] for each in rounds] for n, key in enumerate(TIMINGS)}
         _report(times, memory["bfloat16"][0])
     for name, (weights, process) in memory.items():
-        line = f"{name:9} weights {weights / 1e6:4.0f} MB, process {process / 1e6:4.0f} MB"
+        line = f"{name:10} weights {weights / 1e6:4.0f} MB, process {process / 1e6:4.0f} MB"
         if options.quality:
+            line += f", loads in {ask(name, 'load'):.1f} s"
             line += f", perplexity {ask(name, 'perplexity', options.quality):.3f}"
         print(line, flush=True)
     for pool in pools.values():
