@@ -32,7 +32,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, (int, float, np.number, np.bool_)):
         return tensor(list(batch), dtype=float64 if isinstance(first, float) else None)
     if isinstance(first, Mapping):
-        columns = {key: default_collate([sample[key] for sample in batch]) for key in first}
+        columns = {key: _field(batch, key) for key in first}
         return _rebuilt(first, columns)
     if isinstance(first, Sequence):
         _check_alike("length", [len(sample) for sample in batch])
@@ -42,6 +42,14 @@ def default_collate(batch: Sequence[Any]) -> Any:
         "default_collate takes tensors, arrays, numbers, strings, and dicts and sequences of "
         f"them, not {type(first).__name__}. Use {hint}."
     )
+
+
+def _field(batch: Sequence[Any], key: Any) -> Any:
+    try:
+        return default_collate([sample[key] for sample in batch])
+    except (DTypeError, ShapeError) as error:
+        error.add_note(f"This is in the samples' {key!r}.")
+        raise
 
 
 def default_convert(data: Any) -> Any:

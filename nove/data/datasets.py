@@ -113,6 +113,8 @@ class StackDataset(Dataset[Any]):
     """Datasets side by side. A sample is a tuple of theirs or, given keywords, a dict."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        args = tuple(map(as_dataset, args))
+        kwargs = {key: as_dataset(dataset) for key, dataset in kwargs.items()}
         lengths = [len(dataset) for dataset in (*args, *kwargs.values())]
         if (args and kwargs) or len(set(lengths)) != 1:
             raise ArgumentError(

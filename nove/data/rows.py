@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nove.data.columns import Column, is_frame, open_table
+from nove.data.columns import Column, is_frame, open_table, refuse_splits
 from nove.errors import ArgumentError, ShapeError
 from nove.ops.protocols import from_numpy
 
@@ -21,6 +21,8 @@ def as_dataset(dataset: Any, keyed: bool = False) -> Any:
 
     With `keyed`, the caller has its own indices, which may be a dict's keys.
     """
+    if not keyed:
+        refuse_splits(dataset)
     if isinstance(dataset, str):  # any other string is a dataset of characters
         is_table = dataset.lower().endswith(_SUFFIXES)
     elif type(dataset) is dict:
@@ -36,7 +38,8 @@ class Rows:
     """A dict for each row of a table. Floats are float32, and whole numbers are int64."""
 
     def __init__(self, table: Any) -> None:
-        self._columns = {name: read() for name, read in open_table(table).items()}
+        readers = open_table(table).items()
+        self._columns = {name: read()._replace(cells=None) for name, read in readers}
 
     def __len__(self) -> int:
         return len(next(iter(self._columns.values())).values)

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 import reprlib
+import warnings
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nove.data.columns import Column, Readers, open_table
-from nove.data.datasets import TensorDataset, under_subsets
+from nove.data.columns import Column, Readers, class_labels, open_table
+from nove.data.csv_file import GAPS
+from nove.data.datasets import ConcatDataset, Subset, TensorDataset, reads_as
 from nove.errors import ArgumentError, DTypeError, ShapeError
 from nove.ops.protocols import from_numpy
+
+_MOST_ONE_HOT = 2**31  # values for one column, which take 8 GiB
+_QUANTITY = re.compile(r"\W*\d[\d\W]*")  # such as 1,5 or $1,200 or 12% or 2024-01-31
 
 
 class TableDataset(TensorDataset):
@@ -52,9 +59,9 @@ class TableDataset(TensorDataset):
     ) -> None:
         readers = open_table(table)
         if like is None:
-            self._choose(readers, target, features, _names(categorical))
+            self._choose(readers, target, features, _names(categorical, readers))
         else:
-            self._follow(readers, like, target, features, _names(categorical))
+            self._follow(readers, like, target, features, _names(categorical, readers))
         _check_present(readers, [*self._features, *self._targets])
         self.feature_names: list[str] = []
         self.classes: list[Any] | None = None
@@ -72,9 +79,9 @@ class TableDataset(TensorDataset):
             )
 
     def _choose(self, readers: Readers, target: Any, features: Any, categorical: list[Any]) -> None:
-        self._targets, self._one_target = _names(target), _names(target) == [target]
+        self._targets, self._one_target = _names(target, readers), _is_one(target, readers)
         others = [name for name in readers if name not in self._targets]
-        self._features = others if features is None else _names(features)
+        self._features = others if features is None else _names(features, readers)
         if both := [name for name in self._targets if name in self._features]:
             raise ArgumentError(f"Column {both[0]!r} is the target, so it cannot be a feature.")
         if not self._features:
@@ -89,8 +96,8 @@ class TableDataset(TensorDataset):
         if not isinstance(like, TableDataset):
             raise DTypeError(f"like must be a TableDataset, not {type(like).__name__}.")
         if (
-            (target is not None and _names(target) != like._targets)
-            or (features is not None and _names(features) != like._features)
+            (target is not None and _names(target, readers) != like._targets)
+            or (features is not None and _names(features, readers) != like._features)
             or any(name not in like._categories for name in categorical)
         ):
             raise ArgumentError("like= sets target, features and categorical. Leave them out.")
@@ -103,10 +110,13 @@ class TableDataset(TensorDataset):
 
     def _codes(self, name: Any, column: Column) -> tuple[NDArray[np.int64], list[Any]]:
         """Each row's place among the column's categories, and those."""
+        known = self._categories.get(name)
+        if isinstance(known[0], str) if known else _merges_codes(column):
+            column = column.as_text()  # these rows may happen to look like numbers
         _check_complete(name, column)
         values = column.values.tolist()
         try:
-            known = self._categories.get(name) or column.categories or sorted(set(values))
+            known = known or column.categories or sorted(set(values))
             places = {value: place for place, value in enumerate(known)}
             codes = np.array([places.get(value, -1) for value in values], np.int64)
         except TypeError:
@@ -126,6 +136,11 @@ class TableDataset(TensorDataset):
     def _feature(self, name: Any, column: Column) -> NDArray[np.float32]:
         if self._is_categorical(name, column):
             codes, known = self._codes(name, column)
+            if len(codes) * len(known) > _MOST_ONE_HOT:
+                raise ArgumentError(
+                    f"Column {name!r} has {len(known):,} categories, too many to make one-hot in "
+                    f"{len(codes):,} rows. Leave it out of features=."
+                )
             self.feature_names += [f"{name}={value}" for value in known]
             return (codes[:, None] == np.arange(len(known))).astype(np.float32)
         advice = f"Make it one-hot with categorical=[{name!r}], or leave it out of features=."
@@ -137,21 +152,27 @@ class TableDataset(TensorDataset):
     def _target(self, columns: dict[Any, Column]) -> NDArray[Any]:
         name, column = next(iter(columns.items()))
         if self._one_target and column.values.ndim == 1:
-            if self._is_categorical(name, column) or (_is_text(column) and not self._is_fixed):
+            if self._is_categorical(name, column) or (not self._is_fixed and _is_names(column)):
+                if name not in self._categories:
+                    _check_no_spelt_gap(name, column)
                 codes, self.classes = self._codes(name, column)
                 return codes
             if column.values.dtype.kind in "biu":
                 _check_complete(name, column)
                 return column.values.astype(np.int64)
             self._one_target = False  # so that a like= table's whole numbers are floats too
-        advice = "A target is numbers, or a single column of class names."
+        advice = "A target is numbers, or one column of classes, which categorical= can name."
         return np.concatenate([_floats(*each, advice) for each in columns.items()], 1)
 
 
 def check_alike(train: object, val: object) -> None:
-    """Raise if two TableDatasets, or Subsets of them, number their classes or features apart."""
-    first, second = (under_subsets(dataset, [])[0] for dataset in (train, val))
-    if isinstance(first, TableDataset) and isinstance(second, TableDataset):
+    """Raise if the tables in two datasets number their classes or features apart.
+
+    Folders and `datasets` only warn, since their labels may be mapped after they are read.
+    """
+    parts = [*_parts(train), *_parts(val)]
+    tables = [part for part in parts if isinstance(part, TableDataset)]
+    for first, second in pairwise(tables):
         for what, ours, theirs in (
             ("classes", first.classes, second.classes),
             ("features", first.feature_names, second.feature_names),
@@ -159,6 +180,37 @@ def check_alike(train: object, val: object) -> None:
             if ours != theirs:
                 advice = "Build the second as TableDataset(table, like=train)."
                 raise ArgumentError(f"{_difference(what, ours or [], theirs or [])}. {advice}")
+    seen: dict[tuple[str, int], Any] = {}
+    for part in parts:
+        for key, name in _class_names(part).items():
+            if seen.setdefault(key, name) != name:
+                warnings.warn(
+                    f"Label {key[1]} is {seen[key]!r} in one dataset and {name!r} in another. "
+                    "Give them the same classes: the same class folders, or one ClassLabel.",
+                    stacklevel=3,
+                )
+                return
+
+
+def _parts(dataset: Any) -> list[Any]:
+    """The datasets under any Subsets and ConcatDatasets."""
+    if reads_as(Subset, dataset):
+        return _parts(dataset.dataset)
+    if reads_as(ConcatDataset, dataset):
+        return [part for each in dataset.datasets for part in _parts(each)]
+    return [dataset]
+
+
+def _class_names(dataset: Any) -> dict[tuple[str, int], Any]:
+    """By column and label, the names that a folder of classes or a `ClassLabel` has."""
+    numbers = getattr(dataset, "class_to_idx", None)
+    if isinstance(numbers, dict) and getattr(dataset, "target_transform", None) is None:
+        return {("", label): name for name, label in numbers.items()}
+    return {
+        (column, label): name
+        for column, names in class_labels(dataset).items()
+        for label, name in enumerate(names)
+    }
 
 
 def _kind(dataset: TableDataset) -> str:
@@ -176,10 +228,19 @@ def _difference(what: str, ours: list[Any], theirs: list[Any]) -> str:
     )
 
 
-def _names(given: Any) -> list[Any]:
+def _is_one(given: Any, readers: Readers) -> bool:
+    """Whether this is one column's name. Under a pandas MultiIndex, that is a tuple."""
+    if isinstance(given, tuple):
+        return given in list(readers)
+    return isinstance(given, str) or not isinstance(given, Iterable)
+
+
+def _names(given: Any, readers: Readers) -> list[Any]:
     if given is None:
         return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if isinstance(given, set | frozenset):  # its order would change from process to process
+        return [name for name in readers if name in given] + list(given - readers.keys())
+    return [given] if _is_one(given, readers) else list(given)
 
 
 def _check_present(readers: Readers, names: list[Any]) -> None:
@@ -212,12 +273,31 @@ def _is_number(value: Any) -> bool:
     return True
 
 
-def _is_text(column: Column) -> bool:
-    """Whether it holds names, and not lists, or measurements with a stray word among them."""
-    if column.is_numeric or any(isinstance(value, np.ndarray) for value in column.values):
+def _is_names(column: Column) -> bool:
+    """Whether it holds text, and not measurements that have units or a stray word among them."""
+    if column.is_numeric or not any(isinstance(value, str) for value in column.values):
         return False
-    distinct = set(map(str, column.values))
-    return 2 * sum(_is_number(text) and "." in text for text in distinct) <= len(distinct)
+    distinct = set(map(str, column.values[~column.missing]))
+    quantities = sum(bool(_QUANTITY.fullmatch(text)) or _is_number(text) for text in distinct)
+    return 2 * quantities <= len(distinct) or all(map(str.isdigit, distinct))
+
+
+def _merges_codes(column: Column) -> bool:
+    """Whether a CSV file has codes, such as 1.1 and 1.10, that are equal as numbers."""
+    if column.cells is None or column.values.dtype.kind != "f" or column.missing.any():
+        return False
+    return len(set(column.cells.texts)) > len(np.unique(column.values))
+
+
+def _check_no_spelt_gap(name: Any, column: Column) -> None:
+    """R's NA and Excel's #N/A would become classes. "none" often is one."""
+    spellings = GAPS - {"", "none"}
+    for row, text in enumerate(column.cells.texts if column.cells else ()):
+        if text.lower() in spellings:
+            raise ArgumentError(
+                f"{_cell(name, row, text)}. If that is a missing value, drop those rows. If it is "
+                f"a class, pass categorical=[{name!r}]."
+            )
 
 
 def _floats(name: Any, column: Column, advice: str) -> NDArray[np.float32]:
@@ -232,7 +312,14 @@ def _floats(name: Any, column: Column, advice: str) -> NDArray[np.float32]:
                 "Pad its lists to one length."
             )
         row = next((i for i, value in enumerate(values) if not _is_number(value)), 0)
+        if column.cells:
+            row = column.cells.first_text() or 0
         what = "text" if isinstance(values[row], str) else "not a number"
+        if column.cells and _QUANTITY.fullmatch(column.cells.texts[row]):
+            what += (
+                ": a number has no thousands separator, unit or leading zero, and this file's "
+                f"decimal mark is {column.cells.decimal_mark!r}"
+            )
         raise DTypeError(f"{_cell(name, row, values[row])}, which is {what}. {advice}")
     with np.errstate(over="ignore"):
         block = values.reshape(len(values), math.prod(values.shape[1:])).astype(np.float32)
@@ -240,4 +327,11 @@ def _floats(name: Any, column: Column, advice: str) -> NDArray[np.float32]:
         row, place = np.argwhere(~finite)[0]
         value = values[row].ravel()[place].item()
         raise ArgumentError(f"{_cell(name, row, value)}, which is not a finite float32.")
+    if values.dtype.kind in "iu" and len(lost := np.argwhere(block != values.reshape(block.shape))):
+        row, place = lost[0]
+        warnings.warn(
+            f"{_cell(name, row, values[row].ravel()[place].item())}, which float32 rounds to "
+            f"{block[row, place]:.0f}. Standardise the column, or leave it out if it is an ID.",
+            stacklevel=2,
+        )
     return block
