@@ -7,6 +7,7 @@ import argparse
 from nove.cli.output import FOUND, OK, Add, add_json_flag, one_line, print_json
 from nove.errors import ArgumentError
 from nove.store.files.storage import as_path
+from nove.store.outline import printable
 
 
 def add_commands(add: Add) -> None:
@@ -34,6 +35,6 @@ def run(options: argparse.Namespace) -> int:
         print_json({"checked": len(paths), "bad": bad})
     else:
         for path, fault in bad.items():
-            print(one_line(f"{path}: {fault}"))
+            print(f"{printable(path)}: {one_line(fault)}")
         print(f"{len(paths):,} checked, {len(bad):,} bad.")
     return FOUND if bad else OK

@@ -41,8 +41,14 @@ def run(options: argparse.Namespace) -> int:
         return OK
     if checkpoints:
         print_table([("checkpoint", "saved", "metrics", ""), *_checkpoint_rows(checkpoints)])
-    for position, saved in enumerate(files):
-        print("\n" * bool(position or checkpoints) + _file_text(saved, fold=not options.all))
+    # A checkpoint has such a file for each loader and schedule, whose state is in its notes.
+    bare = [each for each in files if checkpoints and not each.tensors and not each.values]
+    texts = [_file_text(each, fold=not options.all) for each in files if each not in bare]
+    if bare:
+        names = ", ".join(os.path.basename(each.label) for each in bare)
+        texts.append(one_line(f"Without tensors: {names}"))
+    for position, text in enumerate(texts):
+        print("\n" * bool(position or checkpoints) + text)
     return OK
 
 

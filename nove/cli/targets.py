@@ -53,7 +53,7 @@ def files_in(path: AnyPath) -> list[AnyPath]:
     if not path.is_dir():
         return [path]
     if not (files := weight_files(path)):
-        sources.open_saved(path, "model")  # raises, and says what the folder holds instead
+        raise ArgumentError(f"{path} holds no files of weights and no checkpoints.")
     return files
 
 

@@ -45,3 +45,9 @@ def test_each_bad_file_is_named_and_can_be_left_out(command, photos):
 
 def test_a_loader_of_ones_own_decides(photos):
     assert len(ImageFolder(photos, loader=str).check()) == 3
+
+
+@pytest.mark.filterwarnings("default:Pillow cannot read HEIC")
+def test_photos_that_training_would_leave_out_are_mentioned(command, photos):
+    (photos / "a/phone.HEIC").touch()
+    assert "1 are left out, such as" in command("check-images", photos / "a")[1]

@@ -104,3 +104,11 @@ def test_a_hub_model_is_read_by_ranges(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
     assert "No such file" in command("inspect", "runs/typo")[1]
+
+
+def test_a_checkpoints_files_without_tensors_take_one_line(command, model, tmp_path):
+    schedule = nove.optim.lr_scheduler.StepLR(nove.optim.SGD(model.parameters(), lr=1), 1)
+    with nove.Checkpointer(tmp_path, {"model": model, "schedule": schedule}) as checkpoints:
+        checkpoints.save(1)
+    text = command("inspect", tmp_path / "step-00000001")[1]
+    assert text.endswith("\n\nWithout tensors: schedule.safetensors\n") and "0 tensors" not in text

@@ -68,7 +68,9 @@ def is_image_file(filename: str) -> bool:
 
 def images_under(folder: str) -> list[str]:
     """The files under a folder, at any depth, that an `ImageFolder` would take for images."""
-    return list(filter(is_image_file, _files(folder, ())))
+    paths = list(_files(folder, ()))
+    _warn_of_unreadable([path for path in paths if path.lower().endswith(_UNREADABLE)])
+    return list(filter(is_image_file, paths))
 
 
 def pil_loader(path: str | os.PathLike[str]) -> Any:
