@@ -55,7 +55,7 @@ def read_history(path: AnyPath) -> History:
 
 def find_runs(places: Sequence[AnyPath]) -> dict[str, AnyPath]:
     """The runs at or under these places, each by as much of its path as tells them apart."""
-    found: dict[AnyPath, AnyPath] = {}
+    every: list[AnyPath] = []
     lacking = []
     for place in places:
         if place.is_dir():
@@ -65,8 +65,10 @@ def find_runs(places: Sequence[AnyPath]) -> dict[str, AnyPath]:
             runs = [place] if place.suffix == ".jsonl" or len(places) == 1 else []  # as in runs/*
         if not runs:
             lacking.append(f"{place} holds no run: no {LOG} and no checkpoints.")
-        for run in sorted(runs, key=lambda run: run.is_symlink()):  # such as "latest"
-            found.setdefault(run.resolve(), run)
+        every += runs
+    found: dict[AnyPath, AnyPath] = {}
+    for run in sorted(every, key=lambda run: run.is_symlink()):  # such as "latest"
+        found.setdefault(run.resolve(), run)
     if not found:
         raise ArgumentError(lacking[0])
     for message in lacking:

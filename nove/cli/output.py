@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import shutil
 import sys
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -52,6 +53,21 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
             cell + " " * (most - _width(cell)) for cell, most in zip(row, widths, strict=True)
         )
         print("  ".join(padded).rstrip())
+
+
+def print_wide_table(rows: Sequence[Sequence[str]]) -> None:
+    """A table that a terminal gets in parts that fit it, each beginning with the first column."""
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    first, *columns = zip(*rows, strict=True)
+    parts = [[first]]
+    for column in columns:
+        widths = [max(_width(one_line(cell)) for cell in each) for each in (*parts[-1], column)]
+        if sum(widths) + 2 * len(parts[-1]) > room and parts[-1][1:]:
+            parts.append([first])
+        parts[-1].append(column)
+    for position, part in enumerate(parts):
+        print(end="\n" * bool(position))
+        print_table(list(zip(*part, strict=True)))
 
 
 def _width(text: str) -> int:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import time
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 from nove.backend.arguments import is_real
 from nove.cli import targets
 from nove.cli.history import History, find_runs, read_history
-from nove.cli.output import OK, Add, add_json_flag, complain, print_json, print_table
+from nove.cli.output import OK, Add, add_json_flag, complain, print_json, print_wide_table
 from nove.errors import ArgumentError, NoveError
 from nove.store.files.storage import AnyPath
 from nove.train.metrics import mode_for
@@ -22,6 +22,7 @@ from nove.train.trainer.record import RunRecord
 _NO_HISTORY = History(RunRecord({}, {}, [], [], []), [])
 _MOST_CHARACTERS = 32
 _ABSENT = "-"
+_TITLES = ("run", "updated", "time", "steps", "best at", "by")
 
 
 def add_commands(add: Add) -> None:
@@ -43,12 +44,12 @@ def run(options: argparse.Namespace) -> int:
     runs = [
         _summary(*each, options.best, options.mode) for each in find_runs(options.paths).items()
     ]
-    rankings = {(each["best"], each["mode"]) for each in runs if each["best"]}
-    if options.best and not rankings:
+    if options.best and not any(each["best"] for each in runs):
         known = ", ".join(dict.fromkeys(name for each in runs for name in each["metrics"]))
-        raise ArgumentError(f"No run has the metric {options.best!r}. They have: {known}.")
-    if len(rankings) == 1:
-        runs.sort(key=_score)
+        raise ArgumentError(
+            f"No run has the metric {options.best!r}. They have: {known or 'none'}."
+        )
+    runs = _ranked(runs)
     differing = _differing(runs)
     for each, own in zip(runs, differing, strict=True):
         each["differs"] = own
@@ -67,14 +68,17 @@ def _summary(name: str, path: AnyPath, metric: str | None, mode: str | None) -> 
         history, damage = _NO_HISTORY, [str(error)]
     record = history.record
     rows = [row for row in record.rows if row["kind"] == "epoch"]
+    steps = [] if metric else [row for row in record.rows if row["kind"] == "step"]
+    latest = (rows or steps or [{}])[-1]
     metric, mode = _ranking(history, rows, metric, mode)
     sign = 1 if mode == "min" else -1
-    scored = [row for row in rows if is_real(row.get(metric))]
-    shown = min(scored, key=lambda row: sign * row[metric]) if scored else rows[-1] if rows else {}
+    scored = [row for row in rows if metric in _metrics(row)]
+    shown = min(scored, key=lambda row: sign * row[metric], default=latest)
     kept = [c.path for c in history.checkpoints if c.manifest and c.step == shown.get("step")]
-    timed = [
-        own for row, own in zip(record.rows, record.timings, strict=False) if row["kind"] == "epoch"
-    ]
+    # A row of the history is timed with its steps, so only the steps after the last one are added.
+    last = rows[-1]["step"] if rows else -1
+    pairs = zip(record.rows, record.timings, strict=False)
+    timed = [own for row, own in pairs if row["kind"] == "epoch" or row["step"] > last]
     times: list[Any] = [own.get("time") for own in record.timings]
     times += [each.manifest.time for each in history.checkpoints if each.manifest]
     return {
@@ -87,11 +91,15 @@ def _summary(name: str, path: AnyPath, metric: str | None, mode: str | None) -> 
         "mode": mode if scored else None,
         "step": shown.get("step"),
         "checkpoint": str(kept[0]) if kept else None,
-        "metrics": {key: value for key, value in numbers_in(shown).items() if key != "lr"},
+        "metrics": _metrics(shown),
         "config": record.config,
         "settings": record.settings,
         "damage": damage,
     }
+
+
+def _metrics(row: Row) -> dict[str, float]:
+    return {name: value for name, value in numbers_in(row).items() if name != "lr"}
 
 
 def _ranking(
@@ -103,10 +111,18 @@ def _ranking(
     return metric, mode_for(metric, mode or (own_mode if metric == own else None))
 
 
-def _score(summary: Row) -> float:
-    if summary["best"] is None:
-        return math.inf
-    return float(summary["metrics"][summary["best"]]) * (1 if summary["mode"] == "min" else -1)
+def _ranked(runs: list[Row]) -> list[Row]:
+    """The best first, among runs that go by one metric. The commonest metric leads."""
+    rankings = [(each["best"], each["mode"]) for each in runs]
+
+    def key(summary: Row) -> tuple[int, int, float]:
+        metric, mode = ranking = summary["best"], summary["mode"]
+        if metric is None:
+            return 0, 0, 0
+        score = summary["metrics"][metric] * (1 if mode == "min" else -1)
+        return -rankings.count(ranking), rankings.index(ranking), score
+
+    return sorted(runs, key=key)
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Row:
@@ -117,18 +133,41 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Row:
     return flat
 
 
+def _as_given(settings: Row) -> Row:
+    """The settings as a script has them, without what a schedule or AdamW derives."""
+    given = {}
+    for name, value in settings.items():
+        group, _, option = name.rpartition(".")
+        implied = option == "decoupled_weight_decay" and settings.get("optimizer") == "AdamW"
+        if option == "lr":
+            given[name] = settings.get(f"{group}.initial_lr", value)
+        elif option != "initial_lr" and not implied:
+            given[name] = value
+    return given
+
+
 def _differing(runs: list[Row]) -> list[Row]:
     """For each run, its values of the config's entries and the settings that are not all alike."""
 
     def column(tables: list[Row], name: str) -> list[str | None]:
         return [json.dumps(table[name]) if name in table else None for table in tables]
 
-    configs, settings = [_flat(each["config"]) for each in runs], [r["settings"] for r in runs]
+    def is_folder(name: str) -> bool:
+        return all(
+            isinstance(config[name], str)
+            and PurePath(config[name]).name == PurePath(each["path"]).name
+            for each, config in zip(runs, configs, strict=True)
+            if name in config
+        )
+
+    configs = [_flat(each["config"]) for each in runs]
+    settings = [_as_given(each["settings"]) for each in runs]
+    taken = {*_TITLES, *(name for each in runs for name in each["metrics"])}
     chosen: dict[str, tuple[list[Row], str]] = {}
     for name in dict.fromkeys(name for config in configs for name in config):
-        if len(set(column(list(filter(None, configs)), name))) > 1:
-            chosen[name] = configs, name
-    from_config = [(name.rpartition(".")[2], column(configs, name)) for name in chosen]
+        if len(set(column(list(filter(None, configs)), name))) > 1 and not is_folder(name):
+            chosen[f"config.{name}" if name in taken else name] = configs, name
+    from_config = [(name.rpartition(".")[2], column(configs, name)) for _, name in chosen.values()]
     for name in dict.fromkeys(name for own in settings for name in own):
         # That only Adam has betas is no news, once the optimizers are seen to differ.
         values = column(settings, name)
@@ -138,7 +177,7 @@ def _differing(runs: list[Row]) -> list[Row]:
             values == theirs and (telling or name.endswith(key)) for key, theirs in from_config
         )
         if len(set(filter(None, values))) > 1 and not repeated:
-            chosen[f"trainer.{name}" if name in chosen else name] = settings, name
+            chosen[f"trainer.{name}" if name in {*taken, *chosen} else name] = settings, name
     return [
         {title: tables[i][name] for title, (tables, name) in chosen.items() if name in tables[i]}
         for i in range(len(runs))
@@ -164,7 +203,7 @@ def _print(runs: list[Row]) -> None:
     columns += [(name, [_metric(each["metrics"], name) for each in runs]) for name in metrics]
     columns += [(name, _cells([each["differs"] for each in runs], name)) for name in names]
     filled = [(title, *cells) for title, cells in columns if set(cells) != {_ABSENT}]
-    print_table(list(zip(*filled, strict=True)))
+    print_wide_table(list(zip(*filled, strict=True)))
     for each in runs:
         for damage in each["damage"]:
             complain(f"warning: {damage}")
@@ -189,7 +228,9 @@ def _metric(metrics: Row, name: str) -> str:
 
 def _cells(tables: list[Row], name: str) -> list[str]:
     """A setting's values. Long ones are cut around the place where they begin to differ."""
-    texts = [str(table[name]) for table in tables if name in table]
+    values = [table[name] for table in tables if name in table]
+    rounds = len(set(map(_rounded, values))) == len(set(map(str, values)))
+    texts = [(_rounded if rounds else str)(value) or '""' for value in values]
     alike = next((i for i, s in enumerate(zip(*texts, strict=False)) if len(set(s)) > 1), None)
     alike = min(map(len, texts)) if alike is None else alike
     start = max(0, min(alike - 8, max(map(len, texts)) - _MOST_CHARACTERS))
@@ -198,4 +239,9 @@ def _cells(tables: list[Row], name: str) -> list[str]:
         end = start + _MOST_CHARACTERS
         return "..." * (start > 0) + text[start:end] + "..." * (len(text) > end)
 
-    return [cut(str(table[name])) if name in table else _ABSENT for table in tables]
+    cells = map(cut, texts)
+    return [next(cells) if name in table else _ABSENT for table in tables]
+
+
+def _rounded(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
