@@ -6,6 +6,7 @@ import argparse
 import io
 import math
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,8 +20,10 @@ from nove.errors import ArgumentError, NoveError
 from nove.store.files.storage import AnyPath, storage_of
 from nove.train.trainer.log import LOG, PLACE
 
-Curves: TypeAlias = dict[str, dict[str, dict[int, float]]]
-"""For each panel and each line in it, the value at each step."""
+Points: TypeAlias = dict[int, float]
+"""The value at each step."""
+Curves: TypeAlias = dict[str, dict[str, Points]]
+"""The lines of each panel."""
 
 _ALONE: dict[str, dict[str, Any]] = {
     "each step": {"color": "C0", "alpha": 0.3, "linewidth": 0.8},
@@ -28,12 +31,11 @@ _ALONE: dict[str, dict[str, Any]] = {
     "validation": {"color": "C1"},
 }
 _OVERLAID: dict[str, dict[str, Any]] = {
-    "each step": {"alpha": 0.6, "linewidth": 0.8},
     "training": {"linestyle": "--", "linewidth": 1},
     "validation": {},
 }
 _STAR = {"marker": "*", "markersize": 13, "markeredgecolor": "black", "linestyle": "", "zorder": 3}
-_MOST_PANELS, _MOST_RUNS, _MOST_DOTS = 24, 20, 40
+_MOST_PANELS, _MOST_RUNS, _MOST_DOTS, _MOST_MEANS = 24, 20, 40, 50
 
 
 class Plotted(NamedTuple):
@@ -41,6 +43,14 @@ class Plotted(NamedTuple):
 
     curves: Curves
     best_step: int | None
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the last finite loss is over 100 times the first."""
+        lines = self.curves.get("loss", {})
+        points = lines.get("each step") or lines.get("training", {})
+        losses = list(filter(math.isfinite, points.values()))
+        return bool(losses) and losses[-1] > 100 * losses[0] > 0
 
 
 def add_commands(add: Add) -> None:
@@ -60,7 +70,9 @@ def add_commands(add: Add) -> None:
         type=targets.Location,
         help="default: curves.png in the folder, or here if there are several",
     )
-    parser.add_argument("--metrics", nargs="+", metavar="NAME", help="draw only these")
+    parser.add_argument(
+        "--metrics", nargs="+", metavar="NAME", help="draw only these, such as loss or val_loss"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -103,7 +115,9 @@ def read_curves(path: AnyPath) -> Plotted:
             if name not in PLACE and isinstance(value, int | float | None):
                 line = "each step" if row["kind"] == "step" else "training"
                 line = "validation" if name.startswith("val_") else line
-                curves[name.removeprefix("val_")][line][row["step"]] = np.float64(value)
+                bare = name.removeprefix("train_")  # as a loop of one's own may call it
+                panel = name.removeprefix("val_") if bare in row else bare
+                curves[panel][line][row["step"]] = np.float64(value)
     if not curves:
         raise ArgumentError(f"{path} has no numbers in a {LOG} or in its checkpoints.")
     best = history.best
@@ -113,9 +127,17 @@ def read_curves(path: AnyPath) -> Plotted:
 def _panels(runs: dict[str, Plotted], chosen: list[str] | None) -> list[str]:
     names = list(dict.fromkeys(name for each in runs.values() for name in each.curves))
     names.sort(key=lambda name: (name != "loss", name == "lr"))
-    panels = list(dict.fromkeys(name.removeprefix("val_") for name in chosen)) if chosen else names
-    if absent := [name for name in panels if name not in names]:
-        raise ArgumentError(f"There is no curve {absent[0]!r}. There are: {', '.join(names)}.")
+    known = names + [
+        f"val_{name}"
+        for name in names
+        if any("validation" in each.curves.get(name, {}) for each in runs.values())
+    ]
+    if absent := [name for name in chosen or () if name not in known]:
+        raise ArgumentError(f"There is no curve {absent[0]!r}. There are: {', '.join(known)}.")
+    rates = [line for each in runs.values() for line in each.curves.get("lr", {}).values()]
+    if names[1:] and all(len(set(line.values())) == 1 for line in rates):
+        names = [name for name in names if name != "lr"]
+    panels = list(dict.fromkeys(chosen or names))
     if len(panels) > _MOST_PANELS:
         raise ArgumentError(
             f"plot draws up to {_MOST_PANELS} curves, not {len(panels)}. Choose with --metrics."
@@ -130,44 +152,84 @@ def draw(runs: dict[str, Plotted], panels: list[str]) -> Any:
     figure = require("matplotlib.figure", "plot").Figure(layout="constrained")
     paired = require("matplotlib", "plot").colormaps["tab20"].colors  # dark and light in turn
     colors = dict(zip(runs, [*paired[::2], *paired[1::2]], strict=False)) if len(runs) > 1 else {}
+    diverged = [name for name in colors if runs[name].diverged]
     drawn: set[str] = set()
     for position, panel in enumerate(panels, 1):
-        axes = figure.add_subplot(rows, columns, position, xlabel="step")
+        first = figure.axes[0] if figure.axes else None
+        axes = figure.add_subplot(rows, columns, position, xlabel="step", sharex=first)
         axes.set_title(one_line(panel), parse_math=False)
+        values: list[float] = []
         for name, plotted in runs.items():
-            drawn |= _draw_run(axes, panel, plotted, colors.get(name))
-        values = np.concatenate([line.get_ydata() for line in axes.lines])
-        values = values[np.isfinite(values)]
-        wide = values.size and values.max() > 20 * values.min() > 0
-        if wide and panel in ("loss", "perplexity"):
-            axes.set_yscale("log")
+            lines = _lines(plotted, panel, overlaid=bool(colors))
+            drawn |= _draw_run(
+                axes, lines, None if panel == "lr" else plotted.best_step, colors.get(name)
+            )
+            if name not in diverged or panel == "lr":  # it would flatten all the other curves
+                values += (value for points in lines.values() for value in points.values())
+        _scale(axes, panel, list(filter(math.isfinite, values)))
         axes.xaxis.get_major_locator().set_params(integer=True, nbins=6)
         axes.grid(alpha=0.3)
     styles = (_OVERLAID if colors else _ALONE) | {"best checkpoint": _STAR | {"color": "white"}}
-    keys = [(name, {"color": color, "linewidth": 3}) for name, color in colors.items()]
+    keys = [
+        (name + " (diverged)" * (name in diverged), {"color": color, "linewidth": 3})
+        for name, color in colors.items()
+    ]
     keys += [(kind, {"color": "0.3"} | style) for kind, style in styles.items() if kind in drawn]
     width = 4.6 * columns
     figure.set_size_inches(width, 3.6 * rows + 0.22 * _add_legend(figure, keys, width))
     return figure
 
 
-def _draw_run(axes: Any, panel: str, run: Plotted, color: Any) -> set[str]:
+def _lines(run: Plotted, panel: str, overlaid: bool) -> dict[str, Points]:
+    """What a panel shows of a run."""
+    lines = dict(run.curves.get(panel.removeprefix("val_"), {}))
+    if panel.startswith("val_"):
+        return {kind: points for kind, points in lines.items() if kind == "validation"}
+    if steps := lines.get("each step"):
+        if panel == "lr":  # the epochs' rates are some of the same
+            return {"training": steps}
+        if len(rows := lines.get("training", {})) < 2:  # too few for a line
+            lines["training"] = _means(steps, rows)
+        if overlaid:  # several runs' noise would hide the rest
+            del lines["each step"]
+    return lines
+
+
+def _means(points: Points, ends: Container[int]) -> Points:
+    """The means of windows of steps, each at its last step. A window closes at each of `ends`."""
+    size, last = math.ceil(len(points) / _MOST_MEANS), max(points)
+    means, window = {}, []
+    for step, value in sorted(points.items()):
+        window.append(value)
+        if len(window) == size or step in ends or step == last:
+            means[step], window = sum(window) / len(window), []
+    return means
+
+
+def _draw_run(axes: Any, lines: dict[str, Points], best_step: int | None, color: Any) -> set[str]:
     """Draw a run's lines in one panel, and say which kinds there were."""
-    lines = dict(run.curves.get(panel, {}))
-    if panel == "lr" and "each step" in lines:  # the epochs' rates are some of the same
-        lines = {"training": lines["each step"]}
-    elif color is not None and "training" in lines:  # several runs' noise would hide the rest
-        lines.pop("each step", None)
     styles = _ALONE if color is None else {k: s | {"color": color} for k, s in _OVERLAID.items()}
     for kind, points in lines.items():
         marker = "." if len(points) <= _MOST_DOTS else ""
         axes.plot(*zip(*sorted(points.items()), strict=True), marker=marker, **styles[kind])
-    for kind in ("validation", "training") if panel != "lr" else ():
-        if run.best_step in lines.get(kind, {}):
-            value = lines[kind][run.best_step]
-            axes.plot([run.best_step], [value], color=styles[kind]["color"], **_STAR)
+    for kind in "validation", "training":
+        if best_step in lines.get(kind, {}):
+            axes.plot([best_step], [lines[kind][best_step]], color=styles[kind]["color"], **_STAR)
             return {*lines, "best checkpoint"}
     return set(lines)
+
+
+def _scale(axes: Any, panel: str, values: list[float]) -> None:
+    """Fit the y axis to `values`. A loss that covers a wide range gets a log scale."""
+    if not values:
+        return
+    low, high = min(values), max(values)
+    if panel.removeprefix("val_") in ("loss", "perplexity") and high > 20 * low > 0:
+        axes.set_yscale("log")
+        axes.yaxis.get_major_locator().set_params(subs=(1, 2, 5) if high < 1000 * low else (1,))
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.dataLim.intervaly = low, high
+    axes.autoscale_view()
 
 
 def _add_legend(figure: Any, keys: list[tuple[str, dict[str, Any]]], inches: float) -> int:

@@ -51,6 +51,43 @@ def test_runs_are_overlaid_with_a_star_each(command, run_folder, tmp_path):
     assert "There are: loss" in command("plot", tmp_path, "--metrics", "f1")[1]
 
 
+def test_a_diverged_run_does_not_flatten_the_others():
+    good = Plotted({"loss": {"training": {1: 1.0, 2: 0.5}}}, 2)
+    bad = Plotted({"loss": {"each step": {1: 1.0, 2: 1e30, 3: float("nan")}}}, None)
+    figure = draw({"good": good, "bad": bad}, ["loss"])
+    assert figure.axes[0].get_ylim() == pytest.approx((0.475, 1.025))
+    assert figure.legends[0].get_texts()[1].get_text() == "bad (diverged)"
+    assert draw({"bad": bad}, ["loss"]).axes[0].get_ylim()[1] > 1e30
+
+
+def test_a_run_of_one_epoch_has_a_line_of_its_steps_means():
+    steps = {step: float(step) for step in range(1, 201)}
+    run = Plotted(
+        {"loss": {"each step": steps, "training": {6: 3.5}}, "f1": {"training": {6: 1}}}, 6
+    )
+    loss, f1 = draw({"a": run, "b": run}, ["loss", "f1"]).axes
+    line, star = (each.get_xydata().tolist() for each in loss.lines[:2])
+    assert (line[:3], line[-1], star) == ([[4, 2.5], [6, 5.5], [10, 8.5]], [200, 199.5], [[6, 5.5]])
+    assert f1.get_xlim() == loss.get_xlim()
+
+
+def test_which_curves_are_drawn(command, model, tmp_path, monkeypatch):
+    with nove.Checkpointer(tmp_path, {"model": model}) as checkpoints:
+        for step in 1, 2:
+            checkpoints.save(step, {"train_loss": step, "val_loss": 3 * step, "lr": 0.1})
+    figures = []
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda own, *_, **__: figures.append(own)
+    )
+
+    def drawn(*options):
+        assert command("plot", tmp_path, *options)[0] == 0
+        return {a.get_title(): [e.get_ydata()[0] for e in a.lines] for a in figures[-1].axes}
+
+    assert drawn() == {"loss": [1, 3]}
+    assert drawn("--metrics", "val_loss", "lr") == {"val_loss": [3], "lr": [0.1]}
+
+
 def test_names_are_text_and_lost_values_are_gaps(command, tmp_path):
     row = '{"kind": "epoch", "step": 1, "epoch": 1, "$\\\\oops$": 1, "loss": null}\n'
     (tmp_path / "log.jsonl").write_text(row)
