@@ -126,7 +126,8 @@ def run_chat(options: argparse.Namespace) -> int:
     session = pipe.session()
     if sys.stdin.isatty():
         with suppress(ImportError):  # Windows has none, and its console edits lines itself
-            import_module("readline")  # which `input` then uses
+            # `input` then uses it. Without this setting, each pasted line would be a message.
+            import_module("readline").parse_and_bind("set enable-bracketed-paste on")
     while (line := _ask()) is not None:
         if not line.strip():
             continue

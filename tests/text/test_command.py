@@ -1,6 +1,9 @@
 import io
 import json
+import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -44,6 +47,25 @@ def test_chat_keeps_the_conversation(model, capsys, monkeypatch):
     out, err = capsys.readouterr()
     assert out == f"{messages[2]['content']}\n{messages[4]['content']}\n"
     assert "cut short by --max-tokens" in err
+
+
+@pytest.mark.slow
+def test_pasted_lines_are_one_message(model):
+    if "GNU" not in pytest.importorskip("readline").__doc__:
+        pytest.skip("needs GNU readline")
+    ours, theirs = os.openpty()
+    chat = [sys.executable, "-m", "nove", "chat", model, "--temperature", "0", "--max-tokens", "1"]
+    terminal = {"stdin": theirs, "stdout": theirs, "env": os.environ | {"TERM": "xterm"}}
+    with subprocess.Popen(chat, stderr=subprocess.PIPE, **terminal) as process:
+        os.close(theirs)
+        with open(ours, "r+b", buffering=0) as screen:
+            for keys in b"\x1b[200~the\rcat\x1b[201~\r", b"\x04":
+                shown = b""
+                while not shown.endswith(b"> "):
+                    shown += screen.read(1)
+                assert b"\x1b[?2004h" in shown  # asks the terminal to bracket what is pasted
+                screen.write(keys)
+            assert process.communicate(timeout=60)[1].count(b"cut short") == 1
 
 
 def test_chat_refuses_input_that_is_not_text(model, capsys, monkeypatch):

@@ -61,7 +61,8 @@ class Tokenization(NamedTuple):
         if template is None:
             raise ArgumentError(
                 "This model has no chat template in tokenizer_config.json or chat_template.jinja. "
-                "Pass chat_template= to its pipeline, or set model.tokenizer.chat_template."
+                "Pass chat_template= to its pipeline, or set model.tokenizer.chat_template. "
+                "`nove chat` takes one as --chat-template, and `nove generate` needs none."
             )
         return render(template, messages, self.specials, **keywords)
 
