@@ -18,6 +18,7 @@ _INSTEAD = {
         distributed.rpc distributed.new_group""",
     "Start the ranks with `mpiexec -n 2 nove run train.py`.": """
         distributed.run distributed.launch distributed.elastic""",
+    "Use nove.distributed.DistributedSampler.": "data.DistributedSampler",
     "Use nove.Checkpointer.": "distributed.checkpoint",
     "It runs downloaded code. Use nove.models.load or nove.vision.models.": "hub.load hub.list",
     "Print the profile's key_averages().table().": """

@@ -106,7 +106,10 @@ def pack(rows: Iterable[Row], length: int) -> list[dict[str, list[int]]]:
     length, texts = whole_number("length", length, 1), list(rows)
     for index, text in enumerate(texts):
         if (size := len(_ids(text))) > length:
-            raise ShapeError(f"Row {index} has {size} tokens, over length={length}. Truncate it.")
+            raise ShapeError(
+                f"Row {index} has {size} tokens, over length={length}. Truncate it with "
+                "max_length= when you encode it."
+            )
         if np.shape(text.get("labels", text["input_ids"])) != (size,):
             raise ShapeError(f"Row {index} needs one label for each of its {size} tokens.")
         if not np.all(text.get("attention_mask", 1)):

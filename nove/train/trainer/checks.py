@@ -1,17 +1,41 @@
-"""The signs that training has diverged, or is going nowhere."""
+"""The signs that training has diverged, is going nowhere, or was given the wrong thing."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
+
+import numpy as np
 
 from nove.autograd.tensor import Tensor
-from nove.errors import ArgumentError, NonFiniteError
+from nove.data import Dataset, IterableDataset
+from nove.errors import ArgumentError, DTypeError, NonFiniteError
 from nove.nn import Module
 from nove.optim.optimizer import parameters_of, with_wrapped
 from nove.optim.scaler import GradScaler
 from nove.train.trainer.components import Components
 
 _ADVICE = "Make the optimizer after freezing layers, replacing them, or attaching an adapter."
+
+
+def check_loader(name: str, loader: object) -> None:
+    """Refuse what gives no batches, and warn of what more likely gives samples."""
+    kind = type(loader).__name__
+    if not (isinstance(loader, Iterable) or hasattr(loader, "__getitem__")):
+        advice = f" For a number of epochs, write epochs={loader}." if kind == "int" else ""
+        raise DTypeError(f"{name} must give batches, as a DataLoader does, not be {kind}.{advice}")
+    if isinstance(loader, Tensor | np.ndarray):
+        warnings.warn(
+            f"{name} is one {kind}, so each of its rows is taken for a batch. Give [x] for one "
+            "batch, or x.split(size) for several.",
+            stacklevel=3,
+        )
+    elif isinstance(loader, Dataset) and not isinstance(loader, IterableDataset):
+        warnings.warn(
+            f"{name} is a {kind}, so each of its samples is taken for a batch. Give "
+            "DataLoader(dataset, batch_size), with None for the size if they are batches.",
+            stacklevel=3,
+        )
 
 
 def nothing_to_train(when: str) -> ArgumentError:

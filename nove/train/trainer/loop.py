@@ -66,7 +66,7 @@ class Loop:
         self._follow_hooks()
         if progress.stop_due:
             progress.stop_due, self.asked_to_stop, self._unsaved = False, True, True
-        while not self._is_over() and not self._stopping():
+        while not self.is_over() and not self._stopping():
             if self._run is not None:
                 self._run.begin_training()
             try:
@@ -80,14 +80,14 @@ class Loop:
                         self._tally.settle()
                 raise
         self._stopping()  # a signal during the last validation or save ends every rank too
-        if self._was_asked and self._was_signalled and self._taken and not self._is_over():
+        if self._was_asked and self._was_signalled and self._taken and not self.is_over():
             progress.stop_due = self._unsaved = True
         if self._unsaved:
             self._save()
             self._stopping()
-        if self._skipped == self._taken > 0 and self._is_over():
+        if self._skipped == self._taken > 0 and self.is_over():
             checks.report_all_skipped(self._skipped, self._components.scaler)
-        if self._taken and progress.idle and progress.epoch == 1 and self._is_over():
+        if self._taken and progress.idle and progress.epoch == 1 and self.is_over():
             raise checks.nothing_to_train(f"in all {progress.step} steps")
 
     def _follow_hooks(self) -> None:
@@ -96,7 +96,8 @@ class Loop:
         if self._run is not None:
             self._run.copy_unfrozen()
 
-    def _is_over(self) -> bool:
+    def is_over(self) -> bool:
+        """Whether the run has reached the limit, and has validated there."""
         progress, (epochs, steps) = self._progress, self._limit
         if epochs is not None and progress.epochs >= epochs:
             return True
@@ -230,7 +231,7 @@ class Loop:
         if self._run is not None:
             self._run.announce_upload()
         if self._is_due():
-            if self._stopping() or not self._validate_within_epoch() or self._is_over():
+            if self._stopping() or not self._validate_within_epoch() or self.is_over():
                 return False
         elif self._save_every and self._progress.step % self._save_every == 0:
             self._save()

@@ -55,6 +55,8 @@ class Objective:
         self.metrics = list(metrics)
         if (loss is None) == (step is None) or not callable(step if loss is None else loss):
             raise ArgumentError("A Trainer needs one function: loss(output, target), or step=.")
+        if isinstance(loss, type) and issubclass(loss, Module):
+            raise DTypeError(f"The loss is a class. Give an instance: {loss.__name__}().")
         if loss_option(loss, "reduction", "mean") not in ("mean", "batchmean"):
             raise ArgumentError('The Trainer weights mean losses, so use reduction="mean".')
         if not isinstance(precision, dtypes.dtype | None):
@@ -69,7 +71,9 @@ class Objective:
         taken = set(_TAKEN)
         for metric in self.metrics:
             if not isinstance(metric, Metric):
-                raise DTypeError(f"A metric is such as nove.train.Accuracy(), not {metric!r}.")
+                raise DTypeError(
+                    f"A metric must be an instance, such as nove.train.Accuracy(), not {metric!r}."
+                )
             if metric.name in taken:
                 raise ArgumentError(f"The name {metric.name!r} is taken; set the metric's .name.")
             taken.add(metric.name)

@@ -349,8 +349,15 @@ class Run:
         own = saved.folder == self.folder
         checkpoints = self._checkpoints if own else self._reader(saved.folder, self._state)
         checkpoints._state.resumes = True
-        with saved_parameters(components, edits):
-            checkpoints.restore(step)
+        try:
+            with saved_parameters(components, edits):
+                checkpoints.restore(step)
+        except MismatchError as error:
+            error.add_note(
+                f"The Trainer was resuming the run in {self.folder}. To start a new run, give it "
+                "another folder."
+            )
+            raise
         if components.average is not None:
             components.average.adopt(progress.averaged)
         progress.settings = progress.settings | script

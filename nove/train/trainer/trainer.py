@@ -28,6 +28,7 @@ from nove.store.tree import was_loaded
 from nove.train.callbacks import Callback
 from nove.train.metrics import Metric, mode_for
 from nove.train.trainer.callback_runner import CallbackRunner
+from nove.train.trainer.checks import check_loader
 from nove.train.trainer.components import Components
 from nove.train.trainer.fits import Limit
 from nove.train.trainer.loop import Loop
@@ -106,8 +107,8 @@ class Trainer:
         storage_options: StorageOptions = None,
     ) -> None:
         if not isinstance(model, Module) or not isinstance(optimizer, Optimizer):
-            kinds = f"{type(model).__name__} and {type(optimizer).__name__}"
-            raise DTypeError(f"A Trainer takes a Module and an Optimizer, not {kinds}.")
+            kinds = f"{type(model)} and {type(optimizer)}"
+            raise DTypeError(f"A Trainer takes a Module and an Optimizer of nove, not {kinds}.")
         if scheduler_interval not in ("step", "epoch"):
             given = scheduler_interval
             raise ArgumentError(f'scheduler_interval is "step" or "epoch", not {given!r}.')
@@ -282,6 +283,8 @@ class Trainer:
         epochs = 1 if epochs is None and steps is None else epochs
         limit = Limit(_at_least("epochs", epochs, 0), _at_least("steps", steps, 0))
         loaders = {"train": train_loader} | ({} if val_loader is None else {"val": val_loader})
+        for phase, loader in loaders.items():
+            check_loader(f"{phase}_loader", loader)
         check_alike(getattr(train_loader, "dataset", None), getattr(val_loader, "dataset", None))
         run, progress = self._run, self._progress
         loop = Loop(
@@ -327,13 +330,23 @@ class Trainer:
                     self._callbacks.call("on_fit_start")
                     progress.note_modes(self.model, lasting=True)
                 if not over:
+                    if loop.is_over() and 0 not in limit:
+                        self._say_is_over()
                     loop.run()
             finally:
                 self._loop = None
                 progress.note_modes(self.model)
 
+    def _say_is_over(self) -> None:
+        self._say(
+            f"Nothing to train: the run is already at step {self.step}, in epoch {self.epoch}. "
+            "epochs and steps count the whole run, so ask for more to go on"
+            + (", or give another folder to start again." if self._run else ".")
+        )
+
     def evaluate(self, loader: Iterable[Any]) -> dict[str, Any]:
         """The mean loss and each metric over `loader`, in evaluation mode and with any `ema`."""
+        check_loader("loader", loader)
         self._warn_if_untrained()
         with self._components.evaluating():
             sums = self._objective.measure_all(loader)
@@ -346,6 +359,7 @@ class Trainer:
 
         A batch is an input, `(input, ..., target)`, or a mapping of the model's keywords.
         """
+        check_loader("loader", loader)
         self._warn_if_untrained()
         ranks = Ranks()
         with self._components.evaluating(), ranks.unpadded(loader):

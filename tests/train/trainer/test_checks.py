@@ -7,8 +7,8 @@ import pytest
 import nove
 import nove.nn.functional as F
 from nove import Trainer, nn, optim
-from nove.data import ConcatDataset, DataLoader, IterableDataset, Subset
-from nove.errors import ArgumentError, NonFiniteError
+from nove.data import ConcatDataset, DataLoader, IterableDataset, Subset, TensorDataset
+from nove.errors import ArgumentError, DTypeError, MismatchError, NonFiniteError
 from nove.train import F1, Accuracy, Callback, EarlyStopping, Metric
 from nove.train.trainer.log import read_log
 
@@ -220,3 +220,43 @@ def test_set_epoch_reaches_persistent_workers():
     loader = DataLoader(ByEpoch(), num_workers=1, persistent_workers=True)
     Trainer(model, optim.SGD(model.parameters()), step=step, progress=False).fit(loader, epochs=2)
     assert seen == [0, 1]
+
+
+def trainer_of(model, **options):
+    return Trainer(model, optim.SGD(model.parameters(), 0.1), F.mse_loss, **options)
+
+
+@pytest.mark.parametrize("limit", [{"epochs": 2}, {"steps": 6}], ids=str)
+def test_a_fit_with_nothing_left_says_so(tmp_path, capsys, limit):
+    def says_so(**limit):
+        trainer_of(two_layers(), folder=tmp_path).fit(BATCHES, **limit)
+        return "Nothing to train" in capsys.readouterr().err
+
+    assert [says_so(**limit), says_so(**limit)] == [False, True]
+    assert not says_so(epochs=0) and not says_so(steps=20)
+
+
+def test_data_with_no_loader_gives_a_warning():
+    trainer, (x, y) = trainer_of(two_layers(), progress=False), BATCHES[0]
+    with pytest.warns(UserWarning, match="each of its rows") as caught:
+        trainer.predict(x)
+    assert caught[0].filename == __file__
+    assert trainer.predict([x]).shape == trainer.predict(x.split(3)).shape == (4, 1)
+    for call in trainer.fit, trainer.evaluate, functools.partial(trainer.fit, BATCHES, epochs=2):
+        with pytest.warns(UserWarning, match="is a TensorDataset, so each of its samples"):
+            call(TensorDataset(x, y))
+
+
+def test_common_slips_are_refused_before_any_step():
+    trainer = trainer_of(two_layers())
+    with pytest.raises(DTypeError, match="write epochs=3"):
+        trainer.fit(BATCHES, 3)
+    assert trainer.step == 0
+    with pytest.raises(DTypeError, match=r"MSELoss\(\)"):
+        Trainer(trainer.model, trainer.optimizer, nn.MSELoss)
+
+
+def test_another_model_in_a_used_folder_is_told_to_take_another(tmp_path):
+    trainer_of(two_layers(), folder=tmp_path, progress=False).fit(BATCHES)
+    with pytest.raises(MismatchError, match="give it another folder"):
+        trainer_of(nn.Linear(3, 1), folder=tmp_path, progress=False).fit(BATCHES)
