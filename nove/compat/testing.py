@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import nove
@@ -35,15 +35,19 @@ def assert_close(
     if (rtol is None) != (atol is None):
         raise nove.errors.ArgumentError("Give both rtol and atol, or neither.")
 
+    def first_difference(a: Any, b: Any, keys: Iterable[Any]) -> str | None:
+        found = (f"In [{key!r}]: {own}" for key in keys if (own := difference(a[key], b[key])))
+        return next(found, None)
+
     def difference(a: Any, b: Any) -> str | None:
         if isinstance(a, Mapping) and isinstance(b, Mapping):
             if set(a) != set(b):
                 return f"The keys differ: {set(a) ^ set(b)}."
-            a, b = [a[key] for key in b], list(b.values())
+            return first_difference(a, b, b)
         if isinstance(a, Sequence) and isinstance(b, Sequence) and not isinstance(a, str):
             if len(a) != len(b):
                 return f"The lengths differ: {len(a)} and {len(b)}."
-            return next(filter(None, map(difference, a, b)), None)
+            return first_difference(a, b, range(len(b)))
         if a is None or b is None:
             return None if a is b else "Only one is None."
         a, b = (nove.as_tensor(x, nove.float64 if type(x) is float else None) for x in (a, b))

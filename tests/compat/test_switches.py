@@ -112,6 +112,8 @@ def test_the_profiler_gives_a_table():
 def test_assert_close():
     close, x = nove.testing.assert_close, nove.ones(3)
     close({"a": [x + 1e-6, 2.0, None]}, {"a": [np.ones(3, np.float32), 2.0, None]})
+    with pytest.raises(AssertionError, match=r"In \['a'\]: In \[1\]: 3 of 3"):
+        close({"a": [x, x]}, {"a": [x, x + 1]})
     close(x.double(), x + 0.01, rtol=0, atol=0.1, check_dtype=False)
     different = {
         "1 of 3.*at \\(2,\\)": nove.tensor([1, 1, 1.001]),

@@ -78,6 +78,8 @@ class Trainer:
     [10, 20]
     """
 
+    _train_dataset: object = None  # of the last `fit`
+
     def __init__(
         self,
         model: Module,
@@ -163,7 +165,7 @@ class Trainer:
         self._fitted = self._failed = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_loop": None}
+        return vars(self) | {"_loop": None, "_train_dataset": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_options" not in state:
@@ -285,7 +287,8 @@ class Trainer:
         loaders = {"train": train_loader} | ({} if val_loader is None else {"val": val_loader})
         for phase, loader in loaders.items():
             check_loader(f"{phase}_loader", loader)
-        check_alike(getattr(train_loader, "dataset", None), getattr(val_loader, "dataset", None))
+        self._train_dataset = getattr(train_loader, "dataset", None)
+        check_alike(self._train_dataset, getattr(val_loader, "dataset", None))
         run, progress = self._run, self._progress
         loop = Loop(
             self._components,
@@ -347,6 +350,7 @@ class Trainer:
     def evaluate(self, loader: Iterable[Any]) -> dict[str, Any]:
         """The mean loss and each metric over `loader`, in evaluation mode and with any `ema`."""
         check_loader("loader", loader)
+        check_alike(self._train_dataset, getattr(loader, "dataset", None))
         self._warn_if_untrained()
         with self._components.evaluating():
             sums = self._objective.measure_all(loader)

@@ -84,8 +84,12 @@ def test_tables_that_number_their_classes_apart():
     tables = [{"x": [0.5, 1.5], "kind": kinds} for kinds in (["a", "b"], ["b", "c"])]
     loaders = [DataLoader(nove.data.TableDataset(table, "kind")) for table in tables]
     model = nn.Linear(1, 2)
+    trainer = Trainer(model, optim.SGD(model.parameters()), F.cross_entropy, progress=False)
     with pytest.raises(ArgumentError, match="like=train"):
-        Trainer(model, optim.SGD(model.parameters()), F.cross_entropy).fit(*loaders)
+        trainer.fit(*loaders)
+    trainer.fit(loaders[0])
+    with pytest.raises(ArgumentError, match="like=train"):
+        trainer.evaluate(loaders[1])
 
 
 def test_an_optimizer_made_before_an_adapter():
