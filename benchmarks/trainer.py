@@ -1,6 +1,6 @@
 """What a Trainer adds to the time of a hand-written loop.
 
-    python -m benchmarks.trainer [--workload mlp] [--rounds 40] [--steps 100]
+    python -m benchmarks.trainer [--workload mlp] [--rounds 200] [--steps 100]
 
 Each round times the same steps of one model by each loop, in a rotating order. The result is the
 median of the rounds' ratios, with the middle half of them. A save's own time is left out, since the
@@ -76,7 +76,7 @@ def main() -> None:
     """Print each loop's time for a step, and its ratio to the hand-written one's."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--workload", choices=WORKLOADS, default="mlp")
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; one thread")
     options = parser.parse_args()
