@@ -27,7 +27,7 @@ SCRATCH = 1 << 19
 
 MAX_THREADS = 1024
 _HUGE_PAGE = 1 << 21  # bytes
-_SPINS = 20_000  # about half a millisecond: longer than the Python between two kernels
+_SPINS = 50_000  # about a millisecond: longer than the Python between two kernels, as at a loss
 _YIELD_EVERY = 256  # spins; where cores are short, waiting must not take one from real work
 
 if sys.platform == "win32":
