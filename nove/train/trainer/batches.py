@@ -10,7 +10,7 @@ import numpy as np
 
 from nove.autograd.tensor import Tensor, array_of
 from nove.backend.devices import to_host
-from nove.errors import DTypeError
+from nove.errors import ArgumentError, DTypeError
 
 TARGET_KEYS = ("labels", "label")
 
@@ -52,16 +52,26 @@ def loss_option(loss: object, name: str, default: Any) -> Any:
 def count_of(target: Any, loss: object, class_weights: Any) -> float:
     """What a mean loss divides by: the target's elements, or its labels that count."""
     if not isinstance(target, Tensor):
-        if not isinstance(target, Mapping | tuple | list):
-            raise DTypeError(f"A target is a tensor, not {type(target).__name__}. Or use step=.")
-        parts = list(target.values() if isinstance(target, Mapping) else target)
-        return len(parts[0]) if parts and isinstance(parts[0], Tensor) else len(parts)
+        return _count_of_parts(target)
     if loss_option(loss, "reduction", "mean") == "batchmean":
         return len(target)
-    if target.is_floating_point():
-        return target.numel()
-    labels = to_host(array_of(target))
+    labels = array_of(target)
+    if labels.dtype.kind not in "iub":
+        return int(labels.size)
+    labels = to_host(labels)
     counted = labels != loss_option(loss, "ignore_index", -100)
     if class_weights is None:
         return int(np.count_nonzero(counted))
     return float(class_weights[labels[counted]].sum())
+
+
+def _count_of_parts(target: Any) -> int:
+    if target is None:
+        raise ArgumentError(
+            'This batch has no target to count, so step must give a "count": how many samples '
+            "or tokens its loss is a mean of."
+        )
+    if not isinstance(target, Mapping | tuple | list):
+        raise DTypeError(f"A target is a tensor, not {type(target).__name__}. Or use step=.")
+    parts = list(target.values() if isinstance(target, Mapping) else target)
+    return len(parts[0]) if parts and isinstance(parts[0], Tensor) else len(parts)

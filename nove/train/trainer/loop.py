@@ -21,7 +21,7 @@ from nove.train.trainer.fits import Limit
 from nove.train.trainer.log import Row
 from nove.train.trainer.progress import Progress
 from nove.train.trainer.run import Loaders, Run
-from nove.train.trainer.step import update
+from nove.train.trainer.step import Update, update
 from nove.train.trainer.stop_signals import Stalled, StopSignals
 from nove.train.trainer.tally import Tally, TrainingTally, finite
 
@@ -178,7 +178,13 @@ class Loop:
             total = _steps(self._loaders["train"], size)
             done = math.ceil(progress.batches["train"] / size)
         return tqdm(
-            desc=title, total=total, initial=done, unit="step", leave=False, disable=not self._shows
+            desc=title,
+            total=total,
+            initial=done,
+            unit="step",
+            leave=False,
+            disable=not self._shows,
+            mininterval=0.25,
         )
 
     def _step(self, batches: Iterable[Any], bar: Any) -> bool:
@@ -195,20 +201,23 @@ class Loop:
         progress.idle = (progress.idle or first_of_epoch) and not done.had_gradient
         progress.step += 1
         self._taken, self._unsaved = self._taken + 1, True
-        row = {"step": progress.step, "epoch": progress.epoch, "lr": rate, "loss": math.nan}
         if done.skipped:
             self._skipped += 1
-            row["skipped"] = True
-        elif components.scheduler_interval == "step":
+        elif components.scheduler is not None and components.scheduler_interval == "step":
             self._step_schedule()
-        timing = self._lap()
+        place = progress.step, progress.epochs + 1
+        self._tally.end_step(partial(self._log_step, bar, place, rate, done, self._lap()))
+        return True
+
+    def _log_step(
+        self, bar: Any, place: tuple[int, int], rate: float, done: Update, timing: Row, means: Row
+    ) -> None:
+        row: Row = {"step": place[0], "epoch": place[1], "lr": rate, "loss": math.nan}
+        if done.skipped:
+            row["skipped"] = True
         timing["samples"], timing["count"] = done.samples, done.counted
         self._samples += done.samples
         self._seconds += timing["seconds"]
-        self._tally.end_step(partial(self._log_step, row, timing, bar))
-        return True
-
-    def _log_step(self, row: Row, timing: Row, bar: Any, means: dict[str, float]) -> None:
         row.update(means)
         if not self._tally.late:
             self._callbacks.call("on_step_end", row)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nove.autograd.autocast import autocast
 from nove.autograd.modes import no_grad
-from nove.autograd.tensor import Tensor, map_tensors, stamp_of
+from nove.autograd.tensor import Tensor, array_of, map_tensors, stamp_of
 from nove.backend import devices, dtypes
 from nove.backend.arguments import is_real
 from nove.backend.trees import map_leaves
@@ -94,9 +94,13 @@ class Objective:
         """A copy to a GPU runs beside the work that is queued there, such as the last step."""
         if isinstance(part, Tensor):
             return part if part.device is self.device else part.to(self.device, non_blocking=True)
-        if type(part) in (tuple, list):  # the usual batch, for which the tree map is slow
-            return type(part)(map(self._moved, part))
-        return map_tensors(self._moved, part)
+        if type(part) not in (tuple, list):
+            return map_tensors(self._moved, part)
+        moved = list(part)  # the usual batch, for which the tree map is slow
+        for index, each in enumerate(part):
+            if not isinstance(each, Tensor) or each.device is not self.device:
+                moved[index] = self._moved(each)
+        return moved if type(part) is list else tuple(moved)
 
     def _call(self, function: Callable[[Any], Any], batch: Any) -> Any:
         batch = self._moved(batch)
@@ -109,14 +113,15 @@ class Objective:
         """A batch's mean loss with its graph, and the batch's numbers."""
         result, target = self._call(self._forward, batch)
         loss = result["loss"]
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
+        if not isinstance(loss, Tensor) or array_of(loss).size != 1:
             what = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise DTypeError(f"The loss must be a tensor of one value, not {what}.")
         count = result.get("count")
         if count is None:
             counted = result.get("target", target)
             # The batch as it came is on the host, where counting waits for no device.
-            count = self._count(target_of(batch) if counted is target else counted)
+            counted = target_of(batch) if counted is target else counted
+            count = count_of(counted, self.loss, self._class_weights())
         elif not (is_real(count) or (getattr(count, "shape", None) in ((), (1,)))):
             raise DTypeError(
                 "A step's count, the second of a pair, is how many samples or tokens its loss is a "
@@ -126,20 +131,12 @@ class Objective:
         if not 0 <= count < math.inf:
             raise ArgumentError(f"A batch's count must be 0 or more, not {count}.")
         at_once = self.device is devices.CPU
-        means = {"loss": float(loss.item()) if at_once else loss.detach()}
+        means = {"loss": float(array_of(loss).item()) if at_once else loss.detach()}
         for name in result:
             if name not in _NOT_LOGGED:
                 means[LOGGED + name] = self._logged(name, result[name], at_once)
         scores = self._score(result, target, at_once) if self.metrics else {}
         return loss, Measurement(count, means, scores)
-
-    def _count(self, target: Any) -> float:
-        if target is None:
-            raise ArgumentError(
-                'This batch has no target to count, so step must give a "count": how many samples '
-                "or tokens its loss is a mean of."
-            )
-        return count_of(target, self.loss, self._class_weights())
 
     def _class_weights(self) -> Any:
         """The loss's weight for each class, if it has them, copied to the host when they change."""

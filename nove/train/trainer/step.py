@@ -16,6 +16,8 @@ from nove.train.trainer.checks import refuse_futile_optimizer
 from nove.train.trainer.components import Components
 from nove.train.trainer.tally import Tally
 
+_WITH_GRAD = enable_grad()
+
 
 @dataclass(slots=True)
 class Update:
@@ -38,9 +40,9 @@ def update(
     objective, optimizer, scaler = components.objective, components.optimizer, components.scaler
     optimizer.zero_grad()
     first = total = 0.0
-    samples, synced = 0, False
+    samples, synced, scales = 0, False, scaler.is_enabled()
     for number, batch in enumerate(batches, 1):
-        with enable_grad():
+        with _WITH_GRAD:
             loss, measured = (None, None) if batch is NO_BATCH else objective.measure(batch)
             tally.add(measured)
             count = 0.0 if measured is None else measured.counted
@@ -59,12 +61,14 @@ def update(
             synced = number == components.accumulate and all_count
             if loss is not None and count:
                 weighted = loss if count == first else loss * (count / first)
-                ranks.backward(scaler.scale(weighted), objective.model, synced)
+                ranks.backward(
+                    scaler.scale(weighted) if scales else weighted, objective.model, synced
+                )
     if not total:
         return None
     if not synced:
         ranks.sync(objective.model)
-    if scales := scaler.is_enabled():
+    if scales:
         scaler.unscale_(optimizer)
     had_gradient = _has_gradient(optimizer)
     if not had_gradient:
@@ -76,9 +80,13 @@ def update(
                     param.grad.mul_(first / total)
     if components.clip_norm is not None:
         clip_grad_norm_(list(dict.fromkeys(parameters_of(optimizer))), components.clip_norm)
-    scaler.step(optimizer)
-    skipped = scales and overflowed(scaler)
-    scaler.update()
+    if scales:
+        scaler.step(optimizer)
+        skipped = overflowed(scaler)
+        scaler.update()
+    else:
+        optimizer.step()
+        skipped = False
     if components.average is not None and not skipped:
         components.average.update()
     return Update(samples, total * ranks.size, had_gradient, skipped)
