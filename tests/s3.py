@@ -1,6 +1,7 @@
 """A real S3 server on loopback, behind a proxy that counts bytes and makes requests fail."""
 
 import http.client
+import itertools
 import json
 import random
 import shutil
@@ -21,7 +22,7 @@ _SERVICES = "master", "volume", "filer", "s3"
 class Proxy(ThreadingHTTPServer):
     def __init__(self, port):
         super().__init__((HOST, 0), _Forward)
-        self.port, self.chance = port, random.Random(0)
+        self.port = port
         self.reset()
         self.options = {
             "endpoint_url": f"http://{HOST}:{self.server_port}",
@@ -34,7 +35,9 @@ class Proxy(ThreadingHTTPServer):
         self.faults, self.requests, self.downloaded = Counter(), 0, 0
 
     def fail_at_random(self, share):
-        self.fault = lambda *_: self.chance.random() < share and self.chance.choice(FAULTS)
+        """The faults take turns, and the first request fails, whatever tests ran before."""
+        chance, faults = random.Random(0), itertools.cycle(FAULTS)
+        self.fault = lambda *_: (not self.faults or chance.random() < share) and next(faults)
 
     def handle_error(self, request, address):
         """A client that is killed breaks its connection."""
