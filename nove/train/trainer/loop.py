@@ -203,9 +203,9 @@ class Loop:
         self._taken, self._unsaved = self._taken + 1, True
         if done.skipped:
             self._skipped += 1
-        elif components.scheduler is not None and components.scheduler_interval == "step":
+        elif components.scheduler_interval == "step":
             self._step_schedule()
-        place = progress.step, progress.epochs + 1
+        place = progress.step, progress.epoch
         self._tally.end_step(partial(self._log_step, bar, place, rate, done, self._lap()))
         return True
 

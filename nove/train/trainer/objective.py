@@ -94,13 +94,9 @@ class Objective:
         """A copy to a GPU runs beside the work that is queued there, such as the last step."""
         if isinstance(part, Tensor):
             return part if part.device is self.device else part.to(self.device, non_blocking=True)
-        if type(part) not in (tuple, list):
-            return map_tensors(self._moved, part)
-        moved = list(part)  # the usual batch, for which the tree map is slow
-        for index, each in enumerate(part):
-            if not isinstance(each, Tensor) or each.device is not self.device:
-                moved[index] = self._moved(each)
-        return moved if type(part) is list else tuple(moved)
+        if type(part) in (tuple, list):  # the usual batch, for which the tree map is slow
+            return type(part)(map(self._moved, part))
+        return map_tensors(self._moved, part)
 
     def _call(self, function: Callable[[Any], Any], batch: Any) -> Any:
         batch = self._moved(batch)

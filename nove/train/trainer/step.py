@@ -9,7 +9,7 @@ from typing import Any
 from nove.autograd.modes import enable_grad, no_grad
 from nove.distributed.ranks import NO_BATCH, Ranks
 from nove.nn.utils import clip_grad_norm_
-from nove.optim.optimizer import Optimizer, parameters_of
+from nove.optim.optimizer import parameters_of
 from nove.optim.scaler import overflowed
 from nove.train.trainer.batches import samples_in
 from nove.train.trainer.checks import refuse_futile_optimizer
@@ -40,7 +40,7 @@ def update(
     objective, optimizer, scaler = components.objective, components.optimizer, components.scaler
     optimizer.zero_grad()
     first = total = 0.0
-    samples, synced, scales = 0, False, scaler.is_enabled()
+    samples, synced = 0, False
     for number, batch in enumerate(batches, 1):
         with _WITH_GRAD:
             loss, measured = (None, None) if batch is NO_BATCH else objective.measure(batch)
@@ -61,40 +61,27 @@ def update(
             synced = number == components.accumulate and all_count
             if loss is not None and count:
                 weighted = loss if count == first else loss * (count / first)
-                ranks.backward(
-                    scaler.scale(weighted) if scales else weighted, objective.model, synced
-                )
+                ranks.backward(scaler.scale(weighted), objective.model, synced)
     if not total:
         return None
     if not synced:
         ranks.sync(objective.model)
-    if scales:
+    if scales := scaler.is_enabled():
         scaler.unscale_(optimizer)
-    had_gradient = _has_gradient(optimizer)
+    params = parameters_of(optimizer)
+    had_gradient = any(param.grad is not None for param in params)
     if not had_gradient:
         refuse_futile_optimizer(components)
     if total != first:
         with no_grad():
-            for param in dict.fromkeys(parameters_of(optimizer)):
+            for param in dict.fromkeys(params):
                 if param.grad is not None:
                     param.grad.mul_(first / total)
     if components.clip_norm is not None:
-        clip_grad_norm_(list(dict.fromkeys(parameters_of(optimizer))), components.clip_norm)
-    if scales:
-        scaler.step(optimizer)
-        skipped = overflowed(scaler)
-        scaler.update()
-    else:
-        optimizer.step()
-        skipped = False
+        clip_grad_norm_(list(dict.fromkeys(params)), components.clip_norm)
+    scaler.step(optimizer)
+    skipped = scales and overflowed(scaler)
+    scaler.update()
     if components.average is not None and not skipped:
         components.average.update()
     return Update(samples, total * ranks.size, had_gradient, skipped)
-
-
-def _has_gradient(optimizer: Optimizer) -> bool:
-    for group in optimizer.param_groups:
-        for param in group["params"]:
-            if param.grad is not None:
-                return True
-    return False
